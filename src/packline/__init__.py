@@ -1,0 +1,24 @@
+"""packline turns chats into the tokenized, packed records that LLM trainers read.
+
+The names in `__all__`, and those of `packline.airflow`, are public. Everything else is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from packline.errors import PacklineError, RecipeError
+
+if TYPE_CHECKING:
+    from packline.pipeline import run
+    from packline.recipe import Recipe
+
+__all__ = ["PacklineError", "Recipe", "RecipeError", "run"]
+
+# Loaded on first use, so that `packline --help`, workers and DAG files start quickly.
+_HOMES = {"Recipe": "packline.recipe", "run": "packline.pipeline"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'packline' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,39 @@
+"""Tie a rendered chat's spans to its control strings, so that they can be found among tokens."""
+
+import re
+from bisect import bisect_right
+from typing import NamedTuple
+
+from packline.chat.template import Chat, Template, any_of
+
+
+class Layout(NamedTuple):
+    """A chat's text, with the start and end of each reply as a distance from a control string.
+
+    tokenizers 1.0 gives no character offsets. But the k-th control string is the k-th control token, so an
+    edge is `anchors[n]` control strings into the text, and then past the rest of `leads[n]`:
+
+        …<|im_start|>assistant⏎Hello<|im_end|>⏎
+         └─ lead of the start ┘     └─ lead of the end
+    """
+
+    text: str
+    control_ids: list[int]
+    anchors: list[int]
+    leads: list[str]
+
+
+class Renderer:
+    def __init__(self, template: Template) -> None:
+        self.template = template
+        self.control = re.compile(any_of(template.controls))
+
+    def layout(self, chat: Chat) -> Layout:
+        text, spans = self.template.render(chat)
+        controls = list(self.control.finditer(text))
+        ends = [match.end() for match in controls]
+        starts = [0, *(match.start() for match in controls)]
+        edges = [edge for span in spans for edge in span]
+        anchors = [bisect_right(ends, edge) for edge in edges]
+        leads = [text[starts[anchor] : edge] for anchor, edge in zip(anchors, edges, strict=True)]
+        return Layout(text, [self.template.controls[match[0]] for match in controls], anchors, leads)

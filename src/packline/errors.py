@@ -1,0 +1,22 @@
+"""The errors that packline reports. All of them survive pickling, since they cross processes."""
+
+
+class PacklineError(Exception):
+    """The run failed. The message says where, why and what to do, so it needs no traceback."""
+
+
+class RecipeError(PacklineError):
+    """The call or the recipe is wrong. Raised before any work."""
+
+
+class TransientError(PacklineError):
+    """The machine failed, not the data: a full disk, a lost worker, the network. A retry may pass."""
+
+
+class Rejected(Exception):
+    """One record can't be used. It is listed under `reason`, and the run goes on."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message

@@ -1,0 +1,81 @@
+"""Samples and rows, held as flat arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+
+
+def offsets_of(lengths: Ints) -> Ints:
+    """Where each item starts, and then where the last ends: [3, 2] gives [0, 3, 5]."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Tokenized records, end to end, neither shifted nor padded."""
+
+    ids: NDArray[np.int32]
+    trained: NDArray[np.uint8]  # 1 where the model should predict this token
+    offsets: Ints  # sample n is ids[offsets[n]:offsets[n + 1]]
+    inputs: Ints  # for each sample, the number of its input file
+    lines: Ints
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    def slice(self, start: int, stop: int) -> "Samples":
+        offsets = self.offsets[start : stop + 1]
+        tokens = slice(offsets[0], offsets[-1])
+        return Samples(
+            self.ids[tokens],
+            self.trained[tokens],
+            offsets - offsets[0],
+            self.inputs[start:stop],
+            self.lines[start:stop],
+        )
+
+    def take(self, indices: Ints, lengths: Ints | None = None) -> "Samples":
+        """These samples in this order, each cut to its entry in `lengths` if that is given."""
+        lengths = self.lengths[indices] if lengths is None else lengths
+        starts = self.offsets[indices]
+        cuts = [slice(0, 0), *map(slice, starts.tolist(), (starts + lengths).tolist())]
+        return Samples(
+            np.concatenate([self.ids[cut] for cut in cuts]),
+            np.concatenate([self.trained[cut] for cut in cuts]),
+            offsets_of(lengths),
+            self.inputs[indices],
+            self.lines[indices],
+        )
+
+    @staticmethod
+    def join(parts: Sequence["Samples"]) -> "Samples":
+        return Samples(
+            np.concatenate([part.ids for part in parts]),
+            np.concatenate([part.trained for part in parts]),
+            offsets_of(np.concatenate([part.lengths for part in parts])),
+            np.concatenate([part.inputs for part in parts]),
+            np.concatenate([part.lines for part in parts]),
+        )
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Samples in the order of their rows."""
+
+    samples: Samples
+    numbers: Ints  # for each sample, its row: 0, 0, 1, 2, 2…
+
+    def __len__(self) -> int:
+        return int(self.numbers[-1]) + 1 if len(self.numbers) else 0
+
+    def slice(self, start: int, stop: int) -> "Rows":
+        first, last = np.searchsorted(self.numbers, [start, stop]).tolist()
+        return Rows(self.samples.slice(first, last), self.numbers[first:last] - start)

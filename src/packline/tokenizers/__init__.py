@@ -1,0 +1,16 @@
+"""Text to ids, with the same few operations for every kind of tokenizer file."""
+
+from packline.tokenizers.base import AddedToken, Tokenizer, TokenizerFiles
+from packline.tokenizers.huggingface import JsonTokenizer
+from packline.tokenizers.ranks import PRESETS, ranks_to_json
+from packline.tokenizers.sentencepiece import SentencePieceTokenizer
+
+__all__ = ["PRESETS", "AddedToken", "Tokenizer", "TokenizerFiles", "build_tokenizer"]
+
+
+def build_tokenizer(files: TokenizerFiles) -> Tokenizer:
+    if files.kind == "sentencepiece":
+        return SentencePieceTokenizer(files.model)
+    if files.kind == "ranks":
+        return JsonTokenizer(ranks_to_json(files.model, PRESETS[files.preset or ""]))
+    return JsonTokenizer.from_files(files)

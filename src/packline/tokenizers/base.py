@@ -1,0 +1,54 @@
+"""What a tokenizer is made from, and what it can do."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+Ids = NDArray[np.integer[Any]]
+
+_BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
+
+
+class TokenizerFiles(msgspec.Struct, frozen=True):
+    """All that a worker needs to build a tokenizer, with no path and no network."""
+
+    kind: Literal["json", "sentencepiece", "ranks"]
+    model: bytes
+    preset: str | None = None
+    template: str | None = None  # the model's own chat template
+    named: dict[str, str] = {}  # "eos_token" and the like
+    specials: list[str] = []  # special tokens that the config lists without a name
+    added: dict[int, dict[str, Any]] = {}  # the config's `added_tokens_decoder`
+    stop_ids: list[int] = []
+
+
+class AddedToken(NamedTuple):
+    """A token that is matched as a whole string, ahead of the model."""
+
+    id: int
+    special: bool
+    rstrip: bool = False
+
+
+class Tokenizer(Protocol):
+    vocab_size: int
+    added: dict[str, AddedToken]
+    named: dict[str, str]  # the named tokens that the model file itself declares
+
+    def encode(self, texts: Sequence[str]) -> list[Ids]:
+        """The ids of each text. Nothing is added, cut or padded."""
+
+    def token_lengths(self) -> NDArray[np.int64]:
+        """For each id, how many bytes of normalized text it stands for."""
+
+    def renamed(self, aliases: Mapping[str, str]) -> "Tokenizer":
+        """A copy in which these added tokens are spelled as their aliases, and keep their ids."""
+
+
+def piece_length(piece: str) -> int:
+    """The bytes of text in a SentencePiece-style token, where `▁` is a space and `<0x0A>` one byte."""
+    return 1 if _BYTE_PIECE.fullmatch(piece) else len(piece.replace("▁", " ").encode())

@@ -1,0 +1,146 @@
+"""Find a tokenizer by file, folder or hub name, and read it into memory. Runs once, on the driver."""
+
+import codecs
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from packline.errors import RecipeError, TransientError
+from packline.tokenizers.base import TokenizerFiles
+from packline.tokenizers.ranks import PRESETS
+
+_MODELS = ["tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"]
+_CONFIGS = [
+    *["tokenizer_config.json", "special_tokens_map.json", "generation_config.json"],
+    *["chat_template.jinja", "chat_template.json"],
+]
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_RANK_LINE = re.compile(rb"\s*[A-Za-z0-9+/]+=* \d+\r?\n")
+
+
+def read_tokenizer(name: str, folder: Path, preset: str | None) -> TokenizerFiles:
+    """Read the tokenizer that `name` means: a path from `folder` if there is one, else a hub model."""
+    path = folder / Path(name).expanduser()
+    if not path.exists():
+        if not _HUB_NAME.fullmatch(name) or name.endswith((".json", ".model", ".tiktoken")):
+            raise RecipeError(f"tokenizer.path: {path} does not exist. Give a file, a folder or a hub name.")
+        path = _download(name, path)
+    if path.is_file():
+        files = _read_model(path, preset)
+        return _with_config(files, path.parent) if path.name == "tokenizer.json" else files
+    model = next((path / each for each in _MODELS if (path / each).is_file()), None)
+    if model is None:
+        raise RecipeError(f"tokenizer.path: {path} holds none of {', '.join(_MODELS)}. Name the file itself.")
+    if preset and (path / "tokenizer.model").is_file():
+        return _read_model(path / "tokenizer.model", preset)
+    return _with_config(_read_model(model, preset), path)
+
+
+def _download(name: str, not_found: Path) -> Path:
+    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
+
+    was_quiet = are_progress_bars_disabled()
+    disable_progress_bars()
+    try:
+        return Path(snapshot_download(name, allow_patterns=_MODELS + _CONFIGS))
+    except Exception as error:
+        status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+        refused = (errors.RepositoryNotFoundError, errors.HFValidationError)
+        if status in (401, 403, 404) or isinstance(error, refused):
+            raise RecipeError(
+                f"tokenizer.path: {not_found} does not exist, and the Hugging Face hub has no model {name!r} "
+                "that you may read. Check the spelling; for a gated or private model, set HF_TOKEN."
+            ) from None
+        raise TransientError(
+            f"tokenizer.path: {not_found} does not exist, and {name!r} could not be fetched from the Hugging "
+            f"Face hub ({type(error).__name__}). Check the network, or give a local folder."
+        ) from None
+    finally:
+        if not was_quiet:
+            enable_progress_bars()
+
+
+def _read_model(path: Path, preset: str | None) -> TokenizerFiles:
+    data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    if data.startswith(b"version https://git-lfs"):
+        raise RecipeError(f"tokenizer.path: {path} is only a Git LFS pointer. Run `git lfs pull` there.")
+    if _RANK_LINE.match(data):
+        if preset is None:
+            raise RecipeError(
+                f"tokenizer.path: {path} is a tiktoken rank file, which names no pattern or special tokens. "
+                f"Set tokenizer.preset to one of: {', '.join(PRESETS)}."
+            )
+        return TokenizerFiles("ranks", data, preset, PRESETS[preset].template, PRESETS[preset].named)
+    if preset is not None:
+        raise RecipeError(
+            f"tokenizer.preset: {preset!r} needs a tiktoken rank file (a base64 token and its rank on each "
+            f"line), and {path} is not one. Give that file, or remove the preset."
+        )
+    return TokenizerFiles("json" if re.match(rb'\s*\{\s*"', data) else "sentencepiece", data)
+
+
+def _with_config(files: TokenizerFiles, folder: Path) -> TokenizerFiles:
+    config = _read_json(folder / "tokenizer_config.json")
+    tokens = _read_json(folder / "special_tokens_map.json") | {k: v for k, v in config.items() if v}
+    if files.kind == "sentencepiece":
+        _require_plain_sentencepiece(config, files.model, folder)
+    extra = tokens.get("extra_special_tokens") or []
+    if isinstance(extra, dict):
+        tokens, extra = tokens | extra, []
+    stop_ids = _read_json(folder / "generation_config.json").get("eos_token_id")
+    return replace(
+        files,
+        template=_own_template(folder, config),
+        named={
+            name: _content(token)
+            for name, token in sorted(tokens.items())
+            if name.endswith("_token") and isinstance(token, str | dict)
+        },
+        specials=[_content(token) for token in [*(tokens.get("additional_special_tokens") or []), *extra]],
+        added={int(token_id): token for token_id, token in config.get("added_tokens_decoder", {}).items()},
+        stop_ids=[stop_ids] if isinstance(stop_ids, int) else stop_ids or [],
+    )
+
+
+def _require_plain_sentencepiece(config: dict[str, Any], model: bytes, folder: Path) -> None:
+    """Refuse a config under which transformers would not give sentencepiece's own ids."""
+    added = config.get("added_tokens_decoder", {}).values()
+    changed = any(t.get("lstrip") or t.get("rstrip") or t["content"].encode() not in model for t in added)
+    if changed or config.get("legacy") is False or config.get("add_prefix_space") is False:
+        raise RecipeError(
+            f"tokenizer.path: the config in {folder} changes how its SentencePiece model splits text, and "
+            "there is no tokenizer.json that says how. Make one with transformers' `save_pretrained`."
+        )
+
+
+def _own_template(folder: Path, config: dict[str, Any]) -> str | None:
+    if (folder / "chat_template.jinja").is_file():
+        return read_template(folder / "chat_template.jinja")
+    template = config.get("chat_template") or _read_json(folder / "chat_template.json").get("chat_template")
+    if isinstance(template, list):
+        return next((each["template"] for each in template if each["name"] == "default"), None)
+    return template
+
+
+def read_template(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise RecipeError(f"{path} is not UTF-8 text. Save the template as UTF-8.") from None
+
+
+def _content(token: str | dict[str, str]) -> str:
+    return token if isinstance(token, str) else token["content"]
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise RecipeError(f"{path} is not a JSON object ({error}). Fetch the model's files again.") from None

@@ -1,0 +1,100 @@
+"""A SentencePiece model, run by sentencepiece itself.
+
+The library can't tell which pieces are user-defined, or rename one, so this reads the model's list of
+pieces directly. Its generated protobuf classes would tie users to one protobuf release.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import sentencepiece
+from numpy.typing import NDArray
+
+from packline.tokenizers.base import AddedToken, Ids, piece_length
+
+_PIECES, _TEXT, _TYPE = 1, 1, 3  # field numbers in sentencepiece_model.proto
+_CONTROL, _USER_DEFINED = 3, 4  # values of a piece's type
+
+
+class SentencePieceTokenizer:
+    def __init__(self, model: bytes) -> None:
+        self._model = model
+        self._library = library = sentencepiece.SentencePieceProcessor(model_proto=model)
+        pieces = [
+            {number: value for number, value, _ in _fields(piece)}
+            for number, piece, _ in _fields(model)
+            if number == _PIECES
+        ]
+        self._pieces = [piece[_TEXT].decode() for piece in pieces]
+        types = [piece.get(_TYPE, b"\x01")[0] for piece in pieces]
+        self.vocab_size = len(pieces)
+        self.added = {
+            self._pieces[piece_id]: AddedToken(piece_id, special=kind == _CONTROL)
+            for piece_id, kind in enumerate(types)
+            if kind in (_CONTROL, _USER_DEFINED)
+        }
+        named = {"bos_token": library.bos_id(), "eos_token": library.eos_id(), "pad_token": library.pad_id()}
+        self.named = {name: self._pieces[piece_id] for name, piece_id in named.items() if piece_id >= 0}
+        # sentencepiece finds user-defined pieces in text, but never control pieces.
+        controls = sorted((text for text, token in self.added.items() if token.special), key=len, reverse=True)
+        self._controls = re.compile(f"({'|'.join(map(re.escape, controls)) or '(?!)'})")
+
+    def encode(self, texts: Sequence[str]) -> list[Ids]:
+        return [self._encode(text) for text in texts]
+
+    def _encode(self, text: str) -> Ids:
+        ids: list[int] = []
+        for n, part in enumerate(self._controls.split(text)):
+            if n % 2:
+                ids.append(self.added[part].id)
+            elif part:
+                ids += self._library.encode(part)
+        return np.array(ids, np.int32)
+
+    def token_lengths(self) -> NDArray[np.int64]:
+        lengths = np.array([piece_length(piece) for piece in self._pieces], np.int64)
+        lengths[self._library.unk_id()] = 1
+        return lengths
+
+    def renamed(self, aliases: Mapping[str, str]) -> "SentencePieceTokenizer":
+        parts = []
+        for number, value, whole in _fields(self._model):
+            if number == _PIECES:
+                text = next(text for field, text, _ in _fields(value) if field == _TEXT).decode()
+                if text in aliases:  # of two values for one field, protobuf keeps the last
+                    whole = _field(_PIECES, value + _field(_TEXT, aliases[text].encode()))
+            parts.append(whole)
+        return SentencePieceTokenizer(b"".join(parts))
+
+
+def _fields(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:
+    """The number, the value and the whole encoding of each field of a protobuf message."""
+    end = 0
+    while end < len(message):
+        first = end
+        tag, start = _varint(message, first)
+        if tag & 7 == 0:
+            end = _varint(message, start)[1]
+        elif tag & 7 == 2:
+            size, start = _varint(message, start)
+            end = start + size
+        else:
+            end = start + (8 if tag & 7 == 1 else 4)
+        yield tag >> 3, message[start:end], message[first:end]
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = shift = 0
+    while data[at] & 0x80:
+        value |= (data[at] & 0x7F) << shift
+        shift, at = shift + 7, at + 1
+    return value | data[at] << shift, at + 1
+
+
+def _field(number: int, value: bytes) -> bytes:
+    head, size = bytearray([number << 3 | 2]), len(value)
+    while size > 0x7F:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*head, size]) + value
