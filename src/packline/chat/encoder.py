@@ -14,7 +14,7 @@ from packline.chat.shapes import Shape, Shapes
 from packline.chat.spans import JinjaTemplate
 from packline.chat.template import Chat, Template, any_of, rare_word
 from packline.chat.yizhao import YizhaoTemplate
-from packline.errors import Rejected
+from packline.errors import PacklineError, Rejected
 from packline.tokenizers import Tokenizer, TokenizerFiles, build_tokenizer
 from packline.tokenizers.base import Ids
 
@@ -28,7 +28,7 @@ _HIDDEN, _ALIAS = rare_word("hidden"), rare_word("alias")
 _REPLY_TAG = re.compile("think|tool_call", re.IGNORECASE)
 
 
-class FillingDiffers(Exception):
+class FillingDiffers(PacklineError):
     """A spot check found a rule in the template that the fast path's probes had missed."""
 
 
@@ -49,7 +49,7 @@ class _Draft(NamedTuple):
 
 
 class ChatEncoder:
-    def __init__(self, files: TokenizerFiles, template: str, train_on: TrainOn = "assistant") -> None:
+    def __init__(self, files: TokenizerFiles, template: str) -> None:
         """`template` is the name of a built-in template, or Jinja source."""
         self.tokenizer = tokenizer = build_tokenizer(files)
         self.template: Template = (
@@ -57,7 +57,6 @@ class ChatEncoder:
             if template == "yizhao"
             else JinjaTemplate(CHATML if template == "chatml" else template, tokenizer, files)
         )
-        self._train_on = train_on
         self._renderer = Renderer(self.template)
         self._plain_tag = re.compile(any_of(self.template.plain_tags))
         self._controls = controls = self.template.controls
@@ -78,7 +77,7 @@ class ChatEncoder:
         controls = {aliases[text]: token_id for text, token_id in self._controls.items()}
         return _Speller(self.tokenizer.renamed(aliases), controls, self._lengths)
 
-    def encode(self, chats: Sequence[Chat], *, fill: bool = True) -> Encoded:
+    def encode(self, chats: Sequence[Chat], train_on: TrainOn = "assistant", *, fill: bool = True) -> Encoded:
         """Encode a batch. With `fill`, most chats take the fast path, and `FillingDiffers` may be raised."""
         drafts: dict[int, _Draft] = {}
         rejected: dict[int, Rejected] = {}
@@ -103,14 +102,14 @@ class ChatEncoder:
             texts = {index: draft.layout.text for index, draft in drafts.items() if draft.speller is speller}
             encodings.update(zip(texts, speller.tokenizer.encode(list(texts.values())), strict=True))
 
-        encoded = self._assemble(drafts, encodings, rejected)
+        encoded = self._assemble(drafts, encodings, rejected, train_on)
         if encoded is None:
             for index, ids in encodings.items():
                 if ids[self._is_control[ids]].tolist() != drafts[index].layout.control_ids:
                     del drafts[index]
                     message = "The tokenizer turns part of a message into a control token. Reword that part."
                     rejected[index] = Rejected("control_string", message)
-            encoded = self._assemble(drafts, encodings, rejected)
+            encoded = self._assemble(drafts, encodings, rejected, train_on)
         assert encoded is not None
         return encoded
 
@@ -147,7 +146,11 @@ class ChatEncoder:
         return hidden
 
     def _assemble(
-        self, drafts: dict[int, _Draft], encodings: dict[int, Ids], rejected: dict[int, Rejected]
+        self,
+        drafts: dict[int, _Draft],
+        encodings: dict[int, Ids],
+        rejected: dict[int, Rejected],
+        train_on: TrainOn,
     ) -> Encoded | None:
         """Join the ids and mark the replies. None if the control tokens are not just those of the layouts."""
         arrays = [encodings[index] for index in drafts]
@@ -159,7 +162,7 @@ class ChatEncoder:
         control_counts, edge_counts = [], []
         anchors: list[int] = []
         distances: list[int] = []
-        first = -2 if self._train_on == "last" else 0
+        first = -2 if train_on == "last" else 0
         for (_, controls, all_anchors, leads), speller in drafts.values():
             control_ids += controls
             control_counts.append(len(controls))
@@ -174,8 +177,8 @@ class ChatEncoder:
             np.diff(controls_before, append=len(control_at)).tolist() != control_counts
         ):
             return None
-        if self._train_on == "all" or not anchors:
-            return Encoded(ids, np.full(len(ids), self._train_on == "all"), lengths, rejected)
+        if train_on == "all" or not anchors:
+            return Encoded(ids, np.full(len(ids), train_on == "all"), lengths, rejected)
 
         # Count from the token after each edge's control token, or from its chat's first token.
         anchor = np.array(anchors)

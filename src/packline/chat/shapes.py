@@ -17,7 +17,14 @@ _SLOT = re.compile(rf"{_STEM}(\d+)Z")
 _MAX_SHAPES = 4096
 _PROBE_ROLES = [("user", "assistant") * 2, ("system", "user", "assistant")]
 # Contents that show a rule on length, case, escaping or inner whitespace.
-_ODD_CONTENTS = ["a", "7", "word " * 40_000 + "end", "Mixed CASE é 茶 🙂", "a\"b'c\\d&e%s{f}", "a  b\tc\r\nd\n\n\ne"]
+_ODD_CONTENTS = [
+    "a",
+    "7",
+    "word " * 40_000 + "end",
+    "Mixed CASE é 茶 🙂",
+    "a\"b'c\\d&e%s{f}",
+    "a  b\tc\r\nd\n\n\ne",
+]
 
 
 class _Form:

@@ -150,7 +150,7 @@ class JinjaTemplate:
         return at + self._match(self._opener, text[at : ends[index]])
 
     def _match(self, prompt: str, text: str) -> int:
-        """How far `text` follows `prompt`, in whole pieces: `<think>` must not match the `<` of `</think>`."""
+        """How far `text` follows `prompt`, by pieces, or `<think>` would match the `<` of `</think>`."""
         if text.startswith(prompt):
             return len(prompt)
         length = 0

@@ -14,8 +14,8 @@ class Chat(NamedTuple):
 class Rendered(NamedTuple):
     """A chat's text, and for each reply what the model would write: from its header through its stop.
 
-        <|im_start|>user⏎Hi<|im_end|>⏎<|im_start|>assistant⏎Hello<|im_end|>⏎
-                                                            └──── span ───┘
+    <|im_start|>user⏎Hi<|im_end|>⏎<|im_start|>assistant⏎Hello<|im_end|>⏎
+                                                        └──── span ───┘
     """
 
     text: str

@@ -57,6 +57,8 @@ class Samples:
 
     @staticmethod
     def join(parts: Sequence["Samples"]) -> "Samples":
+        none = np.zeros(0, np.int64)
+        parts = parts or [Samples(none.astype(np.int32), none.astype(np.uint8), offsets_of(none), none, none)]
         return Samples(
             np.concatenate([part.ids for part in parts]),
             np.concatenate([part.trained for part in parts]),

@@ -11,7 +11,7 @@ from packline.packing.samples import Ints
 def hashes(numbers: Ints, seed: str) -> NDArray[np.uint64]:
     """SplitMix64 at these positions of the stream that `seed` names."""
     start = np.uint64(int.from_bytes(hashlib.sha256(seed.encode()).digest()[:8], "little"))
-    mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + start
+    mixed: NDArray[np.uint64] = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + start
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return mixed ^ (mixed >> np.uint64(31))

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-Ids = NDArray[np.integer[Any]]
+Ids = NDArray[Any]  # of whichever integer type the library gives
 
 _BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
 
@@ -22,7 +22,7 @@ class TokenizerFiles(msgspec.Struct, frozen=True):
     template: str | None = None  # the model's own chat template
     named: dict[str, str] = {}  # "eos_token" and the like
     specials: list[str] = []  # special tokens that the config lists without a name
-    added: dict[int, dict[str, Any]] = {}  # the config's `added_tokens_decoder`
+    added: dict[str, dict[str, Any]] = {}  # the config's `added_tokens_decoder`, by id
     stop_ids: list[int] = []
 
 

@@ -39,7 +39,7 @@ class JsonTokenizer:
         spec = msgspec.json.decode(files.model)
         tokens = {token["content"]: token for token in spec.get("added_tokens") or []}
         for token_id, token in files.added.items():
-            tokens[token["content"]] = added_token(token_id=token_id, **token)
+            tokens[token["content"]] = added_token(token_id=int(token_id), **token)
         for text in [*files.named.values(), *files.specials]:
             if text not in tokens:
                 vocab = _vocab(spec["model"])

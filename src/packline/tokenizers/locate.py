@@ -41,7 +41,11 @@ def read_tokenizer(name: str, folder: Path, preset: str | None) -> TokenizerFile
 
 def _download(name: str, not_found: Path) -> Path:
     from huggingface_hub import errors, snapshot_download
-    from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
 
     was_quiet = are_progress_bars_disabled()
     disable_progress_bars()
@@ -101,7 +105,7 @@ def _with_config(files: TokenizerFiles, folder: Path) -> TokenizerFiles:
             if name.endswith("_token") and isinstance(token, str | dict)
         },
         specials=[_content(token) for token in [*(tokens.get("additional_special_tokens") or []), *extra]],
-        added={int(token_id): token for token_id, token in config.get("added_tokens_decoder", {}).items()},
+        added=config.get("added_tokens_decoder", {}),
         stop_ids=[stop_ids] if isinstance(stop_ids, int) else stop_ids or [],
     )
 

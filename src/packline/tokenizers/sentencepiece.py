@@ -37,7 +37,9 @@ class SentencePieceTokenizer:
         named = {"bos_token": library.bos_id(), "eos_token": library.eos_id(), "pad_token": library.pad_id()}
         self.named = {name: self._pieces[piece_id] for name, piece_id in named.items() if piece_id >= 0}
         # sentencepiece finds user-defined pieces in text, but never control pieces.
-        controls = sorted((text for text, token in self.added.items() if token.special), key=len, reverse=True)
+        controls = sorted(
+            (text for text, token in self.added.items() if token.special), key=len, reverse=True
+        )
         self._controls = re.compile(f"({'|'.join(map(re.escape, controls)) or '(?!)'})")
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:

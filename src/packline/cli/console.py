@@ -1,0 +1,38 @@
+"""Progress and warnings on stderr."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+class _Console(logging.Handler):
+    """On a terminal, progress rewrites one line. In a log it is a line every few seconds."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.erase = "\r\x1b[K" if sys.stderr.isatty() else ""
+        self._last_progress = 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        is_progress = hasattr(record, "progress")
+        if is_progress and not self.erase:
+            if record.created - self._last_progress < _SECONDS_BETWEEN_LINES:
+                return
+            self._last_progress = record.created
+        print(self.erase + text, end="" if is_progress and self.erase else "\n", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def show_log() -> Iterator[None]:
+    log, console = logging.getLogger("packline"), _Console()
+    log.setLevel(logging.INFO)
+    log.addHandler(console)
+    try:
+        yield
+    finally:
+        log.removeHandler(console)
+        sys.stderr.write(console.erase)

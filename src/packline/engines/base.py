@@ -1,0 +1,64 @@
+"""What every engine provides."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from packline.errors import PacklineError
+
+T = TypeVar("T")
+U = TypeVar("U")
+R = TypeVar("R")
+
+log = logging.getLogger("packline")
+
+Parcel = tuple[int, bytes]  # the position of its receiver, and its content
+
+
+class Engine(Protocol):
+    """Functions and tasks must pickle. A task may run more than once, so it must give the same result."""
+
+    def map(self, label: str, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
+        """Each task's result, in order."""
+
+    def exchange(
+        self,
+        label: str,
+        send: Callable[[T], Iterable[Parcel]],
+        senders: Sequence[T],
+        receive: Callable[[U, list[bytes]], R],
+        receivers: Sequence[U],
+    ) -> list[R]:
+        """Each receiver's result, in order. It gets its parcels by sender, and then in the order sent."""
+
+    def close(self) -> None:
+        """Stop whatever was started, busy or not."""
+
+
+class Failure(NamedTuple):
+    """An expected error, carried back from another process as a value so that its message stays clean."""
+
+    error: PacklineError | OSError
+
+
+def attempt(function: Callable[..., R], *arguments: Any) -> R | Failure:
+    try:
+        return function(*arguments)
+    except (PacklineError, OSError) as error:
+        return Failure(error)
+
+
+class Progress:
+    """Logs how far a step has come, at most once a second."""
+
+    def __init__(self, label: str, total: int) -> None:
+        self._label, self._total = label, total
+        self._started = self._shown = time.monotonic()
+
+    def update(self, done: int) -> None:
+        now = time.monotonic()
+        if now - self._shown >= 1:
+            self._shown = now
+            line = f"{self._label}: {done:,} of {self._total:,} tasks, {now - self._started:.0f} s"
+            log.info(line, extra={"progress": True})

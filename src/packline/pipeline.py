@@ -1,0 +1,119 @@
+"""The chain of stages."""
+
+import datetime
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from packline.engines.base import Engine
+from packline.engines.local import LocalEngine
+from packline.engines.spark import SparkEngine, require_spark
+from packline.errors import RecipeError, TransientError
+from packline.recipe import Recipe
+from packline.recipe.dates import Interval
+from packline.records.trainers.base import Tally
+from packline.stages.export import export
+from packline.stages.ledger import REJECTS, Ledger
+from packline.stages.manifests import Manifest, PackManifest, Records
+from packline.stages.pack import pack
+from packline.stages.result import Result, finish
+from packline.stages.run import Run
+from packline.stages.start import start
+from packline.stages.tokenize import tokenize
+from packline.stages.verify import check_file, check_task, verify
+from packline.stages.write import file_task, write, write_file
+
+log = logging.getLogger("packline")
+
+STAGES: dict[str, Callable[[Run, Engine], Manifest]] = {
+    "export": export,
+    "tokenize": tokenize,
+    "pack": pack,
+    "write": write,
+    "verify": verify,
+}
+
+
+def run(recipe: Recipe | str | os.PathLike[str], *, date: datetime.date | str | None = None) -> Result:
+    """Run every stage of a recipe, or of the recipe in a YAML file, and publish the output.
+
+    `date` is the day that `{{ ds }}` stands for, by default today in UTC. Progress goes to the `packline`
+    logger. Raises `RecipeError` before any work, and `PacklineError` if the run fails.
+    """
+    if not isinstance(recipe, Recipe):
+        recipe = Recipe.load(recipe)
+    interval = None if date is None else _interval_of(date)
+    with disk_errors():
+        started = begin(recipe, interval)
+        with open_engine(started) as engine:
+            for stage in STAGES:
+                run_stage(stage, started, engine)
+        return finish(started, list(STAGES))
+
+
+def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Path]:
+    """Run a recipe into one file instead of a version. Returns the counts and the list of rejects.
+
+    The recipe's store must be on the same disk as `target`.
+    """
+    run = begin(recipe, None)
+    with open_engine(run) as engine:
+        for stage in ("export", "tokenize", "pack"):
+            run_stage(stage, run, engine)
+    packed = run.manifest("pack", PackManifest)
+    folder = run.store.root / "file"
+    log.info(f"write: {sum(group.rows for group in packed.shards):,} rows")
+    stretches = [(group, 0, group.rows) for group in packed.shards]
+    written = write_file(file_task(run, stretches, folder / target.name, "origins/0"))
+    check_file(check_task(run, folder, written))
+    # Two files can't be swapped at once. Without its index a file fails to open; with an old one it misreads.
+    for companion in written.companions:
+        target.with_name(companion.name).unlink(missing_ok=True)
+    for stored in [written.file, *written.companions]:
+        (folder / stored.name).replace(target.with_name(stored.name))
+    return Ledger(run, packed.limits).records, written.tally, run.folder / REJECTS
+
+
+def begin(recipe: Recipe, interval: Interval | None, label: str = "") -> Run:
+    if recipe.engine.kind == "spark":
+        require_spark()
+    return start(recipe, interval, label)
+
+
+def run_stage(stage: str, run: Run, engine: Engine) -> Manifest:
+    began = time.monotonic()
+    manifest = STAGES[stage](run, engine)
+    manifest.seconds = round(time.monotonic() - began, 3)
+    run.commit(stage, manifest)
+    log.info(f"{stage}: {manifest.built:,} built, {manifest.reused:,} reused, {manifest.seconds:.1f} s")
+    return manifest
+
+
+def open_engine(run: Run) -> closing[Engine]:
+    settings = run.recipe.engine
+    if settings.kind == "spark":
+        return closing(
+            SparkEngine(f"packline {run.recipe.name}", settings.master, settings.workers, settings.conf)
+        )
+    return closing(LocalEngine(settings.workers, run.store.root / "shuffle"))
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        raise TransientError(
+            f"{where}{error.strerror or error}. Check the path, its permissions and the free space."
+        ) from None
+
+
+def _interval_of(day: datetime.date | str) -> Interval:
+    try:
+        return Interval.of_day(datetime.date.fromisoformat(day) if isinstance(day, str) else day)
+    except (ValueError, OverflowError):
+        raise RecipeError(f"{day!r} is not a date. Write it like 2026-01-31.") from None

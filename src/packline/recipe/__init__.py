@@ -1,0 +1,5 @@
+"""What the user asked for."""
+
+from packline.recipe.model import Recipe
+
+__all__ = ["Recipe"]

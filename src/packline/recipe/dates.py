@@ -1,0 +1,38 @@
+"""Dates in source paths. They look like Airflow's templates, but are matched, never evaluated."""
+
+import re
+from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple
+
+_PLACEHOLDER = re.compile(r"\{\{\s*(.*?)\s*\}\}")
+_DS_ADD = re.compile(r"ds_add\(\s*ds\s*,\s*([+-]?\d{1,5})\s*\)")
+
+
+class Interval(NamedTuple):
+    """The stretch of time whose data a run reads."""
+
+    day: date
+    start: datetime
+    end: datetime
+
+    @classmethod
+    def of_day(cls, day: date) -> "Interval":
+        start = datetime.combine(day, time(), UTC)
+        return cls(start.date(), start, start + timedelta(days=1))
+
+    @classmethod
+    def today(cls) -> "Interval":
+        return cls.of_day(datetime.now(UTC).date())
+
+
+def fill_dates(text: str, interval: Interval) -> str:
+    values = {"ds": interval.day, "data_interval_start": interval.start, "data_interval_end": interval.end}
+
+    def value(match: re.Match[str]) -> str:
+        if days := _DS_ADD.fullmatch(match[1]):
+            return str(interval.day + timedelta(days=int(days[1])))
+        if match[1] not in values:
+            raise ValueError(f"{match[0]} is not known. Use ds_add(ds, DAYS) or one of: {', '.join(values)}")
+        return str(values[match[1]])
+
+    return _PLACEHOLDER.sub(value, text)

@@ -1,0 +1,202 @@
+"""The recipe's keys, types and defaults. docs/recipe.md describes them for users."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import unquote, urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    model_validator,
+)
+
+from packline.errors import RecipeError
+from packline.recipe.dates import Interval, fill_dates
+from packline.recipe.loading import apply_overrides, read_yaml
+from packline.recipe.problems import explained, one_of
+from packline.records import FORMATS, TRAINERS
+from packline.tokenizers import PRESETS
+
+_UNITS = {"": 1, "b": 1} | {
+    f"{prefix}{kind}b": base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for kind, base in [("", 1000), ("i", 1024)]
+}
+
+
+def _bytes(size: Any) -> Any:
+    if not isinstance(size, str):
+        return size
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]*)", size.strip().lower())
+    if match is None or match[2] not in _UNITS:
+        raise ValueError(f"{size!r} is not a size. Write it like 500MB, 1GiB or 4096")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def _local(path: Any) -> Any:
+    if isinstance(path, os.PathLike):
+        return os.fspath(path)
+    if isinstance(path, str) and path.startswith("file:///"):
+        return unquote(urlsplit(path).path)
+    if isinstance(path, str) and (scheme := re.match(r"\w+://", path)):
+        raise ValueError(f"{scheme[0]} locations are not supported. Give a local or mounted path")
+    if isinstance(path, str) and "\0" in path:
+        raise ValueError("a path can't hold a NUL character")
+    return path
+
+
+def _dated(path: str) -> str:
+    fill_dates(path, Interval.today())
+    return path
+
+
+def _name_in(table: Collection[str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in table:
+            raise ValueError(one_of(name, table))
+        return name
+
+    return AfterValidator(check)
+
+
+Text = Annotated[str, Field(min_length=1)]
+Location = Annotated[Text, BeforeValidator(_local)]
+Size = Annotated[int, Field(ge=1, le=1 << 42), BeforeValidator(_bytes)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return {
+            key: value for key, value in values.items() if value is not None or key not in cls.model_fields
+        }
+
+
+class Source(_Section):
+    path: Annotated[Location, AfterValidator(_dated)]
+    name: Text | None = None
+    format: Literal["jsonl"] = "jsonl"
+    schema_: Literal["messages"] = Field("messages", alias="schema")
+
+
+class TokenizerSettings(_Section):
+    path: Location
+    preset: Annotated[str, _name_in(PRESETS)] | None = None
+
+
+class ChatSettings(_Section):
+    template: Location | None = None
+    train_on: Literal["assistant", "last", "all"] = "assistant"
+
+
+class PackSettings(_Section):
+    length: int = Field(ge=2, le=1 << 23)
+    strategy: Literal["best_fit", "in_order", "none"] = "best_fit"
+    overflow: Literal["reject", "truncate", "error"] = "reject"
+    seed: int = Field(0, ge=-(1 << 63), lt=1 << 64)
+    shuffle: bool | None = None
+
+    @model_validator(mode="after")
+    def _best_fit_shuffles(self) -> Self:
+        if self.strategy == "best_fit" and self.shuffle is False:
+            raise ValueError("best_fit always shuffles. To keep the input's order, set strategy: in_order")
+        return self
+
+
+class OutputSettings(_Section):
+    path: Location
+    trainer: Annotated[str, _name_in(TRAINERS)] = "generic"
+    format: Annotated[str, _name_in(FORMATS)] | None = None
+    max_shard_size: Size = 500_000_000
+
+
+class EngineSettings(_Section):
+    kind: Literal["local", "spark"] | None = None
+    workers: int | None = Field(default=None, ge=1, le=4096)
+    master: Text | None = None
+    # It may hold passwords, so it is never printed or stored.
+    conf: dict[str, str | int | float | bool] = Field(default={}, repr=False, exclude=True)
+
+
+class ShardSettings(_Section):
+    source_size: Size = 16_000_000
+    group_tokens: int = Field(default=16_000_000, ge=1, le=1 << 30)
+
+
+class Recipe(_Section):
+    """What to read, how to tokenize and pack it, and where to write it.
+
+    Load one with `Recipe.load(path)`, or give the YAML's keys as arguments. A mistake raises `RecipeError`.
+    """
+
+    name: Annotated[str, Field(pattern=r"^\w[\w .-]{0,199}$")]
+    sources: list[Source] = Field(min_length=1)
+    tokenizer: TokenizerSettings
+    chat: ChatSettings = Field(default_factory=ChatSettings)
+    pack: PackSettings
+    output: OutputSettings
+    max_rejected: float = Field(0.01, ge=0, le=1)
+    store: Location = ".packline"
+    engine: EngineSettings = Field(default_factory=EngineSettings)
+    shards: ShardSettings = Field(default_factory=ShardSettings)
+
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    def __init__(self, /, **keys: Any) -> None:
+        with explained(Recipe, lambda _: "The recipe"):
+            super().__init__(**keys)
+
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # or `load` would come through it
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> "Recipe":
+        """Read a YAML file. `overrides` replaces keys, as in `{"pack.length": 4096}`."""
+        keys, lines = read_yaml(Path(path))
+        changed = apply_overrides(cls, keys, overrides or {})
+
+        def place(key: tuple[str | int, ...]) -> str:
+            if any(key[: len(each)] == each or each[: len(key)] == key for each in changed):
+                return f"{path}, as overridden"
+            known = next((key[:n] for n in range(len(key), 0, -1) if key[:n] in lines), None)
+            return f"{path}, line {lines[known]}" if known else str(path)
+
+        with explained(cls, place):
+            recipe = cls.model_validate(keys)
+        recipe._folder = Path(os.path.abspath(path)).parent
+        return recipe
+
+
+def read_spark_conf(path: str, overrides: Mapping[str, Any]) -> Any:
+    """`engine.conf` alone, whatever has happened to the rest of the file since a run froze it."""
+    keys = read_yaml(Path(path))[0] if os.path.exists(path) else {}
+    apply_overrides(
+        Recipe, keys, {key: value for key, value in overrides.items() if key.startswith("engine")}
+    )
+    engine = keys.get("engine")
+    return engine.get("conf") if isinstance(engine, dict) else None
+
+
+def folder_of(recipe: Recipe) -> Path:
+    """Where the recipe's relative paths start."""
+    return recipe._folder
+
+
+def path_in(recipe: Recipe, path: str) -> Path:
+    try:
+        return Path(os.path.abspath(recipe._folder / Path(path).expanduser()))
+    except RuntimeError:
+        raise RecipeError(
+            f"{path} starts with the home folder of an unknown user. Give the full path."
+        ) from None

@@ -1,0 +1,110 @@
+"""Say what is wrong with a recipe: where, what was found, and the nearest thing that would work."""
+
+import difflib
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from packline.errors import RecipeError
+
+Key = tuple[str | int, ...]
+
+_WANTED = {
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "string_type": "text (put it in quotes)",
+    "string_too_short": "text that is not empty",
+    "string_pattern_mismatch": "a name made of letters, digits, spaces, dots, dashes and underscores",
+    "list_type": "a list, with a dash before each item",
+    "too_short": "at least one item",
+    "dict_type": "keys with values",
+    "greater_than_equal": "at least {ge:,}",
+    "less_than_equal": "at most {le:,}",
+    "less_than": "less than {lt:,}",
+}
+
+
+@contextmanager
+def explained(model: type[BaseModel], place: Callable[[Key], str]) -> Iterator[None]:
+    """Turn a failed validation into a `RecipeError` with one line for each problem."""
+    try:
+        yield
+    except ValidationError as error:
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
+        lines = [f"{place(problem['loc'])}: {_describe(model, problem)}." for problem in problems]
+        raise RecipeError("\n".join(list(dict.fromkeys(lines))[:20]).replace("?.", "?")) from None
+
+
+def one_of(found: Any, choices: Collection[str]) -> str:
+    near = difflib.get_close_matches(str(found).lower(), choices, n=1)
+    return f"{found!r:.80} is not one of: {', '.join(choices)}" + (
+        f". Did you mean {near[0]}?" if near else ""
+    )
+
+
+def takes_text(model: type[BaseModel], key: Key) -> bool:
+    kind = _type_at(model, key)
+    if get_origin(kind) in (dict, list):
+        return False
+    return kind is None or get_origin(kind) is Literal or str in _nested(kind)
+
+
+def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
+    key, kind, found = problem["loc"], problem["type"], problem["input"]
+    name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
+    if key[:2] == ("engine", "conf"):  # never show these values
+        return "engine.conf: expected Spark's settings by name, each with text, a number, true or false"
+    if kind in ("extra_forbidden", "invalid_key"):
+        return f"{name} is not a known key. {_nearest_key(model, key)}"
+    if kind == "missing":
+        needed = [each for each, field in _fields(_type_at(model, key)).items() if field.is_required()]
+        return f"{'.'.join([name, *needed[:1]])} is missing. Add it"
+    if kind == "literal_error":
+        return f"{name}: {one_of(found, get_args(_type_at(model, key)))}"
+    if kind == "value_error":
+        return f"{name}: {problem['ctx']['error']}"
+    if kind == "model_type":
+        wanted = f"keys below it, such as `{next(iter(_fields(_type_at(model, key))))}:`"
+    else:
+        wanted = _WANTED[kind].format(**problem.get("ctx", {})) if kind in _WANTED else problem["msg"]
+    shown = (
+        "keys" if isinstance(found, dict) else "a list" if isinstance(found, list) and found else repr(found)
+    )
+    return f"{name}: expected {wanted}, found {shown:.80}"
+
+
+def _nearest_key(model: type[BaseModel], key: Key) -> str:
+    here, wrong = list(_fields(_type_at(model, key[:-1]))), str(key[-1]).lower()
+    elsewhere = [
+        f"{section}.{wrong}"
+        for section, field in _fields(model).items()
+        if wrong in _fields(field.annotation)
+    ]
+    near = difflib.get_close_matches(wrong, here, n=1) or ([wrong] if wrong in _fields(model) else elsewhere)
+    if not near:
+        return f"The keys here are: {', '.join(here)}"
+    return f"Did you mean {near[0]}{'' if near[0] in here or elsewhere else ', at the top level'}?"
+
+
+def _fields(kind: Any) -> dict[str, Any]:
+    if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
+        return {}
+    return {field.alias or name: field for name, field in kind.model_fields.items()}
+
+
+def _type_at(kind: Any, key: Key) -> Any:
+    """The type that the model declares at `key`, or None."""
+    for part in key:
+        if get_origin(kind) is list:
+            kind = get_args(kind)[0]
+        else:
+            kind = getattr(_fields(kind).get(str(part)), "annotation", None)
+    return kind
+
+
+def _nested(kind: Any) -> list[Any]:
+    return [kind, *(inner for argument in get_args(kind) for inner in _nested(argument))]

@@ -1,0 +1,1 @@
+"""File formats, each written and read back without its framework."""

@@ -1,0 +1,1 @@
+"""How each trainer wants its rows: shift, padding and the boundaries of samples."""

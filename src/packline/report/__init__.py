@@ -1,0 +1,1 @@
+"""report.html: one run, for a person to judge."""

@@ -1,0 +1,65 @@
+"""Parse one line of a JSON Lines file."""
+
+import codecs
+import json
+from typing import Any
+
+import msgspec
+
+from packline.errors import Rejected
+from packline.sources.lines import MAX_LINE_BYTES
+
+MAX_DEPTH = 200
+
+_decode = msgspec.json.Decoder().decode
+_TOO_DEEP = f"The record is nested more than {MAX_DEPTH} levels deep. Flatten it."
+
+
+def parse_line(line: bytes) -> dict[str, Any] | None:
+    """The line's record, or None if the line is blank."""
+    if len(line) > MAX_LINE_BYTES:
+        raise Rejected(
+            "too_large", f"The line is over {MAX_LINE_BYTES >> 20} MiB. Put one chat on each line."
+        )
+    try:
+        record = _decode(line)
+    except (ValueError, RecursionError, msgspec.MsgspecError):
+        text = _text(line)
+        if not text.strip():
+            return None
+        record = _parse_leniently(text)
+    if type(record) is not dict:
+        raise Rejected("not_a_chat", 'The line is not a JSON object. Write it as {"messages": [...]}.')
+    # A parser's own limit depends on the depth of the stack, which differs between engines.
+    if len(line) > 2 * MAX_DEPTH and line.count(b"[") + line.count(b"{") > MAX_DEPTH and _too_deep(record):
+        raise Rejected("too_deep", _TOO_DEEP)
+    return record
+
+
+def _text(line: bytes) -> str:
+    try:
+        # Files that were joined end to end have a byte-order mark on later lines too.
+        return line.removeprefix(codecs.BOM_UTF8).decode()
+    except UnicodeDecodeError as error:
+        raise Rejected(
+            "bad_encoding", f"Byte {error.start + 1} is not UTF-8. Save the file as UTF-8."
+        ) from None
+
+
+def _parse_leniently(text: str) -> Any:
+    """Python's parser also takes NaN, huge numbers and lone surrogates, which may be in unused fields."""
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise Rejected("too_deep", _TOO_DEEP) from None
+    except ValueError as error:
+        where = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        raise Rejected("broken_json", f"The line is not valid JSON ({where}). Fix it or remove it.") from None
+
+
+def _too_deep(record: dict[str, Any]) -> bool:
+    level: list[Any] = [record]
+    for _ in range(MAX_DEPTH):
+        children = (child for each in level for child in (each.values() if type(each) is dict else each))
+        level = [child for child in children if type(child) in (dict, list)]
+    return bool(level)

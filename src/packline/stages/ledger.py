@@ -1,0 +1,110 @@
+"""Account for every record: count them, list those left out or cut, and fail a run that lost too many."""
+
+import heapq
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from packline.errors import PacklineError
+from packline.stages.limit import NOTHING_TO_TRAIN, TOO_LONG, TRUNCATED
+from packline.stages.manifests import ExportManifest, Manifest, Records
+from packline.stages.run import Run
+from packline.store.files import staged
+from packline.store.shards import Shard
+
+REJECTS = "rejects.jsonl"
+CUTS = "truncated.jsonl"
+
+_REMEDIES = {
+    TOO_LONG: "raise pack.length or set pack.overflow to truncate",
+    NOTHING_TO_TRAIN: "raise pack.length",
+    "not_a_chat": "point `sources` at JSON Lines chats",
+    "template_refused": "set chat.template to one that takes these chats",
+    "template_dropped": "set chat.template to one that takes these chats",
+}
+
+
+class Ledger:
+    def __init__(self, run: Run, limits: list[Shard]) -> None:
+        self._run = run
+        exported = run.manifest("export", ExportManifest)
+        self._origins = exported.origins
+        self._shards = list(
+            zip(exported.shards, run.manifest("tokenize", Manifest).shards, limits, strict=True)
+        )
+
+        reasons: Counter[str] = Counter()
+        for stages in self._shards:
+            for shard in stages:
+                reasons.update(shard.notes)
+        truncated = reasons.pop(TRUNCATED, 0)
+        read = sum(shard.records + sum(shard.notes.values()) for shard in exported.shards)
+        kept = sum(shard.records for shard in limits)
+        assert read == kept + reasons.total()
+        self.records = Records(read, kept, dict(sorted(reasons.items())), {}, truncated)
+
+    def entries(self) -> Iterator[dict[str, Any]]:
+        """Each record that was left out or cut, in input order."""
+        for origin, stages in zip(self._origins, self._shards, strict=True):
+            file = self._run.job.inputs[origin.input].path
+            for note in heapq.merge(*map(self._run.store.notes, stages), key=lambda note: note.line):
+                entry = {"file": file, "line": origin.first_line + note.line}
+                entry |= {"reason": note.reason, "message": note.message}
+                yield entry if note.id is None else entry | {"id": json.loads(note.id)}
+
+    def write_lists(self) -> None:
+        # A lone surrogate in an id can't be UTF-8. Its backslash escape is also its JSON spelling.
+        text: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace"}
+        with (
+            staged(self._run.folder / REJECTS) as path,
+            path.open("w", **text) as rejects,
+            path.with_name(CUTS).open("w", **text) as cuts,
+        ):
+            for entry in self.entries():
+                (cuts if entry["reason"] == TRUNCATED else rejects).write(_json_line(entry))
+
+    def check(self) -> None:
+        recipe, records = self._run.recipe, self.records
+        if recipe.pack.overflow == "error" and TOO_LONG in records.rejected:
+            raise PacklineError(
+                f"{self._first(TOO_LONG)}\npack.overflow is error, so nothing was published. "
+                f"With reject, the {records.rejected[TOO_LONG]:,} that are too long would be left out."
+            )
+        if records.read == 0:
+            raise PacklineError(
+                f"{self._run.job.inputs[0].path} holds no record, and neither does any other input. "
+                "Nothing was published. Check the paths under `sources`."
+            )
+        share = (records.read - records.kept) / records.read
+        if records.kept and share <= recipe.max_rejected:
+            return
+        reasons = Counter(records.rejected).most_common()
+        remedy = _REMEDIES.get(reasons[0][0], "fix those records")
+        if records.kept:
+            what = f"{records.read - records.kept:,} of {records.read:,} records were rejected ({share:.2%})"
+            what += f", more than max_rejected allows ({recipe.max_rejected:g})"
+            remedy += f", or set max_rejected to {math.ceil(share * 1000) / 1000:g} to go on without them"
+        else:
+            what = f"All {records.read:,} records were rejected"
+        lines = [f"  {count:,} {reason}, first at {self._first(reason)}" for reason, count in reasons[:3]]
+        raise PacklineError(
+            "\n".join(
+                [
+                    f"{what}, so nothing was published.",
+                    *lines,
+                    f"{remedy[0].upper()}{remedy[1:]}. All are listed in {self._run.folder / REJECTS}",
+                ]
+            )
+        )
+
+    def _first(self, reason: str) -> str:
+        entry = next(entry for entry in self.entries() if entry["reason"] == reason)
+        return f"{entry['file']}, line {entry['line']}: {entry['message']}"
+
+
+def _json_line(entry: dict[str, Any]) -> str:
+    line = json.dumps(entry, ensure_ascii=False)
+    # Readers that split on Unicode's line ends would cut the line at these.
+    return line.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085") + "\n"

@@ -1,0 +1,112 @@
+"""What a run freezes at its start, and what each stage commits at its end."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from packline.records.trainers.base import Tally
+from packline.store.shards import Shard
+
+
+class InputFile(Struct, frozen=True):
+    source: int  # its place in the recipe's `sources`
+    name: str  # below the source's folder
+    path: str
+
+
+class FrozenTokenizer(Struct, frozen=True):
+    shard: Shard  # holds the tokenizer's files and the template
+    pad_id: int
+    vocab_size: int
+
+
+class Job(Struct, frozen=True):
+    """All that the stages go by, so that editing the recipe or adding a file can't disturb a run."""
+
+    run_id: str
+    started: datetime
+    interval_end: datetime
+    recipe: dict[str, Any]
+    output: str
+    inputs: list[InputFile]
+    tokenizer: FrozenTokenizer
+
+
+class Manifest(Struct, kw_only=True):
+    fingerprint: str
+    shards: list[Shard] = []
+    built: int
+    reused: int
+    seconds: float = 0.0
+
+
+class Origin(Struct, frozen=True, array_like=True):
+    """Where an export shard, and the shards made from it one for one, came from."""
+
+    input: int
+    first_line: int
+
+
+class ExportManifest(Manifest):
+    origins: list[Origin]
+
+
+class PackManifest(Manifest):
+    limits: list[Shard]  # for each token shard, how much of each sample is kept
+
+
+class StoredFile(Struct, frozen=True):
+    name: str  # below the version's folder
+    size: int
+    sha256: str
+
+
+class RecordFile(Struct, frozen=True):
+    file: StoredFile
+    companions: list[StoredFile]
+    origins: StoredFile
+    tally: Tally
+
+    @property
+    def parts(self) -> list[StoredFile]:
+        return [self.file, *self.companions, self.origins]
+
+
+class WriteManifest(Manifest):
+    files: list[RecordFile]
+
+
+class Records(Struct, frozen=True):
+    """read = kept + rejected + filtered. Truncated records are among those kept."""
+
+    read: int
+    kept: int
+    rejected: dict[str, int]
+    filtered: dict[str, int]
+    truncated: int
+
+
+class VersionInput(Struct, frozen=True):
+    source: int
+    name: str
+    lines: int
+
+
+class Split(Struct, frozen=True):
+    tally: Tally
+    files: list[RecordFile]
+
+
+class Version(Struct, frozen=True):
+    """A version's manifest.json. It holds no time and no folder, so it is the same wherever it is made."""
+
+    fingerprint: str
+    settings: dict[str, Any]
+    inputs: list[VersionInput]
+    records: Records
+    splits: dict[str, Split]
+
+
+class VerifyManifest(Manifest):
+    latest: str  # the fingerprint that latest.json names now

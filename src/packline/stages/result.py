@@ -1,0 +1,63 @@
+"""What a finished run tells its caller, and leaves in its folder."""
+
+import json
+from dataclasses import asdict, dataclass
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from packline.report.page import render_report
+from packline.stages.ledger import REJECTS
+from packline.stages.manifests import Manifest, Version
+from packline.stages.run import Run, read_manifest
+from packline.store.files import staged, write_json
+from packline.store.output import MANIFEST
+
+
+@dataclass(frozen=True)
+class Result:
+    """The fields of `packline run --json`. Paths are absolute."""
+
+    name: str
+    fingerprint: str
+    output: str
+    manifest: str
+    rejects: str
+    report: str
+    splits: dict[str, dict[str, Any]]
+    records: dict[str, Any]
+    stages: dict[str, dict[str, Any]]
+
+
+def finish(run: Run, stage_names: list[str]) -> Result:
+    """Sum up a run whose stages have all committed, and write its report."""
+    stages = {name: run.manifest(name, Manifest) for name in stage_names}
+    folder = run.output.version(stages[stage_names[-1]].fingerprint)
+    version = read_manifest(folder / MANIFEST, Version)
+    result = Result(
+        name=run.recipe.name,
+        fingerprint=version.fingerprint,
+        output=str(folder),
+        manifest=str(folder / MANIFEST),
+        rejects=str(run.folder / REJECTS),
+        report=str(run.folder / "report.html"),
+        splits={
+            name: {"files": [str(folder / each.file.name) for each in split.files]}
+            | msgspec.structs.asdict(split.tally)
+            for name, split in version.splits.items()
+        },
+        records=msgspec.structs.asdict(version.records),
+        stages={
+            name: {"built": each.built, "reused": each.reused, "seconds": each.seconds}
+            for name, each in stages.items()
+        },
+    )
+    write_json(
+        run.folder / "run.json", asdict(result) | {"started": run.job.started, "inputs": run.job.inputs}
+    )
+    with (run.folder / REJECTS).open("rb") as rejects:
+        first_rejects = [json.loads(line) for line in islice(rejects, 20)]
+    with staged(run.folder / "report.html") as path:
+        path.write_text(render_report(asdict(result), version.settings, first_rejects), encoding="utf-8")
+    return result

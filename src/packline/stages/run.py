@@ -1,0 +1,77 @@
+"""One run: its frozen job, its store and the manifests committed so far."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from packline.errors import PacklineError
+from packline.records import FORMATS, TRAINERS
+from packline.records.formats.base import Format
+from packline.records.trainers.base import Trainer
+from packline.stages.manifests import Job, Manifest
+from packline.store.files import read_json, write_json
+from packline.store.output import Output
+from packline.store.shards import Shard, Store
+
+if TYPE_CHECKING:  # workers import the stages, and have no use for pydantic
+    from packline.recipe import Recipe
+
+M = TypeVar("M")
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    recipe: "Recipe"
+    store: Store
+
+    @property
+    def output(self) -> Output:
+        return Output(Path(self.job.output))
+
+    @property
+    def folder(self) -> Path:
+        """For what belongs to this run alone and is meant for people: rejects, report and timings."""
+        return self.output.run_folder(self.job.run_id)
+
+    @property
+    def trainer(self) -> Trainer:
+        return TRAINERS[self.recipe.output.trainer]
+
+    @property
+    def format_name(self) -> str:
+        return self.recipe.output.format or self.trainer.default_format
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.format_name]
+
+    def path_of(self, stage: str) -> Path:
+        return self.store.root / "runs" / self.job.run_id / f"{stage}.json"
+
+    def commit(self, stage: str, manifest: Manifest | Job) -> None:
+        write_json(self.path_of(stage), manifest)
+
+    def manifest(self, stage: str, kind: type[M]) -> M:
+        return read_manifest(self.path_of(stage), kind)
+
+
+def read_manifest(path: Path, kind: type[M]) -> M:
+    manifest = read_json(path, kind)
+    if manifest is None:
+        raise PacklineError(
+            f"{path} is missing or damaged. Run the stages in order from export, "
+            "on machines that see the same store."
+        )
+    return manifest
+
+
+def find_or_build(
+    store: Store, kind: str, keys: Sequence[str], build: Callable[[list[int]], list[Shard]]
+) -> tuple[list[Shard], int]:
+    """The shard of each key, and how many were built. `build` gets the positions of those missing."""
+    found = {key: store.find(kind, key) for key in keys}
+    missing = sorted({key: index for index, key in enumerate(keys) if found[key] is None}.values())
+    shards = {shard.key: shard for shard in [*found.values(), *(build(missing) if missing else [])] if shard}
+    return [shards[key] for key in keys], len(missing)

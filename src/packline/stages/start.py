@@ -1,0 +1,86 @@
+"""Start a run: check all that the recipe points at, and freeze it. Or pick up a run that was started."""
+
+import re
+import secrets
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from packline.chat.encoder import BUILT_IN_TEMPLATES
+from packline.errors import RecipeError
+from packline.recipe import Recipe
+from packline.recipe.dates import Interval, fill_dates
+from packline.recipe.model import folder_of, path_in
+from packline.sources.listing import list_files
+from packline.stages.frozen_tokenizer import freeze_tokenizer
+from packline.stages.manifests import InputFile, Job
+from packline.stages.run import Run, read_manifest
+from packline.store.shards import Store
+from packline.tokenizers import TokenizerFiles
+from packline.tokenizers.locate import read_template, read_tokenizer
+
+
+def start(recipe: Recipe, interval: Interval | None, label: str = "") -> Run:
+    """`label` becomes part of the run's id."""
+    started = datetime.now(UTC)
+    store, output = Store(path_in(recipe, recipe.store)), path_in(recipe, recipe.output.path)
+    for key, folder in {"store": store.root, "output.path": output}.items():
+        if folder.is_file():
+            raise RecipeError(f"{key}: {folder} is a file. Give a folder.")
+    inputs = _list_inputs(recipe, interval or Interval.today(), skip=[store.root, output / "runs"])
+    files = read_tokenizer(recipe.tokenizer.path, folder_of(recipe), recipe.tokenizer.preset)
+    parts = [f"{started:%Y%m%dT%H%M%S}", re.sub(r"[^A-Za-z0-9_.]+", "-", label)[:80], secrets.token_hex(4)]
+    job = Job(
+        run_id="-".join(filter(None, parts)),
+        started=started,
+        interval_end=interval.end if interval else started,
+        recipe=recipe.model_dump(by_alias=True),
+        output=str(output),
+        inputs=inputs,
+        tokenizer=freeze_tokenizer(store, files, _template(recipe, files), recipe.tokenizer.path),
+    )
+    run = Run(job, recipe, store)
+    run.commit("job", job)
+    return run
+
+
+def resume(manifest: Path, spark_conf: Mapping[str, Any] | None) -> Run:
+    """The run that committed this manifest. Spark's settings may hold secrets, so they were not frozen."""
+    job = read_manifest(manifest.with_name("job.json"), Job)
+    recipe = Recipe(**job.recipe | {"engine": job.recipe["engine"] | {"conf": spark_conf}})
+    return Run(job, recipe, Store(manifest.parents[2]))
+
+
+def _list_inputs(recipe: Recipe, interval: Interval, skip: list[Path]) -> list[InputFile]:
+    inputs = []
+    for number, source in enumerate(recipe.sources):
+        try:
+            files = list_files(fill_dates(source.path, interval), folder_of(recipe), skip)
+        except RecipeError as error:
+            raise RecipeError(f"sources[{number}].path: {error}") from None
+        for path, name in files:
+            if re.search("[\ud800-\udfff]", str(path)):
+                raise RecipeError(f"sources[{number}].path: the name {str(path)!a} is not UTF-8. Rename it.")
+            inputs.append(InputFile(number, name, str(path)))
+    return inputs
+
+
+def _template(recipe: Recipe, files: TokenizerFiles) -> str:
+    name = recipe.chat.template
+    if name in BUILT_IN_TEMPLATES:
+        return name
+    if name is None:
+        if not files.template:
+            raise RecipeError(
+                f"chat.template: the tokenizer {recipe.tokenizer.path} comes with no chat template. "
+                "Set chat.template to chatml or to a Jinja file."
+            )
+        return files.template
+    path = path_in(recipe, name)
+    if "{" in name or not path.is_file():
+        raise RecipeError(
+            f"chat.template: {str(path)!r:.200} is not a file. Give a Jinja file or one of: "
+            f"{', '.join(BUILT_IN_TEMPLATES)}."
+        )
+    return read_template(path)

@@ -1,0 +1,113 @@
+"""Verify: read every new file back, then make the version exist and move `latest`."""
+
+import logging
+import sqlite3
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from packline.engines.base import Engine
+from packline.errors import PacklineError
+from packline.records.formats.base import Format
+from packline.records.trainers.base import Tally, Trainer
+from packline.stages.ledger import Ledger
+from packline.stages.manifests import (
+    ExportManifest,
+    PackManifest,
+    RecordFile,
+    Split,
+    VerifyManifest,
+    Version,
+    VersionInput,
+    WriteManifest,
+)
+from packline.stages.run import Run
+from packline.stages.write import SPLIT, settings
+from packline.store.files import read_json, sha256, write_json
+from packline.store.output import MANIFEST, Latest
+
+log = logging.getLogger("packline")
+
+
+@dataclass(frozen=True)
+class CheckTask:
+    folder: Path
+    written: RecordFile
+    trainer: Trainer
+    format: Format
+    length: int
+    vocab_size: int
+
+
+def check_task(run: Run, folder: Path, written: RecordFile) -> CheckTask:
+    return CheckTask(
+        folder, written, run.trainer, run.format, run.recipe.pack.length, run.job.tokenizer.vocab_size
+    )
+
+
+def verify(run: Run, engine: Engine) -> VerifyManifest:
+    written = run.manifest("write", WriteManifest)
+    folder = run.output.version(written.fingerprint)
+    earlier = read_json(folder / MANIFEST, Version)
+    # The write stage has just compared the files of an existing version with their checksums.
+    unchanged = earlier is not None and earlier.splits[SPLIT].files == written.files
+    tasks = (
+        [] if unchanged and not written.built else [check_task(run, folder, each) for each in written.files]
+    )
+    engine.map("verify", check_file, tasks)
+    if not unchanged:
+        write_json(folder / MANIFEST, _version(run, written), durable=True)
+
+    latest = run.output.publish(Latest(written.fingerprint, run.job.interval_end, run.job.started))
+    if latest.fingerprint != written.fingerprint:
+        log.warning(
+            f"latest stays at {latest.fingerprint}, which a run for a later time made "
+            f"({latest.interval_end:%Y-%m-%d %H:%M} UTC). This run's version is {folder}"
+        )
+    reused = len(written.files) - len(tasks)
+    return VerifyManifest(
+        latest.fingerprint, fingerprint=written.fingerprint, built=len(tasks), reused=reused
+    )
+
+
+def _version(run: Run, written: WriteManifest) -> Version:
+    records = Ledger(run, run.manifest("pack", PackManifest).limits).records
+    tally = sum((each.tally for each in written.files), Tally())
+    assert tally.samples == records.kept
+    exported = run.manifest("export", ExportManifest)
+    lines = [0] * len(run.job.inputs)
+    for origin, shard in zip(exported.origins, exported.shards, strict=True):
+        lines[origin.input] += shard.lines
+    inputs = [
+        VersionInput(file.source, file.name, count) for file, count in zip(run.job.inputs, lines, strict=True)
+    ]
+    return Version(written.fingerprint, settings(run), inputs, records, {SPLIT: Split(tally, written.files)})
+
+
+def check_file(task: CheckTask) -> None:
+    for stored in task.written.parts:
+        if sha256(task.folder / stored.name) != stored.sha256:
+            raise _damaged(task.folder / stored.name, "its checksum is not that of what was written")
+    path = task.folder / task.written.file.name
+    tally = Tally()
+    try:
+        for batch in task.format.read(path):
+            if any((np.diff(column.offsets.to_numpy()) != task.length).any() for column in batch.columns):
+                raise _damaged(path, f"a row is not {task.length:,} long")
+            ids = batch["input_ids"].flatten().to_numpy()
+            if ids.min() < 0 or ids.max() >= task.vocab_size:
+                raise _damaged(path, f"it holds an id outside the vocabulary of {task.vocab_size:,}")
+            tally += task.trainer.tally(batch)
+    except (ValueError, KeyError, pa.ArrowException, sqlite3.Error) as error:
+        raise _damaged(path, str(error)) from None
+    if tally != task.written.tally:
+        raise _damaged(path, f"it holds {tally}, but {task.written.tally} went in")
+
+
+def _damaged(path: Path, why: str) -> PacklineError:
+    return PacklineError(
+        f"{path} did not read back as written: {why}. Nothing was published. "
+        "Check the disk, delete the store, and run again."
+    )

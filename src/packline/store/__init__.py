@@ -1,0 +1,1 @@
+"""Where results live: the store of intermediate shards, and the output folder."""
