@@ -71,7 +71,9 @@ def _run(options: argparse.Namespace) -> None:
 
     from packline import Recipe, run
     from packline.cli.summary import summary
+    from packline.engines.process import tune_process
 
+    tune_process()
     result = run(Recipe.load(options.recipe, dict(options.set)), date=options.date)
     print(json.dumps(asdict(result)) if options.json else summary(result))
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
@@ -12,6 +14,19 @@ Ints = NDArray[np.int64]
 def offsets_of(lengths: Ints) -> Ints:
     """Where each item starts, and then where the last ends: [3, 2] gives [0, 3, 5]."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def _gather(values: NDArray[Any], starts: Ints, lengths: Ints) -> NDArray[Any]:
+    """These stretches of `values`, end to end. They must not overlap.
+
+    Arrow's `take` on byte strings is one copy for each stretch, with no Python in between.
+    """
+    by_start = np.argsort(starts)
+    edges = np.append(np.stack([starts, starts + lengths], axis=1)[by_start], len(values)) * values.itemsize
+    # Every second string is a gap between two stretches.
+    strings = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, [None, *map(pa.py_buffer, (edges, values))])
+    taken = strings.take(2 * np.argsort(by_start))
+    return np.frombuffer(taken.buffers()[2], values.dtype, lengths.sum())
 
 
 @dataclass(frozen=True)
@@ -46,10 +61,9 @@ class Samples:
         """These samples in this order, each cut to its entry in `lengths` if that is given."""
         lengths = self.lengths[indices] if lengths is None else lengths
         starts = self.offsets[indices]
-        cuts = [slice(0, 0), *map(slice, starts.tolist(), (starts + lengths).tolist())]
         return Samples(
-            np.concatenate([self.ids[cut] for cut in cuts]),
-            np.concatenate([self.trained[cut] for cut in cuts]),
+            _gather(self.ids, starts, lengths),
+            _gather(self.trained, starts, lengths),
             offsets_of(lengths),
             self.inputs[indices],
             self.lines[indices],

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import msgspec
+
 from packline.errors import Rejected
 
 MAX_MESSAGES = 4096
@@ -23,9 +25,9 @@ def record_id(record: dict[str, Any]) -> str | None:
     if value is None:
         return None
     try:
-        return json.dumps(value, allow_nan=False)
-    except ValueError:
-        return None
+        return msgspec.json.encode(value).decode()
+    except UnicodeEncodeError:  # a lone surrogate
+        return json.dumps(value)
 
 
 def read_chat(record: dict[str, Any]) -> tuple[list[str], list[str]]:
