@@ -30,11 +30,15 @@ class Measure(NamedTuple):
 def measure(commands: list[list[str]]) -> Measure:
     """Run the commands at once, until the last ends."""
     started = time.perf_counter()
-    running = [psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for command in commands]
+    running = [
+        psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for command in commands
+    ]
     peak = 0
     while alive := [process for process in running if process.poll() is None]:
         with suppress(psutil.Error, OSError):
-            peak = max(peak, *(high_water(each) for top in alive for each in [top, *top.children(recursive=True)]))
+            peak = max(
+                peak, *(high_water(each) for top in alive for each in [top, *top.children(recursive=True)])
+            )
         with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
             alive[0].wait(0.1)
     seconds = time.perf_counter() - started
@@ -67,13 +71,17 @@ def run_packline(corpus: Path, tokenizer: Path, settings: list[str]) -> Measure:
             "engine": {"kind": "local", "workers": WORKERS},
         }
         recipe.write_text(json.dumps(keys))
-        return measure([[sys.executable, "-m", "packline", "run", str(recipe), *(f"--set={s}" for s in settings)]])
+        return measure(
+            [[sys.executable, "-m", "packline", "run", str(recipe), *(f"--set={s}" for s in settings)]]
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="hub name or folder")
+    parser.add_argument(
+        "--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="hub name or folder"
+    )
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="passed to packline")
     options = parser.parse_args()

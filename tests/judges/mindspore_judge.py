@@ -17,7 +17,9 @@ def read(out, *files):
     dataset = MindDataset(list(files) if len(files) > 1 else files[0], shuffle=False)
     rows = list(dataset.create_dict_iterator(num_epochs=1, output_numpy=True))
     assert all(column.dtype == np.int32 for row in rows for column in row.values())
-    Path(out).write_text(json.dumps([{name: column.tolist() for name, column in row.items()} for row in rows]))
+    Path(out).write_text(
+        json.dumps([{name: column.tolist() for name, column in row.items()} for row in rows])
+    )
 
 
 def write(rows_file, file, header_size, page_size):

@@ -1,8 +1,8 @@
 """What every engine provides."""
 
 import logging
-import time
 from collections.abc import Callable, Iterable, Sequence
+from time import monotonic
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from packline.errors import PacklineError
@@ -54,10 +54,10 @@ class Progress:
 
     def __init__(self, label: str, total: int) -> None:
         self._label, self._total = label, total
-        self._started = self._shown = time.monotonic()
+        self._started = self._shown = monotonic()
 
     def update(self, done: int) -> None:
-        now = time.monotonic()
+        now = monotonic()
         if now - self._shown >= 1:
             self._shown = now
             line = f"{self._label}: {done:,} of {self._total:,} tasks, {now - self._started:.0f} s"

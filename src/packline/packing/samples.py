@@ -24,7 +24,9 @@ def _gather(values: NDArray[Any], starts: Ints, lengths: Ints) -> NDArray[Any]:
     by_start = np.argsort(starts)
     edges = np.append(np.stack([starts, starts + lengths], axis=1)[by_start], len(values)) * values.itemsize
     # Every second string is a gap between two stretches.
-    strings = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, [None, *map(pa.py_buffer, (edges, values))])
+    strings = pa.Array.from_buffers(
+        pa.large_binary(), len(edges) - 1, [None, *map(pa.py_buffer, (edges, values))]
+    )
     taken = strings.take(2 * np.argsort(by_start))
     return np.frombuffer(taken.buffers()[2], values.dtype, lengths.sum())
 

@@ -49,11 +49,11 @@ def _text(line: bytes) -> str:
 def _parse_leniently(text: str) -> Any:
     """Python's parser also takes NaN, huge numbers and lone surrogates, which may be in unused fields."""
     try:
-        return json.loads(text)
+        return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 640 else float(digits))
     except RecursionError:
         raise Rejected("too_deep", _TOO_DEEP) from None
-    except ValueError as error:
-        where = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+    except json.JSONDecodeError as error:
+        where = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         raise Rejected("broken_json", f"The line is not valid JSON ({where}). Fix it or remove it.") from None
 
 

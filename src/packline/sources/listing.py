@@ -36,10 +36,14 @@ def list_files(pattern: str, folder: Path, skip: Collection[Path] = ()) -> list[
     named = {match for match in matches if not match.is_dir()}
     walked = {file for match in matches if match.is_dir() for file in _walk(match)} - named
     skipped = [Path(os.path.realpath(each)) for each in skip]
+    # Links to folders can lead to one file by many routes. It is read once, by the shortest.
+    routes = {
+        file.parent.resolve() / file.name: file for file in sorted(named | walked, key=_depth, reverse=True)
+    }
     found = {
         file: file in named or file.name.lower().endswith("jsonl")
-        for file in named | walked
-        if not any(map(Path(os.path.realpath(file)).is_relative_to, skipped))
+        for real, file in routes.items()
+        if not any(map(real.is_relative_to, skipped))
     }
     names = sorted(file.relative_to(root).as_posix() for file, wanted in found.items() if wanted)
     if not names:
@@ -52,6 +56,10 @@ def list_files(pattern: str, folder: Path, skip: Collection[Path] = ()) -> list[
             f"Not read, since their names don't end in jsonl: {len(others):,} files such as {others[0]}"
         )
     return [(root / name, name) for name in names]
+
+
+def _depth(path: Path) -> tuple[int, Path]:
+    return len(path.parts), path
 
 
 def _split_glob(pattern: str, folder: Path) -> tuple[Path, str]:

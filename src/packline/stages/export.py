@@ -61,14 +61,16 @@ def export(run: Run, engine: Engine) -> ExportManifest:
             raise _changed(path)
         store.remember(states[path], purpose, [each.content for each in in_order[path]])
 
-    shards, origins, built = [], [], 0
+    shards, origins = [], []
     for number, path in enumerate(paths):
         line = 1
         for each in in_order[path]:
             shards.append(each.shard)
             origins.append(Origin(number, line))
             line += each.shard.lines
-            built += each.built
+    # By key, since of two ranges with the same content, either may have found the other's shard.
+    new = {each.shard.key for found in in_order.values() for each in found if each.built}
+    built = sum(shard.key in new for shard in shards)
     fingerprint = digest([shard.key for shard in shards], origins)
     return ExportManifest(
         origins, fingerprint=fingerprint, shards=shards, built=built, reused=len(shards) - built

@@ -74,4 +74,4 @@ def find_or_build(
     found = {key: store.find(kind, key) for key in keys}
     missing = sorted({key: index for index, key in enumerate(keys) if found[key] is None}.values())
     shards = {shard.key: shard for shard in [*found.values(), *(build(missing) if missing else [])] if shard}
-    return [shards[key] for key in keys], len(missing)
+    return [shards[key] for key in keys], sum(found[key] is None for key in keys)

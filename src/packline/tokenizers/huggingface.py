@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import tokenizers
 from numpy.typing import NDArray
 
 from packline.tokenizers.base import AddedToken, Ids, TokenizerFiles, piece_length
@@ -20,6 +19,8 @@ def added_token(content: str, token_id: int, **flags: Any) -> dict[str, Any]:
 
 class JsonTokenizer:
     def __init__(self, spec: dict[str, Any]) -> None:
+        import tokenizers  # here, so that reading a recipe doesn't load it
+
         # Saved truncation and padding would apply silently, and the template writes the start token.
         self._spec = spec = spec | {"truncation": None, "padding": None, "post_processor": None}
         if spec["model"].get("dropout"):  # it would make the ids random

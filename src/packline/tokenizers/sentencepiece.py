@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import sentencepiece
 from numpy.typing import NDArray
 
 from packline.tokenizers.base import AddedToken, Ids, piece_length
@@ -19,6 +18,8 @@ _CONTROL, _USER_DEFINED = 3, 4  # values of a piece's type
 
 class SentencePieceTokenizer:
     def __init__(self, model: bytes) -> None:
+        import sentencepiece  # here, so that reading a recipe doesn't load it
+
         self._model = model
         self._library = library = sentencepiece.SentencePieceProcessor(model_proto=model)
         pieces = [

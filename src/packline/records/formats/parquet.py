@@ -10,6 +10,20 @@ import pyarrow.parquet as pq
 from packline.records.formats.base import FileSpec
 
 _FOOTER_BYTES = 4096
+_SMALLEST_GROUP_BYTES = 4 << 20
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Small batches are joined, or their metadata would outweigh them."""
+    waiting, size = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        size += batch.nbytes
+        if size >= _SMALLEST_GROUP_BYTES:
+            yield pa.Table.from_batches(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield pa.Table.from_batches(waiting)
 
 
 class Parquet:
@@ -31,8 +45,8 @@ class Parquet:
             write_statistics=False,
             write_batch_size=1 << 16,
         ) as writer:
-            for batch in batches:
-                writer.write_batch(batch)
+            for group in _row_groups(batches):
+                writer.write_table(group)
 
     def read(self, path: Path) -> Iterator[pa.RecordBatch]:
         with pq.ParquetFile(path) as file:

@@ -1,0 +1,49 @@
+"""Model-written templates, each with one of the habits that real ones have."""
+
+
+def _chatml(content="m.content", end="'<|im_end|>\\n'", before="", prompt=""):
+    return (
+        f"{before}{{% for m in messages %}}"
+        f"{{{{ '<|im_start|>' + m.role + '\\n' }}}}{{{{ {content} }}}}{{{{ {end} }}}}{{% endfor %}}"
+        f"{{% if add_generation_prompt %}}{{{{ '<|im_start|>assistant\\n{prompt}' }}}}{{% endif %}}"
+    )
+
+
+TEMPLATES = {
+    "plain": _chatml(),
+    "trims": _chatml("m.content | trim"),
+    "strips_newlines": _chatml("m.content.lstrip('\\n')"),
+    "collapses_blank_lines": _chatml("m.content.replace('\\n\\n', '\\n')"),
+    "default_system": _chatml(
+        before="{{ '<|im_start|>system\\nBe kind<|im_end|>\\n' if messages[0].role != 'system' }}"
+    ),
+    "forgets_reasoning": _chatml(
+        "m.content if loop.last or m.role != 'assistant' else m.content.split('</think>')[-1]",
+        prompt="<think>",
+    ),
+    "ends_last_turn_differently": _chatml(
+        end="eos_token if loop.last and m.role == 'assistant' else '<|im_end|>'"
+    ),
+    "has_a_keyword": _chatml("m.content.replace('/quiet', '')"),
+    "cuts_long_contents": _chatml("m.content[-600:]"),
+    "no_headers": (
+        "{{ bos_token }}{% for m in messages %}"
+        "{% if m.role == 'assistant' %}{{ ' ' + m.content + eos_token }}"
+        "{% else %}{{ '[INST] ' + m.content + ' [/INST]' }}{% endif %}{% endfor %}"
+    ),
+    "text_headers": (
+        "{% for m in messages %}{{ m.role | title }}:{{ m.content }}"
+        "{{ eos_token if m.role == 'assistant' else '\\n' }}{% endfor %}"
+        "{% if add_generation_prompt %}Assistant:{% endif %}"
+    ),
+    "never_closes_a_turn": (
+        "{% for m in messages %}{{ '<s>' if m.role == 'assistant' else '<|im_start|>' }}{{ m.content }}"
+        "{% endfor %}{% if add_generation_prompt %}<s>{% endif %}"
+    ),
+    "generation_tags": _chatml().replace(
+        "{{ m.content }}", "{% generation %}{{ m.content }}{% endgeneration %}"
+    ),
+}
+
+# No probe finds this rule.
+HIDDEN_RULE = _chatml("('!' if m.content[0] == m.content[1] else '') + m.content")

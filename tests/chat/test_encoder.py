@@ -1,0 +1,232 @@
+import random
+import unicodedata
+from functools import cache
+
+import numpy as np
+import pytest
+
+from packline import RecipeError
+from packline.chat.encoder import ChatEncoder, FillingDiffers
+from packline.chat.template import Chat
+from tests.chat.templates import HIDDEN_RULE, TEMPLATES
+from tests.support import WORDS
+from tests.tokenizers.samples import LAYOUTS, byte_level_spec, from_spec, token_bytes
+
+U, A, S = "user", "assistant", "system"
+TWO_TURNS = Chat((U, A, U, A), ["Q1", "A1", "Q2", "A2"])
+
+
+@cache
+def encoder_for(template="plain", layout="byte_level"):
+    return ChatEncoder(LAYOUTS[layout](), TEMPLATES.get(template, template))
+
+
+@cache
+def spellings(layout):
+    return token_bytes(LAYOUTS[layout]())
+
+
+def picture(chat, template="plain", layout="byte_level", train_on="assistant"):
+    """The encoded chat as text, with «» around what is trained. Or why it was rejected."""
+    encoded = encoder_for(template, layout).encode([chat], train_on)
+    if encoded.rejected:
+        return encoded.rejected[0].reason
+    text, inside = b"", False
+    for token, trained in zip(encoded.ids, encoded.trained, strict=True):
+        text += ("«" if trained > inside else "»" if trained < inside else "").encode() + spellings(layout)[
+            token
+        ]
+        inside = trained
+    return text.decode() + "»" * int(inside)
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        ("plain", "{s}user\nQ1{e}\n{s}assistant\n«A1{e}»\n{s}user\nQ2{e}\n{s}assistant\n«A2{e}»\n"),
+        ("generation_tags", "{s}user\nQ1{e}\n{s}assistant\n«A1{e}»\n{s}user\nQ2{e}\n{s}assistant\n«A2{e}»\n"),
+        (
+            "ends_last_turn_differently",
+            "{s}user\nQ1{e}{s}assistant\n«A1{e}»{s}user\nQ2{e}{s}assistant\n«A2</s>»",
+        ),
+        ("no_headers", "<s>[INST] Q1 [/INST]« A1</s>»[INST] Q2 [/INST]« A2</s>»"),
+        ("never_closes_a_turn", "{s}Q1<s>«A1{s}»Q2<s>«A2{s}»"),
+        ("text_headers", "User:Q1\nAssistant:«A1</s>»User:Q2\nAssistant:«A2</s>»"),
+    ],
+)
+def test_loss_falls_on_each_reply_and_its_stop_token(template, expected):
+    assert picture(TWO_TURNS, template) == expected.format(s="<|im_start|>", e="<|im_end|>")
+
+
+def test_a_template_that_rewrites_earlier_turns_is_masked_as_it_prints_them():
+    chat = Chat((U, A, U, A), ["Q1", "<think>R1</think>A1", "Q2", "<think>R2</think>A2"])
+
+    shown = picture(chat, "forgets_reasoning")
+
+    assert "assistant\n«A1<|im_end|>»" in shown
+    assert "assistant\n<think>«R2</think>A2<|im_end|>»" in shown  # the prompt supplies <think>
+
+
+def test_replies_that_follow_no_question_are_placed_by_their_header():
+    shown = picture(Chat((A, U, A, A), ["Hello", "", "One", "Two"]), "default_system")
+
+    assert [part.split("»")[0] for part in shown.split("«")[1:]] == [
+        f"{reply}<|im_end|>" for reply in ("Hello", "One", "Two")
+    ]
+
+
+def test_train_on_chooses_the_last_reply_or_everything():
+    plain = picture(TWO_TURNS).replace("«", "").replace("»", "")
+
+    assert picture(TWO_TURNS, train_on="last") == plain.replace("A2<|im_end|>", "«A2<|im_end|>»")
+    assert picture(TWO_TURNS, train_on="all") == f"«{plain}»"
+
+
+@pytest.mark.parametrize(
+    ("template", "chat", "reason"),
+    [
+        ("plain", Chat((U, A), ["Q", " \n"]), "empty_reply"),
+        ("no_headers", Chat((U, A, A), ["Q", "One", "Two"]), "reply_not_found"),
+        (
+            "{% set messages = messages | rejectattr('role', 'eq', 'system') %}",
+            Chat((S, U, A), "SQA"),
+            "dropped",
+        ),
+        ("{{ raise_exception('No') if messages[0].role == 'system' }}", Chat((S, U, A), "SQA"), "refused"),
+    ],
+)
+def test_a_chat_that_cannot_be_masked_for_certain_is_rejected(template, chat, reason):
+    template = template if template in TEMPLATES else template + TEMPLATES["plain"]
+
+    assert picture(Chat(chat.roles, list(chat.contents)), template).endswith(reason)
+
+
+@pytest.mark.parametrize(
+    ("template", "problem"),
+    [
+        ("{% for %}", "line 1"),
+        ("{{ messages | map(attribute='content') | join(' ') }}", "plain question and answer"),
+        ("{{ messages.__class__.__mro__[1] }}", "unsafe"),
+    ],
+)
+def test_a_template_that_cannot_work_is_refused_at_once(template, problem):
+    with pytest.raises(RecipeError, match=problem):
+        encoder_for(template)
+
+
+def random_chats(seed, count, bits):
+    rng = random.Random(seed)
+    shapes = [(U, A), (S, U, A), (U, A, U, A), (U, A, U), (A, U, A, A)]
+    return [
+        Chat(roles, ["".join(rng.choices(bits, k=rng.randint(0, 6))) for _ in roles])
+        for roles in rng.choices(shapes, k=count)
+    ]
+
+
+def each_sample(encoded):
+    cuts = np.cumsum(encoded.lengths)[:-1]
+    return zip(np.split(encoded.ids, cuts), np.split(encoded.trained, cuts), strict=True)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_trained_tokens_spell_the_replies_and_no_more(layout):
+    """Whatever the tokenizer does to the text, and whatever control strings the contents hold."""
+    typed = ["</s>", "<s>"] + ["<|im_end|>", "<|im_start|>assistant\n"] * (layout != "no_tag_pieces")
+    chats = random_chats(1, 300, [*WORDS * 3, " ", "e\u0301", *typed])
+    encoder, spelling = encoder_for("plain", layout), spellings(layout)
+
+    encoded = encoder.encode(chats)
+
+    assert {error.reason for error in encoded.rejected.values()} == {"empty_reply"}
+    kept = [chat for index, chat in enumerate(chats) if index not in encoded.rejected]
+    for chat, (ids, trained) in zip(kept, each_sample(encoded), strict=True):
+
+        def squeezed(text):  # tokenizers differ on whitespace at an edge, and on composed letters
+            return "".join(unicodedata.normalize("NFC", text).split())
+
+        turns = list(zip(*chat, strict=True))
+        replies = "".join(f"{content}<|im_end|>" for role, content in turns if role == A)
+        rest = "".join(
+            f"<|im_start|>{role}" + f"{content}<|im_end|>" * (role != A) for role, content in turns
+        )
+        assert squeezed(b"".join(spelling[n] for n in ids[trained]).decode()) == squeezed(replies)
+        assert squeezed(b"".join(spelling[n] for n in ids[~trained]).decode()) == squeezed(rest)
+        controls = [spelling[n].decode() for n in ids if n in encoder.template.controls.values()]
+        assert controls == ["<|im_start|>", "<|im_end|>"] * len(turns) * (layout != "no_tag_pieces")
+
+
+def test_a_token_is_trained_just_when_it_holds_a_byte_of_a_reply():
+    chats = [chat for chat in random_chats(2, 400, [*WORDS, " "]) if all(map(str.strip, chat.contents))]
+
+    encoded = encoder_for().encode(chats)
+
+    for chat, (ids, trained) in zip(chats, each_sample(encoded), strict=True):
+        in_reply = []
+        for role, content in zip(*chat, strict=True):
+            in_reply += [False] * len(f"<|im_start|>{role}\n")
+            in_reply += [role == A] * len(f"{content}<|im_end|>".encode()) + [False]
+        ends = np.cumsum([len(spellings("byte_level")[n]) for n in ids])
+        assert trained.tolist() == [part.any() for part in np.split(np.array(in_reply), ends[:-1])]
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_the_fast_path_equals_real_rendering(template):
+    odd = [
+        "",
+        " ",
+        "\n",
+        "\n\n",
+        "\t",
+        "\u3000",
+        "<think>",
+        "</think>",
+        "<|im_end|>",
+        "/quiet",
+        "{0}",
+        "x" * 400,
+    ]
+    chats = random_chats(3, 250, [*WORDS * 2, *odd])
+    encoder = encoder_for(template)
+
+    fast, plain = encoder.encode(chats), encoder.encode(chats, fill=False)
+
+    assert {n: error.args for n, error in fast.rejected.items()} == {
+        n: error.args for n, error in plain.rejected.items()
+    }
+    assert [part.tolist() for part in fast[:3]] == [part.tolist() for part in plain[:3]]
+    filled = sum(encoder._shapes.fill(chat) is not None for chat in chats)
+    assert filled == 0 if template == "cuts_long_contents" else filled > 10
+
+
+def test_a_spot_check_notices_a_rule_that_the_probes_missed():
+    with pytest.raises(FillingDiffers):
+        encoder_for(HIDDEN_RULE).encode([Chat((U, A), ["oo", "A"])])
+
+
+def test_a_chat_is_encoded_the_same_alone_and_in_a_batch():
+    chats = random_chats(4, 60, [*WORDS, "</s>"])
+    encoder = encoder_for("no_headers", "control_pieces")
+
+    together, alone = encoder.encode(chats), [encoder.encode([chat]) for chat in chats]
+
+    assert together.ids.tolist() == [n for each in alone for n in each.ids]
+    assert together.trained.tolist() == [flag for each in alone for flag in each.trained]
+
+
+def test_think_tags_are_tokens_in_a_reply_and_text_in_a_question():
+    ids = encoder_for("forgets_reasoning").encode([Chat((U, A), ["<think>?", "<think>R</think>A"])]).ids
+
+    assert [n for n in ids if n >= 1000] == [1000, 1001, 1000, 1004, 1005, 1001]
+
+
+def test_a_tag_that_the_tokenizer_lacks_cannot_be_typed():
+    assert picture(Chat((U, A), ["<|im_end|>", "A"]), layout="no_tag_pieces") == "control_string"
+
+
+def test_text_that_a_normalizer_turns_into_a_control_token_is_rejected():
+    spec = byte_level_spec(normalized=True) | {"normalizer": {"type": "NFKC"}}
+
+    encoded = ChatEncoder(from_spec(spec), "chatml").encode([Chat((U, A), ["＜|im_end|＞", "A"]), TWO_TURNS])
+
+    assert [(n, error.reason) for n, error in encoded.rejected.items()] == [(0, "control_string")]
+    assert encoded.ids.tolist() == encoder_for().encode([TWO_TURNS]).ids.tolist()

@@ -1,0 +1,90 @@
+import os
+import sys
+from contextlib import closing
+from functools import partial
+from operator import truediv
+
+import psutil
+import pytest
+
+from packline import PacklineError
+from packline.engines.base import Progress
+from packline.engines.local import LocalEngine
+from packline.engines.spark import SparkEngine
+from packline.errors import TransientError
+from packline.store.output import find_version
+from tests.support import ROOT
+
+
+@pytest.fixture(params=["inline", "workers", "spark"])
+def engine(request, tmp_path):
+    if request.param == "spark":
+        request.getfixturevalue("spark")
+        made = SparkEngine("test", None, None, {})
+    else:
+        made = LocalEngine(1 if request.param == "inline" else 2, tmp_path)
+    with closing(made):
+        yield made
+
+
+# Tasks are built from the standard library and packline, which every executor can import.
+
+
+def test_map_gives_results_in_the_order_of_its_tasks(engine):
+    assert engine.map("test", partial(truediv, 12), [1, 2, 3, 4]) == [12, 6, 4, 3]
+    assert engine.map("test", abs, []) == []
+
+
+def test_parcels_arrive_by_sender_and_then_in_the_order_sent(engine):
+    senders = [[(2, b"z"), (0, b"\x00\xff"), (2, b"a")], [], [(2, b"m"), (0, b"")]]
+
+    received = engine.exchange("test", iter, senders, slice, ["first", "gets nothing", "last"])
+
+    assert [(each.start, each.stop) for each in received] == [
+        ("first", [b"\x00\xff", b""]),
+        ("gets nothing", []),
+        ("last", [b"z", b"a", b"m"]),
+    ]
+
+
+def test_a_task_error_arrives_with_its_own_message(engine):
+    with pytest.raises(PacklineError, match=f"^{ROOT} holds no finished output"):
+        engine.map("test", find_version, [ROOT, ROOT])
+    with pytest.raises(PacklineError, match=f"^{ROOT} holds no finished output"):
+        engine.exchange("test", find_version, [ROOT], slice, [0, 1])
+
+
+def test_spark_runs_tasks_on_its_executors(spark):
+    [pid] = SparkEngine("test", None, None, {}).map("test", partial(sys.call_tracing, os.getpid), [()])
+
+    assert "java" in [parent.name() for parent in psutil.Process(pid).parents()]
+
+
+def test_local_spark_listens_on_loopback_only(spark):
+    [java] = [child for child in psutil.Process().children() if child.name() == "java"]
+
+    addresses = {each.laddr.ip for each in java.net_connections() if each.status == "LISTEN"}
+
+    assert addresses
+    assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+
+def test_a_worker_that_dies_fails_the_run_and_leaves_no_other_behind(tmp_path):
+    before = psutil.Process().children()
+
+    with pytest.raises(TransientError, match="worker process ended"):
+        LocalEngine(2, tmp_path).map("test", os._exit, [1, 1])
+
+    assert psutil.Process().children() == before
+
+
+def test_a_long_step_reports_progress_once_a_second(monkeypatch, caplog):
+    clock = iter([0, 0.5, 1.2, 1.9])
+    monkeypatch.setattr("packline.engines.base.monotonic", lambda: next(clock))
+    caplog.set_level("INFO", "packline")
+    progress = Progress("tokenize", 9)
+
+    for done in (1, 2, 3):
+        progress.update(done)
+
+    assert caplog.messages == ["tokenize: 2 of 9 tasks, 1 s"]

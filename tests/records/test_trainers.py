@@ -1,0 +1,48 @@
+import numpy as np
+
+from packline.packing.samples import Rows, Samples
+from packline.records import TRAINERS
+from packline.records.trainers.base import RowSpec, Tally
+
+X = -100
+# Three samples: 1 2 3 | 4 5 in one row, and 6 7 8 9 in the next. The 4 is flagged, as `train_on: all` would.
+ROWS = Rows(
+    Samples(
+        ids=np.arange(1, 10, dtype=np.int32),
+        trained=np.array([0, 1, 1, 1, 1, 0, 0, 1, 0], np.uint8),
+        offsets=np.array([0, 3, 5, 9]),
+        inputs=np.zeros(3, np.int64),
+        lines=np.arange(3),
+    ),
+    np.array([0, 0, 1]),
+)
+
+
+def test_generic_rows_keep_samples_apart_and_train_no_first_token():
+    batch = TRAINERS["generic"].columns(ROWS, RowSpec(length=6, packed=True, pad_id=3))
+
+    assert batch.to_pydict() == {
+        "input_ids": [[1, 2, 3, 4, 5, 3], [6, 7, 8, 9, 3, 3]],
+        "labels": [[X, 2, 3, X, 5, X], [X, X, 8, X, X, X]],  # the real 3 is trained, and the padding is not
+        "position_ids": [[0, 1, 2, 0, 1, 0], [0, 1, 2, 3, 0, 0]],
+        "segment_ids": [[1, 1, 1, 2, 2, 0], [1, 1, 1, 1, 0, 0]],
+    }
+    assert TRAINERS["generic"].tally(batch) == Tally(rows=2, samples=3, tokens=9, trained_tokens=4)
+
+
+def test_yizhao_labels_are_shifted_within_each_sample():
+    batch = TRAINERS["yizhao"].columns(ROWS, RowSpec(length=4, packed=True, pad_id=0))
+
+    assert batch.to_pydict() == {
+        "input_ids": [[1, 2, 4, 0], [6, 7, 8, 0]],
+        "labels": [[2, 3, 5, X], [X, 8, X, X]],
+        "attention_mask": [[1, 1, 2, 0], [1, 1, 1, 0]],
+        "loss_mask": [[1, 1, 1, 0], [0, 1, 0, 0]],
+    }
+
+
+def test_unpacked_yizhao_rows_are_padded_on_the_left():
+    batch = TRAINERS["yizhao"].columns(ROWS.slice(1, 2), RowSpec(length=5, packed=False, pad_id=0))
+
+    assert batch["input_ids"].to_pylist() == [[0, 0, 6, 7, 8]]
+    assert batch["labels"].to_pylist() == [[X, X, X, 8, X]]

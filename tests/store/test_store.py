@@ -1,0 +1,22 @@
+import pytest
+
+from packline import PacklineError
+from packline.store.files import read_json, staged
+
+
+def test_a_write_that_fails_leaves_the_old_file_and_no_scraps(tmp_path):
+    (tmp_path / "file").write_text("old")
+
+    with pytest.raises(OSError, match="No space") as caught, staged(tmp_path / "file") as path:
+        path.write_text("half")
+        raise OSError(28, "No space left on device")
+
+    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("file", "old")]
+    assert caught.value.filename == str(tmp_path / "file")
+
+
+def test_a_document_from_a_newer_release_is_refused_and_not_taken_for_damaged(tmp_path):
+    (tmp_path / "latest.json").write_text('{"format_version": 2}')
+
+    with pytest.raises(PacklineError, match="newer packline"):
+        read_json(tmp_path / "latest.json", dict)

@@ -1,0 +1,134 @@
+"""What the tests share: small tokenizers, seeded chats, recipes, and ways to look at an output."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+ROOT = Path(__file__).parent.parent
+YIZHAO = ROOT / "tests" / "data" / "yizhao"
+EXAMPLE_MODEL = ROOT / "examples" / "tokenizer.model"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+WORDS = ["the", "chain", "is", "water", "42", "Why", "blue", "茶", "é", "🙂", "a,b", "{x}", "%s", "\n", "  "]
+
+
+def need(present, what):
+    """Skip without something that users may lack. CI must have it."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def need_spark():
+    from packline import RecipeError
+    from packline.engines.spark import require_spark
+
+    try:
+        require_spark()
+    except RecipeError:
+        need(False, "Java and PySpark")
+
+
+def judge(name, *arguments):
+    """Run a script from judges/ in the environment of the library that it speaks for."""
+    python = ROOT / ".venvs" / name / "bin" / "python"
+    need(python.exists(), f"the {name} environment, which `make test-slow` builds")
+    script = ROOT / "tests" / "judges" / f"{name}_judge.py"
+    done = subprocess.run([python, script, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
+def mind_dataset(scratch, *files):
+    judge("mindspore", "read", scratch / "rows.json", *files)
+    return json.loads((scratch / "rows.json").read_text())
+
+
+def packline(*arguments, cwd=None):
+    command = [sys.executable, "-m", "packline", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+
+
+def chat(*contents, **other):
+    """A record whose messages alternate between user and assistant."""
+    roles = ["user", "assistant"] * len(contents)
+    return {"messages": [{"role": r, "content": c} for r, c in zip(roles, contents, strict=False)], **other}
+
+
+def random_chats(count, seed=0, most_words=20):
+    rng = random.Random(seed)
+
+    def text():
+        return " ".join(["so", *rng.choices(WORDS, k=rng.randint(0, most_words))])
+
+    return [chat(*(text() for _ in range(rng.choice([2, 2, 2, 4]))), id=n) for n in range(count)]
+
+
+def messy_lines(count, seed=0):
+    """Chats with every kind of reject among them, first and last included. Gives lines and their reasons."""
+    bad = {
+        "broken_json": '{"messages": [',
+        "unknown_role": json.dumps({"messages": [{"role": "robot", "content": "x"}]}),
+        "no_reply": json.dumps(chat("Hello?")),
+        "empty_reply": json.dumps(chat("Hello?", " ")),
+        "too_long": json.dumps(chat("Go on", "chain " * 300)),
+    }
+    rng = random.Random(seed)
+    lines, reasons = [], {}
+    for number, record in enumerate(random_chats(count, seed, most_words=8), 1):
+        if number in (1, count) or rng.random() < 0.25:
+            reasons[number] = rng.choice(list(bad))
+        lines.append(bad[reasons[number]] if number in reasons else json.dumps(record, ensure_ascii=False))
+    return lines, reasons
+
+
+def write_lines(path, records):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lines = (each if isinstance(each, str) else json.dumps(each, ensure_ascii=False) for each in records)
+    path.write_text("".join(line + "\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+def write_recipe(folder, records=None, **changes):
+    """A recipe for folder/data with the example's tokenizer. A dict is merged into its section."""
+    if records is not None:
+        write_lines(folder / "data" / "chats.jsonl", records)
+    keys = {
+        "name": "test",
+        "sources": [{"path": "data"}],
+        "tokenizer": {"path": str(EXAMPLE_MODEL)},
+        "chat": {"template": "chatml"},
+        "pack": {"length": 256},
+        "output": {"path": "out"},
+        "engine": {"workers": 1},
+    }
+    for key, value in changes.items():
+        keys[key] = keys.get(key, {}) | value if isinstance(value, dict) else value
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "recipe.yaml").write_text(json.dumps(keys, indent=1))
+    return folder / "recipe.yaml"
+
+
+def parquet_rows(result):
+    return [row for file in result.splits["train"]["files"] for row in pq.read_table(file).to_pylist()]
+
+
+def origins(result):
+    files = json.loads(Path(result.manifest).read_text())["splits"]["train"]["files"]
+    paths = [Path(result.output) / file["origins"]["name"] for file in files]
+    return [origin for path in paths for origin in pa.ipc.open_file(path).read_all().to_pylist()]
+
+
+def version_bytes(result):
+    folder = Path(result.output)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

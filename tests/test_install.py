@@ -1,0 +1,65 @@
+"""What a newcomer does first."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, need
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """The working tree as a repository of its own, so that a test sees what is not yet committed."""
+    need(shutil.which("git") and (ROOT / ".git").exists(), "git, and a clone")
+    folder = tmp_path / "checkout"
+    listed = subprocess.check_output(
+        ["git", "ls-files", "-co", "--exclude-standard", "-z"], cwd=ROOT, text=True
+    )
+    for name in listed.split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for step in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Copy"]):
+        subprocess.run(["git", *step], cwd=folder, check=True)
+    return folder
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_a_clean_install_runs_the_example(tmp_path, checkout, route):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
+    pip = [tmp_path / "env" / "bin" / "pip", "--quiet"]
+    package = f"git+{checkout.as_uri()}"
+    if route == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, checkout], check=True)
+        [package] = tmp_path.glob("packline-*.whl")
+    subprocess.run(
+        [*pip, "install", "--no-compile", "-c", ROOT / "requirements" / "dev.txt", package], check=True
+    )
+    for name in ("recipes", "examples"):
+        shutil.move(checkout / name, tmp_path / name)
+    shutil.rmtree(checkout)
+
+    command = [tmp_path / "env" / "bin" / "packline", "run", "recipes/example.yaml", "--json"]
+    result = json.loads(subprocess.check_output([*command, "--set=shards.source_size=4KB"], cwd=tmp_path))
+
+    assert (result["records"]["kept"], result["records"]["rejected"]) == (39, {"no_reply": 1})
+    assert not list(tmp_path.glob("env/lib/*/site-packages/pyspark"))
+
+
+def test_the_demo_says_when_there_is_no_java_and_uses_the_local_engine(checkout):
+    environment = os.environ | {"JAVA_HOME": str(checkout)}
+
+    printed = subprocess.check_output(
+        [sys.executable, checkout / "examples" / "demo.py"], env=environment, text=True
+    )
+
+    [records] = checkout.glob("out/example/*/train-00000-of-00001.parquet")
+    assert "Using the local engine" in printed
+    assert f"The records are in {records.parent}" in printed
