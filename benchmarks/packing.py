@@ -41,9 +41,8 @@ def main() -> None:
                     result.records["rejected"].get("too_long", 0),
                     result.stages["pack"]["built"],
                 )
-                print(
-                    f"{length:6}  {strategy}  {too_long:8}  {groups:6}  {fewest:8}  {rows:8}  {rows / fewest - 1:7.3%}"
-                )
+                over = rows / fewest - 1
+                print(f"{length:6}  {strategy}  {too_long:8}  {groups:6}  {fewest:8}  {rows:8}  {over:7.3%}")
 
 
 if __name__ == "__main__":
