@@ -17,6 +17,7 @@ from packline import PacklineError, Recipe, RecipeError
 from tests.chat.templates import HIDDEN_RULE
 from tests.support import (
     EXAMPLE_MODEL,
+    ROOT,
     chat,
     messy_lines,
     origins,
@@ -27,6 +28,7 @@ from tests.support import (
     write_lines,
     write_recipe,
 )
+from tests.tokenizers.samples import byte_level_spec
 
 SMALL = {"shards": {"source_size": 3000, "group_tokens": 1500}, "max_rejected": 0.5}
 MODEL = sentencepiece.SentencePieceProcessor(model_file=str(EXAMPLE_MODEL))
@@ -215,6 +217,7 @@ def test_a_share_equal_to_max_rejected_passes(tmp_path):
         ({"tokenizer": {"path": "./nowhere"}}, r"tokenizer\.path"),
         ({"tokenizer": {"path": "data/chats.jsonl"}}, "is not a whole tokenizer"),
         ({"tokenizer": {"path": "recipe.yaml"}, "chat": {"template": None}}, "no chat template"),
+        ({"tokenizer": {"path": "~nobody-here/x"}}, "does not exist"),
         ({"chat": {"template": "chatlm"}}, "chatml"),
         ({"chat": {"template": "yizhao"}}, "lacks"),
         ({"output": {"path": "recipe.yaml"}}, "is a file"),
@@ -260,6 +263,21 @@ def test_two_files_with_the_same_content_are_both_kept_and_traced(tmp_path):
 
     assert sorted(origin["input"] for origin in origins(result)) == [0, 1]
     assert [Path(each["file"]).name for each in read_lines(result.rejects)] == ["a.jsonl", "b.jsonl"]
+
+
+def test_a_source_that_takes_in_the_output_folder_reads_the_data_there_but_no_rejects(tmp_path):
+    write_lines(tmp_path / "runs" / "chats.jsonl", [chat("Q", "A"), "{"])
+    settings = {"sources": [{"path": "."}], "output": {"path": "."}, "store": ".", "max_rejected": 0.5}
+
+    assert [run(tmp_path, **settings).records["read"] for _ in range(2)] == [2, 2]
+
+
+def test_a_tokenizer_that_would_reject_every_chat_is_refused_at_once(tmp_path):
+    spec = byte_level_spec(normalized=True) | {"normalizer": {"type": "Prepend", "prepend": "▁"}}
+    (tmp_path / "odd.json").write_text(json.dumps(spec))
+
+    with pytest.raises(RecipeError, match="tags as their own tokens"):
+        run(tmp_path, [chat("Q", "A")], tokenizer={"path": "odd.json"})
 
 
 def test_shards_and_files_that_were_cut_short_are_built_again(tmp_path):
@@ -330,3 +348,13 @@ def test_a_script_needs_no_main_guard_and_loads_no_framework(tmp_path):
     )
 
     assert subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True) == "[]\n50\n[]\n"
+
+
+def test_the_examples_rows_never_change_under_one_fingerprint(tmp_path):
+    """If the rows must change, raise a stage's LOGIC, or users' stores would serve the old ones."""
+    places = {"store": str(tmp_path / "store"), "output.path": str(tmp_path / "out")}
+
+    result = packline.run(Recipe.load(ROOT / "recipes" / "example.yaml", places))
+
+    rows = hashlib.sha256(json.dumps(parquet_rows(result)).encode()).hexdigest()[:16]
+    assert (result.fingerprint, rows) == ("47a2cb942c7ecd36", "7643b852d6bc995e")

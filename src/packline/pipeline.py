@@ -14,6 +14,7 @@ from packline.engines.spark import SparkEngine, require_spark
 from packline.errors import RecipeError, TransientError
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
+from packline.recipe.model import path_in
 from packline.records.trainers.base import Tally
 from packline.stages.export import export
 from packline.stages.ledger import REJECTS, Ledger
@@ -60,6 +61,12 @@ def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Path]:
     The recipe's store must be on the same disk as `target`.
     """
     run = begin(recipe, None)
+    sources = [path_in(recipe, recipe.tokenizer.path), *(Path(file.path) for file in run.job.inputs)]
+    for path in (target, *(target.with_name(target.name + ending) for ending in run.format.companions)):
+        if path.exists() and any(map(path.samefile, sources)):
+            raise RecipeError(
+                f"Writing {target} would overwrite {path}, which is an input. Choose another name."
+            )
     with open_engine(run) as engine:
         for stage in ("export", "tokenize", "pack"):
             run_stage(stage, run, engine)

@@ -25,6 +25,11 @@ TEMPLATES = {
         end="eos_token if loop.last and m.role == 'assistant' else '<|im_end|>'"
     ),
     "has_a_keyword": _chatml("m.content.replace('/quiet', '')"),
+    "quotes_tool_results": _chatml("m.content | tojson if m.role == 'tool' else m.content"),
+    "never_closes_a_turn": (
+        "{% for m in messages %}{{ {'assistant': '<s>', 'tool': '<think>'}.get(m.role, '<|im_start|>') }}"
+        "{{ m.content }}{% endfor %}{% if add_generation_prompt %}<s>{% endif %}"
+    ),
     "cuts_long_contents": _chatml("m.content[-600:]"),
     "no_headers": (
         "{{ bos_token }}{% for m in messages %}"
@@ -35,10 +40,6 @@ TEMPLATES = {
         "{% for m in messages %}{{ m.role | title }}:{{ m.content }}"
         "{{ eos_token if m.role == 'assistant' else '\\n' }}{% endfor %}"
         "{% if add_generation_prompt %}Assistant:{% endif %}"
-    ),
-    "never_closes_a_turn": (
-        "{% for m in messages %}{{ '<s>' if m.role == 'assistant' else '<|im_start|>' }}{{ m.content }}"
-        "{% endfor %}{% if add_generation_prompt %}<s>{% endif %}"
     ),
     "generation_tags": _chatml().replace(
         "{{ m.content }}", "{% generation %}{{ m.content }}{% endgeneration %}"

@@ -8,6 +8,7 @@ import pytest
 from packline import RecipeError
 from packline.chat.encoder import ChatEncoder, FillingDiffers
 from packline.chat.template import Chat
+from packline.tokenizers.huggingface import added_token
 from tests.chat.templates import HIDDEN_RULE, TEMPLATES
 from tests.support import WORDS
 from tests.tokenizers.samples import LAYOUTS, byte_level_spec, from_spec, token_bytes
@@ -116,7 +117,7 @@ def test_a_template_that_cannot_work_is_refused_at_once(template, problem):
 
 def random_chats(seed, count, bits):
     rng = random.Random(seed)
-    shapes = [(U, A), (S, U, A), (U, A, U, A), (U, A, U), (A, U, A, A)]
+    shapes = [(U, A), (S, U, A), (U, A, U, A), (U, A, U), (A, U, A, A), (U, A, "tool", A)]
     return [
         Chat(roles, ["".join(rng.choices(bits, k=rng.randint(0, 6))) for _ in roles])
         for roles in rng.choices(shapes, k=count)
@@ -230,3 +231,41 @@ def test_text_that_a_normalizer_turns_into_a_control_token_is_rejected():
 
     assert [(n, error.reason) for n, error in encoded.rejected.items()] == [(0, "control_string")]
     assert encoded.ids.tolist() == encoder_for().encode([TWO_TURNS]).ids.tolist()
+
+
+def test_whichever_tag_follows_a_reply_stops_it_where_no_token_closes_a_turn():
+    shown = picture(Chat((U, A, "tool", A), ["Q", "A1", "T", "A2"]), "never_closes_a_turn")
+
+    assert shown == "<|im_start|>Q<s>«A1<think>»T<s>«A2<|im_start|>»"
+
+
+def test_a_rule_for_one_role_is_found_before_any_chat_meets_it():
+    chats = [Chat((U, A, "tool", A), ["Q", "A", result, "B"]) for result in ("ok", 'say "hi"')]
+    encoder = encoder_for("quotes_tool_results")
+
+    assert encoder.encode(chats).ids.tolist() == encoder.encode(chats, fill=False).ids.tolist()
+    assert encoder._shapes.fill(Chat((U, A), ["Q", 'say "hi"'])) is not None
+
+
+def test_words_that_extend_a_vocabulary_are_no_control_strings():
+    spec = byte_level_spec()
+    spec["added_tokens"] += [added_token(t, 1006 + n, special=False) for n, t in enumerate(["kind", "[0]"])]
+    encoder = ChatEncoder(from_spec(spec), TEMPLATES["default_system"])
+
+    encoded = encoder.encode([Chat((U, A), ["Q", "kind[0]"]), Chat((U, A), ["</s>", "kind[0]"])])
+
+    assert encoded.ids[encoded.trained].tolist() == [1006, 1007, 1001] * 2
+
+
+def test_an_unknown_character_becomes_the_unknown_token_but_its_name_stays_text():
+    spec = byte_level_spec()
+    spec["added_tokens"].append(added_token("<unk>", 1006))
+    vocab = {token: n for token, n in spec["model"]["vocab"].items() if token != "~"} | {"<unk>": 1006}
+    spec["model"] |= {"vocab": vocab | {"unused": 93} | {t["content"]: t["id"] for t in spec["added_tokens"]}}
+    spec["model"] |= {"unk_token": "<unk>"}
+    encoder = ChatEncoder(from_spec(spec), "chatml")
+
+    unknown, typed = (encoder.encode([Chat((U, A), ["Q", reply])]) for reply in ("~", "<unk>"))
+
+    assert unknown.ids[unknown.trained].tolist() == [1006, 1001]
+    assert b"".join(spellings("byte_level")[n] for n in typed.ids[typed.trained]) == b"<unk><|im_end|>"

@@ -100,3 +100,12 @@ def test_a_bad_flag_is_named(tmp_path, flag):
 
     assert done.returncode == 2
     assert flag.split("=")[0] in done.stderr.splitlines()[-1]
+
+
+def test_it_never_writes_over_an_input(tmp_path):
+    data = write_lines(tmp_path / "in.jsonl", [chat("Q", "A")])
+
+    done = yizhao(tmp_path, tmp_path, "--output_file", data)
+
+    assert done.returncode == 2
+    assert read_lines(data) == [chat("Q", "A")]

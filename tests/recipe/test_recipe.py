@@ -44,6 +44,8 @@ def load(tmp_path, text=TEXT, overrides=None):
         ("name: demo", "name: demo\nmax_rejected: .nan", "max_rejected: expected a number"),
         ("name: demo", "name: &a [*a]", "levels deep"),
         ("name: demo", "name: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("path: out", f"path: out\n  max_shard_size: {'9' * 400}MB", "Write it like 500MB"),
+        ("name: demo", "name: demo\nengine: {master: cluster}", "engine.master: expected local[N]"),
         (TEXT, "", "a recipe holds keys"),
     ],
 )
@@ -118,3 +120,12 @@ def test_dates_are_filled_in():
     )
 
     assert filled == "2026-04-01 2026-01-01 2026-04-02 00:00:00+00:00"
+    with pytest.raises(RecipeError, match="before the year 1"):
+        fill_dates("{{ ds_add(ds, -90) }}", Interval.of_day(date.min))
+
+
+def test_a_master_means_spark_unless_the_kind_says_otherwise(tmp_path):
+    text = TEXT + "engine: {master: 'local[2]'}"
+
+    assert load(tmp_path, text).engine.kind == "spark"
+    assert load(tmp_path, text, {"engine.kind": "local"}).engine.kind == "local"

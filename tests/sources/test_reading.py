@@ -122,6 +122,7 @@ def test_a_damaged_line_is_read_as_python_reads_it_or_else_rejected():
         (gzip.compress(GOOD.encode()), "gzip"),
         (GOOD.encode("utf-16"), "UTF-16"),
         (f"[\n {GOOD}\n]".encode(), "JSON array"),
+        (f"[{GOOD}, {GOOD}]\n".encode(), "JSON array"),
         (json.dumps(chat("Q", "A"), indent=2).encode(), "indented"),
         (f"{GOOD}\r{GOOD}\r".encode(), "carriage returns"),
     ],
@@ -132,6 +133,12 @@ def test_a_file_of_another_kind_is_refused_as_a_whole(tmp_path, data, kind):
 
     with pytest.raises(PacklineError, match=rf"f\.jsonl, line 1: .*{kind}"):
         require_json_lines(tmp_path / "f.jsonl")
+
+
+def test_a_first_line_that_is_a_list_is_only_one_bad_record(tmp_path):
+    (tmp_path / "f.jsonl").write_text(f'[{{"from": "x"}}]\n{GOOD}\n')
+
+    assert require_json_lines(tmp_path / "f.jsonl") is None
 
 
 @pytest.mark.parametrize(
@@ -159,7 +166,7 @@ def test_files_are_listed_by_name_without_hidden_ones_or_our_own(tmp_path, patte
         (folder / "data" / name).touch()
     (folder / "data" / "a" / "loop").symlink_to(folder / "data" / "a")
 
-    found = list_files(pattern, folder, skip=[folder / "data" / "out"])
+    found = list_files(pattern, folder, skip="/out/")
 
     assert [name for _, name in found] == expected
     assert all(path.is_file() for path, _ in found)

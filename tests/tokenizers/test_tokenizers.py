@@ -51,6 +51,8 @@ def test_control_pieces_are_found_in_text_although_sentencepiece_never_finds_the
     ids = encode(TokenizerFiles("sentencepiece", model), "<s>the chain</s>")
 
     assert ids == [theirs.bos_id(), *theirs.encode("the chain"), theirs.eos_id()]
+    # Mistral's templates write the dummy prefix as a space.
+    assert encode(TokenizerFiles("sentencepiece", model), "<s> the chain</s>") == ids
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -122,3 +124,22 @@ def test_a_sentencepiece_folder_is_refused_if_its_config_changes_the_ids(tmp_pat
     (tmp_path / "tokenizer_config.json").write_text('{"legacy": false}')
     with pytest.raises(RecipeError, match="save_pretrained"):
         read_tokenizer(".", tmp_path, None)
+
+
+def test_a_sentencepiece_folder_says_which_pieces_are_special_and_may_add_none(tmp_path):
+    (tmp_path / "tokenizer.model").write_bytes(EXAMPLE_MODEL.read_bytes())
+    (tmp_path / "tokenizer_config.json").write_text('{"eos_token": "<|im_end|>", "pad_token": "<unk>"}')
+    added = build_tokenizer(read_tokenizer(".", tmp_path, None)).added
+    assert (added["<|im_end|>"].special, added["<|im_start|>"].special, added["<unk>"].id) == (True, False, 0)
+
+    (tmp_path / "added_tokens.json").write_text('{"<start_of_turn>": 1000}')
+    with pytest.raises(RecipeError, match="save_pretrained"):
+        read_tokenizer(".", tmp_path, None)
+
+
+@pytest.mark.parametrize(
+    "config", [{"eos_token": {"x": 1}}, {"added_tokens_decoder": []}, {"chat_template": [1]}]
+)
+def test_a_config_of_another_layout_is_refused(tmp_path, config):
+    with pytest.raises(RecipeError, match="not as transformers saves"):
+        model_folder(tmp_path, **config)

@@ -107,7 +107,7 @@ class ExportOperator(_StageOperator):
         day = context.get("logical_date")
         start, end = (context.get(f"data_interval_{edge}") or day for edge in ("start", "end"))
         interval = day and [moment.astimezone(UTC).isoformat() for moment in (day, start, end)]
-        recipe = os.path.abspath(folder / Path(self.recipe).expanduser())
+        recipe = os.path.abspath(folder / os.path.expanduser(self.recipe))
         return self._run_stage(recipe=recipe, interval=interval, label=context.get("run_id") or "")
 
 

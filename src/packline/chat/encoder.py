@@ -59,7 +59,11 @@ class ChatEncoder:
         )
         self._renderer = Renderer(self.template)
         self._plain_tag = re.compile(any_of(self.template.plain_tags))
-        self._controls = controls = self.template.controls
+        controls = self.template.controls
+        # What a message must not be able to spell: the controls, and the unknown token too.
+        self._reserved = {text for text, token in tokenizer.added.items() if token.special and text.strip()}
+        self._reserved |= controls.keys()
+        self._typed = re.compile(any_of(self._reserved))
         self._is_control = np.zeros(tokenizer.vocab_size, np.bool_)
         self._is_control[list(controls.values())] = True
         # A control token is longer than any lead, so that no edge can pass one.
@@ -68,14 +72,17 @@ class ChatEncoder:
 
     @cached_property
     def _shapes(self) -> Shapes:
-        return Shapes(self._renderer)
+        return Shapes(self._renderer, self._reserved)
 
     @cached_property
     def _alias_speller(self) -> "_Speller":
         """Knows the control tokens by other names, and so encodes their usual spelling as text."""
-        aliases = {text: f"{_ALIAS}{token_id}z" for text, token_id in self._controls.items()}
-        controls = {aliases[text]: token_id for text, token_id in self._controls.items()}
+        aliases = {text: self._alias(text) for text in self._reserved}
+        controls = {aliases[text]: token_id for text, token_id in self.template.controls.items()}
         return _Speller(self.tokenizer.renamed(aliases), controls, self._lengths)
+
+    def _alias(self, text: str) -> str:
+        return f"{_ALIAS}{self.tokenizer.added[text].id}z"
 
     def encode(self, chats: Sequence[Chat], train_on: TrainOn = "assistant", *, fill: bool = True) -> Encoded:
         """Encode a batch. With `fill`, most chats take the fast path, and `FillingDiffers` may be raised."""
@@ -121,7 +128,7 @@ class ChatEncoder:
             return _Draft(layout, self._speller)
 
         def respell(text: str) -> str:
-            text = self._renderer.control.sub(lambda match: f"{_ALIAS}{self._controls[match[0]]}z", text)
+            text = self._typed.sub(lambda match: self._alias(match[0]), text)
             return re.sub(rf"{_HIDDEN}([0-9a-f]+)z", lambda match: bytes.fromhex(match[1]).decode(), text)
 
         layout = layout._replace(text=respell(layout.text), leads=[respell(lead) for lead in layout.leads])
@@ -138,12 +145,18 @@ class ChatEncoder:
         def hide(match: re.Match[str]) -> str:
             if role == "assistant" and _REPLY_TAG.search(match[0]) and match[0] not in self.template.stops:
                 return match[0]
-            return f"{_HIDDEN}{match[0].encode().hex()}z"
+            word = f"{_HIDDEN}{match[0].encode().hex()}z"
+            if self._typed.search(word):  # a special token that is a mere digit or letter
+                raise Rejected(
+                    "control_string", f"A message contains the special token {match[0]}. Remove it."
+                )
+            return word
 
-        hidden = self._renderer.control.sub(hide, content)
-        if hidden != content and _HIDDEN in content:
-            raise Rejected("control_string", f"A message contains {_HIDDEN}, a word that packline reserves.")
-        return hidden
+        if _HIDDEN in content or _ALIAS in content:
+            raise Rejected(
+                "control_string", f"A message contains {_HIDDEN} or {_ALIAS}. packline reserves them."
+            )
+        return self._typed.sub(hide, content)
 
     def _assemble(
         self,

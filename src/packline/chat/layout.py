@@ -26,11 +26,11 @@ class Layout(NamedTuple):
 class Renderer:
     def __init__(self, template: Template) -> None:
         self.template = template
-        self.control = re.compile(any_of(template.controls))
+        self._control = re.compile(any_of(template.controls))
 
     def layout(self, chat: Chat) -> Layout:
         text, spans = self.template.render(chat)
-        controls = list(self.control.finditer(text))
+        controls = list(self._control.finditer(text))
         ends = [match.end() for match in controls]
         starts = [0, *(match.start() for match in controls)]
         edges = [edge for span in spans for edge in span]

@@ -5,7 +5,7 @@ about twenty times faster than the several renderings that finding the replies t
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from packline.chat.layout import Layout, Renderer
@@ -15,16 +15,12 @@ from packline.errors import Rejected
 _STEM = rare_word("slot").title()
 _SLOT = re.compile(rf"{_STEM}(\d+)Z")
 _MAX_SHAPES = 4096
-_PROBE_ROLES = [("user", "assistant") * 2, ("system", "user", "assistant")]
+_MAX_MESSAGES = 64  # longer chats rarely share a shape, and probing one is slow
+_PLAIN_PROBES = (("user", "assistant") * 2, ("system", "user", "assistant"))
+_TOOL_PROBES = (*_PLAIN_PROBES, ("user", "assistant", "tool", "assistant"))
 # Contents that show a rule on length, case, escaping or inner whitespace.
-_ODD_CONTENTS = [
-    "a",
-    "7",
-    "word " * 40_000 + "end",
-    "Mixed CASE é 茶 🙂",
-    "a\"b'c\\d&e%s{f}",
-    "a  b\tc\r\nd\n\n\ne",
-]
+_LONG_CONTENT = "word " * 40_000 + "end"
+_ODD_CONTENTS = ["a", "Mixed CASE 7 é 茶 🙂", "a\"b'c\\d&e%s{f}", "a  b\tc", "a\r\nb\nc\n\n\nd"]
 
 
 class _Form:
@@ -52,26 +48,44 @@ class Shape:
 
 
 class Shapes:
-    def __init__(self, renderer: Renderer) -> None:
+    def __init__(self, renderer: Renderer, reserved: Collection[str]) -> None:
+        """`reserved` are the strings that must be hidden before rendering."""
         self._renderer = renderer
-        self._shape = lru_cache(_MAX_SHAPES)(self._build)
         template = renderer.template
         tags = {tag for constant in template.constants for tag in re.findall(r"<[^<>\s]+>", constant)}
-        triggers = {*template.controls, *template.plain_tags, *tags}
-        known = re.compile(any_of(triggers))
-        for constant in template.constants:
-            uses = [constant, f"{constant}a", f"a{constant}b", f"a{constant}"]
-            if constant and not known.search(constant) and not all(map(self._fills_right, uses)):
-                triggers.add(constant)
-        self._trigger = re.compile(any_of(triggers))
-        plain = [content for content in _ODD_CONTENTS if not self._trigger.search(content)]
-        self._usable = all(map(self._fills_right, plain))
+        self._tags = {*reserved, *template.plain_tags, *tags}
+        self._shape = lru_cache(_MAX_SHAPES)(self._build)
+        self._triggers = lru_cache(2)(self._find_triggers)
+        self._triggers_for = lru_cache(_MAX_SHAPES)(self._probe_roles)
 
     def fill(self, chat: Chat) -> tuple[Shape, Layout] | None:
         """The chat's layout, or None if the template might treat one of its contents specially."""
-        if not self._usable or any(map(self._trigger.search, chat.contents)):
+        triggers = self._triggers_for(chat.roles) if len(chat.roles) <= _MAX_MESSAGES else None
+        if triggers is None or any(map(triggers.search, chat.contents)):
             return None
         return self._fill(chat)
+
+    def _probe_roles(self, roles: tuple[str, ...]) -> re.Pattern[str] | None:
+        """What a chat with these roles must not contain. None if such chats are never filled in."""
+        triggers = self._triggers(_TOOL_PROBES if "tool" in roles else _PLAIN_PROBES)
+        if triggers is None:
+            return None
+        odd = [content for content in _ODD_CONTENTS if not triggers.search(content)]
+        return triggers if self._fills_right([roles], odd) else None
+
+    def _find_triggers(self, probes: Sequence[tuple[str, ...]]) -> re.Pattern[str] | None:
+        """The template's tags, and those of its constants that it reacts to. None if it reacts to length."""
+        if not self._fills_right(probes, [_LONG_CONTENT]):
+            return None
+        tag = re.compile(any_of(self._tags))
+        keywords = [
+            text
+            for text in self._renderer.template.constants
+            if text
+            and not tag.search(text)
+            and not self._fills_right(probes, [text, f"{text}a", f"a{text}b", f"a{text}"])
+        ]
+        return re.compile(any_of([*self._tags, *keywords]))
 
     def _fill(self, chat: Chat) -> tuple[Shape, Layout] | None:
         roles, contents = chat
@@ -91,13 +105,9 @@ class Shapes:
         wanted = [index for index, content in enumerate(contents) if content.strip()]
         return shape if sorted(shape.text.slots) == wanted else None
 
-    def _fills_right(self, content: str) -> bool:
-        for roles in _PROBE_ROLES:
-            chat = Chat(roles, [content] * len(roles))
-            filled = self._fill(chat)
-            if filled is not None and not self.agrees(chat, filled[1]):
-                return False
-        return True
+    def _fills_right(self, probes: Sequence[tuple[str, ...]], contents: Sequence[str]) -> bool:
+        chats = (Chat(roles, [content] * len(roles)) for roles in probes for content in contents)
+        return all(self.agrees(chat, filled[1]) for chat in chats if (filled := self._fill(chat)))
 
     def agrees(self, chat: Chat, filled: Layout) -> bool:
         try:

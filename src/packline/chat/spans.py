@@ -11,7 +11,7 @@ from contextlib import suppress
 from packline.chat.jinja import JinjaRenderer
 from packline.chat.template import Chat, Rendered, any_of, rare_word
 from packline.errors import RecipeError, Rejected
-from packline.tokenizers import Tokenizer, TokenizerFiles
+from packline.tokenizers import AddedToken, Tokenizer, TokenizerFiles
 
 _STEM = rare_word("marker").title()
 _MARKER = re.compile(rf"{_STEM}\d{{6}}Z")
@@ -31,6 +31,14 @@ def _marked(chat: Chat) -> Chat:
     return Chat(chat.roles, contents)
 
 
+def _is_control(text: str, token: AddedToken, mentioned: bool, tokenizer: Tokenizer) -> bool:
+    """Whether only the template may produce this token. Words that extend a vocabulary are not such."""
+    if token.special:
+        # Any character that the vocabulary lacks becomes the unknown token.
+        return bool(text.strip()) and (mentioned or token.id != tokenizer.unknown_id)
+    return mentioned and re.fullmatch(r"\s*[<\[].+[>\]]\s*", text) is not None
+
+
 class JinjaTemplate:
     def __init__(self, source: str, tokenizer: Tokenizer, files: TokenizerFiles) -> None:
         named = tokenizer.named | files.named
@@ -40,10 +48,11 @@ class JinjaTemplate:
             written = self._renderer.text(_PROBE, generation_prompt=True)
             with suppress(Rejected):
                 written += self._renderer.text(Chat(("system", *_PROBE.roles), ["Zero", *_PROBE.contents]))
+            mentioned = " ".join([written, *self.constants, named.get("eos_token", "")])
             self.controls = {
                 text: token.id
                 for text, token in tokenizer.added.items()
-                if text.strip() and (token.special or text in written or text in source)
+                if _is_control(text, token, text in mentioned, tokenizer)
             }
             self.plain_tags = sorted(set(re.findall(r"<\|[^\s<>|]+\|>", written)) - self.controls.keys())
             self._tags = re.compile(any_of([*self.controls, *self.plain_tags]))
@@ -76,9 +85,17 @@ class JinjaTemplate:
         else:
             found = self._tags.findall(after_first)[:1] + self._tags.findall(after_last)[:1]
         self.stops = list(dict.fromkeys(found + declared))
+        self._closer = ""
+        if not any(stop in after_last for stop in self.stops):
+            # Only the next role's tag ends a turn (GLM), so a last reply needs one to learn to stop.
+            self._closer = "".join(found[:1])
+            for role in ("tool", "system", "assistant"):
+                with suppress(Rejected):
+                    probe = _marked(Chat(("user", "assistant", role), _PROBE.contents[:3]))
+                    text = self._renderer.text(probe)
+                    ends = self._marker_ends(probe, text)
+                    self.stops += self._tags.findall(text, ends[1], ends[2])[:1]
         self._stop = re.compile(any_of(self.stops))
-        # Where only the next role's tag ends a turn (GLM), the last reply would never learn to stop.
-        self._closer = "" if self._stop.search(after_last) else "".join(found[:1])
 
     def _learn_header(self) -> None:
         """Keep the generation prompt, and the part of it that stands before every reply."""

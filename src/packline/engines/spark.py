@@ -135,9 +135,10 @@ class SparkEngine:
         for key, value in self._conf.items():
             if value and re.search("secret|password|token|key|credential", key, re.IGNORECASE):
                 text = text.replace(value, "***")
+        text = text[:1000].rstrip(".")
         if "No module named" in text:
-            return f"{text[:1000]}. Install packline in the executors' Python, which PYSPARK_PYTHON names."
-        return f"{text[:1000]}. Check the settings under `engine`, and Spark's log."
+            return f"{text}. Install packline in the executors' Python, which PYSPARK_PYTHON names."
+        return f"{text}. Check the settings under `engine`, and Spark's log."
 
     def close(self) -> None:
         if self._session is not None and self._ours:

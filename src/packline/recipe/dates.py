@@ -4,6 +4,8 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
+from packline.errors import RecipeError
+
 _PLACEHOLDER = re.compile(r"\{\{\s*(.*?)\s*\}\}")
 _DS_ADD = re.compile(r"ds_add\(\s*ds\s*,\s*([+-]?\d{1,5})\s*\)")
 
@@ -30,7 +32,10 @@ def fill_dates(text: str, interval: Interval) -> str:
 
     def value(match: re.Match[str]) -> str:
         if days := _DS_ADD.fullmatch(match[1]):
-            return str(interval.day + timedelta(days=int(days[1])))
+            try:
+                return str(interval.day + timedelta(days=int(days[1])))
+            except OverflowError:
+                raise RecipeError(f"{match[0]} is before the year 1 or after 9999. Check the date.") from None
         if match[1] not in values:
             raise ValueError(f"{match[0]} is not known. Use ds_add(ds, DAYS) or one of: {', '.join(values)}")
         return str(values[match[1]])

@@ -17,7 +17,6 @@ from pydantic import (
     model_validator,
 )
 
-from packline.errors import RecipeError
 from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.loading import apply_overrides, read_yaml
 from packline.recipe.problems import explained, one_of
@@ -34,9 +33,9 @@ _UNITS = {"": 1, "b": 1} | {
 def _bytes(size: Any) -> Any:
     if not isinstance(size, str):
         return size
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]*)", size.strip().lower())
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *([a-z]*)", size.strip().lower())
     if match is None or match[2] not in _UNITS:
-        raise ValueError(f"{size!r} is not a size. Write it like 500MB, 1GiB or 4096")
+        raise ValueError(f"{size!r:.40} is not a size. Write it like 500MB, 1GiB or 4096")
     return int(float(match[1]) * _UNITS[match[2]])
 
 
@@ -55,6 +54,12 @@ def _local(path: Any) -> Any:
 def _dated(path: str) -> str:
     fill_dates(path, Interval.today())
     return path
+
+
+def _master(master: str) -> str:
+    if not re.match(r"local\b|yarn$|(spark|k8s)://", master):
+        raise ValueError("expected local[N], spark://HOST:PORT, yarn or k8s://URL")
+    return master
 
 
 def _name_in(table: Collection[str]) -> AfterValidator:
@@ -125,9 +130,16 @@ class OutputSettings(_Section):
 class EngineSettings(_Section):
     kind: Literal["local", "spark"] | None = None
     workers: int | None = Field(default=None, ge=1, le=4096)
-    master: Text | None = None
+    master: Annotated[str, AfterValidator(_master)] | None = None
     # It may hold passwords, so it is never printed or stored.
     conf: dict[str, str | int | float | bool] = Field(default={}, repr=False, exclude=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_master_means_spark(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("master") and not values.get("kind"):
+            return values | {"kind": "spark"}
+        return values
 
 
 class ShardSettings(_Section):
@@ -194,9 +206,4 @@ def folder_of(recipe: Recipe) -> Path:
 
 
 def path_in(recipe: Recipe, path: str) -> Path:
-    try:
-        return Path(os.path.abspath(recipe._folder / Path(path).expanduser()))
-    except RuntimeError:
-        raise RecipeError(
-            f"{path} starts with the home folder of an unknown user. Give the full path."
-        ) from None
+    return Path(os.path.abspath(recipe._folder / os.path.expanduser(path)))

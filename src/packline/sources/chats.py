@@ -16,7 +16,7 @@ _RECORD_DATA = frozenset(
     ["tools", "functions", "documents", "system", "chosen", "rejected", "images", "audios"]
 )
 _MESSAGE_DATA = ["tool_calls", "function_call", "reasoning_content", "reasoning", "thinking"]
-_LOSS_SWITCHES = ["weight", "loss", "loss_weight", "train"]
+_LOSS_SWITCHES = ["weight", "loss", "loss_weight", "loss_mask", "train", "training", "trainable"]
 
 
 def record_id(record: dict[str, Any]) -> str | None:

@@ -24,7 +24,11 @@ _OTHER_KINDS = [
         "UTF-16 or UTF-32",
         "Save it as UTF-8.",
     ),
-    (rb'\s*\[\s*\{\s*"(?!role")', "a JSON array", "Convert it to JSON Lines, as `jq -c '.[]'` does."),
+    (
+        rb"\s*\[(?![^\n]*\]\s*\n\s*\S)\s*\{",
+        "a JSON array",
+        "Convert it to JSON Lines, as `jq -c '.[]'` does.",
+    ),
     (rb'\s*\{\r?\n\s*"', "indented JSON", "Put each chat on one line, as `jq -c .` does."),
     (rb"[^\n]*\}\r\{", "saved with carriage returns alone as line ends", "Save it with LF or CRLF."),
 ]

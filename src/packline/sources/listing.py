@@ -4,7 +4,7 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from packline.errors import RecipeError
@@ -14,10 +14,10 @@ log = logging.getLogger("packline")
 _WILDCARD = re.compile(r"[*?[]")
 
 
-def list_files(pattern: str, folder: Path, skip: Collection[Path] = ()) -> list[tuple[Path, str]]:
+def list_files(pattern: str, folder: Path, skip: str = "(?!)") -> list[tuple[Path, str]]:
     """Each file that a file name, folder or glob means, with its name below the source, in name order.
 
-    Relative paths start at `folder`. Nothing inside the folders in `skip` is found.
+    Relative paths start at `folder`. A folder or glob finds no path that matches the regex `skip`.
     """
     pattern = os.path.expanduser(pattern)
     path = Path(os.path.abspath(folder / pattern))
@@ -35,15 +35,14 @@ def list_files(pattern: str, folder: Path, skip: Collection[Path] = ()) -> list[
 
     named = {match for match in matches if not match.is_dir()}
     walked = {file for match in matches if match.is_dir() for file in _walk(match)} - named
-    skipped = [Path(os.path.realpath(each)) for each in skip]
     # Links to folders can lead to one file by many routes. It is read once, by the shortest.
     routes = {
         file.parent.resolve() / file.name: file for file in sorted(named | walked, key=_depth, reverse=True)
     }
     found = {
         file: file in named or file.name.lower().endswith("jsonl")
-        for real, file in routes.items()
-        if not any(map(real.is_relative_to, skipped))
+        for file in routes.values()
+        if not re.search(skip, str(file))
     }
     names = sorted(file.relative_to(root).as_posix() for file, wanted in found.items() if wanted)
     if not names:

@@ -6,6 +6,7 @@ import msgspec
 import pyarrow as pa
 
 from packline.chat.encoder import ChatEncoder
+from packline.chat.template import Chat
 from packline.errors import RecipeError
 from packline.stages.manifests import FrozenTokenizer
 from packline.store.files import digest
@@ -68,7 +69,8 @@ def _read(store: Store, shard: Shard) -> _Bundle:
 
 def _checked_encoder(files: TokenizerFiles, template: str, name: str) -> ChatEncoder:
     try:
-        return ChatEncoder(files, template)
+        encoder = ChatEncoder(files, template)
+        probe = encoder.encode([Chat(("user", "assistant"), ["Question", "Answer"])], fill=False)
     except RecipeError:
         raise
     except Exception as error:  # the libraries raise bare Exceptions for a bad file
@@ -76,6 +78,12 @@ def _checked_encoder(files: TokenizerFiles, template: str, name: str) -> ChatEnc
             f"tokenizer.path: {name} is not a whole tokenizer.json, SentencePiece model or tiktoken rank "
             f"file ({error!s:.200}). Check the path, or fetch the file again."
         ) from None
+    if probe.rejected:
+        raise RecipeError(
+            f"tokenizer.path: {name} does not encode the chat template's tags as their own tokens. Use the "
+            'template made for it, or set "normalized": false on those tokens in its files.'
+        )
+    return encoder
 
 
 def _pad_id(encoder: ChatEncoder, files: TokenizerFiles, name: str) -> int:

@@ -20,6 +20,9 @@ from packline.store.shards import Store
 from packline.tokenizers import TokenizerFiles
 from packline.tokenizers.locate import read_template, read_tokenizer
 
+# What any run leaves in an output folder. A source that takes in that folder must not read rejects as data.
+_RUN_FILE = r"/runs/\d{8}T\d{6}-[^/]*[0-9a-f]{8}/[^/]+$"
+
 
 def start(recipe: Recipe, interval: Interval | None, label: str = "") -> Run:
     """`label` becomes part of the run's id."""
@@ -28,7 +31,7 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "") -> Run:
     for key, folder in {"store": store.root, "output.path": output}.items():
         if folder.is_file():
             raise RecipeError(f"{key}: {folder} is a file. Give a folder.")
-    inputs = _list_inputs(recipe, interval or Interval.today(), skip=[store.root, output / "runs"])
+    inputs = _list_inputs(recipe, interval or Interval.today())
     files = read_tokenizer(recipe.tokenizer.path, folder_of(recipe), recipe.tokenizer.preset)
     parts = [f"{started:%Y%m%dT%H%M%S}", re.sub(r"[^A-Za-z0-9_.]+", "-", label)[:80], secrets.token_hex(4)]
     job = Job(
@@ -41,6 +44,7 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "") -> Run:
         tokenizer=freeze_tokenizer(store, files, _template(recipe, files), recipe.tokenizer.path),
     )
     run = Run(job, recipe, store)
+    run.folder.mkdir(parents=True)  # now, so that an output that can't be written costs no work
     run.commit("job", job)
     return run
 
@@ -52,11 +56,11 @@ def resume(manifest: Path, spark_conf: Mapping[str, Any] | None) -> Run:
     return Run(job, recipe, Store(manifest.parents[2]))
 
 
-def _list_inputs(recipe: Recipe, interval: Interval, skip: list[Path]) -> list[InputFile]:
+def _list_inputs(recipe: Recipe, interval: Interval) -> list[InputFile]:
     inputs = []
     for number, source in enumerate(recipe.sources):
         try:
-            files = list_files(fill_dates(source.path, interval), folder_of(recipe), skip)
+            files = list_files(fill_dates(source.path, interval), folder_of(recipe), skip=_RUN_FILE)
         except RecipeError as error:
             raise RecipeError(f"sources[{number}].path: {error}") from None
         for path, name in files:

@@ -25,6 +25,11 @@ class TokenizerFiles(msgspec.Struct, frozen=True):
     added: dict[str, dict[str, Any]] = {}  # the config's `added_tokens_decoder`, by id
     stop_ids: list[int] = []
 
+    @property
+    def declared_specials(self) -> list[str]:
+        added = [token["content"] for token in self.added.values() if token.get("special")]
+        return [*self.named.values(), *self.specials, *added]
+
 
 class AddedToken(NamedTuple):
     """A token that is matched as a whole string, ahead of the model."""
@@ -36,6 +41,7 @@ class AddedToken(NamedTuple):
 
 class Tokenizer(Protocol):
     vocab_size: int
+    unknown_id: int | None
     added: dict[str, AddedToken]
     named: dict[str, str]  # the named tokens that the model file itself declares
 

@@ -28,6 +28,9 @@ class JsonTokenizer:
         self._vocab = _vocab(spec["model"])
         tokens = spec.get("added_tokens") or []
         self.added = {t["content"]: AddedToken(t["id"], t["special"], t["rstrip"]) for t in tokens}
+        self.unknown_id: int | None = self._vocab.get(
+            spec["model"].get("unk_token"), spec["model"].get("unk_id")
+        )
         self.named: dict[str, str] = {}
         self.vocab_size = 1 + max([*self._vocab.values(), *(t["id"] for t in tokens)])
         library = tokenizers.Tokenizer.from_str(msgspec.json.encode(spec).decode())
@@ -41,7 +44,7 @@ class JsonTokenizer:
         tokens = {token["content"]: token for token in spec.get("added_tokens") or []}
         for token_id, token in files.added.items():
             tokens[token["content"]] = added_token(token_id=int(token_id), **token)
-        for text in [*files.named.values(), *files.specials]:
+        for text in files.declared_specials:
             if text not in tokens:
                 vocab = _vocab(spec["model"])
                 next_id = 1 + max([*vocab.values(), *(token["id"] for token in tokens.values())])
@@ -68,9 +71,8 @@ class JsonTokenizer:
         ]
         for text, token in self.added.items():
             lengths[token.id] = len(text.encode())
-        unknown = self._vocab.get(model.get("unk_token"), model.get("unk_id"))
-        if unknown is not None:
-            lengths[unknown] = 1
+        if self.unknown_id is not None:
+            lengths[self.unknown_id] = 1
         return lengths
 
     def renamed(self, aliases: Mapping[str, str]) -> "JsonTokenizer":

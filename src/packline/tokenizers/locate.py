@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ from msgspec.structs import replace
 from packline.errors import RecipeError, TransientError
 from packline.tokenizers.base import TokenizerFiles
 from packline.tokenizers.ranks import PRESETS
+from packline.tokenizers.sentencepiece import SentencePieceTokenizer
 
 _MODELS = ["tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"]
 _CONFIGS = [
     *["tokenizer_config.json", "special_tokens_map.json", "generation_config.json"],
-    *["chat_template.jinja", "chat_template.json"],
+    *["chat_template.jinja", "chat_template.json", "added_tokens.json"],
 ]
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _RANK_LINE = re.compile(rb"\s*[A-Za-z0-9+/]+=* \d+\r?\n")
@@ -23,7 +25,7 @@ _RANK_LINE = re.compile(rb"\s*[A-Za-z0-9+/]+=* \d+\r?\n")
 
 def read_tokenizer(name: str, folder: Path, preset: str | None) -> TokenizerFiles:
     """Read the tokenizer that `name` means: a path from `folder` if there is one, else a hub model."""
-    path = folder / Path(name).expanduser()
+    path = folder / os.path.expanduser(name)
     if not path.exists():
         if not _HUB_NAME.fullmatch(name) or name.endswith((".json", ".model", ".tiktoken")):
             raise RecipeError(f"tokenizer.path: {path} does not exist. Give a file, a folder or a hub name.")
@@ -88,15 +90,28 @@ def _read_model(path: Path, preset: str | None) -> TokenizerFiles:
 
 
 def _with_config(files: TokenizerFiles, folder: Path) -> TokenizerFiles:
+    try:
+        return _apply_config(files, folder)
+    except (LookupError, TypeError, AttributeError, RuntimeError) as error:
+        raise RecipeError(
+            f"tokenizer.path: the files in {folder} are not as transformers saves them ({error!r:.200}). "
+            "Fetch the model's files again."
+        ) from None
+
+
+def _apply_config(files: TokenizerFiles, folder: Path) -> TokenizerFiles:
     config = _read_json(folder / "tokenizer_config.json")
     tokens = _read_json(folder / "special_tokens_map.json") | {k: v for k, v in config.items() if v}
-    if files.kind == "sentencepiece":
-        _require_plain_sentencepiece(config, files.model, folder)
     extra = tokens.get("extra_special_tokens") or []
     if isinstance(extra, dict):
         tokens, extra = tokens | extra, []
     stop_ids = _read_json(folder / "generation_config.json").get("eos_token_id")
-    return replace(
+    added = {
+        str(token_id): {"content": text, "special": False, "normalized": True}
+        for text, token_id in _read_json(folder / "added_tokens.json").items()
+        if files.kind == "sentencepiece"  # a tokenizer.json lists them itself
+    }
+    files = replace(
         files,
         template=_own_template(folder, config),
         named={
@@ -105,15 +120,19 @@ def _with_config(files: TokenizerFiles, folder: Path) -> TokenizerFiles:
             if name.endswith("_token") and isinstance(token, str | dict)
         },
         specials=[_content(token) for token in [*(tokens.get("additional_special_tokens") or []), *extra]],
-        added=config.get("added_tokens_decoder", {}),
+        added=added | config.get("added_tokens_decoder", {}),
         stop_ids=[stop_ids] if isinstance(stop_ids, int) else stop_ids or [],
     )
+    if files.kind == "sentencepiece":
+        _require_plain_sentencepiece(config, files, folder)
+    return files
 
 
-def _require_plain_sentencepiece(config: dict[str, Any], model: bytes, folder: Path) -> None:
+def _require_plain_sentencepiece(config: dict[str, Any], files: TokenizerFiles, folder: Path) -> None:
     """Refuse a config under which transformers would not give sentencepiece's own ids."""
-    added = config.get("added_tokens_decoder", {}).values()
-    changed = any(t.get("lstrip") or t.get("rstrip") or t["content"].encode() not in model for t in added)
+    declared = {*files.declared_specials, *(token["content"] for token in files.added.values())}
+    strips = any(token.get("lstrip") or token.get("rstrip") for token in files.added.values())
+    changed = strips or not declared <= SentencePieceTokenizer(files.model).added.keys()
     if changed or config.get("legacy") is False or config.get("add_prefix_space") is False:
         raise RecipeError(
             f"tokenizer.path: the config in {folder} changes how its SentencePiece model splits text, and "

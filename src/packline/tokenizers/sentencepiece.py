@@ -5,7 +5,7 @@ pieces directly. Its generated protobuf classes would tie users to one protobuf 
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 from packline.tokenizers.base import AddedToken, Ids, piece_length
 
 _PIECES, _TEXT, _TYPE = 1, 1, 3  # field numbers in sentencepiece_model.proto
-_CONTROL, _USER_DEFINED = 3, 4  # values of a piece's type
+_UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4  # values of a piece's type
 
 
 class SentencePieceTokenizer:
-    def __init__(self, model: bytes) -> None:
+    def __init__(self, model: bytes, specials: Collection[str] = ()) -> None:
+        """`specials` are the pieces that the model's config calls special."""
         import sentencepiece  # here, so that reading a recipe doesn't load it
 
-        self._model = model
+        self._model, self._specials = model, specials
         self._library = library = sentencepiece.SentencePieceProcessor(model_proto=model)
         pieces = [
             {number: value for number, value, _ in _fields(piece)}
@@ -30,17 +31,18 @@ class SentencePieceTokenizer:
         self._pieces = [piece[_TEXT].decode() for piece in pieces]
         types = [piece.get(_TYPE, b"\x01")[0] for piece in pieces]
         self.vocab_size = len(pieces)
+        self.unknown_id: int | None = library.unk_id()
         self.added = {
-            self._pieces[piece_id]: AddedToken(piece_id, special=kind == _CONTROL)
-            for piece_id, kind in enumerate(types)
-            if kind in (_CONTROL, _USER_DEFINED)
+            text: AddedToken(piece_id, special=kind != _USER_DEFINED or text in specials)
+            for piece_id, (text, kind) in enumerate(zip(self._pieces, types, strict=True))
+            if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)
         }
+        self._adds_prefix = library.encode("a", out_type=str)[0].startswith("▁")
         named = {"bos_token": library.bos_id(), "eos_token": library.eos_id(), "pad_token": library.pad_id()}
         self.named = {name: self._pieces[piece_id] for name, piece_id in named.items() if piece_id >= 0}
         # sentencepiece finds user-defined pieces in text, but never control pieces.
-        controls = sorted(
-            (text for text, token in self.added.items() if token.special), key=len, reverse=True
-        )
+        controls = [text for text, token in self.added.items() if types[token.id] == _CONTROL]
+        controls.sort(key=len, reverse=True)
         self._controls = re.compile(f"({'|'.join(map(re.escape, controls)) or '(?!)'})")
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
@@ -51,13 +53,16 @@ class SentencePieceTokenizer:
         for n, part in enumerate(self._controls.split(text)):
             if n % 2:
                 ids.append(self.added[part].id)
+            elif n and self._adds_prefix and part.startswith(" "):
+                # A template that writes a space after a control piece means the dummy prefix by it.
+                ids += self._library.encode(part[1:]) or [self._library.piece_to_id("▁")]
             elif part:
                 ids += self._library.encode(part)
         return np.array(ids, np.int32)
 
     def token_lengths(self) -> NDArray[np.int64]:
         lengths = np.array([piece_length(piece) for piece in self._pieces], np.int64)
-        lengths[self._library.unk_id()] = 1
+        lengths[self.unknown_id] = 1
         return lengths
 
     def renamed(self, aliases: Mapping[str, str]) -> "SentencePieceTokenizer":
@@ -68,7 +73,7 @@ class SentencePieceTokenizer:
                 if text in aliases:  # of two values for one field, protobuf keeps the last
                     whole = _field(_PIECES, value + _field(_TEXT, aliases[text].encode()))
             parts.append(whole)
-        return SentencePieceTokenizer(b"".join(parts))
+        return SentencePieceTokenizer(b"".join(parts), [aliases.get(text, text) for text in self._specials])
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:
