@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -68,7 +69,9 @@ def test_spark_without_java_is_refused_before_any_work(tmp_path, monkeypatch):
 def test_ctrl_c_stops_the_workers_and_publishes_nothing(tmp_path):
     recipe = write_recipe(tmp_path, random_chats(3000), engine={"workers": 2}, shards={"source_size": 2000})
     command = [sys.executable, "-m", "packline", "run", recipe]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    # A test run that a shell started in the background passes on an ignored SIGINT.
+    hear_it = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=hear_it) as process:
         while "built" not in (line := process.stderr.readline()):
             assert line
         workers = psutil.Process(process.pid).children()
