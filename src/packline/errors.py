@@ -1,5 +1,8 @@
 """The errors that packline reports. All of them survive pickling, since they cross processes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class PacklineError(Exception):
     """The run failed. The message says where, why and what to do, so it needs no traceback."""
@@ -20,3 +23,14 @@ class Rejected(Exception):
         super().__init__(reason, message)
         self.reason = reason
         self.message = message
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        raise TransientError(
+            f"{where}{error.strerror or error}. Check the path, its permissions and the free space."
+        ) from None

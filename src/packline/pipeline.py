@@ -4,14 +4,14 @@ import datetime
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 from packline.engines.base import Engine
 from packline.engines.local import LocalEngine
 from packline.engines.spark import SparkEngine, require_spark
-from packline.errors import RecipeError, TransientError
+from packline.errors import RecipeError, disk_errors
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
 from packline.recipe.model import path_in
@@ -106,17 +106,6 @@ def open_engine(run: Run) -> closing[Engine]:
             SparkEngine(f"packline {run.recipe.name}", settings.master, settings.workers, settings.conf)
         )
     return closing(LocalEngine(settings.workers, run.store.root / "shuffle"))
-
-
-@contextmanager
-def disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        raise TransientError(
-            f"{where}{error.strerror or error}. Check the path, its permissions and the free space."
-        ) from None
 
 
 def _interval_of(day: datetime.date | str) -> Interval:

@@ -12,11 +12,11 @@ from packline.chat.jinja import CHATML
 from packline.chat.layout import Layout, Renderer
 from packline.chat.shapes import Shape, Shapes
 from packline.chat.spans import JinjaTemplate
-from packline.chat.template import Chat, Template, any_of, rare_word
+from packline.chat.template import Chat, Template, rare_word
 from packline.chat.yizhao import YizhaoTemplate
 from packline.errors import PacklineError, Rejected
 from packline.tokenizers import Tokenizer, TokenizerFiles, build_tokenizer
-from packline.tokenizers.base import Ids
+from packline.tokenizers.base import Ids, any_of
 
 TrainOn = Literal["assistant", "last", "all"]
 

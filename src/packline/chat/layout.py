@@ -4,7 +4,8 @@ import re
 from bisect import bisect_right
 from typing import NamedTuple
 
-from packline.chat.template import Chat, Template, any_of
+from packline.chat.template import Chat, Template
+from packline.tokenizers.base import any_of
 
 
 class Layout(NamedTuple):

@@ -1,7 +1,7 @@
 """The fast path: render once for each shape of chat, and fill in the contents.
 
 A shape is the roles, with the whitespace around each content. Real data has few, and filling one in is
-about twenty times faster than the several renderings that finding the replies takes.
+far faster than the several renderings that finding the replies takes.
 """
 
 import re
@@ -9,8 +9,9 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from packline.chat.layout import Layout, Renderer
-from packline.chat.template import Chat, any_of, rare_word
+from packline.chat.template import Chat, rare_word
 from packline.errors import Rejected
+from packline.tokenizers.base import any_of
 
 _STEM = rare_word("slot").title()
 _SLOT = re.compile(rf"{_STEM}(\d+)Z")

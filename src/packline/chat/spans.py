@@ -9,9 +9,10 @@ import re
 from contextlib import suppress
 
 from packline.chat.jinja import JinjaRenderer
-from packline.chat.template import Chat, Rendered, any_of, rare_word
+from packline.chat.template import Chat, Rendered, rare_word
 from packline.errors import RecipeError, Rejected
 from packline.tokenizers import AddedToken, Tokenizer, TokenizerFiles
+from packline.tokenizers.base import any_of
 
 _STEM = rare_word("marker").title()
 _MARKER = re.compile(rf"{_STEM}\d{{6}}Z")

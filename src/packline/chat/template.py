@@ -1,8 +1,7 @@
 """What every chat template provides."""
 
 import hashlib
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 
@@ -30,11 +29,6 @@ class Template(Protocol):
 
     def render(self, chat: Chat) -> Rendered:
         """Raises `Rejected` if the template refuses the chat, drops part of it, or hides a reply's place."""
-
-
-def any_of(strings: Iterable[str]) -> str:
-    """A regex for these strings that prefers the longest, as tokenizers do. With none, it never matches."""
-    return "|".join(map(re.escape, sorted(set(strings), key=lambda text: (-len(text), text)))) or "(?!)"
 
 
 def rare_word(purpose: str) -> str:

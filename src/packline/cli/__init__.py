@@ -10,7 +10,7 @@ from pathlib import Path
 
 from packline.cli import yizhao
 from packline.cli.console import show_log
-from packline.errors import PacklineError, RecipeError
+from packline.errors import PacklineError, RecipeError, disk_errors
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -81,9 +81,5 @@ def _run(options: argparse.Namespace) -> None:
 def _path(options: argparse.Namespace) -> None:
     from packline.store.output import find_version
 
-    try:
+    with disk_errors():
         print(find_version(Path(os.path.abspath(options.output))))
-    except OSError as error:
-        raise PacklineError(
-            f"{error.filename}: {error.strerror}. Check the path and its permissions."
-        ) from None

@@ -13,8 +13,8 @@ from typing import Any
 
 from packline.cli.console import show_log
 from packline.cli.summary import summary
-from packline.errors import PacklineError, TransientError
-from packline.pipeline import STAGES, begin, disk_errors, open_engine, run_stage
+from packline.errors import PacklineError, TransientError, disk_errors
+from packline.pipeline import STAGES, begin, open_engine, run_stage
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
 from packline.recipe.model import read_spark_conf

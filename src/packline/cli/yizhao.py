@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from packline.errors import PacklineError, RecipeError
+from packline.errors import PacklineError, RecipeError, disk_errors
 
 # At this size, header and pages have MindSpore's default sizes, so the file can be listed with the script's.
 _ONE_FILE_BYTES = 1 << 41
@@ -46,8 +46,6 @@ def _boolean(text: str) -> bool:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from packline.pipeline import disk_errors
-
     target = Path(os.path.abspath(options.output_file))
     if target.is_dir():
         raise RecipeError(f"--output_file: {target} is a folder. Give the name of a file.")

@@ -45,8 +45,9 @@ def export(run: Run, engine: Engine) -> ExportManifest:
     ranges: dict[Path, dict[int, _Range]] = {path: {} for path in paths}
     tasks = []
     for path, state in states.items():
-        require_json_lines(path)
         known = store.recall(state, purpose)
+        if known is None:  # a file that is remembered has passed before
+            require_json_lines(path)
         for number, start in enumerate(range(0, state.size, step)):
             if known and (shard := store.find("export", _key(known[number]))):
                 ranges[path][start] = _Range(known[number], shard, built=False)

@@ -106,7 +106,3 @@ class Version(Struct, frozen=True):
     inputs: list[VersionInput]
     records: Records
     splits: dict[str, Split]
-
-
-class VerifyManifest(Manifest):
-    latest: str  # the fingerprint that latest.json names now

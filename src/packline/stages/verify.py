@@ -15,10 +15,10 @@ from packline.records.trainers.base import Tally, Trainer
 from packline.stages.ledger import Ledger
 from packline.stages.manifests import (
     ExportManifest,
+    Manifest,
     PackManifest,
     RecordFile,
     Split,
-    VerifyManifest,
     Version,
     VersionInput,
     WriteManifest,
@@ -47,7 +47,7 @@ def check_task(run: Run, folder: Path, written: RecordFile) -> CheckTask:
     )
 
 
-def verify(run: Run, engine: Engine) -> VerifyManifest:
+def verify(run: Run, engine: Engine) -> Manifest:
     written = run.manifest("write", WriteManifest)
     folder = run.output.version(written.fingerprint)
     earlier = read_json(folder / MANIFEST, Version)
@@ -67,9 +67,7 @@ def verify(run: Run, engine: Engine) -> VerifyManifest:
             f"({latest.interval_end:%Y-%m-%d %H:%M} UTC). This run's version is {folder}"
         )
     reused = len(written.files) - len(tasks)
-    return VerifyManifest(
-        latest.fingerprint, fingerprint=written.fingerprint, built=len(tasks), reused=reused
-    )
+    return Manifest(fingerprint=written.fingerprint, built=len(tasks), reused=reused)
 
 
 def _version(run: Run, written: WriteManifest) -> Version:

@@ -27,7 +27,7 @@ LOGIC = 1
 
 SPLIT = "train"
 
-_BATCH_SLOTS = 1 << 20  # whole groups at once cost ten times the CPU, and over 1 GB
+_BATCH_SLOTS = 1 << 20  # a whole group's columns at once would take far more memory
 # A small output gets a few files all the same, so that several cores can write and read it.
 _FEW_FILES, _SMALLEST_FILE_BYTES = 4, 16_000_000
 

@@ -1,7 +1,7 @@
 """What a tokenizer is made from, and what it can do."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
@@ -53,6 +53,11 @@ class Tokenizer(Protocol):
 
     def renamed(self, aliases: Mapping[str, str]) -> "Tokenizer":
         """A copy in which these added tokens are spelled as their aliases, and keep their ids."""
+
+
+def any_of(strings: Iterable[str]) -> str:
+    """A regex for these strings that prefers the longest, as tokenizers do. With none, it never matches."""
+    return "|".join(map(re.escape, sorted(set(strings), key=lambda text: (-len(text), text)))) or "(?!)"
 
 
 def piece_length(piece: str) -> int:

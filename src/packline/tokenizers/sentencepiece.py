@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.tokenizers.base import AddedToken, Ids, piece_length
+from packline.tokenizers.base import AddedToken, Ids, any_of, piece_length
 
 _PIECES, _TEXT, _TYPE = 1, 1, 3  # field numbers in sentencepiece_model.proto
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4  # values of a piece's type
@@ -42,8 +42,7 @@ class SentencePieceTokenizer:
         self.named = {name: self._pieces[piece_id] for name, piece_id in named.items() if piece_id >= 0}
         # sentencepiece finds user-defined pieces in text, but never control pieces.
         controls = [text for text, token in self.added.items() if types[token.id] == _CONTROL]
-        controls.sort(key=len, reverse=True)
-        self._controls = re.compile(f"({'|'.join(map(re.escape, controls)) or '(?!)'})")
+        self._controls = re.compile(f"({any_of(controls)})")
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         return [self._encode(text) for text in texts]
