@@ -2,7 +2,7 @@
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
-JUDGES := .venvs/mindspore/ready .venvs/transformers/ready
+JUDGES := .venvs/mindspore/ready .venvs/transformers/ready .venvs/material/ready
 
 .PHONY: demo test test-slow lint install pins clean
 
@@ -10,11 +10,11 @@ demo: .venv/ready ## Run the example's DAG under Airflow and Spark
 	@$(BIN)/python examples/demo.py
 
 test: .venv/ready ## The quick tests
-	$(BIN)/python -m pytest -m "not slow"
+	$(BIN)/python -m pytest -m "not slow and not conformance"
 
-test-slow: .venv/ready $(JUDGES) ## A real scheduler, fresh installs, and each format's own reader
+test-slow: .venv/ready $(JUDGES) ## A real scheduler, fresh installs, each format's own reader, and real templates
 	$(BIN)/python -m pytest -m slow
-	.venvs/transformers/bin/python -m pytest -m "not slow" tests/chat tests/tokenizers
+	.venvs/transformers/bin/python -m pytest tests/chat tests/tokenizers tests/conformance
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -44,6 +44,11 @@ endef
 .venvs/transformers/ready: pyproject.toml requirements/transformers.txt
 	$(new_environment)
 	$(@D)/bin/python -m pip install --quiet -r requirements/transformers.txt -e .
+	@touch $@
+
+.venvs/material/ready: requirements/material.txt
+	$(new_environment)
+	$(@D)/bin/python -m pip install --quiet --no-compile --no-deps --target $(@D)/files -r $<
 	@touch $@
 
 PIN := uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate

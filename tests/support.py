@@ -14,6 +14,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 YIZHAO = ROOT / "tests" / "data" / "yizhao"
 EXAMPLE_MODEL = ROOT / "examples" / "tokenizer.model"
+MATERIAL = ROOT / ".venvs" / "material" / "files"  # real templates and tokenizers, from other packages
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 WORDS = ["the", "chain", "is", "water", "42", "Why", "blue", "茶", "é", "🙂", "a,b", "{x}", "%s", "\n", "  "]
@@ -53,6 +54,15 @@ def mind_dataset(scratch, *files):
 def packline(*arguments, cwd=None):
     command = [sys.executable, "-m", "packline", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+
+
+def as_input(record):
+    """What the encoder gets for a record that is one sample."""
+    from packline.chat.template import Chat
+    from packline.sources.schemas import read_record
+
+    ((_, (roles, contents, fields, switched_off), tools),) = read_record(record)
+    return Chat(tuple(roles), contents, fields, tools, switched_off)
 
 
 def chat(*contents, **other):
@@ -121,6 +131,23 @@ def write_recipe(folder, records=None, **changes):
 
 def parquet_rows(result):
     return [row for file in result.splits["train"]["files"] for row in pq.read_table(file).to_pylist()]
+
+
+def run(folder, records=None, **changes):
+    from packline import run
+
+    return run(write_recipe(folder, records, **changes))
+
+
+def samples(result):
+    """The ids of each sample in a `generic` Parquet output, and its labels that carry loss."""
+    for row in parquet_rows(result):
+        for segment in range(1, max(row["segment_ids"]) + 1):
+            here = [n for n, each in enumerate(row["segment_ids"]) if each == segment]
+            yield (
+                [row["input_ids"][n] for n in here],
+                [row["labels"][n] for n in here if row["labels"][n] >= 0],
+            )
 
 
 def origins(result):

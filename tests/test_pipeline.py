@@ -24,6 +24,8 @@ from tests.support import (
     parquet_rows,
     random_chats,
     read_lines,
+    run,
+    samples,
     version_bytes,
     write_lines,
     write_recipe,
@@ -34,22 +36,8 @@ SMALL = {"shards": {"source_size": 3000, "group_tokens": 1500}, "max_rejected": 
 MODEL = sentencepiece.SentencePieceProcessor(model_file=str(EXAMPLE_MODEL))
 
 
-def run(folder, records=None, **changes):
-    return packline.run(write_recipe(folder, records, **changes))
-
-
 def chatml(record):
     return "".join(f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in record["messages"])
-
-
-def samples(result):
-    for row in parquet_rows(result):
-        for segment in range(1, max(row["segment_ids"]) + 1):
-            here = [n for n, each in enumerate(row["segment_ids"]) if each == segment]
-            yield (
-                [row["input_ids"][n] for n in here],
-                [row["labels"][n] for n in here if row["labels"][n] >= 0],
-            )
 
 
 def built(result):
@@ -159,6 +147,7 @@ def test_truncation_keeps_what_fits_and_lists_what_it_cut(tmp_path):
         "rejected": {"nothing_to_train": 1},
         "filtered": {},
         "truncated": 1,
+        "warnings": {},
     }
     assert [each["id"] for each in read_lines(result.rejects)] == [7]
     assert [each["id"] for each in read_lines(Path(result.rejects).with_name("truncated.jsonl"))] == ["cut"]
@@ -184,7 +173,12 @@ def test_a_chat_that_just_fills_a_row_is_kept(tmp_path, trainer, spare):
             {"pack": {"overflow": "error"}, "max_rejected": 1},
             "line 2",
         ),
-        ([{"text": "x"}], {"max_rejected": 1}, r"(?s)All 1 records.*'messages'.*'text'"),
+        ([{"body": "x"}], {"max_rejected": 1}, r"(?s)All 1 records.*'messages'.*'body'"),
+        (
+            [{"text": "x"}],
+            {"sources": [{"path": "data", "schema": "messages"}]},
+            r"(?s)All 1 records.*'messages'.*'text'",
+        ),
         ([""], {}, "holds no record"),
     ],
 )
@@ -216,7 +210,7 @@ def test_a_share_equal_to_max_rejected_passes(tmp_path):
         ({"sources": [{"path": "nowhere"}]}, r"sources\[0\]\.path"),
         ({"tokenizer": {"path": "./nowhere"}}, r"tokenizer\.path"),
         ({"tokenizer": {"path": "data/chats.jsonl"}}, "is not a whole tokenizer"),
-        ({"tokenizer": {"path": "recipe.yaml"}, "chat": {"template": None}}, "no chat template"),
+        ({"tokenizer": {"eos_token": "<nothing>"}}, r"tokenizer\.eos_token"),
         ({"tokenizer": {"path": "~nobody-here/x"}}, "does not exist"),
         ({"chat": {"template": "chatlm"}}, "chatml"),
         ({"chat": {"template": "yizhao"}}, "lacks"),
@@ -357,4 +351,4 @@ def test_the_examples_rows_never_change_under_one_fingerprint(tmp_path):
     result = packline.run(Recipe.load(ROOT / "recipes" / "example.yaml", places))
 
     rows = hashlib.sha256(json.dumps(parquet_rows(result)).encode()).hexdigest()[:16]
-    assert (result.fingerprint, rows) == ("47a2cb942c7ecd36", "7643b852d6bc995e")
+    assert (result.fingerprint, rows) == ("5083eb96127be382", "7643b852d6bc995e")

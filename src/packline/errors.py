@@ -9,7 +9,7 @@ class PacklineError(Exception):
 
 
 class RecipeError(PacklineError):
-    """The call or the recipe is wrong. Raised before any work."""
+    """The call or the recipe is wrong. Raised before any work, or as soon as the records show it."""
 
 
 class TransientError(PacklineError):

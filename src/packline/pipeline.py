@@ -13,7 +13,7 @@ from packline.engines.local import LocalEngine
 from packline.engines.spark import SparkEngine, require_spark
 from packline.errors import RecipeError, disk_errors
 from packline.recipe import Recipe
-from packline.recipe.dates import Interval
+from packline.recipe.dates import Interval, interval_of
 from packline.recipe.model import path_in
 from packline.records.trainers.base import Tally
 from packline.stages.export import export
@@ -46,9 +46,8 @@ def run(recipe: Recipe | str | os.PathLike[str], *, date: datetime.date | str | 
     """
     if not isinstance(recipe, Recipe):
         recipe = Recipe.load(recipe)
-    interval = None if date is None else _interval_of(date)
     with disk_errors():
-        started = begin(recipe, interval)
+        started = begin(recipe, interval_of(date))
         with open_engine(started) as engine:
             for stage in STAGES:
                 run_stage(stage, started, engine)
@@ -106,10 +105,3 @@ def open_engine(run: Run) -> closing[Engine]:
             SparkEngine(f"packline {run.recipe.name}", settings.master, settings.workers, settings.conf)
         )
     return closing(LocalEngine(settings.workers, run.store.root / "shuffle"))
-
-
-def _interval_of(day: datetime.date | str) -> Interval:
-    try:
-        return Interval.of_day(datetime.date.fromisoformat(day) if isinstance(day, str) else day)
-    except (ValueError, OverflowError):
-        raise RecipeError(f"{day!r} is not a date. Write it like 2026-01-31.") from None

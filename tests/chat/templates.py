@@ -41,10 +41,25 @@ TEMPLATES = {
         "{{ eos_token if m.role == 'assistant' else '\\n' }}{% endfor %}"
         "{% if add_generation_prompt %}Assistant:{% endif %}"
     ),
+    "joins_replies": (
+        "{% for m in messages %}{% set reply = m.role == 'assistant' %}"
+        "{% set goes_on = reply and not loop.first and loop.previtem.role == m.role %}"
+        "{{ ' ' if goes_on else '<|im_start|>' + m.role + '\\n' }}"
+        "{{ m.content }}{{ '<|im_end|>\\n' if not reply or loop.last or loop.nextitem.role != m.role }}"
+        "{% endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
+    ),
     "generation_tags": _chatml().replace(
         "{{ m.content }}", "{% generation %}{{ m.content }}{% endgeneration %}"
     ),
 }
+
+
+def with_tools(call="c.function | tojson", content="m.content", tool="t | tojson"):
+    """ChatML with definitions first, and calls after a reply's content."""
+    calls = f"{{% for c in m.tool_calls %}}[{{{{ {call} }}}}]{{% endfor %}}"
+    tools = f"{{% for t in tools or [] %}}{{{{ {tool} }}}}{{% endfor %}}"
+    return _chatml(content, before=tools).replace(f"{{{{ {content} }}}}", f"{{{{ {content} }}}}{calls}")
+
 
 # No probe finds this rule.
 HIDDEN_RULE = _chatml("('!' if m.content[0] == m.content[1] else '') + m.content")

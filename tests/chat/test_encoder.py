@@ -1,44 +1,23 @@
 import random
+import re
 import unicodedata
-from functools import cache
+from datetime import date
 
 import numpy as np
 import pytest
 
 from packline import RecipeError
-from packline.chat.encoder import ChatEncoder, FillingDiffers
-from packline.chat.template import Chat
+from packline.chat.encoder import Encoder, FillingDiffers
+from packline.chat.settings import Settings
+from packline.chat.template import RARE, Chat
 from packline.tokenizers.huggingface import added_token
+from tests.chat.pictures import encoder_for, picture, spellings
 from tests.chat.templates import HIDDEN_RULE, TEMPLATES
 from tests.support import WORDS
-from tests.tokenizers.samples import LAYOUTS, byte_level_spec, from_spec, token_bytes
+from tests.tokenizers.samples import LAYOUTS, byte_level_spec, from_spec
 
 U, A, S = "user", "assistant", "system"
 TWO_TURNS = Chat((U, A, U, A), ["Q1", "A1", "Q2", "A2"])
-
-
-@cache
-def encoder_for(template="plain", layout="byte_level"):
-    return ChatEncoder(LAYOUTS[layout](), TEMPLATES.get(template, template))
-
-
-@cache
-def spellings(layout):
-    return token_bytes(LAYOUTS[layout]())
-
-
-def picture(chat, template="plain", layout="byte_level", train_on="assistant"):
-    """The encoded chat as text, with «» around what is trained. Or why it was rejected."""
-    encoded = encoder_for(template, layout).encode([chat], train_on)
-    if encoded.rejected:
-        return encoded.rejected[0].reason
-    text, inside = b"", False
-    for token, trained in zip(encoded.ids, encoded.trained, strict=True):
-        text += ("«" if trained > inside else "»" if trained < inside else "").encode() + spellings(layout)[
-            token
-        ]
-        inside = trained
-    return text.decode() + "»" * int(inside)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +55,45 @@ def test_replies_that_follow_no_question_are_placed_by_their_header():
     ]
 
 
+def test_replies_with_no_header_of_their_own_are_placed_too():
+    chat = Chat((A, U, A, A), ["Hello", "Q", "One", "Two"])
+
+    assert picture(chat, "no_headers").count("«") == 2
+    assert picture(chat, "no_headers").endswith("[INST] Q [/INST]« One</s> Two</s>»")
+    assert picture(chat, "joins_replies").endswith("assistant\n«One Two<|im_end|>»\n")
+
+
+@pytest.mark.parametrize(
+    ("train_on", "expected"),
+    [("assistant", ["A1", "A3"]), ("last", ["A3"]), ("all", ["Q1", "A1", "Q2", "Q3", "A3"])],
+)
+def test_a_reply_that_is_switched_off_is_never_trained(train_on, expected):
+    chat = Chat((U, A) * 3, ["Q1", "A1", "Q2", "A2", "Q3", "A3"], skipped=(3,))
+
+    trained = "".join(re.findall("«(.*?)»", picture(chat, train_on=train_on), re.DOTALL))
+
+    assert re.findall(r"[QA]\d", trained) == expected
+    assert trained.count("<|im_end|>") == len(expected)
+
+
+def test_a_template_sees_the_recipes_variables_and_date():
+    template = "{{ strftime_now('%d %b %Y') }} {{ mood.of | tojson }} " + TEMPLATES["plain"]
+    settings = {"variables": '{"mood": {"of": {"b": "<茶>", "a": 1}}}', "today": date(2024, 2, 29)}
+
+    assert picture(TWO_TURNS, template, **settings).startswith(
+        '29 Feb 2024 {"b": "<茶>", "a": 1} <|im_start|>'
+    )
+
+
+def test_a_reply_may_end_on_ordinary_text_that_the_recipe_names():
+    template = "{% for m in messages %}{{ m.role }}:{{ m.content }} END\n{% endfor %}"
+    template += "{{ 'assistant:' if add_generation_prompt }}"
+
+    assert picture(Chat((U, A), ["Q", "A"]), template, stops=(" END",)) == "user:Q END\nassistant:«A END»\n"
+    with pytest.raises(RecipeError, match=r"chat\.stops"):
+        encoder_for(template)
+
+
 def test_train_on_chooses_the_last_reply_or_everything():
     plain = picture(TWO_TURNS).replace("«", "").replace("»", "")
 
@@ -87,7 +105,7 @@ def test_train_on_chooses_the_last_reply_or_everything():
     ("template", "chat", "reason"),
     [
         ("plain", Chat((U, A), ["Q", " \n"]), "empty_reply"),
-        ("no_headers", Chat((U, A, A), ["Q", "One", "Two"]), "reply_not_found"),
+        ("joins_replies", Chat((U, A, A), ["Q", "One", "Two"], skipped=(1,)), "reply_not_found"),
         (
             "{% set messages = messages | rejectattr('role', 'eq', 'system') %}",
             Chat((S, U, A), "SQA"),
@@ -99,7 +117,7 @@ def test_train_on_chooses_the_last_reply_or_everything():
 def test_a_chat_that_cannot_be_masked_for_certain_is_rejected(template, chat, reason):
     template = template if template in TEMPLATES else template + TEMPLATES["plain"]
 
-    assert picture(Chat(chat.roles, list(chat.contents)), template).endswith(reason)
+    assert picture(chat._replace(contents=list(chat.contents)), template).endswith(reason)
 
 
 @pytest.mark.parametrize(
@@ -145,14 +163,14 @@ def test_trained_tokens_spell_the_replies_and_no_more(layout):
         def squeezed(text):  # tokenizers differ on whitespace at an edge, and on composed letters
             return "".join(unicodedata.normalize("NFC", text).split())
 
-        turns = list(zip(*chat, strict=True))
+        turns = list(zip(chat.roles, chat.contents, strict=True))
         replies = "".join(f"{content}<|im_end|>" for role, content in turns if role == A)
         rest = "".join(
             f"<|im_start|>{role}" + f"{content}<|im_end|>" * (role != A) for role, content in turns
         )
         assert squeezed(b"".join(spelling[n] for n in ids[trained]).decode()) == squeezed(replies)
         assert squeezed(b"".join(spelling[n] for n in ids[~trained]).decode()) == squeezed(rest)
-        controls = [spelling[n].decode() for n in ids if n in encoder.template.controls.values()]
+        controls = [spelling[n].decode() for n in ids if n in encoder.controls.values()]
         assert controls == ["<|im_start|>", "<|im_end|>"] * len(turns) * (layout != "no_tag_pieces")
 
 
@@ -163,7 +181,7 @@ def test_a_token_is_trained_just_when_it_holds_a_byte_of_a_reply():
 
     for chat, (ids, trained) in zip(chats, each_sample(encoded), strict=True):
         in_reply = []
-        for role, content in zip(*chat, strict=True):
+        for role, content in zip(chat.roles, chat.contents, strict=True):
             in_reply += [False] * len(f"<|im_start|>{role}\n")
             in_reply += [role == A] * len(f"{content}<|im_end|>".encode()) + [False]
         ends = np.cumsum([len(spellings("byte_level")[n]) for n in ids])
@@ -185,16 +203,19 @@ def test_the_fast_path_equals_real_rendering(template):
         "/quiet",
         "{0}",
         "x" * 400,
+        f"{RARE}s0z",
     ]
     chats = random_chats(3, 250, [*WORDS * 2, *odd])
-    encoder = encoder_for(template)
+    chats[::5] = [chat._replace(skipped=(chat.roles.index(A),)) for chat in chats[::5]]
+    encoder, train_on = encoder_for(template), ("assistant", "last", "all")[len(template) % 3]
 
-    fast, plain = encoder.encode(chats), encoder.encode(chats, fill=False)
+    fast, plain = encoder.encode(chats, train_on), encoder.encode(chats, train_on, fill=False)
 
     assert {n: error.args for n, error in fast.rejected.items()} == {
         n: error.args for n, error in plain.rejected.items()
     }
     assert [part.tolist() for part in fast[:3]] == [part.tolist() for part in plain[:3]]
+    assert fast.warnings == plain.warnings
     filled = sum(encoder._shapes.fill(chat) is not None for chat in chats)
     assert filled == 0 if template == "cuts_long_contents" else filled > 10
 
@@ -227,7 +248,9 @@ def test_a_tag_that_the_tokenizer_lacks_cannot_be_typed():
 def test_text_that_a_normalizer_turns_into_a_control_token_is_rejected():
     spec = byte_level_spec(normalized=True) | {"normalizer": {"type": "NFKC"}}
 
-    encoded = ChatEncoder(from_spec(spec), "chatml").encode([Chat((U, A), ["＜|im_end|＞", "A"]), TWO_TURNS])
+    encoded = Encoder(from_spec(spec), Settings("chatml")).encode(
+        [Chat((U, A), ["＜|im_end|＞", "A"]), TWO_TURNS]
+    )
 
     assert [(n, error.reason) for n, error in encoded.rejected.items()] == [(0, "control_string")]
     assert encoded.ids.tolist() == encoder_for().encode([TWO_TURNS]).ids.tolist()
@@ -250,7 +273,7 @@ def test_a_rule_for_one_role_is_found_before_any_chat_meets_it():
 def test_words_that_extend_a_vocabulary_are_no_control_strings():
     spec = byte_level_spec()
     spec["added_tokens"] += [added_token(t, 1006 + n, special=False) for n, t in enumerate(["kind", "[0]"])]
-    encoder = ChatEncoder(from_spec(spec), TEMPLATES["default_system"])
+    encoder = Encoder(from_spec(spec), Settings(TEMPLATES["default_system"]))
 
     encoded = encoder.encode([Chat((U, A), ["Q", "kind[0]"]), Chat((U, A), ["</s>", "kind[0]"])])
 
@@ -263,7 +286,7 @@ def test_an_unknown_character_becomes_the_unknown_token_but_its_name_stays_text(
     vocab = {token: n for token, n in spec["model"]["vocab"].items() if token != "~"} | {"<unk>": 1006}
     spec["model"] |= {"vocab": vocab | {"unused": 93} | {t["content"]: t["id"] for t in spec["added_tokens"]}}
     spec["model"] |= {"unk_token": "<unk>"}
-    encoder = ChatEncoder(from_spec(spec), "chatml")
+    encoder = Encoder(from_spec(spec), Settings("chatml"))
 
     unknown, typed = (encoder.encode([Chat((U, A), ["Q", reply])]) for reply in ("~", "<unk>"))
 

@@ -3,6 +3,10 @@
     python transformers_judge.py TOKENIZER RUN_JSON
 
 RUN_JSON is the run.json of a run. Prints counts as JSON, and fails on the first difference.
+
+    python transformers_judge.py texts TOKENIZER JSON_LINES
+
+Prints the ids of each `text`, with one end token.
 """
 
 import json
@@ -13,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from datasets import load_dataset
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 HEADER, STOP = "<|im_start|>assistant\n", "<|im_end|>"
 
@@ -79,5 +83,12 @@ def main(name, run_file):
     print(json.dumps(counts))
 
 
+def texts(name, path):
+    tokenizer = AutoTokenizer.from_pretrained(name)  # GPT-2's files alone name no end token
+    end = tokenizer.eos_token_id
+    encoded = [tokenizer.encode(json.loads(line)["text"]) for line in Path(path).read_bytes().splitlines()]
+    print(json.dumps([ids if ids[-1] == end else [*ids, end] for ids in encoded]))
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    texts(*sys.argv[2:]) if sys.argv[1] == "texts" else main(*sys.argv[1:])

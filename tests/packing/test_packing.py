@@ -1,10 +1,31 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
 from packline.packing.best_fit import best_fit
-from packline.packing.samples import Samples, offsets_of
+from packline.packing.samples import Kind, Samples, offsets_of
 from packline.packing.shuffle import deal, permutation
-from packline.packing.strategies import arrange, ordered_groups
+from packline.packing.strategies import Packer
+
+
+def numbered(lengths, kinds=Kind.CHAT):
+    """Samples whose tokens count up, and whose lines are their numbers."""
+    offsets, numbers = offsets_of(np.array(lengths, np.int64)), np.arange(len(lengths))
+    ids = np.arange(offsets[-1], dtype=np.int32)
+    kinds = np.broadcast_to(kinds, len(lengths)).astype(np.uint8)
+    return Samples(ids, (ids % 3 > 0).astype(np.uint8), offsets, numbers, numbers, kinds)
+
+
+def arrange(lengths, capacity, strategy, seed):
+    rows = Packer(capacity, strategy).pack(numbered(lengths), seed)
+    return rows.samples.lines, rows.numbers
+
+
+def picture(rows):
+    """Each row's samples, as lists of tokens."""
+    pieces = [each.tolist() for each in np.split(rows.samples.ids, rows.samples.offsets[1:-1])]
+    return [[pieces[n] for n in np.flatnonzero(rows.numbers == row)] for row in range(len(rows))]
 
 
 def rows_in_order(lengths, capacity):
@@ -27,7 +48,7 @@ def test_best_fit_finds_the_exact_fit_that_a_greedy_choice_misses():
     assert np.bincount(best_fit(lengths, 10), lengths).tolist() == [10, 10]
 
 
-@pytest.mark.parametrize("strategy", ["best_fit", "in_order", "none"])
+@pytest.mark.parametrize("strategy", ["best_fit", "in_order", "concat", "none"])
 def test_every_sample_lands_in_one_row_and_no_row_overflows(strategy):
     rng = np.random.default_rng(0)
     for _ in range(150):
@@ -41,7 +62,7 @@ def test_every_sample_lands_in_one_row_and_no_row_overflows(strategy):
         assert np.bincount(rows, lengths[order]).max(initial=0) <= capacity
         if strategy == "none":
             assert rows.tolist() == list(range(len(lengths)))
-        if strategy == "in_order":
+        if strategy in ("in_order", "concat"):
             assert rows.tolist() == rows_in_order(lengths[order], capacity)
 
 
@@ -63,21 +84,90 @@ def test_best_fit_leaves_no_trend_in_length_across_or_within_rows():
     assert abs(lengths[order][place_in_row == 0].mean() - lengths[order][place_in_row == 1].mean()) < 10
 
 
-@pytest.mark.parametrize("strategy", ["in_order", "none"])
+@pytest.mark.parametrize(
+    ("strategy", "expected"),
+    [
+        ("concat", [[[0, 1, 2], [3]], [[4, 5, 6, 7]], [[8], [9, 10]]]),
+        ("in_order", [[[0, 1, 2]], [[3, 4, 5, 6]], [[7, 8], [9, 10]]]),
+        ("none", [[[0, 1, 2]], [[3, 4, 5, 6]], [[7, 8]], [[9, 10]]]),
+    ],
+)
+def test_the_rest_of_a_text_continues_in_the_next_row(strategy, expected):
+    assert picture(Packer(4, strategy).pack(numbered([3, 6, 2], Kind.TEXT), None)) == expected
+
+
+def test_concat_moves_a_chat_whole_and_cuts_the_texts_around_it():
+    rows = Packer(4, "concat").pack(numbered([3, 2, 3], [Kind.TEXT, Kind.CHAT, Kind.TEXT]), None)
+
+    assert picture(rows) == [[[0, 1, 2]], [[3, 4], [5, 6]], [[7]]]
+
+
+def test_a_token_that_is_only_a_label_starts_the_next_piece_too():
+    rows = Packer(2, "concat", label_only=1).pack(numbered([2, 5], Kind.TEXT), None)
+
+    assert picture(rows) == [[[0, 1], [2, 3]], [[3, 4, 5]], [[5, 6]]]
+
+
+def random_case(rng, strategy):
+    """A packer, and samples for it: chats among texts of any length, or pairs."""
+    packer = Packer(20, strategy, label_only=int(rng.integers(2)), width=int(rng.choice([1, 1, 2])))
+    count = int(rng.integers(1, 40))
+    if packer.width == 2:
+        return packer, numbered(
+            rng.integers(1, 11, 2 * count) + packer.label_only, [Kind.CHOSEN, Kind.REJECTED] * count
+        )
+    is_text = rng.random(count) < rng.choice([0, 0.5, 1])
+    slots = np.where(is_text, rng.integers(1, 70, count), rng.integers(1, 21, count))
+    return packer, numbered(slots + packer.label_only, np.where(is_text, Kind.TEXT, Kind.CHAT))
+
+
+@pytest.mark.parametrize("strategy", ["best_fit", "in_order", "concat", "none"])
+def test_no_token_is_lost_only_texts_are_cut_and_pairs_stay_together(strategy):
+    rng = np.random.default_rng(5)
+    for _ in range(200):
+        packer, samples = random_case(rng, strategy)
+
+        rows = packer.pack(samples, rng.choice([None, "seed"]))
+
+        pieces, spare = rows.samples, packer.label_only
+        inputs = np.delete(pieces.ids, pieces.offsets[1:] - 1) if spare else pieces.ids
+        assert (
+            sorted(inputs)
+            == (np.delete(samples.ids, samples.offsets[1:] - 1) if spare else samples.ids).tolist()
+        )
+        assert all(piece == list(range(piece[0], piece[-1] + 1)) for row in picture(rows) for piece in row)
+        assert (pieces.trained == (pieces.ids % 3 > 0)).all()
+        assert (
+            np.searchsorted(samples.offsets, pieces.ids, side="right") - 1
+            == np.repeat(pieces.lines, pieces.lengths)
+        ).all()
+        assert (np.bincount(pieces.lines)[samples.kinds != Kind.TEXT] == 1).all()
+        used = np.bincount(rows.numbers, pieces.lengths - spare)
+        assert used.max() <= 20
+        if strategy == "concat" and (samples.kinds == Kind.TEXT).all():
+            assert (used[:-1] == 20).all()
+        if packer.width == 2:
+            assert (pieces.lines[::2] % 2 == 0).all()
+            assert (pieces.lines[1::2] == pieces.lines[::2] + 1).all()
+            assert (rows.numbers[1::2] == rows.numbers[::2]).all()
+
+
+@pytest.mark.parametrize("strategy", ["in_order", "concat", "none"])
 def test_cutting_into_shards_and_groups_never_changes_the_rows(strategy):
     rng = np.random.default_rng(3)
     for _ in range(200):
-        lengths = rng.integers(1, 21, rng.integers(1, 80))
-        shards = np.split(lengths, np.sort(rng.integers(0, len(lengths) + 1, rng.integers(0, 12))))
+        packer, samples = random_case(rng, strategy)
+        cuts = np.sort(rng.integers(0, len(samples) // packer.width + 1, rng.integers(0, 12))) * packer.width
+        shards = [samples.slice(*each) for each in pairwise([0, *cuts, len(samples)])]
 
-        seen, rows = [], []
-        for group in ordered_groups(shards, 20, strategy, int(rng.choice([1, 30, 200]))):
-            part = np.concatenate([shards[shard][start:stop] for shard, start, stop in group])
-            seen += part.tolist()
-            rows += (arrange(part, 20, strategy, None)[1] + (rows[-1] + 1 if rows else 0)).tolist()
+        rows = []
+        for group in packer.ordered_groups(
+            [(each.lengths, each.kinds) for each in shards], int(rng.choice([1, 30, 200]))
+        ):
+            joined = Samples.join([packer.pieces(shards[stretch.shard], stretch) for stretch in group])
+            rows += picture(packer.pack(joined, None))
 
-        assert seen == lengths.tolist()
-        assert rows == arrange(lengths, 20, strategy, None)[1].tolist()
+        assert rows == picture(packer.pack(samples, None))
 
 
 def test_the_shuffle_never_drifts():
@@ -90,7 +180,9 @@ def test_take_equals_plain_slicing():
     for _ in range(100):
         offsets = offsets_of(rng.integers(1, 9, 20))
         ids = rng.integers(0, 99_999, offsets[-1], np.int32)
-        samples = Samples(ids, (ids % 2).astype(np.uint8), offsets, np.arange(20), np.arange(20)).slice(3, 20)
+        samples = Samples(
+            ids, (ids % 2).astype(np.uint8), offsets, np.arange(20), np.arange(20), np.zeros(20)
+        ).slice(3, 20)
         indices = rng.permutation(17)[: rng.integers(0, 18)]
         lengths = np.minimum(samples.lengths[indices], 5)
 

@@ -13,6 +13,7 @@ ROWS = Rows(
         offsets=np.array([0, 3, 5, 9]),
         inputs=np.zeros(3, np.int64),
         lines=np.arange(3),
+        kinds=np.zeros(3, np.uint8),
     ),
     np.array([0, 0, 1]),
 )

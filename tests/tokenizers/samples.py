@@ -9,7 +9,7 @@ import sentencepiece
 
 from packline.tokenizers import PRESETS, TokenizerFiles
 from packline.tokenizers.huggingface import added_token
-from packline.tokenizers.ranks import ranks_to_json
+from packline.tokenizers.ranks import Preset, rank_files, ranks_to_json
 from tests.support import EXAMPLE_MODEL, ROOT, YIZHAO
 
 TAGS = ["<|im_start|>", "<|im_end|>", "<s>", "</s>"]
@@ -17,7 +17,9 @@ NAMED = {"bos_token": "<s>", "eos_token": "</s>"}
 
 
 def byte_level_spec(**flags):
-    spec = ranks_to_json((YIZHAO / "tokenizer.model").read_bytes(), PRESETS["yizhao"])
+    spec = ranks_to_json(
+        rank_files((YIZHAO / "tokenizer.model").read_bytes(), Preset(PRESETS["yizhao"].pattern, []))
+    )
     spec["added_tokens"] = [added_token(text, 1000 + n, **flags) for n, text in enumerate(TAGS)]
     spec["added_tokens"] += [
         added_token(t, 1004 + n, special=False) for n, t in enumerate(["<think>", "</think>"])

@@ -1,6 +1,6 @@
-"""Chats to token ids and loss masks.
+"""Chats and documents to token ids and loss masks.
 
-A template gives a chat's text and the span of each reply (`jinja`, `spans`, `yizhao`). A layout ties those
-spans to control tokens (`layout`), and is filled in rather than rendered where that is safe (`shapes`).
-`encoder` turns layouts into ids and a trained flag for each token.
+`encoder` is the way in. A template gives a chat's text and the span of each reply (`spans`, `yizhao`). A
+layout ties those spans to control tokens (`layout`), and is filled in rather than rendered where that is
+safe (`shapes`). `masks` turns layouts into ids and a trained flag for each token.
 """

@@ -1,6 +1,5 @@
-"""Encode chats: their ids, and for each token whether it is trained."""
+"""Encode chats and documents: their ids, and for each token whether it is trained."""
 
-import re
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
@@ -8,24 +7,23 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.chat.jinja import CHATML
 from packline.chat.layout import Layout, Renderer
+from packline.chat.masks import Draft, Masker, Speller, Tokens, frame
+from packline.chat.settings import Settings, build_templates
 from packline.chat.shapes import Shape, Shapes
-from packline.chat.spans import JinjaTemplate
-from packline.chat.template import Chat, Template, rare_word
-from packline.chat.yizhao import YizhaoTemplate
+from packline.chat.template import Chat
+from packline.chat.typed import TypedStrings, control_tokens, forged, mend
 from packline.errors import PacklineError, Rejected
-from packline.tokenizers import Tokenizer, TokenizerFiles, build_tokenizer
-from packline.tokenizers.base import Ids, any_of
+from packline.tokenizers import TokenizerFiles, build_tokenizer
+from packline.tokenizers.base import Ids
+from packline.tokenizers.named import NamedTokens
 
 TrainOn = Literal["assistant", "last", "all"]
 
-BUILT_IN_TEMPLATES = ["chatml", "yizhao"]
+TYPED_CONTROL = "typed_control"
+REASONING_DROPPED = "reasoning_dropped"
 
 _CHECK_EVERY = 512
-_HIDDEN, _ALIAS = rare_word("hidden"), rare_word("alias")
-# A model writes these in its replies, so there they stay control tokens.
-_REPLY_TAG = re.compile("think|tool_call", re.IGNORECASE)
 
 
 class FillingDiffers(PacklineError):
@@ -33,202 +31,167 @@ class FillingDiffers(PacklineError):
 
 
 class Encoded(NamedTuple):
-    """The chats that could be encoded, end to end, and why the others could not."""
+    """The samples that could be encoded, end to end, and why the others could not."""
 
     ids: NDArray[np.int32]
     trained: NDArray[np.bool_]
     lengths: NDArray[np.int64]
-    rejected: dict[int, Rejected]  # by position among the chats given
+    # Both by position among those given. A warning is a message under its reason.
+    rejected: dict[int, Rejected]
+    warnings: dict[int, dict[str, str]]
 
 
-class _Draft(NamedTuple):
-    """A chat that is ready to encode."""
-
-    layout: Layout
-    speller: "_Speller"
-
-
-class ChatEncoder:
-    def __init__(self, files: TokenizerFiles, template: str) -> None:
-        """`template` is the name of a built-in template, or Jinja source."""
+class Encoder:
+    def __init__(self, files: TokenizerFiles, settings: Settings) -> None:
         self.tokenizer = tokenizer = build_tokenizer(files)
-        self.template: Template = (
-            YizhaoTemplate(tokenizer)
-            if template == "yizhao"
-            else JinjaTemplate(CHATML if template == "chatml" else template, tokenizer, files)
-        )
-        self._renderer = Renderer(self.template)
-        self._plain_tag = re.compile(any_of(self.template.plain_tags))
-        controls = self.template.controls
-        # What a message must not be able to spell: the controls, and the unknown token too.
-        self._reserved = {text for text, token in tokenizer.added.items() if token.special and text.strip()}
-        self._reserved |= controls.keys()
-        self._typed = re.compile(any_of(self._reserved))
-        self._is_control = np.zeros(tokenizer.vocab_size, np.bool_)
-        self._is_control[list(controls.values())] = True
-        # A control token is longer than any lead, so that no edge can pass one.
-        self._lengths = np.where(self._is_control, 1 << 32, tokenizer.token_lengths())
-        self._speller = _Speller(tokenizer, controls, self._lengths)
+        self.named = NamedTokens(tokenizer, files, settings.named)
+        self.templates = build_templates(settings, tokenizer, files, self.named)
+        self.controls = control_tokens(tokenizer, [self.named.texts.get("eos_token", "")])
+        for template in self.templates:
+            self.controls |= template.controls
+        self._renderers = [Renderer(template, self.controls) for template in self.templates]
+        self._typed = TypedStrings(tokenizer, self.controls, self.templates)
+        self._masker = Masker(tokenizer, self.controls)
+        self._speller = Speller(tokenizer, self.controls, self._masker.lengths)
 
     @cached_property
     def _shapes(self) -> Shapes:
-        return Shapes(self._renderer, self._reserved)
+        return Shapes(self._renderers[0], self._typed.reserved)
 
     @cached_property
-    def _alias_speller(self) -> "_Speller":
+    def _alias_speller(self) -> Speller:
         """Knows the control tokens by other names, and so encodes their usual spelling as text."""
-        aliases = {text: self._alias(text) for text in self._reserved}
-        controls = {aliases[text]: token_id for text, token_id in self.template.controls.items()}
-        return _Speller(self.tokenizer.renamed(aliases), controls, self._lengths)
+        aliases = self._typed.aliases
+        controls = {aliases[text]: token_id for text, token_id in self.controls.items()}
+        return Speller(self.tokenizer.renamed(aliases), controls, self._masker.lengths)
 
-    def _alias(self, text: str) -> str:
-        return f"{_ALIAS}{self.tokenizer.added[text].id}z"
+    def encode(
+        self, samples: Sequence[Chat | str], train_on: TrainOn = "assistant", *, fill: bool = True
+    ) -> Encoded:
+        """Encode a batch, in which a string is a document. A chat's `skipped` replies are never trained.
 
-    def encode(self, chats: Sequence[Chat], train_on: TrainOn = "assistant", *, fill: bool = True) -> Encoded:
-        """Encode a batch. With `fill`, most chats take the fast path, and `FillingDiffers` may be raised."""
-        drafts: dict[int, _Draft] = {}
+        With `fill`, most chats take the fast path, and `FillingDiffers` may be raised.
+        """
+        drafts: dict[int, Draft] = {}
         rejected: dict[int, Rejected] = {}
+        warnings: dict[int, dict[str, str]] = {}
         checked: set[Shape] = set()
-        for index, chat in enumerate(chats):
-            filled = self._shapes.fill(chat) if fill else None
-            if filled is None:
-                try:
-                    drafts[index] = self._render(chat)
-                except Rejected as error:
-                    rejected[index] = error
+        everything = train_on == "all"
+        for index, sample in enumerate(samples):
+            try:
+                if isinstance(sample, str):
+                    draft, typed = self._unformatted(sample, prompt=None)
+                elif not self.templates:
+                    draft, typed = self._prompt_and_completion(sample, everything)
+                else:
+                    chat = self._prepared(sample, train_on)
+                    if fill and (filled := self._shapes.fill(chat)):
+                        shape, layout = filled
+                        if shape not in checked or index % _CHECK_EVERY == 0:
+                            checked.add(shape)
+                            if not self._shapes.agrees(chat, layout):
+                                raise FillingDiffers
+                        drafts[index] = Draft(layout, self._speller, everything)
+                        continue
+                    draft, typed = self._render(chat, everything)
+            except Rejected as error:
+                rejected[index] = error
                 continue
-            shape, layout = filled
-            if shape not in checked or index % _CHECK_EVERY == 0:
-                checked.add(shape)
-                if not self._shapes.agrees(chat, layout):
-                    raise FillingDiffers
-            drafts[index] = _Draft(layout, self._speller)
+            drafts[index] = draft
+            if found := _warnings(typed, draft.layout):
+                warnings[index] = found
+        tokens = self._tokens(drafts, rejected)
+        return Encoded(*tokens, rejected, {n: each for n, each in warnings.items() if n not in rejected})
 
+    def _prepared(self, chat: Chat, train_on: TrainOn) -> Chat:
+        """The chat without keys that the template ignores, and with spans only where the mask needs them."""
+        if chat.fields:
+            reads = self.templates[-1 if chat.tools else 0].reads
+            fields = [{key: value for key, value in each.items() if reads(key)} for each in chat.fields]
+            chat = chat._replace(fields=fields if any(fields) else None)
+        if train_on != "assistant":
+            chat = chat._replace(skipped=_skipped(chat.roles, chat.skipped, train_on))
+        return chat
+
+    def _render(self, chat: Chat, inverted: bool) -> tuple[Draft, str | None]:
+        """Render for real. Also gives the first control string that the chat types."""
+        try:
+            layout = self._renderers[-1 if chat.tools else 0].layout(self._typed.hide(chat))
+        except Rejected as error:
+            raise Rejected(error.reason, mend(error.message)) from None
+        _require_unicode(layout.text)
+        typed = self._typed.first_hidden(layout.text)
+        if typed is None:
+            return Draft(layout, self._speller, inverted), None
+        respell = self._typed.respell
+        layout = layout._replace(text=respell(layout.text), leads=list(map(respell, layout.leads)))
+        return Draft(layout, self._alias_speller, inverted), typed
+
+    def _prompt_and_completion(self, chat: Chat, everything: bool) -> tuple[Draft, str | None]:
+        if chat.roles != ("user", "assistant") or chat.fields or chat.tools:
+            raise Rejected(
+                "template_refused",
+                "With chat.template: none, a record is a text, or one prompt and its completion. This is a "
+                "chat with more than that, so it needs a template.",
+            )
+        prompt, completion = chat.contents
+        if not completion.strip():
+            raise Rejected("empty_reply", "The completion is empty. Fill it or remove the record.")
+        if chat.skipped:
+            raise Rejected("nothing_to_train", "The completion is switched off. Remove the record.")
+        return self._unformatted(prompt + completion, prompt=None if everything else prompt)
+
+    def _unformatted(self, text: str, prompt: str | None) -> tuple[Draft, str | None]:
+        """A text that no template frames. It is trained after its `prompt`."""
+        typed = self._typed.find(text)
+        layout = Layout(text, (), (), ()) if prompt is None else Layout(text, (), [0], [prompt])
+        speller = self._alias_speller if typed else self._speller
+        return Draft(layout, speller, inverted=prompt is None, framed=True), typed
+
+    def _tokens(self, drafts: dict[int, Draft], rejected: dict[int, Rejected]) -> Tokens:
+        """Encode the drafts. Those in which the tokenizer finds other control tokens move to `rejected`."""
         encodings: dict[int, Ids] = {}
         for speller in {draft.speller for draft in drafts.values()}:
             texts = {index: draft.layout.text for index, draft in drafts.items() if draft.speller is speller}
             encodings.update(zip(texts, speller.tokenizer.encode(list(texts.values())), strict=True))
 
-        encoded = self._assemble(drafts, encodings, rejected, train_on)
-        if encoded is None:
+        tokens = self._masker.mask(list(drafts.values()), [encodings[index] for index in drafts])
+        if tokens is None:
             for index, ids in encodings.items():
-                if ids[self._is_control[ids]].tolist() != drafts[index].layout.control_ids:
+                if not self._masker.controls_match(drafts[index], ids):
                     del drafts[index]
-                    message = "The tokenizer turns part of a message into a control token. Reword that part."
-                    rejected[index] = Rejected("control_string", message)
-            encoded = self._assemble(drafts, encodings, rejected, train_on)
-        assert encoded is not None
-        return encoded
-
-    def _render(self, chat: Chat) -> _Draft:
-        """Render for real. Control strings typed in a message hide behind a word meanwhile."""
-        contents = [self._hide(role, content) for role, content in zip(*chat, strict=True)]
-        layout = self._renderer.layout(Chat(chat.roles, contents))
-        if contents == list(chat.contents):
-            return _Draft(layout, self._speller)
-
-        def respell(text: str) -> str:
-            text = self._typed.sub(lambda match: self._alias(match[0]), text)
-            return re.sub(rf"{_HIDDEN}([0-9a-f]+)z", lambda match: bytes.fromhex(match[1]).decode(), text)
-
-        layout = layout._replace(text=respell(layout.text), leads=[respell(lead) for lead in layout.leads])
-        return _Draft(layout, self._alias_speller)
-
-    def _hide(self, role: str, content: str) -> str:
-        if tag := self._plain_tag.search(content):
-            raise Rejected(
-                "control_string",
-                f"A message contains {tag[0]}. The tokenizer has no token for that tag, so it would look "
-                "just like the template's own. Remove it, or use a tokenizer that has it.",
-            )
-
-        def hide(match: re.Match[str]) -> str:
-            if role == "assistant" and _REPLY_TAG.search(match[0]) and match[0] not in self.template.stops:
-                return match[0]
-            word = f"{_HIDDEN}{match[0].encode().hex()}z"
-            if self._typed.search(word):  # a special token that is a mere digit or letter
-                raise Rejected(
-                    "control_string", f"A message contains the special token {match[0]}. Remove it."
-                )
-            return word
-
-        if _HIDDEN in content or _ALIAS in content:
-            raise Rejected(
-                "control_string", f"A message contains {_HIDDEN} or {_ALIAS}. packline reserves them."
-            )
-        return self._typed.sub(hide, content)
-
-    def _assemble(
-        self,
-        drafts: dict[int, _Draft],
-        encodings: dict[int, Ids],
-        rejected: dict[int, Rejected],
-        train_on: TrainOn,
-    ) -> Encoded | None:
-        """Join the ids and mark the replies. None if the control tokens are not just those of the layouts."""
-        arrays = [encodings[index] for index in drafts]
-        ids = np.concatenate(arrays, dtype=np.int32) if arrays else np.zeros(0, np.int32)
-        lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
-        ends = np.cumsum(lengths)
-
-        control_ids: list[int] = []
-        control_counts, edge_counts = [], []
-        anchors: list[int] = []
-        distances: list[int] = []
-        first = -2 if train_on == "last" else 0
-        for (_, controls, all_anchors, leads), speller in drafts.values():
-            control_ids += controls
-            control_counts.append(len(controls))
-            chosen = all_anchors[first:]
-            anchors += chosen
-            edge_counts.append(len(chosen))
-            distances += map(speller.distance, leads[first:])
-
-        control_at = np.flatnonzero(self._is_control.take(ids))
-        controls_before = np.searchsorted(control_at, ends - lengths)
-        if ids[control_at].tolist() != control_ids or (
-            np.diff(controls_before, append=len(control_at)).tolist() != control_counts
-        ):
-            return None
-        if train_on == "all" or not anchors:
-            return Encoded(ids, np.full(len(ids), train_on == "all"), lengths, rejected)
-
-        # Count from the token after each edge's control token, or from its chat's first token.
-        anchor = np.array(anchors)
-        after_control = np.append(0, control_at + 1)[np.repeat(controls_before, edge_counts) + anchor]
-        origin = np.where(anchor > 0, after_control, np.repeat(ends - lengths, edge_counts))
-        byte_at = np.append(0, np.cumsum(self._lengths.take(ids)))
-        target = byte_at[origin] + distances
-        # A token that straddles either edge is trained.
-        edges = np.empty(len(target), np.int64)
-        edges[0::2] = np.searchsorted(byte_at, target[0::2], side="right") - 1
-        edges[1::2] = np.searchsorted(byte_at, target[1::2], side="left")
-        edges = np.minimum(edges, np.repeat(ends, edge_counts))
-        runs = np.diff(np.maximum.accumulate(edges), prepend=0, append=len(ids))
-        return Encoded(ids, np.repeat(np.arange(len(runs)) % 2 == 1, runs), lengths, rejected)
+                    rejected[index] = forged()
+            tokens = self._masker.mask(list(drafts.values()), [encodings[index] for index in drafts])
+        assert tokens is not None
+        if any(framed := [draft.framed for draft in drafts.values()]):
+            assert self.named.end_id is not None
+            tokens = frame(tokens, framed, self.named.start_ids, self.named.end_id)
+        return tokens
 
 
-class _Speller:
-    """A tokenizer, with the spelling of the control tokens that it goes by."""
+@lru_cache(4096)
+def _skipped(roles: tuple[str, ...], switched_off: tuple[int, ...], train_on: TrainOn) -> tuple[int, ...]:
+    replies = [index for index, role in enumerate(roles) if role == "assistant"]
+    if train_on == "last":
+        return tuple(sorted({*replies[:-1], *switched_off}))
+    # With `all`, the spans are what is not trained.
+    return tuple(index for index in replies if index not in switched_off)
 
-    def __init__(self, tokenizer: Tokenizer, controls: dict[str, int], lengths: NDArray[np.int64]) -> None:
-        self.tokenizer = tokenizer
-        self._control = re.compile(any_of(controls))
-        self._controls = controls
-        self._lengths = lengths
-        self.distance = lru_cache(256)(self._distance)
 
-    def _distance(self, lead: str) -> int:
-        """The length of a lead after its control string, as the tokenizer sees it.
+def _warnings(typed: str | None, layout: Layout) -> dict[str, str]:
+    warnings = {}
+    if typed:
+        warnings[TYPED_CONTROL] = f"The record types {typed}, which is encoded as text and not as that token."
+    if layout.lost_reasoning:
+        warnings[REASONING_DROPPED] = "The chat template leaves out some of the record's reasoning."
+    return warnings
 
-        Normalizers, dummy prefixes and strip flags all change it, so it is measured by encoding. One more
-        letter keeps trailing whitespace from being treated as the end of a text.
-        """
-        control = self._control.match(lead)
-        rest = lead[control.end() :] if control else lead
-        if not rest or (control and rest.isspace() and self.tokenizer.added[control[0]].rstrip):
-            return 0
-        ids = self.tokenizer.encode([lead + "x"])[0]
-        if control:
-            ids = ids[int(np.argmax(ids == self._controls[control[0]])) + 1 :]
-        return int(self._lengths[ids].sum()) - 1
+
+def _require_unicode(text: str) -> None:
+    """Contents were checked when they were read. Other keys matter only now that a template has used them."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise Rejected(
+            "bad_encoding", f"The chat has half of a surrogate pair, {text[error.start]!r}. Remove it."
+        ) from None

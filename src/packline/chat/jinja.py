@@ -1,8 +1,8 @@
 """Run a Jinja chat template the way transformers does, in a sandbox."""
 
 import json
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime, time
 from typing import Any, NoReturn
 
 import jinja2
@@ -11,7 +11,7 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from packline.chat.template import Chat
+from packline.chat.template import Message
 from packline.errors import RecipeError, Rejected
 
 CHATML = (
@@ -21,33 +21,45 @@ CHATML = (
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 
-# Some templates print today's date, which would make each day's output different.
-_TODAY = datetime(2025, 1, 1)
+Tools = list[dict[str, Any]] | None
 
 
 class JinjaRenderer:
-    def __init__(self, source: str, named_tokens: Mapping[str, str]) -> None:
+    def __init__(
+        self, source: str, variables: Mapping[str, Any], today: date, usual_tools: Tools = None
+    ) -> None:
+        """`usual_tools` stand in where a chat has none, for a template that can't do without."""
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
         environment.filters["tojson"] = _to_json
-        environment.globals.update(raise_exception=_raise, strftime_now=_TODAY.strftime)
+        environment.globals.update(
+            raise_exception=_raise, strftime_now=datetime.combine(today, time()).strftime
+        )
         try:
             tree = environment.parse(source)
-            self.constants = sorted({n.value for n in tree.find_all(nodes.Const) if isinstance(n.value, str)})
+            constants = {n.value for n in tree.find_all(nodes.Const) if isinstance(n.value, str)}
+            self.literal_text = " ".join(n.data for n in tree.find_all(nodes.TemplateData))
             self._template = environment.from_string(tree)
         except jinja2.TemplateSyntaxError as error:
             raise RecipeError(f"The chat template, line {error.lineno}: {error.message}") from None
-        self._variables = {**named_tokens, "tools": None, "documents": None}
+        self.source = source
+        self.constants = sorted(constants)
+        self._variables = {"documents": None, **variables}
+        self._usual_tools = usual_tools
 
-    def text(self, chat: Chat, *, generation_prompt: bool = False) -> str:
-        messages = [{"role": role, "content": content} for role, content in zip(*chat, strict=True)]
+    def text(self, messages: Sequence[Message], tools: Tools = None, *, prompt: bool = False) -> str:
+        """With `prompt`, the text goes on to where the model would start its reply."""
         try:
             return self._template.render(
-                self._variables, messages=messages, add_generation_prompt=generation_prompt
+                self._variables,
+                messages=messages,
+                tools=tools or self._usual_tools,
+                add_generation_prompt=prompt,
             )
         except Exception as error:  # a template can fail in any way that Python can
-            raise Rejected("template_refused", f"The chat template refuses this chat: {error}") from None
+            why = str(error)[:300].rstrip(".")
+            raise Rejected("template_refused", f"The chat template refuses this chat: {why}.") from None
 
 
 class _GenerationTag(Extension):

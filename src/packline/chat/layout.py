@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from packline.chat.template import Chat, Template
@@ -16,25 +17,29 @@ class Layout(NamedTuple):
 
         …<|im_start|>assistant⏎Hello<|im_end|>⏎
          └─ lead of the start ┘     └─ lead of the end
+
+    With an odd number of edges, the last span runs to the end of the text.
     """
 
     text: str
-    control_ids: list[int]
-    anchors: list[int]
-    leads: list[str]
+    control_ids: Sequence[int]
+    anchors: Sequence[int]
+    leads: Sequence[str]
+    lost_reasoning: bool = False
 
 
 class Renderer:
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: Template, controls: Mapping[str, int]) -> None:
         self.template = template
-        self._control = re.compile(any_of(template.controls))
+        self._controls = controls
+        self._control = re.compile(any_of(controls))
 
     def layout(self, chat: Chat) -> Layout:
-        text, spans = self.template.render(chat)
+        text, spans, lost_reasoning = self.template.render(chat)
         controls = list(self._control.finditer(text))
         ends = [match.end() for match in controls]
         starts = [0, *(match.start() for match in controls)]
         edges = [edge for span in spans for edge in span]
         anchors = [bisect_right(ends, edge) for edge in edges]
         leads = [text[starts[anchor] : edge] for anchor, edge in zip(anchors, edges, strict=True)]
-        return Layout(text, [self.template.controls[match[0]] for match in controls], anchors, leads)
+        return Layout(text, [self._controls[match[0]] for match in controls], anchors, leads, lost_reasoning)

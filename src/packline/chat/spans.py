@@ -1,182 +1,166 @@
 """Find the replies in the text of any Jinja template.
 
-Templates rewrite earlier turns, so the renderings of growing prefixes can't be compared. Instead, a copy of
-the chat gets a marker word after each message, and each reply is located in that one rendering: from the
-end of the generation prompt, through the first stop string after the reply's marker.
+Templates rewrite earlier turns, so the renderings of growing prefixes can't be compared. Instead, a marked
+copy of the chat is rendered too, and each reply is located in that one text: from the end of the generation
+prompt, through the first stop string after the reply's last marker.
 """
 
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
 
-from packline.chat.jinja import JinjaRenderer
-from packline.chat.template import Chat, Rendered, rare_word
+from packline.chat.dialect import Dialect
+from packline.chat.jinja import JinjaRenderer, Tools
+from packline.chat.markers import MARKER, MarkedChat, MarkedText, dropped
+from packline.chat.probes import EXCHANGES, SYSTEM, word
+from packline.chat.template import DATA_KEYS, Chat, Message, Rendered, content_as_text
+from packline.chat.turns import Turns
+from packline.chat.typed import control_tokens, forged
 from packline.errors import RecipeError, Rejected
-from packline.tokenizers import AddedToken, Tokenizer, TokenizerFiles
-from packline.tokenizers.base import any_of
-
-_STEM = rare_word("marker").title()
-_MARKER = re.compile(rf"{_STEM}\d{{6}}Z")
-_PROBE = Chat(("user", "assistant") * 2, ["One", "Two", "Three", "Four"])
-
-
-def _marker(index: int) -> str:
-    return f"{_STEM}{index:06d}Z"
-
-
-def _marked(chat: Chat) -> Chat:
-    """The marker goes before trailing whitespace, so that a template that trims still does."""
-    contents = []
-    for index, content in enumerate(chat.contents):
-        body = content.rstrip()
-        contents.append(body + _marker(index) + content[len(body) :] if body else content)
-    return Chat(chat.roles, contents)
-
-
-def _is_control(text: str, token: AddedToken, mentioned: bool, tokenizer: Tokenizer) -> bool:
-    """Whether only the template may produce this token. Words that extend a vocabulary are not such."""
-    if token.special:
-        # Any character that the vocabulary lacks becomes the unknown token.
-        return bool(text.strip()) and (mentioned or token.id != tokenizer.unknown_id)
-    return mentioned and re.fullmatch(r"\s*[<\[].+[>\]]\s*", text) is not None
+from packline.tokenizers import Tokenizer
 
 
 class JinjaTemplate:
-    def __init__(self, source: str, tokenizer: Tokenizer, files: TokenizerFiles) -> None:
-        named = tokenizer.named | files.named
-        self._renderer = JinjaRenderer(source, named)
-        self.constants = self._renderer.constants
+    def __init__(self, renderer: JinjaRenderer, tokenizer: Tokenizer, stops: Sequence[str]) -> None:
+        """`stops` are those known beforehand, such as the end token."""
+        self._renderer = renderer
+        self._dialect = Dialect(renderer)
+        self.constants = renderer.constants
+        self._splits_thinking = any("</think>" in constant for constant in self.constants)
         try:
-            written = self._renderer.text(_PROBE, generation_prompt=True)
+            written = self._text(EXCHANGES, prompt=True)
+            self._prints_any_key = word(9) in self._text([each | {word(8): word(9)} for each in EXCHANGES])
             with suppress(Rejected):
-                written += self._renderer.text(Chat(("system", *_PROBE.roles), ["Zero", *_PROBE.contents]))
-            mentioned = " ".join([written, *self.constants, named.get("eos_token", "")])
-            self.controls = {
-                text: token.id
-                for text, token in tokenizer.added.items()
-                if _is_control(text, token, text in mentioned, tokenizer)
-            }
-            self.plain_tags = sorted(set(re.findall(r"<\|[^\s<>|]+\|>", written)) - self.controls.keys())
-            self._tags = re.compile(any_of([*self.controls, *self.plain_tags]))
-            self._pieces = re.compile(rf"{self._tags.pattern}|<[^<>\s]+>|\w+|.", re.DOTALL)
-            declared = [
-                text
-                for text, token_id in self.controls.items()
-                if text == named.get("eos_token") or token_id in files.stop_ids
-            ]
-            self._learn_stops(declared)
-            self._learn_header()
-            self.render(Chat(_PROBE.roles[:2], _PROBE.contents[:2]))
+                written += self._text([SYSTEM, *EXCHANGES])
+            self.controls = control_tokens(
+                tokenizer, [written, renderer.literal_text, *self.constants, *stops]
+            )
+            unknown = {*re.findall(r"<[|｜][^\s<>|｜]+[|｜]>", written), *stops} - self.controls.keys()
+            self.plain_tags = sorted(tag for tag in unknown if tag.strip())
+            self._turns = Turns(self._text, [*self.controls, *self.plain_tags], stops)
+            self.stops = self._turns.stops
+            self.render(Chat(("user", "assistant"), ["Question", "Answer"]))
         except Rejected as error:
             raise RecipeError(
                 f"The chat template fails on a plain question and answer. {error.message} "
-                "Set chat.template to a template made for this tokenizer, or to chatml."
+                "Use a template made for this tokenizer, or chatml. If this one ends a reply with ordinary "
+                "text, list that in chat.stops."
             ) from None
 
-    def _learn_stops(self, declared: list[str]) -> None:
-        """Read the end of a turn from what follows an earlier reply and the last one."""
-        probe = _marked(_PROBE)
-        text = self._renderer.text(probe)
-        ends = self._marker_ends(probe, text)
-        after_first = text[ends[1] : ends[2]].partition(probe.contents[2])[0]
-        after_last = text[ends[3] :]
-        shared = self._tags.findall(after_last[: self._match(after_first, after_last)])
-        always_prompts = text == self._renderer.text(probe, generation_prompt=True)
-        if shared and not always_prompts:
-            found = shared[-1:]
-        else:
-            found = self._tags.findall(after_first)[:1] + self._tags.findall(after_last)[:1]
-        self.stops = list(dict.fromkeys(found + declared))
-        self._closer = ""
-        if not any(stop in after_last for stop in self.stops):
-            # Only the next role's tag ends a turn (GLM), so a last reply needs one to learn to stop.
-            self._closer = "".join(found[:1])
-            for role in ("tool", "system", "assistant"):
-                with suppress(Rejected):
-                    probe = _marked(Chat(("user", "assistant", role), _PROBE.contents[:3]))
-                    text = self._renderer.text(probe)
-                    ends = self._marker_ends(probe, text)
-                    self.stops += self._tags.findall(text, ends[1], ends[2])[:1]
-        self._stop = re.compile(any_of(self.stops))
+    def _text(self, messages: Sequence[Message], tools: Tools = None, *, prompt: bool = False) -> str:
+        return self._renderer.text(self._dialect.adapt(messages), tools, prompt=prompt)
 
-    def _learn_header(self) -> None:
-        """Keep the generation prompt, and the part of it that stands before every reply."""
-        question = _marked(Chat(_PROBE.roles[:1], _PROBE.contents[:1]))
-        prompted = self._renderer.text(question, generation_prompt=True)
-        start = self._match(self._renderer.text(question), prompted)
-        self._opener = prompted[start:]
-        self._header = self._opener[: self._match(self._opener, self._renderer.text(_marked(_PROBE))[start:])]
+    def reads(self, key: str) -> bool:
+        return key in DATA_KEYS or self._prints_any_key or key in self._renderer.source
 
     def render(self, chat: Chat) -> Rendered:
-        real = self._renderer.text(chat)
-        marked = _marked(chat)
-        text = self._renderer.text(marked)
-        if _MARKER.sub("", text) != real:
+        messages = chat.messages()
+        marked = MarkedChat(messages, chat.tools, splits_thinking=self._splits_thinking)
+        real = self._text(messages, marked.definitions.plain)
+        text = self._text(marked.messages, marked.definitions.marked)
+        if MARKER.sub("", text) != real:
             raise _unplaced("The template's text depends on how a message ends.")
-        ends = self._marker_ends(marked, text)
+        if len(self._turns.tags.findall(real)) != len(self._turns.tags.findall(text)):
+            raise forged()
+        closer = ""
         if chat.roles[-1] == "assistant":
-            real, text = real + self._closer, text + self._closer
-        markers = [match.end() for match in _MARKER.finditer(text)]
+            closer = self._turns.call_closer if "tool_calls" in messages[-1] else self._turns.closer
+        found = MarkedText(marked, text + closer)
+        found.require_whole()
+        for index, message in enumerate(messages):
+            if message["role"] == "tool" and index not in found.extents:
+                self._require_printed(messages, index, marked.definitions.plain, real)
+        spans = [
+            (found.unmarked(start), found.unmarked(end)) for start, end in self._spans(chat, marked, found)
+        ]
+        return Rendered(real + closer, spans, found.lost_reasoning)
 
-        def unmarked(position: int) -> int:
-            return position - len(_marker(0)) * sum(end <= position for end in markers)
+    def _require_printed(self, messages: list[Message], index: int, tools: Tools, real: str) -> None:
+        """An empty result takes no marker. It was printed if the text would differ without it."""
+        try:
+            without = self._text(messages[:index] + messages[index + 1 :], tools)
+        except Rejected:
+            return
+        if without == real:
+            raise dropped(f"the empty result in message {index + 1} (tool)")
 
-        spans = []
-        previous_end = 0
-        for index, role in enumerate(chat.roles):
-            if role != "assistant":
-                continue
-            if index not in ends:
+    def _spans(self, chat: Chat, marked: MarkedChat, found: MarkedText) -> Iterator[tuple[int, int]]:
+        replies = [index for index, role in enumerate(chat.roles) if role == "assistant"]
+        wanted = set(replies).difference(chat.skipped)
+        for index in sorted(wanted):
+            if index not in found.extents or _is_blank(marked.messages[index]):
                 raise Rejected("empty_reply", f"Message {index + 1} is an empty reply. Fill it or remove it.")
-            start = self._start(marked, text, ends, index)
-            stop = self._stop.search(text, ends[index])
-            if stop is None:
-                raise _unplaced(f"No stop token follows message {index + 1}.")
-            if start < previous_end or set(_MARKER.findall(text, start, stop.end())) != {_marker(index)}:
-                raise _unplaced(f"The template runs message {index + 1} together with another.")
-            spans.append((unmarked(start), unmarked(stop.end())))
-            previous_end = stop.end()
-        return Rendered(real, spans)
 
-    def _marker_ends(self, marked: Chat, text: str) -> dict[int, int]:
-        """Where each message that isn't blank ends in `text`."""
-        ends = {}
-        for index, (role, content) in enumerate(zip(*marked, strict=True)):
-            if not content.strip():
-                continue
-            at = text.find(_marker(index))
-            if at < 0:
-                raise Rejected(
-                    "template_dropped",
-                    f"The chat template leaves out message {index + 1} ({role}). "
-                    "Remove that message, or use a template that prints it.",
-                )
-            ends[index] = at + len(_marker(index))
-        return ends
+        def end_of(index: int) -> int | None:
+            stop = self._turns.stop.search(found.text, found.extents[index][1])
+            return stop.end() if stop else None
 
-    def _start(self, marked: Chat, text: str, ends: dict[int, int], index: int) -> int:
-        """Where the prompt ends from which the model would write reply `index`."""
-        if index - 1 in ends and marked.roles[index - 1] != "assistant":
-            before = Chat(marked.roles[:index], marked.contents[:index])
-            _, found, tail = self._renderer.text(before, generation_prompt=True).partition(_marker(index - 1))
-            if found:
-                return ends[index - 1] + self._match(tail, text[ends[index - 1] : ends[index]])
-        # No question leads to this reply, so look for the usual header. Content can't forge one with a tag.
-        previous = max((end for end in ends.values() if end < ends[index]), default=0)
-        at = text.find(self._header, previous, ends[index]) if self._tags.search(self._header) else -1
-        if at < 0:
-            raise _unplaced(f"Message {index + 1} follows no question, and the template gives it no header.")
-        return at + self._match(self._opener, text[at : ends[index]])
+        previous_end = 0
+        # Some templates join a run of replies into one turn, with one stop.
+        for end, run in groupby((index for index in replies if index in found.extents), end_of):
+            turn = list(run)
+            if not wanted.isdisjoint(turn):
+                if end is None:
+                    raise _unplaced(f"No stop token follows message {turn[0] + 1}.")
+                start = self._start(marked, found, turn)
+                if others := found.messages_within(start, end).difference(turn):
+                    inner = f"message {min(others) + 1}" if min(others) >= 0 else "a tool's definition"
+                    raise _unplaced(f"The template prints {inner} inside message {turn[0] + 1}.")
+                if start < previous_end or not wanted.issuperset(range(turn[0], turn[-1] + 1)):
+                    raise _unplaced(f"The template runs message {turn[0] + 1} together with another.")
+                yield start, end
+            previous_end = end or previous_end
 
-    def _match(self, prompt: str, text: str) -> int:
-        """How far `text` follows `prompt`, by pieces, or `<think>` would match the `<` of `</think>`."""
-        if text.startswith(prompt):
-            return len(prompt)
-        length = 0
-        for wanted, found in zip(self._pieces.finditer(prompt), self._pieces.finditer(text), strict=False):
-            if wanted[0] != found[0]:
-                break
-            length = found.end()
-        return length
+    def _start(self, marked: MarkedChat, found: MarkedText, turn: list[int]) -> int:
+        """Where the prompt ends from which the model would write this turn."""
+        index, turns = turn[0], self._turns
+        first = min(found.extents[each][0] for each in turn)
+        marker = found.marker_before(first)
+        origin = marker.end() if marker else 0
+        lead_in = found.text[origin:first]
+
+        tail, matched = self._prompt_after(marker, marked, index), 0
+        if tail is not None:
+            matched = turns.match(tail, lead_in)
+            # All that may be missing is the end of the generation prompt, such as `<think>`. Or more of it,
+            # where this reply gets no header.
+            optional = turns.opener.removeprefix(turns.header) if turns.header in lead_in else turns.opener
+            if optional.endswith(tail[matched:]):
+                return origin + matched
+        # The turn before looks different once this one follows, or there is none. Content can't forge a tag.
+        at = lead_in.find(turns.header) if turns.tags.search(turns.header) else -1
+        if at >= 0:
+            return origin + at + turns.match(turns.opener, lead_in[at:])
+        if (
+            tail is not None
+            and index - 1 in found.extents
+            and marked.messages[index - 1]["role"] != "assistant"
+        ):
+            return origin + matched
+        # With no header at all, a reply that is only text starts where its text does.
+        message = marked.messages[index]
+        text = MARKER.split(content_as_text(message))[0].lstrip()
+        if text and "tool_calls" not in message and lead_in.endswith(text):
+            return first - len(text)
+        raise _unplaced(f"Message {index + 1} follows no question, and the template gives it no header.")
+
+    def _prompt_after(self, marker: re.Match[str] | None, marked: MarkedChat, index: int) -> str | None:
+        """The prompt for message `index`, from this marker on."""
+        if index == 0:  # templates print a default system prompt only once there is a message
+            return None
+        try:
+            prompt = self._text(marked.messages[:index], marked.definitions.marked, prompt=True)
+        except Rejected:  # some chats may not end there
+            return None
+        if marker is None:
+            return prompt
+        _, shows, tail = prompt.rpartition(marker[0])
+        return tail if shows else None
+
+
+def _is_blank(reply: Message) -> bool:
+    return not (content_as_text(reply).strip() or "tool_calls" in reply or "function_calls" in reply)
 
 
 def _unplaced(why: str) -> Rejected:

@@ -1,13 +1,39 @@
-"""What every chat template provides."""
+"""What a chat is, and what every chat template provides."""
 
 import hashlib
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+Message = dict[str, Any]
+
+REASONING_KEYS = ("reasoning_content", "reasoning")
+TOOL_TEXT_KEYS = ("function_calls", "functions", "tools", "tool_plan")  # some models keep tool data as text
+# The keys of a message that must be printed or accounted for.
+DATA_KEYS = frozenset(["content", "parts", "result", "tool_calls", *REASONING_KEYS, *TOOL_TEXT_KEYS])
+
+# The start of every word that packline puts into a chat for a while. Lower-case letters survive trimming,
+# JSON and normalizers. They are computed, so that not even this file, met as training data, contains them.
+RARE = "".join(chr(ord("a") + byte % 26) for byte in hashlib.sha256(b"packline").digest()[:12])
 
 
 class Chat(NamedTuple):
+    """Most chats are only roles and contents, and are cheap to handle in this form."""
+
     roles: tuple[str, ...]
     contents: Sequence[str]
+    # Each message's other keys. Content that is not a string is here too, as `"content": None`, as a list of
+    # texts under "parts", or as a tool's JSON under "result".
+    fields: Sequence[Message] | None = None
+    tools: str | None = None  # the definitions, as JSON text
+    skipped: tuple[int, ...] = ()  # the messages that are replies, but get no span
+
+    def messages(self) -> list[Message]:
+        fields = self.fields or [{}] * len(self.roles)
+        return [
+            {"role": role, "content": content, **other}
+            for role, content, other in zip(self.roles, self.contents, fields, strict=True)
+        ]
 
 
 class Rendered(NamedTuple):
@@ -19,6 +45,7 @@ class Rendered(NamedTuple):
 
     text: str
     spans: list[tuple[int, int]]
+    lost_reasoning: bool = False
 
 
 class Template(Protocol):
@@ -27,13 +54,25 @@ class Template(Protocol):
     plain_tags: list[str]  # turn markers that it writes, but that the tokenizer has no token for
     constants: list[str]  # the strings that it might look for in a message
 
+    def reads(self, key: str) -> bool:
+        """Whether this key of a message can matter. Those in `DATA_KEYS` always do."""
+
     def render(self, chat: Chat) -> Rendered:
         """Raises `Rejected` if the template refuses the chat, drops part of it, or hides a reply's place."""
 
 
-def rare_word(purpose: str) -> str:
-    """Twelve lower-case letters that survive trimming, JSON and normalizers.
+def content_as_text(message: Message) -> str:
+    if "result" in message:
+        return json.dumps(message["result"], ensure_ascii=False)
+    return "".join(message.get("parts", [message["content"] or ""]))
 
-    They are computed, so that not even this file, met as training data, contains them.
-    """
-    return "".join(chr(ord("a") + byte % 26) for byte in hashlib.sha256(purpose.encode()).digest()[:12])
+
+def map_strings(value: Any, change: Callable[[str], str], *, keys: bool) -> Any:
+    """A copy of JSON data with each string changed."""
+    if type(value) is str:
+        return change(value)
+    if type(value) is list:
+        return [map_strings(item, change, keys=keys) for item in value]
+    if type(value) is dict:
+        return {change(k) if keys else k: map_strings(v, change, keys=keys) for k, v in value.items()}
+    return value

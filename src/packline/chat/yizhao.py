@@ -1,11 +1,13 @@
 """YiZhao's chat format."""
 
-from packline.chat.template import Chat, Rendered
+from packline.chat.markers import dropped
+from packline.chat.template import DATA_KEYS, REASONING_KEYS, TOOL_TEXT_KEYS, Chat, Rendered, content_as_text
 from packline.errors import RecipeError
 from packline.tokenizers import Tokenizer
 
 _START = ["[gMASK]", "<sop>"]
 _TAGS = {"system": "<|system|>", "user": "<|user|>", "assistant": "<|assistant|>", "tool": "<|observation|>"}
+_CALL_KEYS = ("tool_calls", *TOOL_TEXT_KEYS)
 
 
 class YizhaoTemplate:
@@ -26,14 +28,24 @@ class YizhaoTemplate:
                 "lacks. Use YiZhao's rank file with `tokenizer.preset: yizhao`."
             )
 
+    def reads(self, key: str) -> bool:
+        return key in DATA_KEYS
+
     def render(self, chat: Chat) -> Rendered:
-        tags = [_TAGS[role] for role in (*chat.roles, "user")]
+        if chat.tools:
+            raise dropped("tool definitions")
+        messages = chat.messages()
+        tags = [_TAGS.get(role, _TAGS["system"]) for role in (*chat.roles, "user")]
         parts = [*_START, tags[0]]
         end = sum(map(len, parts))
         spans = []
-        for role, content, next_tag in zip(*chat, tags[1:], strict=True):
+        for index, (message, next_tag) in enumerate(zip(messages, tags[1:], strict=True)):
+            if key := next((key for key in _CALL_KEYS if key in message), None):
+                raise dropped(f"'{key}' in message {index + 1}")
+            content = content_as_text(message)
             parts += [content, next_tag]
             start, end = end, end + len(content) + len(next_tag)
-            if role == "assistant":
+            if message["role"] == "assistant" and index not in chat.skipped:
                 spans.append((start, end))
-        return Rendered("".join(parts), spans)
+        lost_reasoning = any(message.get(key) for message in messages for key in REASONING_KEYS)
+        return Rendered("".join(parts), spans, lost_reasoning)

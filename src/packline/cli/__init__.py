@@ -20,11 +20,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with show_log():
             options.command(options)
+            sys.stdout.flush()
     except PacklineError as error:
         print(f"packline: {error}", file=sys.stderr)
         if getattr(options, "json", False):
             print(json.dumps({"error": str(error)}))
         return 2 if isinstance(error, RecipeError) else 1
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         print("packline: stopped. A rerun keeps the finished work.", file=sys.stderr)
         return 130
@@ -33,23 +36,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="packline", description="Turn chats into the tokenized, packed records that LLM trainers read."
+        prog="packline",
+        description="Turn chats and text into the tokenized, packed records that LLM trainers read.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     run = commands.add_parser("run", help="run a recipe", description="Run a recipe and publish its output.")
-    run.add_argument("recipe", metavar="RECIPE", help="a YAML file")
-    run.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        type=_setting,
-        metavar="KEY=VALUE",
-        help="replace a key of the recipe, as in pack.length=4096; may be repeated",
-    )
-    run.add_argument("--date", metavar="DAY", help="the day that {{ ds }} stands for (default: today in UTC)")
+    _add_recipe(run)
     run.add_argument("--json", action="store_true", help="print the result as one JSON object")
     run.set_defaults(command=_run)
+
+    inspect = commands.add_parser(
+        "inspect",
+        help="show a recipe's first samples, and which tokens are trained",
+        description="Show each source's first samples, and which tokens are trained. Nothing is written.",
+    )
+    _add_recipe(inspect)
+    inspect.add_argument(
+        "-n", "--records", type=_count, default=3, metavar="N", help="of each source (default: 3)"
+    )
+    inspect.add_argument("--full", action="store_true", help="don't shorten long stretches of text")
+    inspect.set_defaults(command=_inspect)
 
     path = commands.add_parser("path", help="print the folder of an output's latest version")
     path.add_argument("output", metavar="OUTPUT", help="a recipe's output.path, or one version's folder")
@@ -57,6 +64,27 @@ def _parser() -> argparse.ArgumentParser:
 
     yizhao.add_flags(commands.add_parser("yizhao", help="write one MindRecord file, as YiZhao's script does"))
     return parser
+
+
+def _add_recipe(command: argparse.ArgumentParser) -> None:
+    command.add_argument("recipe", metavar="RECIPE", help="a YAML file")
+    command.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        type=_setting,
+        metavar="KEY=VALUE",
+        help="replace a key of the recipe, as in pack.length=4096; may be repeated",
+    )
+    command.add_argument(
+        "--date", metavar="DAY", help="the day that {{ ds }} stands for (default: today in UTC)"
+    )
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) <= 1_000_000:
+        raise argparse.ArgumentTypeError(f"expected a number from 1 to 1,000,000, found {text!r}")
+    return int(text)
 
 
 def _setting(text: str) -> tuple[str, str]:
@@ -76,6 +104,19 @@ def _run(options: argparse.Namespace) -> None:
     tune_process()
     result = run(Recipe.load(options.recipe, dict(options.set)), date=options.date)
     print(json.dumps(asdict(result)) if options.json else summary(result))
+
+
+def _inspect(options: argparse.Namespace) -> None:
+    from packline import Recipe
+    from packline.cli.inspect import show
+    from packline.recipe.dates import interval_of
+    from packline.stages.preview import Preview
+
+    recipe = Recipe.load(options.recipe, dict(options.set))
+    with disk_errors():
+        preview = Preview(recipe, interval_of(options.date))
+        records = preview.records(options.records)
+    show(records, preview.encoder, shorten=not options.full)
 
 
 def _path(options: argparse.Namespace) -> None:

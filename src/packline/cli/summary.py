@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from packline.records import FORMATS
-from packline.stages.ledger import CUTS
+from packline.stages.ledger import CUTS, WARNINGS
 from packline.stages.manifests import Version
 from packline.stages.result import Result
 from packline.stages.run import read_manifest
@@ -35,6 +35,9 @@ def record_lines(records: Mapping[str, Any], rejects: Path) -> list[str]:
         lines.append(f"Rejected ({reasons}): {rejects}")
     if records["truncated"]:
         lines.append(f"Truncated to fit ({records['truncated']:,}): {rejects.with_name(CUTS)}")
+    if records["warnings"]:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in records["warnings"].items())
+        lines.append(f"Warnings ({reasons}): {rejects.with_name(WARNINGS)}")
     return lines
 
 

@@ -14,8 +14,7 @@ _ONE_FILE_BYTES = 1 << 41
 _FLAGS = {
     "The recipe: ": "",
     "tokenizer.path": "--vocab_file",
-    "tokenizer.preset": "--vocab_file",
-    ", or remove the preset": "",
+    ", or remove the preset or pattern": "",
     "sources[0].path": "--ori_data_file_path",
     "under `sources`": "in --ori_data_file_path",
     "`sources`": "--ori_data_file_path",
@@ -76,7 +75,7 @@ def _convert(options: argparse.Namespace, target: Path, aside: Path, scratch: Pa
 
     recipe = Recipe(
         name="yizhao",
-        sources=[{"path": options.ori_data_file_path}],
+        sources=[{"path": options.ori_data_file_path, "schema": "messages"}],
         tokenizer={"path": options.vocab_file, "preset": "yizhao"},
         pack={
             "length": options.seq_length,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
+
+
+class Kind(IntEnum):
+    CHAT = 0
+    TEXT = 1  # the one kind that may be cut between rows
+    CHOSEN = 2
+    REJECTED = 3  # always right after its chosen side
 
 
 def offsets_of(lengths: Ints) -> Ints:
@@ -40,6 +48,7 @@ class Samples:
     offsets: Ints  # sample n is ids[offsets[n]:offsets[n + 1]]
     inputs: Ints  # for each sample, the number of its input file
     lines: Ints
+    kinds: NDArray[np.uint8]
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -57,6 +66,7 @@ class Samples:
             offsets - offsets[0],
             self.inputs[start:stop],
             self.lines[start:stop],
+            self.kinds[start:stop],
         )
 
     def take(self, indices: Ints, lengths: Ints | None = None) -> "Samples":
@@ -69,18 +79,41 @@ class Samples:
             offsets_of(lengths),
             self.inputs[indices],
             self.lines[indices],
+            self.kinds[indices],
         )
+
+    def cut(self, cuts: Ints, overlap: int) -> "Samples":
+        """Each piece between cuts as a sample of its own.
+
+        A sample's last `overlap` tokens are only labels. Cuts don't count them, and the next
+        piece starts with them.
+        """
+        if not len(cuts):
+            return self
+        starts = offsets_of(self.lengths - overlap)
+        edges = np.union1d(starts, cuts)
+        parents = np.searchsorted(starts, edges[:-1], side="right") - 1
+        ids, trained = self.ids, self.trained
+        if overlap:
+            at = cuts + overlap * (np.searchsorted(starts, cuts) - 1)
+            repeated = (at[:, None] + np.arange(overlap)).ravel()
+            ids = np.insert(ids, np.repeat(at, overlap), ids[repeated])
+            trained = np.insert(trained, np.repeat(at, overlap), trained[repeated])
+        offsets = offsets_of(np.diff(edges) + overlap)
+        return Samples(ids, trained, offsets, self.inputs[parents], self.lines[parents], self.kinds[parents])
 
     @staticmethod
     def join(parts: Sequence["Samples"]) -> "Samples":
         none = np.zeros(0, np.int64)
-        parts = parts or [Samples(none.astype(np.int32), none.astype(np.uint8), offsets_of(none), none, none)]
+        flags = none.astype(np.uint8)
+        parts = parts or [Samples(none.astype(np.int32), flags, offsets_of(none), none, none, flags)]
         return Samples(
             np.concatenate([part.ids for part in parts]),
             np.concatenate([part.trained for part in parts]),
             offsets_of(np.concatenate([part.lengths for part in parts])),
             np.concatenate([part.inputs for part in parts]),
             np.concatenate([part.lines for part in parts]),
+            np.concatenate([part.kinds for part in parts]),
         )
 
 

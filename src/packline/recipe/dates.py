@@ -27,6 +27,15 @@ class Interval(NamedTuple):
         return cls.of_day(datetime.now(UTC).date())
 
 
+def interval_of(day: date | str | None) -> Interval | None:
+    try:
+        return (
+            None if day is None else Interval.of_day(date.fromisoformat(day) if isinstance(day, str) else day)
+        )
+    except (ValueError, OverflowError):
+        raise RecipeError(f"{day!r} is not a date. Write it like 2026-01-31.") from None
+
+
 def fill_dates(text: str, interval: Interval) -> str:
     values = {"ds": interval.day, "data_interval_start": interval.start, "data_interval_end": interval.end}
 

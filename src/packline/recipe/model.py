@@ -1,5 +1,7 @@
 """The recipe's keys, types and defaults. docs/recipe.md describes them for users."""
 
+import datetime
+import json
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -21,6 +23,7 @@ from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.loading import apply_overrides, read_yaml
 from packline.recipe.problems import explained, one_of
 from packline.records import FORMATS, TRAINERS
+from packline.sources.schemas import SCHEMAS
 from packline.tokenizers import PRESETS
 
 _UNITS = {"": 1, "b": 1} | {
@@ -62,6 +65,40 @@ def _master(master: str) -> str:
     return master
 
 
+def _specials(specials: Any) -> Any:
+    ids = list(specials.values()) if isinstance(specials, dict) else []
+    if not (
+        isinstance(specials, list | dict)
+        and all(isinstance(text, str) and text for text in specials)
+        and all(type(each) is int and 0 <= each < 1 << 24 for each in ids)
+    ):
+        raise ValueError(
+            'expected a list such as ["<|end|>"], or tokens with their ids, as in {"<|end|>": 100257}'
+        )
+    if len(set(specials)) < len(specials) or len(set(ids)) < len(ids):
+        raise ValueError("a token or an id is listed twice. Keep one")
+    return specials
+
+
+def _variables(variables: dict[str, Any]) -> dict[str, Any]:
+    for name in ("messages", "tools", "add_generation_prompt"):
+        if name in variables:
+            raise ValueError(f"{name} comes from each record, so it can't be set here")
+    try:
+        return dict(json.loads(json.dumps(variables, allow_nan=False, ensure_ascii=False).encode()))
+    except (TypeError, ValueError):
+        raise ValueError(
+            "expected only text, numbers, true, false, null, lists and keys with values"
+        ) from None
+
+
+def _day(day: Any) -> str:
+    try:
+        return datetime.date.fromisoformat(str(day)).isoformat()
+    except ValueError:
+        raise ValueError(f"{day!r:.40} is not a date. Write it like 2026-01-31") from None
+
+
 def _name_in(table: Collection[str]) -> AfterValidator:
     def check(name: str) -> str:
         if name not in table:
@@ -93,23 +130,39 @@ class Source(_Section):
     path: Annotated[Location, AfterValidator(_dated)]
     name: Text | None = None
     format: Literal["jsonl"] = "jsonl"
-    schema_: Literal["messages"] = Field("messages", alias="schema")
+    schema_: Annotated[str, _name_in(SCHEMAS)] | None = Field(None, alias="schema")
 
 
 class TokenizerSettings(_Section):
     path: Location
     preset: Annotated[str, _name_in(PRESETS)] | None = None
+    pattern: Text | None = None
+    specials: Annotated[Any, AfterValidator(_specials)] = None
+    bos_token: Text | None = None
+    eos_token: Text | None = None
+    pad_token: Text | None = None
+
+    @model_validator(mode="after")
+    def _describes_a_rank_file_once(self) -> Self:
+        if self.preset and (self.pattern or self.specials):
+            raise ValueError("a preset has its own pattern and specials. Give the preset, or those two")
+        if self.specials and not self.pattern:
+            raise ValueError("specials go with a rank file's pattern. Add tokenizer.pattern")
+        return self
 
 
 class ChatSettings(_Section):
     template: Location | None = None
     train_on: Literal["assistant", "last", "all"] = "assistant"
+    variables: Annotated[dict[str, Any], AfterValidator(_variables)] = {}
+    date: Annotated[str, BeforeValidator(_day)] = "2025-01-01"
+    stops: list[Text] = []
 
 
 class PackSettings(_Section):
     length: int = Field(ge=2, le=1 << 23)
-    strategy: Literal["best_fit", "in_order", "none"] = "best_fit"
-    overflow: Literal["reject", "truncate", "error"] = "reject"
+    strategy: Literal["best_fit", "in_order", "concat", "none"] = "best_fit"
+    overflow: Literal["reject", "truncate", "split", "error"] | None = None
     seed: int = Field(0, ge=-(1 << 63), lt=1 << 64)
     shuffle: bool | None = None
 

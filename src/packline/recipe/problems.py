@@ -48,9 +48,9 @@ def one_of(found: Any, choices: Collection[str]) -> str:
 
 def takes_text(model: type[BaseModel], key: Key) -> bool:
     kind = _type_at(model, key)
-    if get_origin(kind) in (dict, list):
+    if get_origin(kind) in (dict, list) or key[:2] == ("chat", "variables"):
         return False
-    return kind is None or get_origin(kind) is Literal or str in _nested(kind)
+    return kind is None or any(each is str or get_origin(each) is Literal for each in _nested(kind))
 
 
 def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
@@ -64,7 +64,8 @@ def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
         needed = [each for each, field in _fields(_type_at(model, key)).items() if field.is_required()]
         return f"{'.'.join([name, *needed[:1]])} is missing. Add it"
     if kind == "literal_error":
-        return f"{name}: {one_of(found, get_args(_type_at(model, key)))}"
+        choices = [each for each in _nested(_type_at(model, key)) if isinstance(each, str)]
+        return f"{name}: {one_of(found, choices)}"
     if kind == "value_error":
         return f"{name}: {problem['ctx']['error']}"
     if kind == "model_type":

@@ -27,6 +27,7 @@ def render_report(
             for fate in ("rejected", "filtered")
             for reason, n in records[fate].items()
         ),
+        *((f"warning: {reason}", n) for reason, n in records["warnings"].items()),
     ]
     splits = [
         (

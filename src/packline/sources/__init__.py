@@ -1,1 +1,1 @@
-"""Users' files to chats: which files there are, their lines, and what a line holds."""
+"""Users' files to examples: which files there are, their lines, and what a line holds."""

@@ -19,7 +19,7 @@ def parse_line(line: bytes) -> dict[str, Any] | None:
     """The line's record, or None if the line is blank."""
     if len(line) > MAX_LINE_BYTES:
         raise Rejected(
-            "too_large", f"The line is over {MAX_LINE_BYTES >> 20} MiB. Put one chat on each line."
+            "too_large", f"The line is over {MAX_LINE_BYTES >> 20} MiB. Put one record on each line."
         )
     try:
         record = _decode(line)
@@ -27,11 +27,21 @@ def parse_line(line: bytes) -> dict[str, Any] | None:
         text = _text(line)
         if not text.strip():
             return None
-        record = _parse_leniently(text)
+        try:
+            record = parse_leniently(text)
+        except json.JSONDecodeError as error:
+            where = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+            raise Rejected(
+                "broken_json", f"The line is not valid JSON ({where}). Fix it or remove it."
+            ) from None
     if type(record) is not dict:
         raise Rejected("not_a_chat", 'The line is not a JSON object. Write it as {"messages": [...]}.')
     # A parser's own limit depends on the depth of the stack, which differs between engines.
-    if len(line) > 2 * MAX_DEPTH and line.count(b"[") + line.count(b"{") > MAX_DEPTH and _too_deep(record):
+    if (
+        len(line) > 2 * MAX_DEPTH
+        and line.count(b"[") + line.count(b"{") > MAX_DEPTH
+        and deeper_than(record, MAX_DEPTH)
+    ):
         raise Rejected("too_deep", _TOO_DEEP)
     return record
 
@@ -46,20 +56,17 @@ def _text(line: bytes) -> str:
         ) from None
 
 
-def _parse_leniently(text: str) -> Any:
+def parse_leniently(text: str) -> Any:
     """Python's parser also takes NaN, huge numbers and lone surrogates, which may be in unused fields."""
     try:
         return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 640 else float(digits))
     except RecursionError:
         raise Rejected("too_deep", _TOO_DEEP) from None
-    except json.JSONDecodeError as error:
-        where = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        raise Rejected("broken_json", f"The line is not valid JSON ({where}). Fix it or remove it.") from None
 
 
-def _too_deep(record: dict[str, Any]) -> bool:
-    level: list[Any] = [record]
-    for _ in range(MAX_DEPTH):
+def deeper_than(value: Any, depth: int) -> bool:
+    level: list[Any] = [value] if type(value) in (dict, list) else []
+    while level and (depth := depth - 1) >= 0:
         children = (child for each in level for child in (each.values() if type(each) is dict else each))
         level = [child for child in children if type(child) in (dict, list)]
     return bool(level)

@@ -11,7 +11,7 @@ MAX_LINE_BYTES = 16 << 20
 _BLOCK_BYTES = 2 << 20
 
 _UNPACK = "Unpack it first."
-_CONVERT = "Convert it to JSON Lines, with one chat on each line."
+_CONVERT = "Convert it to JSON Lines, with one record on each line."
 _OTHER_KINDS = [
     (rb"\x1f\x8b", "compressed with gzip", _UNPACK),
     (rb"\x28\xb5\x2f\xfd", "compressed with zstd", _UNPACK),
@@ -29,7 +29,7 @@ _OTHER_KINDS = [
         "a JSON array",
         "Convert it to JSON Lines, as `jq -c '.[]'` does.",
     ),
-    (rb'\s*\{\r?\n\s*"', "indented JSON", "Put each chat on one line, as `jq -c .` does."),
+    (rb'\s*\{\r?\n\s*"', "indented JSON", "Put each record on one line, as `jq -c .` does."),
     (rb"[^\n]*\}\r\{", "saved with carriage returns alone as line ends", "Save it with LF or CRLF."),
 ]
 

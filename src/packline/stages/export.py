@@ -1,24 +1,23 @@
 """Export: source files to examples in one Arrow schema, one shard for each byte range."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-
 from packline.engines.base import Engine
-from packline.errors import PacklineError, Rejected, TransientError
-from packline.sources.chats import read_chat, record_id
-from packline.sources.jsonl import parse_line
+from packline.errors import PacklineError, TransientError
+from packline.packing.samples import Kind
 from packline.sources.lines import read_blocks, require_json_lines
+from packline.stages.examples import read_examples
 from packline.stages.manifests import ExportManifest, Origin
 from packline.stages.run import Run
 from packline.stages.tables import EXAMPLES
 from packline.store.files import digest
-from packline.store.shards import FileState, Note, Shard, ShardWriter, Store
+from packline.store.shards import FileState, Shard, Store
 
-LOGIC = 1
+LOGIC = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class _Task:
     path: Path
     start: int
     end: int
+    schema: str | None
 
 
 @dataclass(frozen=True)
@@ -39,33 +39,35 @@ class _Range:
 def export(run: Run, engine: Engine) -> ExportManifest:
     store, step = run.store, run.recipe.shards.source_size
     purpose = f"lines in ranges of {step} bytes"
-    paths = [Path(file.path) for file in run.job.inputs]
-    states = {path: _state(path) for path in paths}
+    # Two sources may read one file, each with its own schema.
+    files = [(Path(file.path), run.recipe.sources[file.source].schema_) for file in run.job.inputs]
+    states = {path: _state(path) for path, _ in files}
 
-    ranges: dict[Path, dict[int, _Range]] = {path: {} for path in paths}
+    ranges: dict[tuple[Path, str | None], dict[int, _Range]] = {file: {} for file in files}
     tasks = []
-    for path, state in states.items():
+    for (path, schema), found in ranges.items():
+        state = states[path]
         known = store.recall(state, purpose)
         if known is None:  # a file that is remembered has passed before
             require_json_lines(path)
         for number, start in enumerate(range(0, state.size, step)):
-            if known and (shard := store.find("export", _key(known[number]))):
-                ranges[path][start] = _Range(known[number], shard, built=False)
+            if known and (shard := store.find("export", _key(known[number], schema))):
+                found[start] = _Range(known[number], shard, built=False)
             else:
-                tasks.append(_Task(store, path, start, min(start + step, state.size)))
+                tasks.append(_Task(store, path, start, min(start + step, state.size), schema))
 
     for task, done in zip(tasks, engine.map("export", _export_range, tasks), strict=True):
-        ranges[task.path][task.start] = done
-    in_order = {path: [found[start] for start in sorted(found)] for path, found in ranges.items()}
-    for path in {task.path for task in tasks}:
+        ranges[task.path, task.schema][task.start] = done
+    in_order = {file: [found[start] for start in sorted(found)] for file, found in ranges.items()}
+    for path, schema in {(task.path, task.schema) for task in tasks}:
         if _state(path).identity != states[path].identity:
             raise _changed(path)
-        store.remember(states[path], purpose, [each.content for each in in_order[path]])
+        store.remember(states[path], purpose, [each.content for each in in_order[path, schema]])
 
     shards, origins = [], []
-    for number, path in enumerate(paths):
+    for number, file in enumerate(files):
         line = 1
-        for each in in_order[path]:
+        for each in in_order[file]:
             shards.append(each.shard)
             origins.append(Origin(number, line))
             line += each.shard.lines
@@ -84,8 +86,8 @@ def _state(path: Path) -> FileState:
     return FileState.of(path)
 
 
-def _key(content: str) -> str:
-    return digest("export", LOGIC, content)
+def _key(content: str, schema: str | None) -> str:
+    return digest("export", LOGIC, content, schema)
 
 
 def _changed(path: Path) -> TransientError:
@@ -102,41 +104,20 @@ def _export_range(task: _Task) -> _Range:
     for _ in blocks(before):
         pass
     content = before.hexdigest()
-    if shard := task.store.find("export", _key(content)):
+    key = _key(content, task.schema)
+    if shard := task.store.find("export", key):
         return _Range(content, shard, built=False)
 
-    with task.store.writer("export", _key(content), EXAMPLES) as writer:
-        lines = records = 0
+    with task.store.writer("export", key, EXAMPLES) as writer:
+        lines = 0
+        kinds: Counter[int] = Counter()
         for block in blocks(parsed):
             block_lines = block.split(b"\n")[:-1]
-            records += _write_examples(writer, block_lines, lines)
+            batch = read_examples(block_lines, lines, task.schema, writer.note)
+            writer.write(batch)
+            kinds.update(batch["kind"].to_numpy().tolist())
             lines += len(block_lines)
         if parsed.hexdigest() != content:  # or the key would name other content
             raise _changed(task.path)
-        return _Range(content, writer.commit(records, lines=lines), built=True)
-
-
-def _write_examples(writer: ShardWriter, lines: list[bytes], first: int) -> int:
-    numbers, ids, offsets = [], [], [0]
-    roles: list[str] = []
-    contents: list[str] = []
-    for number, line in enumerate(lines, first):
-        own_id = None
-        try:
-            record = parse_line(line)
-            if record is None:
-                continue
-            own_id = record_id(record)
-            chat_roles, chat_contents = read_chat(record)
-        except Rejected as error:
-            writer.note(Note(number, own_id, error.reason, error.message))
-            continue
-        numbers.append(number)
-        ids.append(own_id)
-        roles += chat_roles
-        contents += chat_contents
-        offsets.append(len(roles))
-    fields = [pa.array(roles, pa.string()), pa.array(contents, pa.string())]
-    messages = pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(fields, ["role", "content"]))
-    writer.write(pa.record_batch([numbers, ids, messages], schema=EXAMPLES))
-    return len(numbers)
+        records = kinds.total() - kinds[Kind.REJECTED]
+        return _Range(content, writer.commit(records, lines=lines, kinds=kinds), built=True)

@@ -5,8 +5,10 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any
 
+from packline.chat.encoder import REASONING_DROPPED, TYPED_CONTROL
 from packline.errors import PacklineError
 from packline.stages.limit import NOTHING_TO_TRAIN, TOO_LONG, TRUNCATED
 from packline.stages.manifests import ExportManifest, Manifest, Records
@@ -16,11 +18,15 @@ from packline.store.shards import Shard
 
 REJECTS = "rejects.jsonl"
 CUTS = "truncated.jsonl"
+WARNINGS = "warnings.jsonl"
+
+# A note for any other reason is a reject.
+_LISTS = {TRUNCATED: CUTS, REASONING_DROPPED: WARNINGS, TYPED_CONTROL: WARNINGS}
 
 _REMEDIES = {
     TOO_LONG: "raise pack.length or set pack.overflow to truncate",
-    NOTHING_TO_TRAIN: "raise pack.length",
-    "not_a_chat": "point `sources` at JSON Lines chats",
+    NOTHING_TO_TRAIN: "raise pack.length or fix those records",
+    "not_a_chat": "point `sources` at JSON Lines with those keys",
     "template_refused": "set chat.template to one that takes these chats",
     "template_dropped": "set chat.template to one that takes these chats",
 }
@@ -40,13 +46,14 @@ class Ledger:
             for shard in stages:
                 reasons.update(shard.notes)
         truncated = reasons.pop(TRUNCATED, 0)
+        warnings = {reason: count for reason in _LISTS if (count := reasons.pop(reason, 0))}
         read = sum(shard.records + sum(shard.notes.values()) for shard in exported.shards)
         kept = sum(shard.records for shard in limits)
         assert read == kept + reasons.total()
-        self.records = Records(read, kept, dict(sorted(reasons.items())), {}, truncated)
+        self.records = Records(read, kept, dict(sorted(reasons.items())), {}, truncated, warnings)
 
     def entries(self) -> Iterator[dict[str, Any]]:
-        """Each record that was left out or cut, in input order."""
+        """Each record that was left out, cut or warned of, in input order."""
         for origin, stages in zip(self._origins, self._shards, strict=True):
             file = self._run.job.inputs[origin.input].path
             for note in heapq.merge(*map(self._run.store.notes, stages), key=lambda note: note.line):
@@ -57,13 +64,13 @@ class Ledger:
     def write_lists(self) -> None:
         # A lone surrogate in an id can't be UTF-8. Its backslash escape is also its JSON spelling.
         text: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace"}
-        with (
-            staged(self._run.folder / REJECTS) as path,
-            path.open("w", **text) as rejects,
-            path.with_name(CUTS).open("w", **text) as cuts,
-        ):
+        with staged(self._run.folder / REJECTS) as path, ExitStack() as files:
+            lists = {
+                name: files.enter_context(path.with_name(name).open("w", **text))
+                for name in (REJECTS, CUTS, WARNINGS)
+            }
             for entry in self.entries():
-                (cuts if entry["reason"] == TRUNCATED else rejects).write(_json_line(entry))
+                lists[_LISTS.get(entry["reason"], REJECTS)].write(_json_line(entry))
 
     def check(self) -> None:
         recipe, records = self._run.recipe, self.records

@@ -1,23 +1,36 @@
-"""The first half of packing: decide how much of each sample fits in a row."""
+"""The first half of packing: decide how much of each sample is kept."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from packline.engines.base import Engine
-from packline.packing.samples import Ints
-from packline.stages.manifests import Manifest
+from packline.packing.samples import Ints, Kind, Samples
+from packline.records import TRAINERS
+from packline.stages.kinds import kinds_in
+from packline.stages.manifests import ExportManifest, Manifest
 from packline.stages.run import Run, find_or_build
 from packline.stages.tables import LIMITS, read_samples
 from packline.store.files import digest
 from packline.store.shards import Note, Shard, Store
 
-LOGIC = 1
+if TYPE_CHECKING:
+    from packline.recipe import Recipe
+
+LOGIC = 2
 
 TOO_LONG = "too_long"
 NOTHING_TO_TRAIN = "nothing_to_train"
-TRUNCATED = "truncated"  # the one kind of note whose record is kept
+TRUNCATED = "truncated"  # its record is kept
+
+
+class Limit(NamedTuple):
+    length: int
+    label_only: int
+    overflow: Literal["reject", "truncate", "split", "error"]
 
 
 @dataclass(frozen=True)
@@ -25,54 +38,89 @@ class _Task:
     store: Store
     key: str
     tokens: Shard
-    length: int
-    label_only: int
-    truncate: bool
+    limit: Limit
+
+
+def limit_for(recipe: "Recipe", kinds: Collection[Kind]) -> Limit:
+    overflow = recipe.pack.overflow or ("split" if Kind.TEXT in kinds else "reject")
+    return Limit(recipe.pack.length, TRAINERS[recipe.output.trainer].label_only_tokens, overflow)
+
+
+def limit_of(run: Run) -> Limit:
+    return limit_for(run.recipe, kinds_in(run.manifest("export", ExportManifest)))
 
 
 def limit(run: Run, engine: Engine) -> list[Shard]:
-    tokens = run.manifest("tokenize", Manifest).shards
-    settings = run.recipe.pack.length, run.trainer.label_only_tokens, run.recipe.pack.overflow == "truncate"
+    tokens, settings = run.manifest("tokenize", Manifest).shards, limit_of(run)
+    if settings.overflow == "error":  # it is the ledger that fails the run
+        settings = settings._replace(overflow="reject")
     keys = [digest("limit", LOGIC, shard.key, settings) for shard in tokens]
 
     def build(missing: list[int]) -> list[Shard]:
-        tasks = [_Task(run.store, keys[n], tokens[n], *settings) for n in missing]
+        tasks = [_Task(run.store, keys[n], tokens[n], settings) for n in missing]
         return engine.map("pack (lengths)", _limit_shard, tasks)
 
     return find_or_build(run.store, "limit", keys, build)[0]
 
 
-def kept_lengths(store: Store, limits: Shard) -> Ints:
-    """For each sample of a token shard, how many tokens are kept: 0 if it is left out."""
-    lengths: Ints = next(store.batches(limits))["kept"].to_numpy()
-    return lengths
-
-
 def _limit_shard(task: _Task) -> Shard:
     batch = next(task.store.batches(task.tokens))
     samples = read_samples(batch)
-    lengths, starts = samples.lengths, samples.offsets[:-1]
-    kept = np.minimum(lengths, task.length + task.label_only)
-    too_long = kept < lengths
-    # Nothing predicts a sample's first token, so its flag doesn't count.
-    trained_at = np.flatnonzero(samples.trained)
-    trains = np.searchsorted(trained_at, starts + kept) > np.searchsorted(trained_at, starts + 1)
-
+    kept, problems = apply_limit(samples, task.limit)
     with task.store.writer("limit", task.key, LIMITS) as writer:
-        for index in np.flatnonzero(too_long | ~trains).tolist():
-            sizes = (
-                f"The chat has {lengths[index] - task.label_only:,} tokens, and a row holds {task.length:,}."
-            )
-            if not too_long[index]:
-                reason, message = NOTHING_TO_TRAIN, "No token of the chat is trained. Check its replies."
-            elif not task.truncate:
-                reason, message = TOO_LONG, f"{sizes} Raise pack.length, or set pack.overflow to truncate."
-            elif not trains[index]:
-                reason, message = NOTHING_TO_TRAIN, f"{sizes} Cut to fit, it has no reply left."
-            else:
-                reason, message = TRUNCATED, f"{sizes} The rest was cut."
+        for index, reason, message in problems:
             writer.note(Note(int(samples.lines[index]), batch["id"][index].as_py(), reason, message))
-            if reason != TRUNCATED:
-                kept[index] = 0
-        writer.write(pa.record_batch([kept], schema=LIMITS))
-        return writer.commit(int(np.count_nonzero(kept)), tokens=int(kept.sum()))
+        writer.write(pa.record_batch([kept, samples.kinds], schema=LIMITS))
+        records = np.count_nonzero(kept[samples.kinds != Kind.REJECTED])
+        slots = kept.sum() - task.limit.label_only * np.count_nonzero(kept)
+        return writer.commit(int(records), tokens=int(slots))
+
+
+def apply_limit(samples: Samples, limit: Limit) -> tuple[Ints, list[tuple[int, str, str]]]:
+    """How many tokens of each sample are kept, or 0. Then each loss: its sample, reason and message."""
+    width = 2 if Kind.CHOSEN in samples.kinds else 1
+    slots = (samples.lengths - limit.label_only).reshape(-1, width)
+    is_text = samples.kinds[::width] == Kind.TEXT
+    too_long = (slots.sum(axis=1) > limit.length) & ~(is_text & (limit.overflow == "split"))
+    # Each side of a pair may keep half a row, and whatever the other side leaves of its half.
+    others = slots.sum(axis=1, keepdims=True) - slots
+    allowed = np.maximum(limit.length // width, limit.length - others)
+    kept = (np.where(too_long[:, None], np.minimum(slots, allowed), slots) + limit.label_only).ravel()
+    # Nothing predicts a sample's first token, so its flag doesn't count.
+    trained_at, starts = np.flatnonzero(samples.trained), samples.offsets[:-1]
+    trains = np.searchsorted(trained_at, starts + kept) > np.searchsorted(trained_at, starts + 1)
+    trains = trains.reshape(-1, width).all(axis=1)
+    alike = np.zeros(len(slots), np.bool_)
+    if width == 2:
+        alike[:] = list(_alike(samples, kept))
+
+    problems = []
+    for record in np.flatnonzero(too_long | ~trains | alike).tolist():
+        what = "text" if is_text[record] else "chat" if width == 1 else "pair, with both sides,"
+        sizes = f"The {what} has {slots[record].sum():,} tokens, and a row holds {limit.length:,}."
+        if too_long[record] and limit.overflow != "truncate":
+            remedy = "split or truncate" if is_text[record] else "truncate"
+            reason, message = TOO_LONG, f"{sizes} Raise pack.length, or set pack.overflow to {remedy}."
+        elif too_long[record] and (alike[record] or not trains[record]):
+            left = "its sides don't differ" if trains[record] else "it has no reply left"
+            reason, message = NOTHING_TO_TRAIN, f"{sizes} Cut to fit, {left}."
+        elif too_long[record]:
+            reason, message = TRUNCATED, f"{sizes} The rest was cut."
+        elif alike[record]:
+            reason, message = (
+                "bad_pair",
+                "The template prints both sides of the pair alike. Remove the record.",
+            )
+        else:
+            reason, message = NOTHING_TO_TRAIN, "No token is trained. Check the replies, and their switches."
+        problems.append((record * width, reason, message))
+        if reason != TRUNCATED:
+            kept[record * width : (record + 1) * width] = 0
+    return kept, problems
+
+
+def _alike(samples: Samples, kept: Ints) -> Iterator[bool]:
+    """For each pair, whether its sides have the same ids as far as both go."""
+    shorter = kept.reshape(-1, 2).min(axis=1).tolist()
+    for (one, other), length in zip(samples.offsets[:-1].reshape(-1, 2).tolist(), shorter, strict=True):
+        yield np.array_equal(samples.ids[one : one + length], samples.ids[other : other + length])

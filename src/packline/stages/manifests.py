@@ -19,6 +19,7 @@ class FrozenTokenizer(Struct, frozen=True):
     shard: Shard  # holds the tokenizer's files and the template
     pad_id: int
     vocab_size: int
+    lacks: dict[int, str]  # for each kind of record that it can't encode, why not
 
 
 class Job(Struct, frozen=True):
@@ -85,6 +86,7 @@ class Records(Struct, frozen=True):
     rejected: dict[str, int]
     filtered: dict[str, int]
     truncated: int
+    warnings: dict[str, int] = {}
 
 
 class VersionInput(Struct, frozen=True):

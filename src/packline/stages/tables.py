@@ -1,21 +1,25 @@
 """The Arrow schemas of the stages' shards, and the way to and from NumPy."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from packline.packing.samples import Ints, Samples
+from packline.packing.samples import Samples
 
-# `line` counts from 0 at the start of the shard, and `id` is the record's own, as JSON text.
+# `line` counts from 0 at the start of the shard, and `id` is the record's own, as JSON text. `fields` and
+# `tools` are JSON text too, since a struct would give each record the keys of all the others.
 _MESSAGE = pa.struct([("role", pa.string()), ("content", pa.string())])
-EXAMPLES = pa.schema([("line", pa.int64()), ("id", pa.string()), ("messages", pa.list_(_MESSAGE))])
+_KIND = ("kind", pa.uint8())
+EXAMPLES = pa.schema(
+    [
+        *[("line", pa.int64()), ("id", pa.string()), _KIND, ("messages", pa.list_(_MESSAGE))],
+        *[("fields", pa.string()), ("tools", pa.string()), ("switched_off", pa.list_(pa.int16()))],
+    ]
+)
 
-_TOKENS = [("ids", pa.large_list(pa.int32())), ("trained", pa.large_list(pa.uint8()))]
+_TOKENS = [_KIND, ("ids", pa.large_list(pa.int32())), ("trained", pa.large_list(pa.uint8()))]
 TOKENS = pa.schema([("line", pa.int64()), ("id", pa.string()), *_TOKENS])
 
-LIMITS = pa.schema([("kept", pa.int64())])  # tokens of each sample; 0 if it is left out
+LIMITS = pa.schema([("kept", pa.int64()), _KIND])  # tokens of each sample; 0 if it is left out
 
 # From here on, `line` counts from 1 in the input file.
 SAMPLES = pa.schema([("input", pa.int64()), ("line", pa.int64()), *_TOKENS])
@@ -23,13 +27,15 @@ ROWS = SAMPLES.append(pa.field("row", pa.int64()))
 ORIGINS = pa.schema([(name, pa.int64()) for name in ("row", "input", "line", "tokens")])
 
 
-def token_columns(ids: NDArray[Any], trained: NDArray[Any], offsets: Ints) -> list[pa.Array]:
-    return [pa.LargeListArray.from_arrays(offsets, values) for values in (ids, trained.view(np.uint8))]
+def token_columns(samples: Samples) -> list[pa.Array]:
+    lists = (
+        pa.LargeListArray.from_arrays(samples.offsets, values) for values in (samples.ids, samples.trained)
+    )
+    return [pa.array(samples.kinds), *lists]
 
 
 def sample_columns(samples: Samples) -> list[pa.Array]:
-    tokens = token_columns(samples.ids, samples.trained, samples.offsets)
-    return [pa.array(samples.inputs), pa.array(samples.lines), *tokens]
+    return [pa.array(samples.inputs), pa.array(samples.lines), *token_columns(samples)]
 
 
 def read_samples(batch: pa.RecordBatch) -> Samples:
@@ -41,4 +47,5 @@ def read_samples(batch: pa.RecordBatch) -> Samples:
         batch["ids"].offsets.to_numpy(),
         inputs,
         batch["line"].to_numpy(),
+        batch["kind"].to_numpy(),
     )

@@ -2,23 +2,23 @@
 
 import logging
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from packline.chat.encoder import FillingDiffers, TrainOn
-from packline.chat.template import Chat
 from packline.engines.base import Engine
-from packline.packing.samples import offsets_of
+from packline.packing.samples import Kind, Samples
+from packline.stages.examples import tokenize_examples
 from packline.stages.frozen_tokenizer import load_encoder
+from packline.stages.kinds import check_kinds
 from packline.stages.manifests import ExportManifest, Manifest
 from packline.stages.run import Run, find_or_build
 from packline.stages.tables import TOKENS, token_columns
 from packline.store.files import digest
-from packline.store.shards import Note, Shard, Store
+from packline.store.shards import Shard, Store
 
-LOGIC = 1
+LOGIC = 2
 
 log = logging.getLogger("packline")
 
@@ -34,6 +34,7 @@ class _Task:
 
 
 def tokenize(run: Run, engine: Engine) -> Manifest:
+    check_kinds(run, run.manifest("export", ExportManifest))
     try:
         return _tokenize(run, engine, fill=True)
     except FillingDiffers:
@@ -61,33 +62,16 @@ def _tokenize(run: Run, engine: Engine, fill: bool) -> Manifest:
 
 def _tokenize_shard(task: _Task) -> Shard:
     encoder = load_encoder(task.store, task.tokenizer)
-    lines: list[int] = []
+    parts = []
     record_ids: list[str | None] = []
-    parts = [encoder.encode([])]
     with task.store.writer("tokenize", task.key, TOKENS) as writer:
         for batch in task.store.batches(task.examples):
-            parts.append(encoder.encode(_chats(batch), task.train_on, fill=task.fill))
-            origins = zip(batch["line"].to_pylist(), batch["id"].to_pylist(), strict=True)
-            for index, (line, record_id) in enumerate(origins):
-                if error := parts[-1].rejected.get(index):
-                    writer.note(Note(line, record_id, error.reason, error.message))
-                else:
-                    lines.append(line)
-                    record_ids.append(record_id)
+            samples, ids, notes = tokenize_examples(encoder, batch, task.train_on, fill=task.fill)
+            parts.append(samples)
+            record_ids += ids
+            for note in notes:
+                writer.note(note)
         # One batch, so that later stages can map the shard's tokens without joining them.
-        ids = np.concatenate([part.ids for part in parts])
-        trained = np.concatenate([part.trained for part in parts])
-        offsets = offsets_of(np.concatenate([part.lengths for part in parts]))
-        writer.write(
-            pa.record_batch([lines, record_ids, *token_columns(ids, trained, offsets)], schema=TOKENS)
-        )
-        return writer.commit(len(lines), tokens=len(ids))
-
-
-def _chats(batch: pa.RecordBatch) -> list[Chat]:
-    messages = batch["messages"]
-    roles = tuple(messages.values.field("role").to_pylist())
-    contents = messages.values.field("content").to_pylist()
-    return [
-        Chat(roles[start:end], contents[start:end]) for start, end in pairwise(messages.offsets.to_pylist())
-    ]
+        samples = Samples.join(parts)
+        writer.write(pa.record_batch([samples.lines, record_ids, *token_columns(samples)], schema=TOKENS))
+        return writer.commit(int(np.count_nonzero(samples.kinds != Kind.REJECTED)), tokens=len(samples.ids))

@@ -71,9 +71,10 @@ def verify(run: Run, engine: Engine) -> Manifest:
 
 
 def _version(run: Run, written: WriteManifest) -> Version:
-    records = Ledger(run, run.manifest("pack", PackManifest).limits).records
+    limits = run.manifest("pack", PackManifest).limits
+    records = Ledger(run, limits).records
     tally = sum((each.tally for each in written.files), Tally())
-    assert tally.samples == records.kept
+    assert tally.tokens == sum(shard.tokens for shard in limits)
     exported = run.manifest("export", ExportManifest)
     lines = [0] * len(run.job.inputs)
     for origin, shard in zip(exported.origins, exported.shards, strict=True):

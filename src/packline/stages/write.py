@@ -15,6 +15,7 @@ from packline.engines.base import Engine
 from packline.packing.samples import Rows
 from packline.records.formats.base import FileSpec, Format
 from packline.records.trainers.base import RowSpec, Tally, Trainer
+from packline.stages.limit import limit_of
 from packline.stages.manifests import PackManifest, RecordFile, StoredFile, Version, WriteManifest
 from packline.stages.pack import shuffle_seed
 from packline.stages.run import Run
@@ -54,11 +55,11 @@ def settings(run: Run) -> dict[str, Any]:
             "vocab_size": tokenizer.vocab_size,
             "pad_id": tokenizer.pad_id,
         },
-        "chat": {"train_on": recipe.chat.train_on},
+        "chat": recipe.chat.model_dump(exclude={"template"}),
         "pack": {
             "length": recipe.pack.length,
             "strategy": recipe.pack.strategy,
-            "overflow": recipe.pack.overflow,
+            "overflow": limit_of(run).overflow,
             "shuffle": shuffle_seed(run) is not None,
             "seed": shuffle_seed(run),
         },

@@ -1,13 +1,13 @@
 """The store: Arrow shards under keys that say what they were made from. Deleting it only costs time.
 
 <kind>/<key>.arrow        the data
-<kind>/<key>.notes.arrow  the records that were left out or cut, if any
+<kind>/<key>.notes.arrow  the records that were left out, cut or warned of, if any
 <kind>/<key>.json         the receipt, written last: a shard exists once this does
 """
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +26,7 @@ _NOTES_PER_BATCH = 10_000
 
 
 class Note(NamedTuple):
-    """What happened to a record that was left out or cut."""
+    """What happened to a record that was left out, cut or warned of."""
 
     line: int  # counted from 0 at the start of its shard
     id: str | None  # as JSON text
@@ -43,8 +43,9 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True):
     records: int
     notes: dict[str, int] = {}  # how many, by reason
     lines: int = 0  # of the source, blank ones included
-    tokens: int = 0
+    tokens: int = 0  # from the limit on, the slots that they fill
     rows: int = 0
+    kinds: list[int] = []  # of the examples in it
 
 
 class _Hashes(msgspec.Struct):
@@ -144,11 +145,15 @@ class ShardWriter:
         )
         self._pending = []
 
-    def commit(self, records: int, *, lines: int = 0, tokens: int = 0, rows: int = 0) -> Shard:
+    def commit(
+        self, records: int, *, lines: int = 0, tokens: int = 0, rows: int = 0, kinds: Iterable[int] = ()
+    ) -> Shard:
         if self._pending:
             self._flush_notes()
         self._files.close()
         size = self._store.size(self._kind, self._key)
-        shard = Shard(self._kind, self._key, size, records, dict(self._reasons), lines, tokens, rows)
+        shard = Shard(
+            self._kind, self._key, size, records, dict(self._reasons), lines, tokens, rows, sorted(kinds)
+        )
         write_json(self._store.path(self._kind, self._key, ".json"), shard)
         return shard

@@ -12,5 +12,5 @@ def build_tokenizer(files: TokenizerFiles) -> Tokenizer:
     if files.kind == "sentencepiece":
         return SentencePieceTokenizer(files.model, files.declared_specials)
     if files.kind == "ranks":
-        return JsonTokenizer(ranks_to_json(files.model, PRESETS[files.preset or ""]))
+        return JsonTokenizer(ranks_to_json(files))
     return JsonTokenizer.from_files(files)

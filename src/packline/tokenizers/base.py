@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 Ids = NDArray[Any]  # of whichever integer type the library gives
 
+# A byte-level vocabulary spells each unprintable byte with a character from U+0100 on.
+BYTE_SPELLING = {byte: 256 + n for n, byte in enumerate([*range(33), *range(127, 161), 173])}
+
 _BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
 
 
@@ -18,12 +21,13 @@ class TokenizerFiles(msgspec.Struct, frozen=True):
 
     kind: Literal["json", "sentencepiece", "ranks"]
     model: bytes
-    preset: str | None = None
-    template: str | None = None  # the model's own chat template
+    pattern: str = ""  # how a rank file's text is split
+    templates: dict[str, str] = {}  # the model's own chat templates, by name
     named: dict[str, str] = {}  # "eos_token" and the like
     specials: list[str] = []  # special tokens that the config lists without a name
     added: dict[str, dict[str, Any]] = {}  # the config's `added_tokens_decoder`, by id
     stop_ids: list[int] = []
+    start: list[str] | None = None  # the tokens before a document, if not those that the model file says
 
     @property
     def declared_specials(self) -> list[str]:
@@ -44,12 +48,16 @@ class Tokenizer(Protocol):
     unknown_id: int | None
     added: dict[str, AddedToken]
     named: dict[str, str]  # the named tokens that the model file itself declares
+    start_ids: list[int]  # what the model file puts before a text
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         """The ids of each text. Nothing is added, cut or padded."""
 
     def token_lengths(self) -> NDArray[np.int64]:
         """For each id, how many bytes of normalized text it stands for."""
+
+    def token_bytes(self) -> list[bytes]:
+        """For each id, that text itself. It is for showing tokens, and a dummy prefix shows as a space."""
 
     def renamed(self, aliases: Mapping[str, str]) -> "Tokenizer":
         """A copy in which these added tokens are spelled as their aliases, and keep their ids."""
@@ -60,6 +68,6 @@ def any_of(strings: Iterable[str]) -> str:
     return "|".join(map(re.escape, sorted(set(strings), key=lambda text: (-len(text), text)))) or "(?!)"
 
 
-def piece_length(piece: str) -> int:
-    """The bytes of text in a SentencePiece-style token, where `▁` is a space and `<0x0A>` one byte."""
-    return 1 if _BYTE_PIECE.fullmatch(piece) else len(piece.replace("▁", " ").encode())
+def piece_bytes(piece: str) -> bytes:
+    """The text of a SentencePiece-style token, where `▁` is a space and `<0x0A>` one byte."""
+    return bytes.fromhex(piece[3:5]) if _BYTE_PIECE.fullmatch(piece) else piece.replace("▁", " ").encode()

@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.tokenizers.base import AddedToken, Ids, TokenizerFiles, piece_length
+from packline.errors import RecipeError
+from packline.tokenizers.base import BYTE_SPELLING, AddedToken, Ids, TokenizerFiles, piece_bytes
 
 _FLAGS = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
 
@@ -21,6 +22,13 @@ class JsonTokenizer:
     def __init__(self, spec: dict[str, Any]) -> None:
         import tokenizers  # here, so that reading a recipe doesn't load it
 
+        self._compiled = hasattr(tokenizers.Tokenizer, "compile")
+        if spec.get("version", "1.0") != "1.0" and not self._compiled:
+            raise RecipeError(
+                f"tokenizer.path: tokenizers {tokenizers.__version__} can't read a tokenizer.json that 1.0 "
+                "has saved. Install tokenizers 1.0 or later, or use the file that the model came with."
+            )
+        self.start_ids = _start_ids(spec.get("post_processor"))
         # Saved truncation and padding would apply silently, and the template writes the start token.
         self._spec = spec = spec | {"truncation": None, "padding": None, "post_processor": None}
         if spec["model"].get("dropout"):  # it would make the ids random
@@ -32,9 +40,10 @@ class JsonTokenizer:
             spec["model"].get("unk_token"), spec["model"].get("unk_id")
         )
         self.named: dict[str, str] = {}
+        steps = msgspec.json.encode([spec.get("normalizer"), spec.get("pre_tokenizer")])
+        self._byte_level = b'"ByteLevel"' in steps or spec["model"].get("byte_level", False)
         self.vocab_size = 1 + max([*self._vocab.values(), *(t["id"] for t in tokens)])
         library = tokenizers.Tokenizer.from_str(msgspec.json.encode(spec).decode())
-        self._compiled = hasattr(library, "compile")
         self._library = library.compile() if self._compiled else library
 
     @classmethod
@@ -61,19 +70,33 @@ class JsonTokenizer:
         return [np.array(encoding.ids, np.int32) for encoding in encodings]
 
     def token_lengths(self) -> NDArray[np.int64]:
-        model = self._spec["model"]
-        steps = msgspec.json.encode([self._spec.get("normalizer"), self._spec.get("pre_tokenizer")])
-        length = len if b'"ByteLevel"' in steps else piece_length
-        prefix, suffix = model.get("continuing_subword_prefix") or "", model.get("end_of_word_suffix") or ""
         lengths = np.ones(self.vocab_size, np.int64)
-        lengths[list(self._vocab.values())] = [
-            length(token.removeprefix(prefix).removesuffix(suffix)) for token in self._vocab
-        ]
+        texts = self._texts() if self._byte_level else map(piece_bytes, self._texts())
+        lengths[list(self._vocab.values())] = list(map(len, texts))
         for text, token in self.added.items():
             lengths[token.id] = len(text.encode())
         if self.unknown_id is not None:
             lengths[self.unknown_id] = 1
         return lengths
+
+    def token_bytes(self) -> list[bytes]:
+        unspell = {letter: byte for byte, letter in BYTE_SPELLING.items()}
+        table = [b""] * self.vocab_size
+        for token_id, text in zip(self._vocab.values(), self._texts(), strict=True):
+            table[token_id] = (
+                text.translate(unspell).encode("latin-1", "replace")
+                if self._byte_level
+                else piece_bytes(text)
+            )
+        for text, token in self.added.items():
+            table[token.id] = text.encode()
+        return table
+
+    def _texts(self) -> list[str]:
+        """The vocabulary without the marks of a word's middle or end."""
+        model = self._spec["model"]
+        prefix, suffix = model.get("continuing_subword_prefix") or "", model.get("end_of_word_suffix") or ""
+        return [token.removeprefix(prefix).removesuffix(suffix) for token in self._vocab]
 
     def renamed(self, aliases: Mapping[str, str]) -> "JsonTokenizer":
         def rename(token: str) -> str:
@@ -95,6 +118,24 @@ class JsonTokenizer:
             ]
         tokens = [token | {"content": rename(token["content"])} for token in self._spec["added_tokens"]]
         return JsonTokenizer(self._spec | {"model": model, "added_tokens": tokens})
+
+
+def _start_ids(processor: dict[str, Any] | None) -> list[int]:
+    """The ids that a post-processor puts before a text. tokenizers 1.0 saves them in a form of its own."""
+    if not processor:
+        return []
+    if "processors" in processor:
+        return [token_id for each in reversed(processor["processors"]) for token_id in _start_ids(each)]
+    if "cls" in processor:
+        return [processor["cls"][1]]
+    ids: list[int] = []
+    for piece in processor.get("single", []):
+        if "SpecialToken" in piece:
+            piece = processor["special_tokens"][piece["SpecialToken"]["id"]]
+        if "ids" not in piece:
+            break
+        ids += piece["ids"]
+    return ids
 
 
 def _vocab(model: dict[str, Any]) -> dict[str, int]:

@@ -11,20 +11,23 @@ from msgspec.structs import replace
 
 from packline.errors import RecipeError, TransientError
 from packline.tokenizers.base import TokenizerFiles
-from packline.tokenizers.ranks import PRESETS
+from packline.tokenizers.ranks import PRESETS, Preset, rank_files
 from packline.tokenizers.sentencepiece import SentencePieceTokenizer
 
-_MODELS = ["tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"]
+_MODELS = ["tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "tiktoken.model"]
 _CONFIGS = [
     *["tokenizer_config.json", "special_tokens_map.json", "generation_config.json"],
-    *["chat_template.jinja", "chat_template.json", "added_tokens.json"],
+    *["chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja", "added_tokens.json"],
 ]
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _RANK_LINE = re.compile(rb"\s*[A-Za-z0-9+/]+=* \d+\r?\n")
 
 
-def read_tokenizer(name: str, folder: Path, preset: str | None) -> TokenizerFiles:
-    """Read the tokenizer that `name` means: a path from `folder` if there is one, else a hub model."""
+def read_tokenizer(name: str, folder: Path, preset: Preset | None) -> TokenizerFiles:
+    """Read the tokenizer that `name` means: a path from `folder` if there is one, else a hub model.
+
+    `preset` goes with a tiktoken rank file.
+    """
     path = folder / os.path.expanduser(name)
     if not path.exists():
         if not _HUB_NAME.fullmatch(name) or name.endswith((".json", ".model", ".tiktoken")):
@@ -37,8 +40,9 @@ def read_tokenizer(name: str, folder: Path, preset: str | None) -> TokenizerFile
     if model is None:
         raise RecipeError(f"tokenizer.path: {path} holds none of {', '.join(_MODELS)}. Name the file itself.")
     if preset and (path / "tokenizer.model").is_file():
-        return _read_model(path / "tokenizer.model", preset)
-    return _with_config(_read_model(model, preset), path)
+        model = path / "tokenizer.model"
+    files = _read_model(model, preset)
+    return files if files.templates else _with_config(files, path)  # a preset with a template says it all
 
 
 def _download(name: str, not_found: Path) -> Path:
@@ -70,7 +74,7 @@ def _download(name: str, not_found: Path) -> Path:
             enable_progress_bars()
 
 
-def _read_model(path: Path, preset: str | None) -> TokenizerFiles:
+def _read_model(path: Path, preset: Preset | None) -> TokenizerFiles:
     data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     if data.startswith(b"version https://git-lfs"):
         raise RecipeError(f"tokenizer.path: {path} is only a Git LFS pointer. Run `git lfs pull` there.")
@@ -78,13 +82,13 @@ def _read_model(path: Path, preset: str | None) -> TokenizerFiles:
         if preset is None:
             raise RecipeError(
                 f"tokenizer.path: {path} is a tiktoken rank file, which names no pattern or special tokens. "
-                f"Set tokenizer.preset to one of: {', '.join(PRESETS)}."
+                f"Set tokenizer.pattern and tokenizer.specials, or tokenizer.preset ({', '.join(PRESETS)})."
             )
-        return TokenizerFiles("ranks", data, preset, PRESETS[preset].template, PRESETS[preset].named)
+        return rank_files(data, preset)
     if preset is not None:
         raise RecipeError(
-            f"tokenizer.preset: {preset!r} needs a tiktoken rank file (a base64 token and its rank on each "
-            f"line), and {path} is not one. Give that file, or remove the preset."
+            f"tokenizer.path: {path} is not a tiktoken rank file (a base64 token and its rank on each line). "
+            "Give that file, or remove the preset or pattern."
         )
     return TokenizerFiles("json" if re.match(rb'\s*\{\s*"', data) else "sentencepiece", data)
 
@@ -113,18 +117,20 @@ def _apply_config(files: TokenizerFiles, folder: Path) -> TokenizerFiles:
     }
     files = replace(
         files,
-        template=_own_template(folder, config),
+        templates=_own_templates(folder, config),
         named={
             name: _content(token)
             for name, token in sorted(tokens.items())
             if name.endswith("_token") and isinstance(token, str | dict)
         },
         specials=[_content(token) for token in [*(tokens.get("additional_special_tokens") or []), *extra]],
-        added=added | config.get("added_tokens_decoder", {}),
+        added=files.added or added | config.get("added_tokens_decoder", {}),
         stop_ids=[stop_ids] if isinstance(stop_ids, int) else stop_ids or [],
     )
     if files.kind == "sentencepiece":
         _require_plain_sentencepiece(config, files, folder)
+        if config.get("add_bos_token") is False:  # beside a tokenizer.json, transformers ignores this
+            return replace(files, start=[])
     return files
 
 
@@ -140,13 +146,17 @@ def _require_plain_sentencepiece(config: dict[str, Any], files: TokenizerFiles, 
         )
 
 
-def _own_template(folder: Path, config: dict[str, Any]) -> str | None:
-    if (folder / "chat_template.jinja").is_file():
-        return read_template(folder / "chat_template.jinja")
+def _own_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
+    paths = {
+        "default": folder / "chat_template.jinja",
+        "tool_use": folder / "additional_chat_templates" / "tool_use.jinja",
+    }
+    if saved := {name: read_template(path) for name, path in paths.items() if path.is_file()}:
+        return saved
     template = config.get("chat_template") or _read_json(folder / "chat_template.json").get("chat_template")
     if isinstance(template, list):
-        return next((each["template"] for each in template if each["name"] == "default"), None)
-    return template
+        return {each["name"]: each["template"] for each in template if each["name"] in paths}
+    return {"default": template} if template else {}
 
 
 def read_template(path: Path) -> str:

@@ -1,18 +1,24 @@
 """tiktoken rank files, converted to the byte-level BPE that tokenizers runs several times faster."""
 
 import base64
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from packline.errors import RecipeError
+from packline.tokenizers.base import BYTE_SPELLING, TokenizerFiles
 from packline.tokenizers.huggingface import added_token
+
+Specials = Sequence[str] | Mapping[str, int]  # a list is numbered after the ranks, in its order
 
 
 class Preset(NamedTuple):
     """What a bare rank file doesn't say."""
 
     pattern: str
-    specials: list[str]  # numbered after the ranks, in this order
-    named: dict[str, str]
-    template: str  # the name of a built-in chat template
+    specials: Specials
+    start: list[str] | None = None
+    template: str | None = None  # the name of a built-in chat template
 
 
 PRESETS = {
@@ -26,18 +32,34 @@ PRESETS = {
             *["<|system|>", "<|user|>", "<|assistant|>", "<|observation|>"],
             *["<|begin_of_image|>", "<|end_of_image|>", "<|begin_of_video|>", "<|end_of_video|>"],
         ],
-        named={"eos_token": "<|endoftext|>", "pad_token": "<|endoftext|>"},
+        start=["[gMASK]", "<sop>"],
         template="yizhao",
     ),
 }
 
-# A byte-level vocabulary spells each unprintable byte with a character from U+0100 on.
-_UNPRINTABLE = [*range(33), *range(127, 161), 173]
-_SPELLING = {byte: 256 + n for n, byte in enumerate(_UNPRINTABLE)}
+_ESCAPE = r"\\[pP]\{[^}]*\}|\\."
+_ATOM = rf"{_ESCAPE}|\[(?:{_ESCAPE}|\[[^]]*\]|[^]\\])*\]|."
+_ATOM_AND_COUNT = re.compile(rf"({_ATOM})(\{{\d*,?\d*\}}\+)?", re.DOTALL)
 
 
-def ranks_to_json(data: bytes, preset: Preset) -> dict[str, Any]:
-    vocab = _read_ranks(data)
+def rank_files(data: bytes, preset: Preset) -> TokenizerFiles:
+    specials = preset.specials
+    if not isinstance(specials, Mapping):
+        ranks = sum(1 for line in data.splitlines() if line.strip())
+        specials = {text: ranks + n for n, text in enumerate(specials)}
+    return TokenizerFiles(
+        "ranks",
+        data,
+        pattern=preset.pattern,
+        templates={"default": preset.template} if preset.template else {},
+        added={str(token_id): {"content": text, "special": True} for text, token_id in specials.items()},
+        start=preset.start,
+    )
+
+
+def ranks_to_json(files: TokenizerFiles) -> dict[str, Any]:
+    specials = {token["content"]: int(token_id) for token_id, token in files.added.items()}
+    vocab = _read_ranks(files.model, specials)
     # tiktoken joins whichever neighbours make the lowest-ranked token, so each split of a token is a merge.
     merges = [
         [token[:cut], token[cut:]]
@@ -46,29 +68,55 @@ def ranks_to_json(data: bytes, preset: Preset) -> dict[str, Any]:
         if token[:cut] in vocab and token[cut:] in vocab
     ]
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-    split = {"type": "Split", "pattern": {"Regex": preset.pattern}, "behavior": "Isolated", "invert": False}
+    pattern = {"Regex": _for_oniguruma(files.pattern)}
+    split = {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False}
     return {
         "version": "1.0",
-        "added_tokens": [added_token(text, len(vocab) + n) for n, text in enumerate(preset.specials)],
+        "added_tokens": [
+            added_token(text, specials[text]) for text in sorted(specials, key=specials.__getitem__)
+        ],
         "normalizer": None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, byte_level]},
         "decoder": byte_level,
-        "model": {"type": "BPE", "vocab": vocab, "merges": merges, "ignore_merges": True},
+        # The library renumbers added tokens that the vocabulary lacks, which would close any gap.
+        "model": {"type": "BPE", "vocab": vocab | specials, "merges": merges, "ignore_merges": True},
     }
 
 
-def _read_ranks(data: bytes) -> dict[str, int]:
+def _for_oniguruma(pattern: str) -> str:
+    """To tokenizers' regex engine, `x{1,3}+` is not possessive, and `^` and `$` match at every line."""
+
+    def respell(match: re.Match[str]) -> str:
+        atom, count = match.groups()
+        if count and atom == ")":
+            raise RecipeError(
+                f"tokenizer.pattern: write a group with {count} after it as (?>(…){count[:-1]})."
+            )
+        return f"(?>{atom}{count[:-1]})" if count else {"^": r"\A", "$": r"\z"}.get(atom, atom)
+
+    return _ATOM_AND_COUNT.sub(respell, pattern)
+
+
+def _read_ranks(data: bytes, specials: dict[str, int]) -> dict[str, int]:
     vocab = {}
     for number, line in enumerate(data.splitlines(), 1):
         if not line.strip():
             continue
         try:
             token, rank = line.split()
-            vocab[base64.b64decode(token, validate=True).decode("latin-1").translate(_SPELLING)] = int(rank)
+            vocab[base64.b64decode(token, validate=True).decode("latin-1").translate(BYTE_SPELLING)] = int(
+                rank
+            )
         except ValueError:
             raise ValueError(f"line {number} is not a base64 token and its rank") from None
-    if sorted(vocab.values()) != list(range(len(vocab))):
+    ranks = set(vocab.values())
+    if clash := next(
+        (text for text, token_id in specials.items() if token_id in ranks or text in vocab), None
+    ):
+        raise RecipeError(f"tokenizer.specials: the rank file already has {clash} or its id. Give another.")
+    last = max(ranks)
+    if sorted([*vocab.values(), *(n for n in specials.values() if n < last)]) != list(range(last + 1)):
         raise ValueError("its ranks do not count from 0 without a gap or a repeat")
-    if any(chr(byte).translate(_SPELLING) not in vocab for byte in range(256)):
+    if any(chr(byte).translate(BYTE_SPELLING) not in vocab for byte in range(256)):
         raise ValueError("it lacks some of the 256 single bytes, so it would drop text")
     return vocab

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.tokenizers.base import AddedToken, Ids, any_of, piece_length
+from packline.tokenizers.base import AddedToken, Ids, any_of, piece_bytes
 
 _PIECES, _TEXT, _TYPE = 1, 1, 3  # field numbers in sentencepiece_model.proto
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4  # values of a piece's type
@@ -40,6 +40,7 @@ class SentencePieceTokenizer:
         self._adds_prefix = library.encode("a", out_type=str)[0].startswith("▁")
         named = {"bos_token": library.bos_id(), "eos_token": library.eos_id(), "pad_token": library.pad_id()}
         self.named = {name: self._pieces[piece_id] for name, piece_id in named.items() if piece_id >= 0}
+        self.start_ids = [library.bos_id()] if library.bos_id() >= 0 else []
         # sentencepiece finds user-defined pieces in text, but never control pieces.
         controls = [text for text, token in self.added.items() if types[token.id] == _CONTROL]
         self._controls = re.compile(f"({any_of(controls)})")
@@ -60,9 +61,12 @@ class SentencePieceTokenizer:
         return np.array(ids, np.int32)
 
     def token_lengths(self) -> NDArray[np.int64]:
-        lengths = np.array([piece_length(piece) for piece in self._pieces], np.int64)
+        lengths = np.array(list(map(len, self.token_bytes())), np.int64)
         lengths[self.unknown_id] = 1
         return lengths
+
+    def token_bytes(self) -> list[bytes]:
+        return list(map(piece_bytes, self._pieces))
 
     def renamed(self, aliases: Mapping[str, str]) -> "SentencePieceTokenizer":
         parts = []

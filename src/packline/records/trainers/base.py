@@ -36,6 +36,7 @@ class Trainer(Protocol):
     default_format: str
     column_names: tuple[str, ...]
     label_only_tokens: int  # how many of a sample's tokens take no slot, being only a label
+    takes_pairs: bool
 
     def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch: ...
 

@@ -19,6 +19,7 @@ class Generic:
     default_format = "parquet"
     column_names: tuple[str, ...] = ("input_ids", "labels", "position_ids", "segment_ids")
     label_only_tokens = 0
+    takes_pairs = True
 
     def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
         samples = rows.samples

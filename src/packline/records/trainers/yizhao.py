@@ -21,6 +21,7 @@ class Yizhao:
     default_format = "mindrecord"
     column_names: tuple[str, ...] = ("input_ids", "labels", "attention_mask", "loss_mask")
     label_only_tokens = 1
+    takes_pairs = False
 
     def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
         samples = rows.samples

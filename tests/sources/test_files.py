@@ -8,10 +8,11 @@ import pytest
 from packline import PacklineError, RecipeError
 from packline.errors import Rejected
 from packline.sources import lines
-from packline.sources.chats import MAX_MESSAGES, read_chat
 from packline.sources.jsonl import MAX_DEPTH, parse_line
 from packline.sources.lines import MAX_LINE_BYTES, read_blocks, require_json_lines
 from packline.sources.listing import list_files
+from packline.sources.messages import MAX_MESSAGES
+from packline.sources.schemas import read_record
 from tests.support import chat
 
 GOOD = json.dumps(chat("Q", "A"))
@@ -26,7 +27,8 @@ def reply(**fields):
 
 
 def read(line):
-    return read_chat(parse_line(line if isinstance(line, bytes) else line.encode()))
+    [example] = read_record(parse_line(line if isinstance(line, bytes) else line.encode()))
+    return example.messages[:2]
 
 
 def test_cutting_a_file_at_any_offsets_gives_the_same_lines(tmp_path, monkeypatch):
@@ -73,17 +75,13 @@ def test_spelling_and_unused_fields_change_nothing(line):
         (GOOD.encode().replace(b"Q", b"\xe9"), "bad_encoding", "UTF-8"),
         (reply(content="a\ud800b"), "bad_encoding", "surrogate"),
         ("[1]", "not_a_chat", "object"),
-        ('{"text": "x"}', "not_a_chat", "'text'"),
-        ('{"conversations": [{"from": "human"}]}', "not_a_chat", "'from'"),
+        ('{"body": "x"}', "not_a_chat", "'body'"),
+        ('{"conversations": [{"who": "human"}]}', "not_a_chat", "'who'"),
         (GOOD.replace("user", "robot"), "unknown_role", "robot"),
         (GOOD.replace('"user"', "[]"), "unknown_role", "[]"),
         (json.dumps(chat("Q")), "no_reply", "assistant"),
         (reply(content=None), "bad_content", "null"),
         (reply(content=7), "bad_content", "7"),
-        (reply(tool_calls=[{}]), "unsupported", "tool_calls"),
-        (reply(content="A", reasoning_content="R"), "unsupported", "reasoning_content"),
-        (reply(content="A", weight=0), "unsupported", "weight"),
-        (json.dumps(chat("Q", "A", tools=[{}])), "unsupported", "tools"),
         (json.dumps(chat("Q", "A", label=False)), "unsupported", "label"),
         (with_field("[" * MAX_DEPTH + "]" * MAX_DEPTH), "too_deep", "200"),
         (with_field("[" * 100_000 + "]" * 100_000), "too_deep", "200"),

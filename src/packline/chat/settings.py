@@ -1,0 +1,44 @@
+"""What the recipe says about turning records into tokens, and the templates made from it."""
+
+import json
+from datetime import date
+
+import msgspec
+
+from packline.chat.jinja import CHATML, JinjaRenderer, Tools
+from packline.chat.probes import TOOLS
+from packline.chat.spans import JinjaTemplate
+from packline.chat.template import Template
+from packline.chat.yizhao import YizhaoTemplate
+from packline.tokenizers import Tokenizer, TokenizerFiles
+from packline.tokenizers.named import NamedTokens
+
+BUILT_IN_TEMPLATES = ["chatml", "yizhao", "none"]
+
+
+class Settings(msgspec.Struct, frozen=True):
+    template: str = "none"  # Jinja source, or the name of a built-in template
+    tool_template: str | None = None  # for chats with tools, if the model has one
+    variables: str = "{}"  # as JSON text, since a template may print keys in their order
+    today: date = date(2025, 1, 1)
+    stops: list[str] = []
+    named: dict[str, str] = {}  # "eos_token" and the like, in place of the model's
+
+
+def build_templates(
+    settings: Settings, tokenizer: Tokenizer, files: TokenizerFiles, named: NamedTokens
+) -> list[Template]:
+    """The usual template, and then any for chats with tools. With `none` there are none."""
+    if settings.template == "none":
+        return []
+    if settings.template == "yizhao":
+        return [YizhaoTemplate(tokenizer)]
+    stop_ids = [named.end_id, *files.stop_ids]
+    stops = [*(text for text, token in tokenizer.added.items() if token.id in stop_ids), *settings.stops]
+    variables = named.texts | json.loads(settings.variables)
+
+    def build(source: str, usual_tools: Tools) -> Template:
+        return JinjaTemplate(JinjaRenderer(source, variables, settings.today, usual_tools), tokenizer, stops)
+
+    usual = build(CHATML if settings.template == "chatml" else settings.template, None)
+    return [usual, build(settings.tool_template, TOOLS)] if settings.tool_template else [usual]

@@ -1,0 +1,33 @@
+"""Encoders for the test templates, and what they make as readable text."""
+
+from functools import cache
+
+from packline.chat.encoder import Encoder
+from packline.chat.settings import Settings
+from tests.chat.templates import TEMPLATES
+from tests.support import as_input
+from tests.tokenizers.samples import LAYOUTS, token_bytes
+
+
+@cache
+def encoder_for(template="plain", layout="byte_level", **settings):
+    return Encoder(LAYOUTS[layout](), Settings(TEMPLATES.get(template, template), **settings))
+
+
+@cache
+def spellings(layout):
+    return token_bytes(LAYOUTS[layout]())
+
+
+def picture(sample, template="plain", layout="byte_level", train_on="assistant", **settings):
+    """A chat, record or document as text, with «» around what is trained. Or why it was rejected."""
+    sample = as_input(sample) if isinstance(sample, dict) else sample
+    encoded = encoder_for(template, layout, **settings).encode([sample], train_on)
+    if encoded.rejected:
+        return encoded.rejected[0].reason
+    text, inside = b"", False
+    for token, trained in zip(encoded.ids, encoded.trained, strict=True):
+        text += ("«" if trained > inside else "»" if trained < inside else "").encode()
+        text += spellings(layout)[token]
+        inside = trained
+    return text.decode() + "»" * int(inside)

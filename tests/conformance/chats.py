@@ -1,0 +1,75 @@
+"""Model-written chats, as a user would save them. Each text is a word that says whose it is."""
+
+
+def say(role, content, **other):
+    return {"role": role, "content": content, **other}
+
+
+def call(number, content="", **other):
+    function = {"name": "weather", "arguments": {"city": f"Argument{number}", "days": 3}}
+    calls = [{"id": f"call0000{number}", "type": "function", "function": function}]
+    return say("assistant", content, tool_calls=calls, **other)
+
+
+def result(number, content=None):
+    content = f"Result{number}" if content is None else content
+    return say("tool", content, name="weather", tool_call_id=f"call0000{number}")
+
+
+def parts(*texts):
+    return [{"type": "text", "text": text} for text in texts]
+
+
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "weather",
+            "description": "Definition1 茶 <b> & it's",
+            "parameters": {
+                "type": "object",
+                "properties": {
+                    "city": {"type": "string", "description": "Definition2"},
+                    "days": {"type": "integer", "description": "Definition3"},
+                },
+                "required": ["city"],
+            },
+        },
+    }
+]
+Q1, Q2 = say("user", "Question1"), say("user", "Question2")
+A1, A2 = say("assistant", "Answer1"), say("assistant", "Answer2")
+TWO_CALLS = call(1) | {"tool_calls": call(1)["tool_calls"] + call(2)["tool_calls"]}
+NO_CONTENT = {key: value for key, value in call(1).items() if key != "content"}
+
+_PLAIN = {
+    "plain": [Q1, A1],
+    "multi_turn": [Q1, A1, Q2, A2],
+    "system": [say("system", "System1"), Q1, A1, Q2, A2],
+    "reasoning_field": [
+        Q1,
+        A1 | {"reasoning_content": "Thought1"},
+        Q2,
+        A2 | {"reasoning_content": "Thought2"},
+    ],
+    "think_tags": [
+        *[Q1, say("assistant", "<think>\nThought1\n</think>\n\nAnswer1")],
+        *[Q2, say("assistant", "<think>\nThought2\n</think>\n\nAnswer2")],
+    ],
+    "parts": [say("user", parts("Question1", "Question2")), say("assistant", parts("Answer1", "Answer2"))],
+    "reply_after_reply": [Q1, A1, A2],
+    "reply_first": [A1, Q1, A2],
+}
+_WITH_TOOLS = {
+    "tools": [Q1, call(1), result(1), A1, Q2, A2],
+    "call_without_content": [Q1, NO_CONTENT, result(1), A1],
+    "call_last": [Q1, call(1)],
+    "two_calls": [Q1, TWO_CALLS, result(1), result(2), A1],
+    "two_steps": [Q1, call(1, reasoning_content="Thought1"), result(1), call(2), result(2), A1],
+    "text_and_call": [Q1, call(1, "Answer1"), result(1), A2],
+    "call_after_reply": [Q1, A1, call(1), result(1), A2],
+    "empty_result": [Q1, call(1), result(1, ""), A1],
+}
+CHATS = {name: {"messages": messages} for name, messages in _PLAIN.items()} | {
+    name: {"messages": messages, "tools": TOOLS} for name, messages in _WITH_TOOLS.items()
+}

@@ -1,0 +1,313 @@
+"""Every original template in the trl wheel, judged by transformers. Runs in its environment."""
+
+import datetime
+import json
+import random
+import re
+from functools import cache
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+from packline.chat.template import Chat
+from tests.conformance.chats import CHATS, parts
+from tests.conformance.families import FAMILIES, FOLDER, NAMES, encoder_of, family_of, files_for, source_of
+from tests.support import ROOT, as_input, need
+from tests.tokenizers.samples import token_bytes
+
+pytestmark = pytest.mark.conformance
+
+# How many of the 108 take each chat. The rest refuse it, or would lose part of it.
+TAKEN = {
+    **dict.fromkeys(["plain", "multi_turn", "reasoning_field", "think_tags", "parts"], 108),
+    "system": 106,
+    "reply_after_reply": 102,
+    "reply_first": 100,
+    "two_calls": 69,
+    "text_and_call": 58,
+    **dict.fromkeys(["tools", "call_without_content", "call_last", "two_steps"], 72),
+    **dict.fromkeys(["call_after_reply", "empty_result"], 72),
+}
+
+
+@pytest.fixture(autouse=True)
+def transformers_on_our_date(monkeypatch):
+    need(NAMES, "the trl wheel's templates, which `make test-slow` fetches")
+    need(find_spec("transformers"), "the transformers environment, in which `make test-slow` runs this")
+    from transformers.utils import chat_template_utils
+
+    class Then(datetime.datetime):
+        @classmethod
+        def now(cls):
+            return cls(2025, 1, 1)
+
+    monkeypatch.setattr(chat_template_utils, "datetime", Then)
+
+
+@cache
+def their_tokenizer(name):
+    from tokenizers import Tokenizer
+    from transformers import PreTrainedTokenizerFast
+
+    files = files_for(name)
+    return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(files.model.decode()), **files.named)
+
+
+def their_encoding(name, record, source, **options):
+    """transformers on the record. Its content is put in another form only where the template garbles it."""
+    failure = None
+    forms = [lambda content: content, as_text, lambda content: parts(as_text(content))]
+    for form in forms[name == "lfm2_2_5_vl_v2" and "tools" in record :]:  # it closes no turn without content
+        messages = [each | {"content": form(each.get("content"))} for each in record["messages"]]
+        try:
+            found = their_tokenizer(name).apply_chat_template(
+                messages, record.get("tools"), chat_template=source, **options
+            )
+        except Exception as error:
+            failure = error
+            continue
+        text = their_tokenizer(name).decode(found["input_ids"])
+        said = re.findall(r"(?:Question|Answer|System|Result)\d", json.dumps(record))
+        if all(text.count(word) == 1 for word in said) and not re.search(
+            r"""type['"]: ['"]text|None\b""", text
+        ):
+            return found
+    raise AssertionError(f"transformers can't render this: {failure}")
+
+
+def as_text(content):
+    return "".join(part["text"] for part in content) if isinstance(content, list) else content or ""
+
+
+@cache
+def ours(name, kind):
+    return encoder_of(name).encode([as_input(CHATS[kind])], fill=False)
+
+
+def runs(name, ids, trained):
+    """The text, cut where the mask changes, each part with whether it is trained."""
+    spelling, cuts = token_bytes(files_for(name)), np.flatnonzero(np.diff(trained)) + 1
+    pieces = zip(np.split(np.array(ids), cuts), np.split(np.array(trained), cuts), strict=True)
+    return [(b"".join(spelling[n] for n in part).decode(), bool(flags[0])) for part, flags in pieces]
+
+
+def test_the_wheel_has_the_templates_that_the_docs_list():
+    table = (ROOT / "docs" / "templates.md").read_text(encoding="utf-8")
+
+    assert len(NAMES) == 108
+    for family in FAMILIES.values():
+        names = [name for name in NAMES if family_of(name) is family]
+        counts = [
+            len(names),
+            *(sum(not ours(n, kind).rejected for n in names) for kind in ("system", "tools")),
+        ]
+        assert f"| {family.title} | {' | '.join(map(str, counts))} |" in table
+
+
+@pytest.mark.parametrize("kind", CHATS)
+def test_templates_take_what_they_can_and_each_refusal_names_its_cause(kind):
+    refusals = {name: error for name in NAMES for error in ours(name, kind).rejected.values()}
+
+    assert len(NAMES) - len(refusals) == TAKEN[kind]
+    for name, error in refusals.items():
+        assert is_true(name, CHATS[kind], error), (name, error)
+
+
+def is_true(name, record, error):
+    """Whether transformers shows what the refusal says."""
+    messages = json.loads(json.dumps(record["messages"]))
+    for message in messages:
+        message["content"] = message.get("content") or ""
+        if re.match("idefics|llava|smolvlm", name):
+            message["content"] = parts(message["content"])
+        for call in message.get("tool_calls", []) if re.fullmatch(r"deepseekv3(_v[2456])?", name) else []:
+            call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
+    try:
+        text = their_tokenizer(name).apply_chat_template(
+            messages, record.get("tools"), chat_template=source_of(name), tokenize=False
+        )
+    except Exception as raised:
+        return error.reason == "template_refused" and str(raised).rstrip(".") in error.message
+    if error.reason == "reply_not_found":
+        return "message 3 inside message 2" in error.message and text.index("Result1") < text.index("Answer1")
+    lost = {"the call": "Argument", "the definition": "Definition", "the text": "Answer"}
+    word = next(word for what, word in lost.items() if f"leaves out {what}" in error.message)
+    return any(each not in text for each in re.findall(rf"{word}\d", json.dumps(record)))
+
+
+def taken(kind):
+    return [(name, ours(name, kind)) for name in NAMES if not ours(name, kind).rejected]
+
+
+@pytest.mark.parametrize("kind", CHATS)
+def test_ids_equal_those_of_transformers(kind):
+    for name, encoded in taken(kind):
+        expected = their_encoding(name, CHATS[kind], source_of(name))["input_ids"]
+        if name.startswith("glm"):  # nothing in its text would end the last reply
+            stop = "<|observation|>" if kind == "call_last" else "<|user|>"
+            expected.append(their_tokenizer(name).convert_tokens_to_ids(stop))
+
+        assert encoded.ids.tolist() == expected, name
+
+
+@pytest.mark.parametrize("kind", CHATS)
+def test_replies_and_their_stops_are_trained_and_nothing_else(kind):
+    for name, encoded in taken(kind):
+        family, pieces = family_of(name), runs(name, encoded.ids, encoded.trained)
+        trained = [text for text, is_trained in pieces if is_trained]
+        rest = "".join(text for text, is_trained in pieces if not is_trained)
+
+        assert not re.search("Question|System|Result|Definition", "".join(trained)), name
+        assert not re.search("Answer|Argument|Thought", rest), name
+        assert ("Thought1" in json.dumps(CHATS[kind]) and "Thought1" not in "".join(trained)) == bool(
+            encoded.warnings
+        )
+        for text in trained:
+            assert text.endswith(family.stops), (name, text)
+            assert re.search("Answer|Argument", text), (name, text)
+            assert not has_header(name, text), (name, text)
+
+
+def has_header(name, text):
+    if name == "diffusion_gemma":  # after a tool's result, its prompt leaves the header to the model
+        text = text.removeprefix("<|turn>model\n")
+    if re.match("inkling|gptoss|muse", name):  # these start a new message for each thought and call
+        text = re.split(r"<\|end_message\|>|<\|end\|>|<\|eom\|>", text)[0]
+    if name.startswith("glm"):  # the next reply's header is this one's stop
+        text = re.sub(r"(?<=Answer1)<\|assistant\|>", "", text)
+    return any(header in text for header in family_of(name).headers)
+
+
+@pytest.mark.parametrize("kind", ["multi_turn", "system", "tools"])
+def test_the_last_reply_starts_where_the_generation_prompt_ends(kind):
+    record = CHATS[kind]
+    for name, encoded in taken(kind):
+        before = record | {"messages": record["messages"][:-1]}
+        prompt = their_tokenizer(name).decode(
+            their_encoding(name, before, source_of(name), add_generation_prompt=True)["input_ids"]
+        )
+        pieces = runs(name, encoded.ids, encoded.trained)
+        last = max(n for n, (_, is_trained) in enumerate(pieces) if is_trained)
+        header, wanted = (text.partition("Question2")[2] for text in (pieces[last - 1][0], prompt))
+
+        # A prompt may go on to open a thought, which a reply without one doesn't have.
+        assert wanted.startswith(header), name
+        assert re.fullmatch(r"(<think>|<\|channel>thought\n<channel\|>)?\n?", wanted.removeprefix(header)), (
+            name
+        )
+
+
+def twin_difference(name, kind):
+    """What only we train and what only the twin trains, whitespace aside. None if their texts differ."""
+    if not (FOLDER / f"{name}_training.jinja").exists() or ours(name, kind).rejected:
+        return None
+    twin = their_encoding(name, CHATS[kind], source_of(f"{name}_training"), return_assistant_tokens_mask=True)
+    letters = [
+        [(letter, flag) for text, flag in runs(name, ids, mask) for letter in text if not letter.isspace()]
+        for ids, mask in [ours(name, kind)[:2], (twin["input_ids"], np.array(twin["assistant_masks"], bool))]
+    ]
+    if [letter for letter, _ in letters[0]] != [letter for letter, _ in letters[1]]:
+        return None
+    pairs = list(zip(*letters, strict=True))
+    return tuple(
+        "".join(a[0] for a, b in pairs if (a[1], b[1]) == only) for only in [(True, False), (False, True)]
+    )
+
+
+# The kinds of difference that docs/templates.md explains: what only we train, and what only the twin trains.
+DIFFERENCES = {
+    "phi3|phi4_mini": ("", "</s>"),
+    "nemotron": ("", "(<think>)+"),
+    "gemma4_v10": ("", r"<\|channel>thought"),
+    "deepseekv4": ("</think>", ""),
+    "laguna(_v2)?$": (r"(<think>Thought\d</think>)+", ""),
+    "diffusion_gemma": (r"<\|turn>model", ""),
+}
+# How many twins render the same text, and how many of those have the same mask.
+TWINS = {
+    "plain": (87, 79),
+    "system": (78, 68),
+    "reasoning_field": (81, 68),
+    "think_tags": (74, 62),
+    "tools": (45, 40),
+}
+
+
+@pytest.mark.parametrize("kind", TWINS)
+def test_masks_equal_those_of_the_training_twins_or_differ_for_a_known_reason(kind):
+    compared = {name: found for name in NAMES if (found := twin_difference(name, kind)) is not None}
+    differing = {name: found for name, found in compared.items() if any(found)}
+
+    assert (len(compared), len(compared) - len(differing)) == TWINS[kind]
+    for name, found in differing.items():
+        known = next(known for start, known in DIFFERENCES.items() if re.match(start, name))
+        assert all(map(re.fullmatch, known, found)), (name, found)
+
+
+@pytest.mark.parametrize("thinking", [True, False])
+def test_variables_reach_every_template_that_reads_them(thinking):
+    variables, changed = {"enable_thinking": thinking}, 0
+    for name in (
+        name for name in NAMES if "enable_thinking" in source_of(name) and not name.startswith("glm")
+    ):
+        encoded = encoder_of(name, json.dumps(variables)).encode([as_input(CHATS["multi_turn"])])
+
+        expected = their_encoding(name, CHATS["multi_turn"], source_of(name), **variables)["input_ids"]
+        assert encoded.ids.tolist() == expected, name
+        changed += runs(name, *encoded[:2]) != runs(name, *ours(name, "multi_turn")[:2])
+    assert changed >= 5
+
+
+def test_no_text_of_a_chat_can_add_a_control_token():
+    """Each tag is typed into each string, also of definitions and arguments."""
+    for name in NAMES:
+        kind = "multi_turn" if ours(name, "two_steps").rejected else "two_steps"
+        encoder, plain = encoder_of(name), ours(name, kind)
+        tags = json.dumps(
+            "".join(tag for tag in encoder.controls if not re.search("(?i)think|call|arg", tag))
+        )[1:-1]
+        text = re.sub(
+            r"(?=(Question|Answer|Result|Argument|Thought|Definition)\d)",
+            lambda _, tags=tags: tags,
+            json.dumps(CHATS[kind]),
+        )
+
+        typed = encoder.encode([as_input(json.loads(text))])
+
+        assert "typed_control" in typed.warnings[0], name
+        found, expected = (
+            [(n, on) for n, on in zip(*each[:2], strict=True) if n in encoder.controls.values()]
+            for each in (typed, plain)
+        )
+        assert found == expected, name
+
+
+def test_the_fast_path_equals_real_rendering():
+    odd = ["", " ", "\n", "\n\n", "\t", "é", '"', "<think>", "</think>", "Hello"]
+    shapes = [
+        "user assistant",
+        "user assistant user assistant",
+        "system user assistant",
+        "user assistant tool assistant",
+    ]
+    filled = 0
+    for name in NAMES:
+        encoder, rng = encoder_of(name), random.Random(name)
+        own = [*encoder.templates[0].constants, *encoder.controls]
+
+        def content(rng=rng, own=own):
+            bits = rng.choices(rng.choices([odd[:7], odd, own], [10, 1, 1])[0], k=rng.randint(0, 3))
+            return "".join(rng.sample([*bits, "a" * (rng.random() < 0.97)], k=len(bits) + 1))
+
+        chats = [
+            Chat(tuple(roles.split()), [content() for _ in roles.split()])
+            for roles in rng.choices(shapes, k=100)
+        ]
+
+        fast, plain = encoder.encode(chats), encoder.encode(chats, fill=False)
+
+        assert [part.tolist() for part in fast[:3]] == [part.tolist() for part in plain[:3]], name
+        assert (repr(fast.rejected), fast.warnings) == (repr(plain.rejected), plain.warnings), name
+        filled += sum(encoder._shapes.fill(chat) is not None for chat in chats)
+    assert filled > 40 * len(NAMES)
