@@ -53,7 +53,7 @@ class Shapes:
         self._renderer = renderer
         template = renderer.template
         tags = {tag for constant in template.constants for tag in re.findall(r"<[^<>\s]+>", constant)}
-        self._tags = {RARE, *reserved, *template.plain_tags, *tags}
+        self._tags = {*reserved, *template.plain_tags, *tags}
         self._shape = lru_cache(_MAX_SHAPES)(self._build)
         self._triggers = lru_cache(2)(self._find_triggers)
         self._triggers_for = lru_cache(_MAX_SHAPES)(self._probe_roles)
@@ -65,7 +65,9 @@ class Shapes:
         triggers = self._triggers_for(chat.roles, chat.skipped)
         if triggers is None or any(map(triggers.search, chat.contents)):
             return None
-        return self._fill(chat)
+        filled = self._fill(chat)
+        # Not one of the triggers, since a regex is far quicker while all that it seeks starts with `<`.
+        return None if filled is None or RARE in filled[1].text else filled
 
     def _probe_roles(self, roles: tuple[str, ...], skipped: tuple[int, ...]) -> re.Pattern[str] | None:
         """What a chat with these roles must not contain. None if such chats are never filled in."""

@@ -9,7 +9,7 @@ MAX_MESSAGES = 4096
 
 MEDIA_KEYS = ("images", "image", "audios", "audio", "videos", "video")
 
-_OWN_ROLES = ["system", "developer", "user", "assistant", "tool"]
+_OWN_ROLES = ["user", "assistant", "system", "developer", "tool"]
 _ROLES = {role: role for role in _OWN_ROLES} | {
     "human": "user",
     **dict.fromkeys(["gpt", "function_call"], "assistant"),

@@ -38,11 +38,11 @@ def read_examples(
             note(Note(number, own_id, error.reason, error.message))
             continue
         examples += found
-        for example in found:
+        for _, messages, _ in found:
             numbers.append(number)
             ids.append(own_id)
-            roles += example.messages.roles
-            contents += example.messages.contents
+            roles += messages.roles
+            contents += messages.contents
             offsets.append(len(roles))
     texts = [pa.array(roles, pa.string()), pa.array(contents, pa.string())]
     columns = [
