@@ -40,6 +40,8 @@ TOOLS = [
 Q1, Q2 = say("user", "Question1"), say("user", "Question2")
 A1, A2 = say("assistant", "Answer1"), say("assistant", "Answer2")
 TWO_CALLS = call(1) | {"tool_calls": call(1)["tool_calls"] + call(2)["tool_calls"]}
+NO_TEXT_ARGUMENT = call(1)
+NO_TEXT_ARGUMENT["tool_calls"][0]["function"]["arguments"] = {"Argument1": 3}
 NO_CONTENT = {key: value for key, value in call(1).items() if key != "content"}
 
 _PLAIN = {
@@ -63,6 +65,7 @@ _PLAIN = {
 _WITH_TOOLS = {
     "tools": [Q1, call(1), result(1), A1, Q2, A2],
     "call_without_content": [Q1, NO_CONTENT, result(1), A1],
+    "no_text_argument": [Q1, NO_TEXT_ARGUMENT, result(1), A1],
     "call_last": [Q1, call(1)],
     "two_calls": [Q1, TWO_CALLS, result(1), result(2), A1],
     "two_steps": [Q1, call(1, reasoning_content="Thought1"), result(1), call(2), result(2), A1],

@@ -27,7 +27,7 @@ TAKEN = {
     "two_calls": 69,
     "text_and_call": 58,
     **dict.fromkeys(["tools", "call_without_content", "call_last", "two_steps"], 72),
-    **dict.fromkeys(["call_after_reply", "empty_result"], 72),
+    **dict.fromkeys(["call_after_reply", "empty_result", "no_text_argument"], 72),
 }
 
 
@@ -96,12 +96,16 @@ def test_the_wheel_has_the_templates_that_the_docs_list():
     table = (ROOT / "docs" / "templates.md").read_text(encoding="utf-8")
 
     assert len(NAMES) == 108
+    assert f"over {len(CHATS)} model-written" in table
     for family in FAMILIES.values():
         names = [name for name in NAMES if family_of(name) is family]
-        counts = [
-            len(names),
-            *(sum(not ours(n, kind).rejected for n in names) for kind in ("system", "tools")),
-        ]
+        counts = [len(names)]
+        for kind in ("system", "tools", "two_calls", "text_and_call"):
+            counts.append(sum(not ours(name, kind).rejected for name in names))
+        for thought in ("Thought2", "Thought1"):
+            counts.append(
+                sum(thought in str(runs(name, *ours(name, "reasoning_field")[:2])) for name in names)
+            )
         assert f"| {family.title} | {' | '.join(map(str, counts))} |" in table
 
 

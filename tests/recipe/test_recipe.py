@@ -46,6 +46,19 @@ def load(tmp_path, text=TEXT, overrides=None):
         ("name: demo", "name: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("path: out", f"path: out\n  max_shard_size: {'9' * 400}MB", "Write it like 500MB"),
         ("name: demo", "name: demo\nengine: {master: cluster}", "engine.master: expected local[N]"),
+        ("512", "512\n  overflow: splitt", "Did you mean split?"),
+        ("pack:", "chat: {date: today}\npack:", "line 6: chat.date: 'today' is not a date"),
+        ("pack:", "chat: {variables: [a]}\npack:", "chat.variables: expected keys with values"),
+        ("pack:", "chat: {variables: {tools: []}}\npack:", "tools comes from each record"),
+        ("pack:", "chat: {variables: {a: !!binary aGk=}}\npack:", "expected only text, numbers"),
+        ("path: model", "path: model\n  specials: [a]", "Add tokenizer.pattern"),
+        ("path: model", "path: model\n  pattern: a\n  preset: yizhao", "Give the preset, or those two"),
+        (
+            "path: model",
+            "path: model\n  pattern: a\n  specials: {a: b}",
+            "line 7: tokenizer.specials: expected",
+        ),
+        ("path: model", "path: model\n  pattern: a\n  specials: [a, a]", "listed twice"),
         (TEXT, "", "a recipe holds keys"),
     ],
 )
@@ -129,3 +142,15 @@ def test_a_master_means_spark_unless_the_kind_says_otherwise(tmp_path):
 
     assert load(tmp_path, text).engine.kind == "spark"
     assert load(tmp_path, text, {"engine.kind": "local"}).engine.kind == "local"
+
+
+def test_overrides_give_a_templates_variables_their_types(tmp_path):
+    overrides = {
+        "chat.variables.enable_thinking": "false",
+        "chat.date": date(2026, 1, 31),
+        "chat.template": "none",
+    }
+
+    chat = load(tmp_path, overrides=overrides).chat
+
+    assert (chat.variables, chat.date, chat.template) == ({"enable_thinking": False}, "2026-01-31", "none")

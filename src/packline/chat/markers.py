@@ -10,6 +10,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 from packline.chat.jinja import Tools
@@ -147,9 +148,10 @@ class MarkedText:
             if not _appears(name, self.text):
                 raise self._dropped(what, _DEFINITIONS)
         for index, message in enumerate(self._chat.messages):
+            around = self._around(index) if "tool_calls" in message else ""
             for call in message.get("tool_calls", []):
                 for name in call["function"]["arguments"]:
-                    if not _appears(name, self._around(index)):
+                    if not _appears(name, around):
                         raise self._dropped(f"the argument {name!r:.60} of a call", index)
 
     def _dropped(self, what: str, index: int) -> Rejected:
@@ -158,11 +160,14 @@ class MarkedText:
         return dropped(what)
 
     def _around(self, index: int) -> str:
-        """A message's text, out to the markers on either side."""
+        """A message's text, out to the markers of other messages on either side."""
         first, last = self.extents[index]
-        before, after = self.marker_before(first), bisect_right(self._ends, last)
-        end = self._ends[after] if after < len(self._ends) else None
-        return self.text[before.end() if before else 0 : end]
+        before, later = self.marker_before(first), islice(self._matches, bisect_right(self._ends, last), None)
+        after = next((match for match in later if self._message_of(match) != index), None)
+        return self.text[before.end() if before else 0 : after.start() if after else None]
+
+    def _message_of(self, marker: re.Match[str]) -> int:
+        return self._chat.marks[int(marker[1])].message
 
     def marker_before(self, position: int) -> re.Match[str] | None:
         count = bisect_right(self._ends, position)
@@ -170,7 +175,7 @@ class MarkedText:
 
     def messages_within(self, start: int, end: int) -> set[int]:
         matches = self._matches[bisect_left(self._ends, start + 1) : bisect_right(self._ends, end)]
-        return {self._chat.marks[int(match[1])].message for match in matches}
+        return set(map(self._message_of, matches))
 
     def unmarked(self, position: int) -> int:
         """The same place in the text without markers."""

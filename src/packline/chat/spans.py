@@ -44,8 +44,8 @@ class JinjaTemplate:
         except Rejected as error:
             raise RecipeError(
                 f"The chat template fails on a plain question and answer. {error.message} "
-                "Use a template made for this tokenizer, or chatml. If this one ends a reply with ordinary "
-                "text, list that in chat.stops."
+                "Set chat.template to one made for this tokenizer, to chatml, or to none for text alone. "
+                "If this one ends a reply with ordinary text, list that in chat.stops."
             ) from None
 
     def _text(self, messages: Sequence[Message], tools: Tools = None, *, prompt: bool = False) -> str:
