@@ -61,7 +61,7 @@ def as_input(record):
     from packline.chat.template import Chat
     from packline.sources.schemas import read_record
 
-    ((_, (roles, contents, fields, switched_off), tools),) = read_record(record)
+    ((_, (roles, contents, fields, switched_off), tools, _),) = read_record(record)
     return Chat(tuple(roles), contents, fields, tools, switched_off)
 
 

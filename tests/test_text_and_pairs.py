@@ -127,6 +127,15 @@ def test_both_sides_of_a_pair_are_neighbours_in_one_row_and_chosen_is_first(tmp_
         ]
 
 
+@pytest.mark.parametrize(("train_on", "trained"), [("assistant", False), ("all", True)])
+def test_replies_inside_a_prompt_are_trained_only_with_all_the_rest(tmp_path, train_on, trained):
+    record = {"prompt": chat("Q", "earlier", "Q")["messages"], "completion": "A"}
+
+    [(_, labels)] = samples(run(tmp_path, [record], chat={"train_on": train_on}))
+
+    assert ("earlier" in MODEL.decode(labels)) == trained
+
+
 def test_a_pair_is_cut_on_both_sides_and_must_still_differ(tmp_path):
     long = "chain " * 99
     sides = [("so", "no " + long), ("so " + long, "no " + long), (long + "so", long + "no")]

@@ -124,6 +124,7 @@ def test_a_chat_that_cannot_be_masked_for_certain_is_rejected(template, chat, re
     ("template", "problem"),
     [
         ("{% for %}", "line 1"),
+        ("{% break %}", "template can't be compiled"),
         ("{{ messages | map(attribute='content') | join(' ') }}", "plain question and answer"),
         ("{{ messages.__class__.__mro__[1] }}", "unsafe"),
     ],

@@ -79,6 +79,28 @@ def test_a_template_that_would_drop_tool_data_rejects_the_record_by_name(templat
     assert named in error.message
 
 
+DESCRIBED = {"type": "string", "description": "Deep"}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "named"),
+    [
+        ({"to": DESCRIBED}, "the description of the parameter 'to'"),
+        ({"properties": {}, "$defs": {"Place": {"properties": {"zip": {}}}}}, "the parameter 'zip'"),
+        ({"properties": {"f": {"items": DESCRIBED}}}, "the description of the parameter 'f'"),
+        (
+            {"properties": {"f": {"anyOf": [{"enum": ["celsius"]}]}}},
+            "the choice 'celsius' of the parameter 'f'",
+        ),
+    ],
+)
+def test_what_a_template_drops_deep_in_a_definition_is_noticed(parameters, named):
+    chat = record(A1, tools=[{"name": "f", "parameters": parameters}])
+
+    assert named in encode(chat, with_tools(tool="t.name")).rejected[0].message
+    assert not encode(chat).rejected
+
+
 def test_a_model_with_a_template_for_tools_uses_it_for_records_that_have_some():
     needs_tools = "T{{ tools[0].type }}" + TEMPLATE
 
@@ -142,6 +164,18 @@ def test_reasoning_in_think_tags_that_the_template_forgets_is_counted():
 
     assert not encode(record(thought), "forgets_reasoning").warnings
     assert list(encode(record(thought, Q1, A1), "forgets_reasoning").warnings[0]) == ["reasoning_dropped"]
+
+
+@pytest.mark.parametrize("text", ["Intro <think>Hm</think>A", "<think>Hm</think>Write </think> here"])
+def test_text_outside_a_thought_is_no_reasoning_and_may_not_be_dropped(text):
+    assert picture(record(say("assistant", text), Q1, A1), "forgets_reasoning") == "template_dropped"
+
+
+def test_reasoning_alone_is_a_step_but_no_answer():
+    step, template = say("assistant", None, thinking="Hm"), with_tools(content="m.thinking ~ m.content")
+
+    assert "«Hm<|im_end|>»" in picture(record(step, A1), template)
+    assert picture(record(step), template) == "empty_reply"
 
 
 def test_developer_means_system_to_a_template_that_would_drop_it():

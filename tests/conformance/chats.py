@@ -60,6 +60,7 @@ _PLAIN = {
     ],
     "parts": [say("user", parts("Question1", "Question2")), say("assistant", parts("Answer1", "Answer2"))],
     "reply_after_reply": [Q1, A1, A2],
+    "reply_after_blank": [Q1, say("assistant", "", weight=0), A1],
     "reply_first": [A1, Q1, A2],
 }
 _WITH_TOOLS = {
@@ -71,6 +72,7 @@ _WITH_TOOLS = {
     "two_steps": [Q1, call(1, reasoning_content="Thought1"), result(1), call(2), result(2), A1],
     "text_and_call": [Q1, call(1, "Answer1"), result(1), A2],
     "call_after_reply": [Q1, A1, call(1), result(1), A2],
+    "number_result": [Q1, call(1), result(1, 4242), A1],
     "empty_result": [Q1, call(1), result(1, ""), A1],
 }
 CHATS = {name: {"messages": messages} for name, messages in _PLAIN.items()} | {

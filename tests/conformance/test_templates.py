@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from packline.chat.template import Chat
-from tests.conformance.chats import CHATS, parts
+from tests.conformance.chats import CHATS, TOOLS, call, parts, result, say
 from tests.conformance.families import FAMILIES, FOLDER, NAMES, encoder_of, family_of, files_for, source_of
 from tests.support import ROOT, as_input, need
 from tests.tokenizers.samples import token_bytes
@@ -24,10 +24,11 @@ TAKEN = {
     "system": 106,
     "reply_after_reply": 102,
     "reply_first": 100,
+    "reply_after_blank": 102,
     "two_calls": 69,
     "text_and_call": 58,
     **dict.fromkeys(["tools", "call_without_content", "call_last", "two_steps"], 72),
-    **dict.fromkeys(["call_after_reply", "empty_result", "no_text_argument"], 72),
+    **dict.fromkeys(["call_after_reply", "empty_result", "no_text_argument", "number_result"], 72),
 }
 
 
@@ -57,7 +58,11 @@ def their_tokenizer(name):
 def their_encoding(name, record, source, **options):
     """transformers on the record. Its content is put in another form only where the template garbles it."""
     failure = None
-    forms = [lambda content: content, as_text, lambda content: parts(as_text(content))]
+    forms = [
+        lambda content: as_text(content) if type(content) is int else content,
+        as_text,
+        lambda content: parts(as_text(content)),
+    ]
     for form in forms[name == "lfm2_2_5_vl_v2" and "tools" in record :]:  # it closes no turn without content
         messages = [each | {"content": form(each.get("content"))} for each in record["messages"]]
         try:
@@ -68,7 +73,7 @@ def their_encoding(name, record, source, **options):
             failure = error
             continue
         text = their_tokenizer(name).decode(found["input_ids"])
-        said = re.findall(r"(?:Question|Answer|System|Result)\d", json.dumps(record))
+        said = re.findall(r"(?:Question|Answer|System|Result)\d|4242", json.dumps(record))
         if all(text.count(word) == 1 for word in said) and not re.search(
             r"""type['"]: ['"]text|None\b""", text
         ):
@@ -77,7 +82,7 @@ def their_encoding(name, record, source, **options):
 
 
 def as_text(content):
-    return "".join(part["text"] for part in content) if isinstance(content, list) else content or ""
+    return "".join(part["text"] for part in content) if isinstance(content, list) else str(content or "")
 
 
 @cache
@@ -85,9 +90,14 @@ def ours(name, kind):
     return encoder_of(name).encode([as_input(CHATS[kind])], fill=False)
 
 
+@cache
+def spelling_of(name):
+    return token_bytes(files_for(name))
+
+
 def runs(name, ids, trained):
     """The text, cut where the mask changes, each part with whether it is trained."""
-    spelling, cuts = token_bytes(files_for(name)), np.flatnonzero(np.diff(trained)) + 1
+    spelling, cuts = spelling_of(name), np.flatnonzero(np.diff(trained)) + 1
     pieces = zip(np.split(np.array(ids), cuts), np.split(np.array(trained), cuts), strict=True)
     return [(b"".join(spelling[n] for n in part).decode(), bool(flags[0])) for part, flags in pieces]
 
@@ -122,11 +132,11 @@ def is_true(name, record, error):
     """Whether transformers shows what the refusal says."""
     messages = json.loads(json.dumps(record["messages"]))
     for message in messages:
-        message["content"] = message.get("content") or ""
+        message["content"] = str(message.get("content") or "")
         if re.match("idefics|llava|smolvlm", name):
             message["content"] = parts(message["content"])
-        for call in message.get("tool_calls", []) if re.fullmatch(r"deepseekv3(_v[2456])?", name) else []:
-            call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
+        for each in message.get("tool_calls", []) if re.fullmatch(r"deepseekv3(_v[2456])?", name) else []:
+            each["function"]["arguments"] = json.dumps(each["function"]["arguments"])
     try:
         text = their_tokenizer(name).apply_chat_template(
             messages, record.get("tools"), chat_template=source_of(name), tokenize=False
@@ -162,7 +172,7 @@ def test_replies_and_their_stops_are_trained_and_nothing_else(kind):
         trained = [text for text, is_trained in pieces if is_trained]
         rest = "".join(text for text, is_trained in pieces if not is_trained)
 
-        assert not re.search("Question|System|Result|Definition", "".join(trained)), name
+        assert not re.search("Question|System|Result|4242|Definition", "".join(trained)), name
         assert not re.search("Answer|Argument|Thought", rest), name
         assert ("Thought1" in json.dumps(CHATS[kind]) and "Thought1" not in "".join(trained)) == bool(
             encoded.warnings
@@ -173,13 +183,53 @@ def test_replies_and_their_stops_are_trained_and_nothing_else(kind):
             assert not has_header(name, text), (name, text)
 
 
+def random_log(rng, with_tools):
+    """Replies in a row, blank messages, reasoning and switches. What must not be trained says `Off`."""
+    messages = [say("system", "Off")] * rng.randrange(2)
+    for _ in range(rng.randint(1, 3)):
+        messages.append(say("user", rng.choice(["Off", "Off\n", " Off", ""])))
+        for number in range(rng.randint(1, 3)):
+            on = rng.random() < 0.7
+            word = f"Answer{len(messages)}" if on else "Off"
+            other = {"weight": int(on)} | rng.choice([{}, {}, {"reasoning_content": "Hm" if on else "Off"}])
+            if with_tools and rng.random() < 0.5:
+                messages += [call(number, **other), result(number, rng.choice(["Off", ""]))]
+                messages[-2]["tool_calls"][0]["function"]["arguments"] = {"city": word}
+            else:
+                messages.append(
+                    say("assistant", rng.choice([word, f"\n{word} ", word if on else ""]), **other)
+                )
+    return {"messages": messages, "tools": TOOLS if with_tools else None}
+
+
+def test_random_logs_are_masked_right_or_rejected():
+    accepted = 0
+    for name in NAMES:
+        rng = random.Random(name)
+        for _ in range(25):
+            record = random_log(rng, not ours(name, "tools").rejected)
+
+            encoded = encoder_of(name).encode([as_input(record)], fill=False)
+
+            if not encoded.rejected:
+                accepted += 1
+                trained = [text for text, is_trained in runs(name, *encoded[:2]) if is_trained]
+                found, wanted = (set(re.findall(r"Answer\d+", str(each))) for each in (trained, record))
+                assert found == wanted, (name, record)
+                for text in trained:
+                    assert text.endswith(family_of(name).stops), (name, record)
+                    assert not re.search("Off|Definition", text), (name, record)
+                    assert not has_header(name, text), (name, record)
+    assert accepted > 20 * len(NAMES)
+
+
 def has_header(name, text):
     if name == "diffusion_gemma":  # after a tool's result, its prompt leaves the header to the model
         text = text.removeprefix("<|turn>model\n")
     if re.match("inkling|gptoss|muse", name):  # these start a new message for each thought and call
         text = re.split(r"<\|end_message\|>|<\|end\|>|<\|eom\|>", text)[0]
     if name.startswith("glm"):  # the next reply's header is this one's stop
-        text = re.sub(r"(?<=Answer1)<\|assistant\|>", "", text)
+        text = re.sub(r"(Answer\d+\s*|</tool_call>)<\|assistant\|>", "", text)
     return any(header in text for header in family_of(name).headers)
 
 

@@ -28,7 +28,8 @@ def replying(**fields):
 @pytest.mark.parametrize(
     "record",
     [
-        WITH_CALL | {"tools": json.dumps(TOOLS), "text": "x", "chosen": None, "images": []},
+        WITH_CALL
+        | {"tools": json.dumps(TOOLS), "text": "x", "chosen": None, "rejected": False, "images": []},
         WITH_CALL | {"tools": None, "functions": [TOOLS[0]["function"]]},
         WITH_CALL
         | {"messages": [Q1, say("assistant", None, function_call=FUNCTION), say("function", "R"), A1]},
@@ -41,6 +42,15 @@ def replying(**fields):
                 A1 | {"tool_calls": []},
             ]
         },
+        WITH_CALL
+        | {
+            "messages": [
+                Q1,
+                CALL | {"tool_calls": [{"function": {"name": "f"}, "kwargs": FUNCTION["arguments"]}]},
+                say("tool", "R"),
+                A1,
+            ]
+        },
         {
             "conversations": sharegpt(
                 ("human", "Question1"),
@@ -51,7 +61,14 @@ def replying(**fields):
             "tools": json.dumps([TOOLS[0]["function"]]),
         },
     ],
-    ids=["tools as text", "functions", "function_call", "flat calls as text", "sharegpt"],
+    ids=[
+        "tools as text",
+        "functions",
+        "function_call",
+        "flat calls as text",
+        "arguments elsewhere",
+        "sharegpt",
+    ],
 )
 def test_each_way_to_save_a_tool_chat_reads_the_same(record):
     assert read_record(record) == read_record(WITH_CALL)
@@ -81,7 +98,9 @@ def test_a_prompt_and_its_completion_are_a_chat_in_which_only_the_completion_is_
     [listed] = read_record({"prompt": [Q1, A1, Q2], "completion": [A2], "system": "S"})
 
     assert plain.messages == (["system", "user", "assistant"], ["S", "Q", "A"], None, ())
-    assert listed.messages.switched_off == (2,)
+    assert listed.history == (2,)
+    assert read_record({"messages": [Q1, A1, Q2], "completion": "Answer2", "system": "S"}) == [listed]
+    assert read_record({"messages": [Q1, A1], "completion": "Answer1"}) == read_record({"messages": [Q1, A1]})
 
 
 @pytest.mark.parametrize(
@@ -89,6 +108,7 @@ def test_a_prompt_and_its_completion_are_a_chat_in_which_only_the_completion_is_
     [
         {"prompt": [Q1], "chosen": [A1], "rejected": [A2]},
         {"chosen": [Q1, A1], "rejected": [Q1, A2]},
+        {"messages": [Q1, A1], "chosen": A1, "rejected": A2},
         {"prompt": "Question1", "chosen": [Q1, A1], "rejected": [Q1, A2], "messages": [Q1, A1]},
         {"chosen": [Q1, A1], "rejected": [Q1, A2], "messages": [Q1, A1]},
         {
@@ -104,6 +124,21 @@ def test_each_way_to_save_a_pair_reads_the_same(record):
     assert [chosen, rejected] == read_record(PAIR)
     assert (chosen.kind, chosen.messages.contents) == (Kind.CHOSEN, ["Question1", "Answer1"])
     assert (rejected.kind, rejected.messages.contents) == (Kind.REJECTED, ["Question1", "Answer2"])
+
+
+def test_a_pair_keeps_the_history_that_its_prompt_only_ends():
+    chosen, _ = read_record(PAIR | {"messages": [Q2, A2, say("user", parts("Question", "1"))]})
+
+    assert chosen.messages.roles == ["user", "assistant"] * 2
+
+
+def test_sides_differ_if_their_json_does():
+    sides = {
+        side: CALL | {"tool_calls": [{"name": "f", "arguments": {"a": a}}]}
+        for side, a in [("chosen", 1), ("rejected", True)]
+    }
+
+    assert len(read_record(PAIR | sides)) == 2
 
 
 def test_replies_that_both_sides_share_are_switched_off():
@@ -145,6 +180,14 @@ def nested(depth):
         (replying(content="A", weight=0.5), "bad_switch", "weight: 0.5"),
         (replying(content="A", train="no"), "bad_switch", "train: 'no'"),
         (replying(content="A", weight=1, loss=False), "bad_switch", "loss: False"),
+        (replying(content="A", reasoning_details=[{}]), "unsupported", "reasoning_details"),
+        (chat("Q", "A", kto_tag=False), "unsupported", "kto_tag"),
+        (PAIR | {"messages": [Q2]}, "unsupported", "another 'prompt'"),
+        (
+            replying(tool_calls=[{"name": "f", "values": {"a": 1}}]),
+            "bad_tool_data",
+            "'values', but no 'arguments'",
+        ),
         (replying(tool_calls=[{}]), "bad_tool_data", "names no function"),
         (replying(tool_calls=[FUNCTION | {"arguments": "{'a': 1}"}]), "bad_tool_data", "not valid JSON"),
         (replying(tool_calls=[FUNCTION | {"arguments": "[1]"}]), "bad_tool_data", "JSON object"),
@@ -165,6 +208,7 @@ def nested(depth):
         ({"text": " \n"}, "empty_text", "blank"),
         ({"text": 7}, "not_a_chat", "string under 'text'"),
         ({"text": "a\ud800"}, "bad_encoding", "surrogate"),
+        ({"completion": "A"}, "not_a_chat", "'prompt'"),
         ({"messages": "oops", "text": "x"}, "not_a_chat", "list under 'messages'"),
     ],
 )

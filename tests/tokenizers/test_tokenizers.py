@@ -216,6 +216,23 @@ def test_a_sentencepiece_folder_is_refused_if_its_config_changes_the_ids(tmp_pat
         read_tokenizer(".", tmp_path, None)
 
 
+@pytest.mark.parametrize(("config", "prefix"), [({"legacy": True}, "▁"), ({"legacy": False}, ""), ({}, "")])
+def test_a_llama_config_says_whether_a_dummy_prefix_follows_a_control_piece(tmp_path, config, prefix):
+    model = trained_sentencepiece("bpe", "control_symbols")
+    (tmp_path / "tokenizer.model").write_bytes(model)
+    (tmp_path / "tokenizer_config.json").write_text(
+        json.dumps(config | {"tokenizer_class": "LlamaTokenizer"})
+    )
+    files, library = (
+        read_tokenizer(".", tmp_path, None),
+        sentencepiece.SentencePieceProcessor(model_proto=model),
+    )
+
+    spelled = ["".join(library.id_to_piece(encode(files, text))) for text in ("the</s>the", "<s> the")]
+
+    assert spelled == [f"▁the</s>{prefix}the", "<s>▁the"]
+
+
 def test_a_sentencepiece_folder_says_which_pieces_are_special_and_may_add_none(tmp_path):
     (tmp_path / "tokenizer.model").write_bytes(EXAMPLE_MODEL.read_bytes())
     (tmp_path / "tokenizer_config.json").write_text('{"eos_token": "<|im_end|>", "pad_token": "<unk>"}')

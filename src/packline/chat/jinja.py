@@ -43,6 +43,8 @@ class JinjaRenderer:
             self._template = environment.from_string(tree)
         except jinja2.TemplateSyntaxError as error:
             raise RecipeError(f"The chat template, line {error.lineno}: {error.message}") from None
+        except (SyntaxError, RecursionError) as error:
+            raise RecipeError(f"The chat template can't be compiled ({error}). Check its blocks.") from None
         self.source = source
         self.constants = sorted(constants)
         self._variables = {"documents": None, **variables}

@@ -8,7 +8,7 @@ The markers show where a template put each text, and which it left out:
 import json
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -21,6 +21,16 @@ MARKER = re.compile(rf"{RARE}m(\d{{7}})z")
 _WIDTH = len(RARE) + 9
 
 _THINK_TAG = re.compile("(</?think>)")
+_SUBSCHEMAS = [
+    "parameters",
+    "input_schema",
+    "items",
+    "prefixItems",
+    "additionalProperties",
+    "anyOf",
+    "oneOf",
+    "allOf",
+]
 _DEFINITIONS = -1  # in place of a message's number
 _REASONING = "the reasoning"
 
@@ -55,18 +65,47 @@ def definitions(tools: str | None) -> _Definitions:
     for tool in marked:
         function = tool.get("function") or tool
         what = f"the definition of the tool {function['name']!r:.60}"
-        schema = function.get("parameters") or function.get("input_schema")
-        parameters = schema.get("properties") if type(schema) is dict else None
         # A name gets no marker, since templates look names up and sort by them.
         names.append((function["name"], what))
-        described = [(function, what)]
-        for name, parameter in parameters.items() if type(parameters) is dict else []:
-            names.append((name, f"the parameter {name!r:.60} in {what}"))
-            described.append((parameter, f"the description of {names[-1][1]}"))
-        for part, label in described:
-            if type(part) is dict and type(part.get("description")) is str:
+        for part, place in _described(function, what):
+            names += [(name, f"the parameter {name!r:.60} in {what}") for name in _parameters(part)]
+            if type(choices := part.get("enum")) is list:
+                texts = (str(each) for each in choices if type(each) in (str, int))
+                names += [(text, f"the choice {text!r:.60} of {place}") for text in texts]
+            if type(part.get("description")) is str:
+                label = place if part is function else f"the description of {place}"
                 part["description"] = marks.put(part["description"], _DEFINITIONS, label)
     return _Definitions(json.loads(tools), marked, marks, names)
+
+
+def _described(part: Any, what: str, place: str = "") -> Iterator[tuple[dict[str, Any], str]]:
+    """A function and each schema below it, with words for where it is."""
+    if type(part) is list:
+        for each in part:
+            yield from _described(each, what, place)
+    elif type(part) is dict:
+        yield part, place or what
+        for name, schema in (parameters := _parameters(part)).items():
+            yield from _described(schema, what, f"the parameter {name!r:.60} in {what}")
+        for key in ("$defs", "definitions"):
+            yield from _described(
+                list(part[key].values()) if type(part.get(key)) is dict else [], what, place
+            )
+        for key in _SUBSCHEMAS:
+            if part.get(key) is not parameters:
+                yield from _described(part.get(key), what, place)
+
+
+def _parameters(part: dict[str, Any]) -> dict[str, Any]:
+    """A schema's properties. Some sets list a function's parameters with no schema around them."""
+    listed = part.get("parameters")
+    if (
+        type(listed) is dict
+        and "properties" not in listed
+        and all(type(each) is dict for each in listed.values())
+    ):
+        return listed
+    return part["properties"] if type(part.get("properties")) is dict else {}
 
 
 class MarkedChat:
@@ -85,9 +124,9 @@ class MarkedChat:
             if message["role"] != "assistant" or not self._splits_thinking:
                 return self.marks.put(text, index, content)
             pieces = _THINK_TAG.split(text)
-            answer_from = len(_THINK_TAG.split(text[: text.rfind("</think>") + 1]))
+            tags = ["<think>", *pieces[1::2], ""]  # a prompt may have opened the first thought
             for n in range(0, len(pieces), 2):
-                thinking = "</think>" in text and n < answer_from
+                thinking = tags[n // 2 : n // 2 + 2] == ["<think>", "</think>"]
                 pieces[n] = self.marks.put(pieces[n], index, _REASONING if thinking else content)
             return "".join(pieces)
 

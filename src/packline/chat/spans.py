@@ -89,7 +89,8 @@ class JinjaTemplate:
         replies = [index for index, role in enumerate(chat.roles) if role == "assistant"]
         wanted = set(replies).difference(chat.skipped)
         for index in sorted(wanted):
-            if index not in found.extents or _is_blank(marked.messages[index]):
+            # Reasoning alone is a step towards the next reply, but no answer.
+            if index not in found.extents or (_is_blank(marked.messages[index]) and index + 1 not in replies):
                 raise Rejected("empty_reply", f"Message {index + 1} is an empty reply. Fill it or remove it.")
 
         def end_of(index: int) -> int | None:
@@ -107,7 +108,15 @@ class JinjaTemplate:
                 if others := found.messages_within(start, end).difference(turn):
                     inner = f"message {min(others) + 1}" if min(others) >= 0 else "a tool's definition"
                     raise _unplaced(f"The template prints {inner} inside message {turn[0] + 1}.")
-                if start < previous_end or not wanted.issuperset(range(turn[0], turn[-1] + 1)):
+                # A blank message takes no marker, so only its stop would show that it is in the span.
+                takes_in_blank = turn[0] - 1 not in found.extents and self._turns.stop.search(
+                    found.text, start, found.extents[turn[0]][0]
+                )
+                if (
+                    start < previous_end
+                    or takes_in_blank
+                    or not wanted.issuperset(range(turn[0], turn[-1] + 1))
+                ):
                     raise _unplaced(f"The template runs message {turn[0] + 1} together with another.")
                 yield start, end
             previous_end = end or previous_end
@@ -125,11 +134,13 @@ class JinjaTemplate:
             matched = turns.match(tail, lead_in)
             # All that may be missing is the end of the generation prompt, such as `<think>`. Or more of it,
             # where this reply gets no header.
-            optional = turns.opener.removeprefix(turns.header) if turns.header in lead_in else turns.opener
+            header_follows = turns.header in lead_in[matched:]
+            optional = turns.opener.removeprefix(turns.header) if header_follows else turns.opener
             if optional.endswith(tail[matched:]):
                 return origin + matched
         # The turn before looks different once this one follows, or there is none. Content can't forge a tag.
-        at = lead_in.find(turns.header) if turns.tags.search(turns.header) else -1
+        # It is the last header, since a blank reply before this one has no marker.
+        at = lead_in.rfind(turns.header) if turns.tags.search(turns.header) else -1
         if at >= 0:
             return origin + at + turns.match(turns.opener, lead_in[at:])
         if (

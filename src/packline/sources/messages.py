@@ -1,5 +1,6 @@
 """Read a list of messages, in OpenAI's form or ShareGPT's."""
 
+import json
 from typing import Any, NamedTuple
 
 from packline.errors import Rejected
@@ -17,6 +18,7 @@ _ROLES = {role: role for role in _OWN_ROLES} | {
 }
 _SWITCHES = ["weight", "loss", "loss_weight", "train", "loss_mask", "training", "trainable"]
 _REASONING = ["reasoning_content", "thinking", "reasoning"]
+_REASONING_BLOCKS = ["reasoning_details", "thinking_blocks"]
 _TOOL_TEXT = ["function_calls", "functions", "tools", "tool_plan"]
 # Ignoring one of these would train on other tokens than the record means.
 _UNSUPPORTED = ["tool_responses", "tool_results", "train_detail", "training_detail", "parts", "result"]
@@ -63,54 +65,53 @@ def read_messages(messages: list[Any]) -> Messages:
 
 
 def role_of(message: Any) -> str | None:
-    name = message.get("role") or message.get("from") if type(message) is dict else None
+    given = message if type(message) is dict else {}
+    name = given.get("from") if given.get("role") is None else given["role"]
     return _ROLES.get(name.strip().lower()) if type(name) is str else None
 
 
 def _read_message(message: Any, place: str) -> tuple[str, str, dict[str, Any], bool]:
     """Its role, its content if that is a string, its other keys, and whether it may be trained."""
+    given = message if type(message) is dict else {}
     # Tables give every message every key, with null where it had none.
-    fields = (
-        {key: value for key, value in message.items() if value is not None} if type(message) is dict else {}
-    )
-    role_key = "role" if "role" in fields else "from"
-    content_key = "value" if "value" in fields and "content" not in fields else "content"
-    if role_key not in fields:
+    fields = {key: value for key, value in given.items() if value is not None}
+    if "role" not in fields and "from" not in fields:
         raise Rejected("not_a_chat", f"Expected 'role' and 'content' in {place}; it has {keys_of(fields)}.")
-    role, given_role, content = role_of(fields), fields.pop(role_key), fields.pop(content_key, None)
+    role, name = role_of(fields), fields.pop("role", fields.pop("from", None))
     if role is None:
         raise Rejected(
-            "unknown_role", f"The role of {place} is {given_role!r:.60}. Use one of: {', '.join(_OWN_ROLES)}."
+            "unknown_role", f"The role of {place} is {name!r:.60}. Use one of: {', '.join(_OWN_ROLES)}."
         )
+    content = fields.pop("content" if "content" in fields else "value", None)
     _refuse_other_data(fields, place)
 
     calls = [fields.pop(key, None) for key in ("tool_calls", "function_call")]
-    if given_role.strip().lower() == "function_call":
+    if name.strip().lower() == "function_call":
         calls, content = [*calls, content], None
     if found := [call for each in calls if each for call in read_calls(each, place)]:
         if role != "assistant":
             raise Rejected("bad_tool_data", f"There is a call in {place}, which is not a reply. Move it.")
         fields["tool_calls"] = found
     switches = {key: fields.pop(key) for key in _SWITCHES if key in fields}
-    fields |= _reasoning({key: fields.pop(key) for key in _REASONING if key in fields}, place)
+    is_on = role != "assistant" or _is_on(switches, place)
+    fields |= (reasoning := _reasoning({key: fields.pop(key) for key in _REASONING if key in fields}, place))
 
     if content is None and (found or fields.get("function_calls")):
         fields["content"] = None
-    elif role == "tool" and type(content) is not str and not _looks_like_parts(content):
-        if content is None and content_key not in message:
-            raise Rejected("bad_content", f"There is no content in {place}. Put the result there.")
-        fields |= _result(content, place)
+    elif content is None and (
+        reasoning or not is_on or (role == "tool" and given.keys() & {"content", "value"})
+    ):
+        content = ""
+    elif role == "tool" and type(content) in (int, float, bool):
+        content = json.dumps(content)
+    elif role == "tool" and type(content) in (dict, list) and not _looks_like_parts(content):
+        fields["result"] = embedded_json(content, f"The result in {place}")
     elif type(content) is list:
         fields |= {"parts": [_part_text(part, place) for part in content]} if content else {}
     elif type(content) is not str:
         shown = "missing or null" if content is None else f"{content!r:.60}"
         raise Rejected("bad_content", f"The content of {place} is {shown}. Make it a string.")
-    return (
-        role,
-        content if type(content) is str else "",
-        fields,
-        role != "assistant" or _is_on(switches, place),
-    )
+    return role, content if type(content) is str else "", fields, is_on
 
 
 def _refuse_other_data(fields: dict[str, Any], place: str) -> None:
@@ -119,6 +120,8 @@ def _refuse_other_data(fields: dict[str, Any], place: str) -> None:
             raise media(f"'{key}' in {place}")
         if value and (key in _UNSUPPORTED or (key in _TOOL_TEXT and type(value) is not str)):
             raise unsupported(f"'{key}' in {place}")
+        if value and key in _REASONING_BLOCKS and not any(fields.get(each) for each in _REASONING):
+            raise unsupported(f"reasoning only as '{key}' in {place}")
     for key in _UNSUPPORTED:
         fields.pop(key, None)
 
@@ -140,10 +143,6 @@ def _looks_like_parts(content: Any) -> bool:
         and (("text" in part and part.get("type") in _TEXT_PARTS) or part.get("type") in _MEDIA_PARTS)
         for part in content
     )
-
-
-def _result(content: Any, place: str) -> dict[str, Any]:
-    return {} if content is None else {"result": embedded_json(content, f"The result in {place}")}
 
 
 def _part_text(part: Any, place: str) -> str:

@@ -8,7 +8,8 @@ from packline.sources.jsonl import deeper_than, parse_leniently
 
 MAX_DEPTH = 32  # templates walk this data with recursive macros
 
-_ARGUMENT_KEYS = ["arguments", "parameters", "args", "input"]
+_ARGUMENT_KEYS = ["arguments", "parameters", "args", "kwargs", "input"]
+_OTHER_CALL_KEYS = {"id", "call_id", "index", "type", "function", "name"}
 
 
 def read_tools(tools: Any, *, wrap: bool) -> str | None:
@@ -30,23 +31,23 @@ def read_calls(calls: Any, place: str) -> list[dict[str, Any]]:
 def _read_call(call: Any, what: str) -> dict[str, Any]:
     call = embedded_json(call, what)
     function = _function_of(call, what)
-    key = next((key for key in _ARGUMENT_KEYS if function.get(key) is not None), "arguments")
-    arguments = function.get(key)
-    arguments = (
-        {} if arguments in (None, "") else embedded_json(arguments, f"{what} has arguments whose text")
-    )
+    given = {key: value for key, value in (call | function).items() if value not in (None, "")}
+    key = next((key for key in _ARGUMENT_KEYS if key in given), None)
+    if key is None and (other := sorted(given.keys() - _OTHER_CALL_KEYS)):
+        raise _bad(f"{what} has {other[0]!r:.40}, but no 'arguments'. Put them under that key.")
+    arguments = embedded_json(given[key], f"{what} has arguments whose text") if key else {}
     if type(arguments) is not dict:
         raise _bad(f"{what} has the arguments {arguments!r:.60}. Make them a JSON object.")
-    if function is call:
-        outer = {"id": call.get("id")}
-        function = {"name": call["name"], "arguments": arguments}
-    else:
-        outer = call
-        function = {k: v for k, v in function.items() if k != key or k == "arguments"} | {
-            "arguments": arguments
+
+    def without_arguments(part: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: value for name, value in part.items() if value is not None and name not in _ARGUMENT_KEYS
         }
-    outer = {key: value for key, value in outer.items() if value is not None}
-    return outer | {"type": outer.get("type", "function"), "function": function}
+
+    if function is call:
+        call, function = {"id": call.get("id")}, {"name": call["name"]}
+    function = without_arguments(function) | {"arguments": arguments}
+    return without_arguments(call) | {"type": call.get("type") or "function", "function": function}
 
 
 def _function_of(holder: Any, what: str) -> dict[str, Any]:

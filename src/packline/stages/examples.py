@@ -12,8 +12,10 @@ from packline.chat.encoder import Encoder, TrainOn
 from packline.chat.template import Chat
 from packline.errors import Rejected
 from packline.packing.samples import Kind, Samples, offsets_of
+from packline.sources.chats import Example
 from packline.sources.jsonl import parse_line
-from packline.sources.schemas import Example, on_side, read_record, record_id
+from packline.sources.pairs import on_side
+from packline.sources.schemas import read_record, record_id
 from packline.stages.tables import EXAMPLES
 from packline.store.shards import Note
 
@@ -38,7 +40,7 @@ def read_examples(
             note(Note(number, own_id, error.reason, error.message))
             continue
         examples += found
-        for _, messages, _ in found:
+        for _, messages, _, _ in found:
             numbers.append(number)
             ids.append(own_id)
             roles += messages.roles
@@ -53,6 +55,7 @@ def read_examples(
         [example.messages.fields and json.dumps(example.messages.fields) for example in examples],
         [example.tools for example in examples],
         [example.messages.switched_off or None for example in examples],
+        [example.history or None for example in examples],
     ]
     return pa.record_batch(columns, schema=EXAMPLES)
 
@@ -68,9 +71,8 @@ def tokenize_examples(encoder: Encoder, batch: pa.RecordBatch, train_on: TrainOn
     kinds, lines, record_ids = batch["kind"].to_numpy(), batch["line"].to_numpy(), batch["id"].to_pylist()
     paired = Kind.CHOSEN in kinds
     # In a pair, nothing is trained but replies that differ.
-    encoded = encoder.encode(
-        _inputs(batch), "assistant" if paired and train_on == "all" else train_on, fill=fill
-    )
+    train_on = "assistant" if paired and train_on == "all" else train_on
+    encoded = encoder.encode(_inputs(batch, train_on), train_on, fill=fill)
     encodes = np.ones(len(batch), np.bool_)
     encodes[list(encoded.rejected)] = False
     offsets, origins = offsets_of(encoded.lengths), np.zeros(len(encoded.lengths), np.int64)
@@ -98,14 +100,20 @@ def tokenize_examples(encoder: Encoder, batch: pa.RecordBatch, train_on: TrainOn
     )
 
 
-def _inputs(batch: pa.RecordBatch) -> list[Chat | str]:
+def _inputs(batch: pa.RecordBatch, train_on: TrainOn) -> list[Chat | str]:
     messages = batch["messages"]
     roles = tuple(messages.values.field("role").to_pylist())
     contents = messages.values.field("content").to_pylist()
+    skipped = _mostly_null(batch["switched_off"])
+    if train_on != "all" and batch["history"].null_count < len(batch):
+        histories = batch["history"].to_pylist()
+        skipped = [(off or []) + (history or []) for off, history in zip(skipped, histories, strict=True)]
     rows = zip(
         pairwise(messages.offsets.to_pylist()),
         (batch["kind"].to_numpy() == Kind.TEXT).tolist(),
-        *(_mostly_null(batch[name]) for name in ("fields", "tools", "switched_off")),
+        _mostly_null(batch["fields"]),
+        _mostly_null(batch["tools"]),
+        skipped,
         strict=True,
     )
     return [

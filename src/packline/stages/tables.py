@@ -9,10 +9,11 @@ from packline.packing.samples import Samples
 # `tools` are JSON text too, since a struct would give each record the keys of all the others.
 _MESSAGE = pa.struct([("role", pa.string()), ("content", pa.string())])
 _KIND = ("kind", pa.uint8())
+_REPLIES = pa.list_(pa.int16())
 EXAMPLES = pa.schema(
     [
         *[("line", pa.int64()), ("id", pa.string()), _KIND, ("messages", pa.list_(_MESSAGE))],
-        *[("fields", pa.string()), ("tools", pa.string()), ("switched_off", pa.list_(pa.int16()))],
+        *[("fields", pa.string()), ("tools", pa.string()), ("switched_off", _REPLIES), ("history", _REPLIES)],
     ]
 )
 

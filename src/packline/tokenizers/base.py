@@ -27,6 +27,7 @@ class TokenizerFiles(msgspec.Struct, frozen=True):
     specials: list[str] = []  # special tokens that the config lists without a name
     added: dict[str, dict[str, Any]] = {}  # the config's `added_tokens_decoder`, by id
     stop_ids: list[int] = []
+    prefix_once: bool = False  # SentencePiece's dummy prefix starts the text, but follows no control piece
     start: list[str] | None = None  # the tokens before a document, if not those that the model file says
 
     @property

@@ -128,6 +128,8 @@ def _apply_config(files: TokenizerFiles, folder: Path) -> TokenizerFiles:
         stop_ids=[stop_ids] if isinstance(stop_ids, int) else stop_ids or [],
     )
     if files.kind == "sentencepiece":
+        is_llama = str(config.get("tokenizer_class")).startswith("Llama")
+        files = replace(files, prefix_once=is_llama and not config.get("legacy"))  # as in transformers
         _require_plain_sentencepiece(config, files, folder)
         if config.get("add_bos_token") is False:  # beside a tokenizer.json, transformers ignores this
             return replace(files, start=[])
@@ -135,11 +137,12 @@ def _apply_config(files: TokenizerFiles, folder: Path) -> TokenizerFiles:
 
 
 def _require_plain_sentencepiece(config: dict[str, Any], files: TokenizerFiles, folder: Path) -> None:
-    """Refuse a config under which transformers would not give sentencepiece's own ids."""
+    """Refuse a config under which transformers would give other ids than packline can."""
     declared = {*files.declared_specials, *(token["content"] for token in files.added.values())}
     strips = any(token.get("lstrip") or token.get("rstrip") for token in files.added.values())
     changed = strips or not declared <= SentencePieceTokenizer(files.model).added.keys()
-    if changed or config.get("legacy") is False or config.get("add_prefix_space") is False:
+    changed |= config.get("legacy") is False and not files.prefix_once
+    if changed or config.get("add_prefix_space") is False:
         raise RecipeError(
             f"tokenizer.path: the config in {folder} changes how its SentencePiece model splits text, and "
             "there is no tokenizer.json that says how. Make one with transformers' `save_pretrained`."

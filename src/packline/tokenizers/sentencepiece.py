@@ -13,15 +13,18 @@ from numpy.typing import NDArray
 from packline.tokenizers.base import AddedToken, Ids, any_of, piece_bytes
 
 _PIECES, _TEXT, _TYPE = 1, 1, 3  # field numbers in sentencepiece_model.proto
+_NORMALIZER, _ADD_DUMMY_PREFIX = 3, 3
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4  # values of a piece's type
 
 
 class SentencePieceTokenizer:
-    def __init__(self, model: bytes, specials: Collection[str] = ()) -> None:
+    def __init__(self, model: bytes, specials: Collection[str] = (), prefix_once: bool = False) -> None:
         """`specials` are the pieces that the model's config calls special."""
         import sentencepiece  # here, so that reading a recipe doesn't load it
 
-        self._model, self._specials = model, specials
+        self._model, self._specials, self._prefix_once = model, specials, prefix_once
+        if prefix_once:  # so it is added here, and not by the library
+            model += _field(_NORMALIZER, bytes([_ADD_DUMMY_PREFIX << 3, False]))
         self._library = library = sentencepiece.SentencePieceProcessor(model_proto=model)
         pieces = [
             {number: value for number, value, _ in _fields(piece)}
@@ -43,6 +46,7 @@ class SentencePieceTokenizer:
         self.start_ids = [library.bos_id()] if library.bos_id() >= 0 else []
         # sentencepiece finds user-defined pieces in text, but never control pieces.
         controls = [text for text, token in self.added.items() if types[token.id] == _CONTROL]
+        self._starts_bare = re.compile(rf" |\Z|{any_of(self.added)}")
         self._controls = re.compile(f"({any_of(controls)})")
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
@@ -50,6 +54,8 @@ class SentencePieceTokenizer:
 
     def _encode(self, text: str) -> Ids:
         ids: list[int] = []
+        if self._prefix_once and not self._starts_bare.match(text):
+            text = " " + text
         for n, part in enumerate(self._controls.split(text)):
             if n % 2:
                 ids.append(self.added[part].id)
@@ -76,7 +82,8 @@ class SentencePieceTokenizer:
                 if text in aliases:  # of two values for one field, protobuf keeps the last
                     whole = _field(_PIECES, value + _field(_TEXT, aliases[text].encode()))
             parts.append(whole)
-        return SentencePieceTokenizer(b"".join(parts), [aliases.get(text, text) for text in self._specials])
+        specials = [aliases.get(text, text) for text in self._specials]
+        return SentencePieceTokenizer(b"".join(parts), specials, self._prefix_once)
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:
