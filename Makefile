@@ -12,7 +12,7 @@ demo: .venv/ready ## Run the example's DAG under Airflow and Spark
 test: .venv/ready ## The quick tests
 	$(BIN)/python -m pytest -m "not slow and not conformance"
 
-test-slow: .venv/ready $(JUDGES) ## A real scheduler, fresh installs, each format's own reader, and real templates
+test-slow: .venv/ready $(JUDGES) ## Spark, a real scheduler, fresh installs, each format's own reader, and real templates
 	$(BIN)/python -m pytest -m slow
 	.venvs/transformers/bin/python -m pytest tests/chat tests/tokenizers tests/conformance
 

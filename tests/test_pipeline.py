@@ -83,7 +83,11 @@ def test_every_record_is_a_sample_that_traces_to_its_line_or_is_listed(tmp_path,
     ],
     ids=["shuffled parquet", "ordered mindrecord"],
 )
-@pytest.mark.parametrize("engine", [{"workers": 2}, {"kind": "spark"}], ids=["two workers", "spark"])
+@pytest.mark.parametrize(
+    "engine",
+    [{"workers": 2}, pytest.param({"kind": "spark"}, marks=pytest.mark.slow)],
+    ids=["two workers", "spark"],
+)
 def test_every_engine_writes_the_same_bytes_in_any_folder(tmp_path, request, engine, changes):
     if engine.get("kind") == "spark":
         request.getfixturevalue("spark")

@@ -188,6 +188,7 @@ def test_records_that_the_recipe_cannot_serve_stop_the_run(tmp_path, records, ch
     [(documents(60), {"strategy": "concat", "length": 32}), (pairs(80), {})],
     ids=["text", "pairs"],
 )
+@pytest.mark.slow
 def test_spark_writes_the_same_bytes(tmp_path, spark, records, pack):
     shards = {"shards": {"source_size": 3000, "group_tokens": 1500}}
     local = run(tmp_path / "a", records, pack=pack, **shards)

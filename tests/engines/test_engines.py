@@ -16,7 +16,7 @@ from packline.store.output import find_version
 from tests.support import ROOT
 
 
-@pytest.fixture(params=["inline", "workers", "spark"])
+@pytest.fixture(params=["inline", "workers", pytest.param("spark", marks=pytest.mark.slow)])
 def engine(request, tmp_path):
     if request.param == "spark":
         request.getfixturevalue("spark")
@@ -54,12 +54,14 @@ def test_a_task_error_arrives_with_its_own_message(engine):
         engine.exchange("test", find_version, [ROOT], slice, [0, 1])
 
 
+@pytest.mark.slow
 def test_spark_runs_tasks_on_its_executors(spark):
     [pid] = SparkEngine("test", None, None, {}).map("test", partial(sys.call_tracing, os.getpid), [()])
 
     assert "java" in [parent.name() for parent in psutil.Process(pid).parents()]
 
 
+@pytest.mark.slow
 def test_local_spark_listens_on_loopback_only(spark):
     [java] = [child for child in psutil.Process().children() if child.name() == "java"]
 

@@ -35,7 +35,7 @@ class Choice(NamedTuple):
     name: str
     files: TokenizerFiles
     settings: Settings
-    has_template: bool  # or else the recipe's own word that none is wanted
+    has_template: bool  # `none` counts as one if the recipe asks for it
 
     def lacks(self, facts: Facts) -> dict[int, str]:
         """For each kind of record that can't be encoded, why not."""
