@@ -25,6 +25,15 @@ class Rejected(Exception):
         self.message = message
 
 
+def require_unicode(text: str, what: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise Rejected(
+            "bad_encoding", f"{what} has half of a surrogate pair, {text[error.start]!r}. Remove it."
+        ) from None
+
+
 @contextmanager
 def disk_errors() -> Iterator[None]:
     try:

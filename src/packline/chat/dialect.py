@@ -64,9 +64,8 @@ class Dialect:
         bare = {key: value for key, value in self._call.items() if key != "content"}
         without, empty = self._text([QUESTION, bare]), self._text([QUESTION, self._call])
         spells_it = len(re.findall("None|null", without)) > len(re.findall("None|null", empty))
-        ends_alike = (
-            without.partition(word(5))[1:] == empty.partition(word(5))[1:]
-        )  # one leaves the turn open
+        # Some templates close no turn that lacks content.
+        ends_alike = without.partition(word(5))[1:] == empty.partition(word(5))[1:]
         return word(5) in without and without != empty and ends_alike and not spells_it
 
     @cached_property
@@ -107,12 +106,8 @@ def _parts(*texts: str) -> list[Message]:
 
 
 def _with_text_arguments(message: Message) -> Message:
-    calls = [
-        call
-        | {
-            "function": call["function"]
-            | {"arguments": json.dumps(call["function"]["arguments"], ensure_ascii=False)}
-        }
-        for call in message["tool_calls"]
-    ]
+    calls = []
+    for call in message["tool_calls"]:
+        text = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+        calls.append(call | {"function": call["function"] | {"arguments": text}})
     return message | {"tool_calls": calls}

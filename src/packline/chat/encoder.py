@@ -13,7 +13,7 @@ from packline.chat.settings import Settings, build_templates
 from packline.chat.shapes import Shape, Shapes
 from packline.chat.template import Chat
 from packline.chat.typed import TypedStrings, control_tokens, forged, mend
-from packline.errors import PacklineError, Rejected
+from packline.errors import PacklineError, Rejected, require_unicode
 from packline.tokenizers import TokenizerFiles, build_tokenizer
 from packline.tokenizers.base import Ids
 from packline.tokenizers.named import NamedTokens
@@ -119,7 +119,8 @@ class Encoder:
             layout = self._renderers[-1 if chat.tools else 0].layout(self._typed.hide(chat))
         except Rejected as error:
             raise Rejected(error.reason, mend(error.message)) from None
-        _require_unicode(layout.text)
+        # Contents were checked when they were read. Other keys matter only once a template has used them.
+        require_unicode(layout.text, "The chat")
         typed = self._typed.first_hidden(layout.text)
         if typed is None:
             return Draft(layout, self._speller, inverted), None
@@ -185,13 +186,3 @@ def _warnings(typed: str | None, layout: Layout) -> dict[str, str]:
     if layout.lost_reasoning:
         warnings[REASONING_DROPPED] = "The chat template leaves out some of the record's reasoning."
     return warnings
-
-
-def _require_unicode(text: str) -> None:
-    """Contents were checked when they were read. Other keys matter only now that a template has used them."""
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise Rejected(
-            "bad_encoding", f"The chat has half of a surrogate pair, {text[error.start]!r}. Remove it."
-        ) from None

@@ -1,6 +1,6 @@
 """Samples and rows, held as flat arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -17,6 +17,11 @@ class Kind(IntEnum):
     TEXT = 1  # the one kind that may be cut between rows
     CHOSEN = 2
     REJECTED = 3  # always right after its chosen side
+
+
+def samples_per_record(kinds: Container[int]) -> int:
+    """Pairs are never mixed with other records."""
+    return 2 if Kind.CHOSEN in kinds else 1
 
 
 def offsets_of(lengths: Ints) -> Ints:

@@ -48,14 +48,20 @@ class Packer:
 
     def pack(self, samples: Samples, seed: str | None) -> Rows:
         """Pack one group. With a seed, its records are shuffled first."""
-        if seed is not None and self.strategy != "best_fit":
+        if self.strategy == "best_fit":
+            return self._best_fit(self._cut(samples), seed)
+        if seed is not None:
             samples = samples.take(self.samples_of(permutation(len(samples) // self.width, seed)))
-        samples = samples.cut(self.cuts(samples.lengths, samples.kinds), self.label_only)
+        samples = self._cut(samples)
         slots = self.slots(samples.lengths)
-        if self.strategy != "best_fit":
-            starts, _ = self._row_starts(slots)
-            rows = np.searchsorted(starts, np.arange(len(slots)), side="right") - 1
-            return Rows(samples, np.repeat(rows, self.width))
+        rows = np.searchsorted(self._row_starts(slots)[0], np.arange(len(slots)), side="right") - 1
+        return Rows(samples, np.repeat(rows, self.width))
+
+    def _cut(self, samples: Samples, room: int = 0) -> Samples:
+        return samples.cut(self.cuts(samples.lengths, samples.kinds, room), self.label_only)
+
+    def _best_fit(self, samples: Samples, seed: str | None) -> Rows:
+        slots = self.slots(samples.lengths)
         order = permutation(len(slots), str(seed))
         rows = best_fit(slots[order], self.capacity)
         # Rows come out longest sample first, which a trainer must not see.
@@ -108,5 +114,4 @@ class Packer:
 
     def pieces(self, samples: Samples, stretch: Stretch) -> Samples:
         """The stretch's share of its shard's samples."""
-        cuts = self.cuts(samples.lengths, samples.kinds, stretch.room)
-        return samples.cut(cuts, self.label_only).slice(stretch.start * self.width, stretch.stop * self.width)
+        return self._cut(samples, stretch.room).slice(stretch.start * self.width, stretch.stop * self.width)

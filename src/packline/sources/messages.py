@@ -3,7 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
-from packline.errors import Rejected
+from packline.errors import Rejected, require_unicode
 from packline.sources.tools import embedded_json, read_calls
 
 MAX_MESSAGES = 4096
@@ -19,7 +19,7 @@ _ROLES = {role: role for role in _OWN_ROLES} | {
 _SWITCHES = ["weight", "loss", "loss_weight", "train", "loss_mask", "training", "trainable"]
 _REASONING = ["reasoning_content", "thinking", "reasoning"]
 _REASONING_BLOCKS = ["reasoning_details", "thinking_blocks"]
-_TOOL_TEXT = ["function_calls", "functions", "tools", "tool_plan"]
+_TOOL_TEXT = ["function_calls", "functions", "tools", "tool_plan"]  # as in chat/template.py
 # Ignoring one of these would train on other tokens than the record means.
 _UNSUPPORTED = ["tool_responses", "tool_results", "train_detail", "training_detail", "parts", "result"]
 _TEXT_PARTS = ("text", "input_text", "output_text")
@@ -168,15 +168,6 @@ def _is_on(switches: dict[str, Any], place: str) -> bool:
             f"There is {shown} in {place}. A reply is trained or not, so give 1, 0, true or false.",
         )
     return all(values)
-
-
-def require_unicode(text: str, what: str) -> None:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise Rejected(
-            "bad_encoding", f"{what} has half of a surrogate pair, {text[error.start]!r}. Remove it."
-        ) from None
 
 
 def media(what: str) -> Rejected:

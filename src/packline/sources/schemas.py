@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import msgspec
 
-from packline.errors import Rejected
+from packline.errors import Rejected, require_unicode
 from packline.packing.samples import Kind
 from packline.sources.chats import Example, Record, chat_example, missing, prompt_of, turns_under
-from packline.sources.messages import Messages, require_unicode, role_of
+from packline.sources.messages import Messages, role_of
 from packline.sources.pairs import is_pair, read_pair
 
 

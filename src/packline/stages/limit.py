@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from packline.engines.base import Engine
-from packline.packing.samples import Ints, Kind, Samples
+from packline.packing.samples import Ints, Kind, Samples, samples_per_record
 from packline.records import TRAINERS
 from packline.stages.kinds import kinds_in
 from packline.stages.manifests import ExportManifest, Manifest
@@ -78,7 +78,7 @@ def _limit_shard(task: _Task) -> Shard:
 
 def apply_limit(samples: Samples, limit: Limit) -> tuple[Ints, list[tuple[int, str, str]]]:
     """How many tokens of each sample are kept, or 0. Then each loss: its sample, reason and message."""
-    width = 2 if Kind.CHOSEN in samples.kinds else 1
+    width = samples_per_record(samples.kinds)
     slots = (samples.lengths - limit.label_only).reshape(-1, width)
     is_text = samples.kinds[::width] == Kind.TEXT
     too_long = (slots.sum(axis=1) > limit.length) & ~(is_text & (limit.overflow == "split"))

@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.engines.base import Engine, Parcel
-from packline.packing.samples import Ints, Kind, Samples
+from packline.packing.samples import Ints, Samples, samples_per_record
 from packline.packing.shuffle import deal
 from packline.packing.strategies import Packer, Stretch
 from packline.stages.kinds import kinds_in
@@ -79,7 +79,7 @@ def pack(run: Run, engine: Engine) -> PackManifest:
 
     store, settings, group_tokens = run.store, run.recipe.pack, run.recipe.shards.group_tokens
     seed, exported = shuffle_seed(run), run.manifest("export", ExportManifest)
-    width = 2 if Kind.CHOSEN in kinds_in(exported) else 1
+    width = samples_per_record(kinds_in(exported))
     packer = Packer(settings.length, settings.strategy, run.trainer.label_only_tokens, width)
     firsts = accumulate((shard.records for shard in limits), initial=0)
     kept = [
