@@ -32,7 +32,7 @@ endef
 
 .venv/ready: pyproject.toml requirements/dev.txt
 	$(new_environment)
-	$(BIN)/python -m pip install --quiet -c requirements/dev.txt -e ".[airflow,spark,dev]"
+	$(BIN)/python -m pip install --quiet -c requirements/dev.txt -e ".[airflow,spark,s3,dev]"
 	@touch $@
 
 .venvs/mindspore/ready: requirements/mindspore.txt

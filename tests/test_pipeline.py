@@ -355,4 +355,4 @@ def test_the_examples_rows_never_change_under_one_fingerprint(tmp_path):
     result = packline.run(Recipe.load(ROOT / "recipes" / "example.yaml", places))
 
     rows = hashlib.sha256(json.dumps(parquet_rows(result)).encode()).hexdigest()[:16]
-    assert (result.fingerprint, rows) == ("6942f590d8382b0e", "7643b852d6bc995e")
+    assert (result.fingerprint, rows) == ("41bfab66ea51fb95", "7643b852d6bc995e")

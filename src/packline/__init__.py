@@ -1,4 +1,4 @@
-"""packline turns chats into the tokenized, packed records that LLM trainers read.
+"""packline turns chats and text into the tokenized, packed records that LLM trainers read.
 
 The names in `__all__`, and those of `packline.airflow`, are public. Everything else is private.
 """
@@ -9,13 +9,20 @@ from typing import TYPE_CHECKING, Any
 from packline.errors import PacklineError, RecipeError
 
 if TYPE_CHECKING:
+    from packline.frames.export import export
+    from packline.frames.stream import stream
     from packline.pipeline import run
     from packline.recipe import Recipe
 
-__all__ = ["PacklineError", "Recipe", "RecipeError", "run"]
+__all__ = ["PacklineError", "Recipe", "RecipeError", "export", "run", "stream"]
 
 # Loaded on first use, so that `packline --help`, workers and DAG files start quickly.
-_HOMES = {"Recipe": "packline.recipe", "run": "packline.pipeline"}
+_HOMES = {
+    "Recipe": "packline.recipe",
+    "run": "packline.pipeline",
+    "export": "packline.frames.export",
+    "stream": "packline.frames.stream",
+}
 
 
 def __getattr__(name: str) -> Any:

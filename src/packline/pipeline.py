@@ -3,6 +3,7 @@
 import datetime
 import logging
 import os
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -10,8 +11,10 @@ from pathlib import Path
 
 from packline.engines.base import Engine
 from packline.engines.local import LocalEngine
-from packline.engines.spark import SparkEngine, require_spark
+from packline.engines.spark import require_spark
 from packline.errors import RecipeError, disk_errors
+from packline.places import Place, place_of
+from packline.places.disk import DiskPlace
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval, interval_of
 from packline.recipe.model import path_in
@@ -20,6 +23,7 @@ from packline.stages.export import export
 from packline.stages.ledger import REJECTS, Ledger
 from packline.stages.manifests import Manifest, PackManifest, Records
 from packline.stages.pack import pack
+from packline.stages.queries import spark_engine
 from packline.stages.result import Result, finish
 from packline.stages.run import Run
 from packline.stages.start import start
@@ -54,7 +58,7 @@ def run(recipe: Recipe | str | os.PathLike[str], *, date: datetime.date | str | 
         return finish(started, list(STAGES))
 
 
-def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Path]:
+def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Place]:
     """Run a recipe into one file instead of a version. Returns the counts and the list of rejects.
 
     The recipe's store must be on the same disk as `target`.
@@ -79,7 +83,7 @@ def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Path]:
     for companion in written.companions:
         target.with_name(companion.name).unlink(missing_ok=True)
     for stored in [written.file, *written.companions]:
-        (folder / stored.name).replace(target.with_name(stored.name))
+        (folder / stored.name).move_to(place_of(target.with_name(stored.name)))
     return Ledger(run, packed.limits).records, written.tally, run.folder / REJECTS
 
 
@@ -101,7 +105,8 @@ def run_stage(stage: str, run: Run, engine: Engine) -> Manifest:
 def open_engine(run: Run) -> closing[Engine]:
     settings = run.recipe.engine
     if settings.kind == "spark":
-        return closing(
-            SparkEngine(f"packline {run.recipe.name}", settings.master, settings.workers, settings.conf)
-        )
-    return closing(LocalEngine(settings.workers, run.store.root / "shuffle"))
+        return closing(spark_engine(run.recipe))
+    # A disk that holds the store has room for a shuffle, which the temporary folder may lack.
+    root = run.store.root
+    scratch = root.path / "shuffle" if isinstance(root, DiskPlace) else Path(tempfile.gettempdir())
+    return closing(LocalEngine(settings.workers, scratch))

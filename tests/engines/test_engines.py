@@ -12,6 +12,7 @@ from packline.engines.base import Progress
 from packline.engines.local import LocalEngine
 from packline.engines.spark import SparkEngine
 from packline.errors import TransientError
+from packline.places import place_of
 from packline.store.output import find_version
 from tests.support import ROOT
 
@@ -49,9 +50,9 @@ def test_parcels_arrive_by_sender_and_then_in_the_order_sent(engine):
 
 def test_a_task_error_arrives_with_its_own_message(engine):
     with pytest.raises(PacklineError, match=f"^{ROOT} holds no finished output"):
-        engine.map("test", find_version, [ROOT, ROOT])
+        engine.map("test", find_version, [place_of(ROOT)] * 2)
     with pytest.raises(PacklineError, match=f"^{ROOT} holds no finished output"):
-        engine.exchange("test", find_version, [ROOT], slice, [0, 1])
+        engine.exchange("test", find_version, [place_of(ROOT)], slice, [0, 1])
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import pytest
 
 from packline.errors import Rejected
 from packline.packing.samples import Kind
+from packline.sources.rules import RecordReader, Rules
 from packline.sources.schemas import read_record
 from packline.sources.tools import MAX_DEPTH
 from tests.conformance.chats import A1, A2, CHATS, Q1, Q2, TOOLS, parts, say
@@ -181,7 +182,7 @@ def nested(depth):
         (replying(content="A", train="no"), "bad_switch", "train: 'no'"),
         (replying(content="A", weight=1, loss=False), "bad_switch", "loss: False"),
         (replying(content="A", reasoning_details=[{}]), "unsupported", "reasoning_details"),
-        (chat("Q", "A", kto_tag=False), "unsupported", "kto_tag"),
+        (chat("Q", "A", kto_tag=False), "bad_answer", "kto_tag"),
         (PAIR | {"messages": [Q2]}, "unsupported", "another 'prompt'"),
         (
             replying(tool_calls=[{"name": "f", "values": {"a": 1}}]),
@@ -208,7 +209,7 @@ def nested(depth):
         ({"text": " \n"}, "empty_text", "blank"),
         ({"text": 7}, "not_a_chat", "string under 'text'"),
         ({"text": "a\ud800"}, "bad_encoding", "surrogate"),
-        ({"completion": "A"}, "not_a_chat", "'prompt'"),
+        ({"completion": "A"}, "not_a_chat", "a prompt before"),
         ({"messages": "oops", "text": "x"}, "not_a_chat", "list under 'messages'"),
     ],
 )
@@ -275,7 +276,7 @@ def test_any_value_in_any_place_is_encoded_or_rejected_and_never_crashes():
         ] = copy.deepcopy(rng.choice(values))
         notes = []
 
-        batch = read_examples([json.dumps(record).encode()], 0, None, notes.append)
+        batch = read_examples([json.dumps(record).encode()], 0, RecordReader(Rules()), notes.append)
         samples, _, later = tokenize_examples(encoder, batch, "assistant", fill=True)
 
         rejects = [

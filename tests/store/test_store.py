@@ -1,13 +1,14 @@
 import pytest
 
 from packline import PacklineError
-from packline.store.files import read_json, staged
+from packline.places import place_of
+from packline.store.files import read_json
 
 
 def test_a_write_that_fails_leaves_the_old_file_and_no_scraps(tmp_path):
     (tmp_path / "file").write_text("old")
 
-    with pytest.raises(OSError, match="No space") as caught, staged(tmp_path / "file") as path:
+    with pytest.raises(OSError, match="No space") as caught, place_of(tmp_path / "file").staged() as path:
         path.write_text("half")
         raise OSError(28, "No space left on device")
 
@@ -19,4 +20,4 @@ def test_a_document_from_a_newer_release_is_refused_and_not_taken_for_damaged(tm
     (tmp_path / "latest.json").write_text('{"format_version": 2}')
 
     with pytest.raises(PacklineError, match="newer packline"):
-        read_json(tmp_path / "latest.json", dict)
+        read_json(place_of(tmp_path / "latest.json"), dict)

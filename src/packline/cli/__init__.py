@@ -3,9 +3,11 @@
 import argparse
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from packline.cli import yizhao
@@ -41,6 +43,28 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
+    init = commands.add_parser(
+        "init",
+        help="write a recipe for your data",
+        description="Look at the data, write a recipe that runs on it, and show one sample.",
+    )
+    init.add_argument("data", metavar="DATA", help="a file, a folder, a glob or an s3:// URI")
+    init.add_argument(
+        "--tokenizer", required=True, metavar="NAME", help="a hub name, a model folder or a tokenizer file"
+    )
+    init.add_argument(
+        "--columns",
+        type=_columns,
+        default={},
+        metavar="FIELD=COLUMN,…",
+        help="as in prompt=question,completion=answer",
+    )
+    init.add_argument(
+        "--recipe", default="recipe.yaml", metavar="FILE", help="the file to write (default: recipe.yaml)"
+    )
+    _add_overrides(init)
+    init.set_defaults(command=_init)
+
     run = commands.add_parser("run", help="run a recipe", description="Run a recipe and publish its output.")
     _add_recipe(run)
     run.add_argument("--json", action="store_true", help="print the result as one JSON object")
@@ -68,6 +92,13 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_recipe(command: argparse.ArgumentParser) -> None:
     command.add_argument("recipe", metavar="RECIPE", help="a YAML file")
+    _add_overrides(command)
+    command.add_argument(
+        "--date", metavar="DAY", help="the day that {{ ds }} stands for (default: today in UTC)"
+    )
+
+
+def _add_overrides(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--set",
         action="append",
@@ -75,9 +106,6 @@ def _add_recipe(command: argparse.ArgumentParser) -> None:
         type=_setting,
         metavar="KEY=VALUE",
         help="replace a key of the recipe, as in pack.length=4096; may be repeated",
-    )
-    command.add_argument(
-        "--date", metavar="DAY", help="the day that {{ ds }} stands for (default: today in UTC)"
     )
 
 
@@ -94,6 +122,22 @@ def _setting(text: str) -> tuple[str, str]:
     return key.strip(), value
 
 
+def _columns(text: str) -> dict[str, str]:
+    pairs = [each.partition("=") for each in re.split(r",(?=\s*\w+\s*=)", text)]
+    if not all(field.strip() and column.strip() for field, _, column in pairs):
+        raise argparse.ArgumentTypeError(
+            f"expected pairs such as prompt=question,completion=answer, found {text!r}"
+        )
+    return {field.strip(): column.strip() for field, _, column in pairs}
+
+
+def _init(options: argparse.Namespace) -> None:
+    from packline.cli.init import init
+
+    with disk_errors():
+        init(options.data, options.tokenizer, options.columns, Path(options.recipe), dict(options.set))
+
+
 def _run(options: argparse.Namespace) -> None:
     from dataclasses import asdict
 
@@ -102,7 +146,8 @@ def _run(options: argparse.Namespace) -> None:
     from packline.engines.process import tune_process
 
     tune_process()
-    result = run(Recipe.load(options.recipe, dict(options.set)), date=options.date)
+    with redirect_stdout(sys.stderr):  # a transform may print
+        result = run(Recipe.load(options.recipe, dict(options.set)), date=options.date)
     print(json.dumps(asdict(result)) if options.json else summary(result))
 
 
@@ -120,7 +165,8 @@ def _inspect(options: argparse.Namespace) -> None:
 
 
 def _path(options: argparse.Namespace) -> None:
+    from packline.places import place_of
     from packline.store.output import find_version
 
     with disk_errors():
-        print(find_version(Path(os.path.abspath(options.output))))
+        print(find_version(place_of(options.output)))

@@ -66,7 +66,7 @@ def show(records: Sequence[Previewed], encoder: Encoder, *, shorten: bool) -> No
 def _lines(record: Previewed, painter: Painter) -> Iterator[str]:
     samples, place = record.samples, _safe(record.place)
     if not len(samples):
-        yield f"\n── {place}: rejected"
+        yield f"\n── {place}: {'filtered' if record.is_filtered else 'rejected'}"
     for index, kind in enumerate(samples.kinds):
         sample = samples.slice(index, index + 1)
         counts = f"{len(sample.ids):,} tokens, {int(sample.trained[1:].sum()):,} trained"

@@ -15,6 +15,7 @@ from packline.cli.console import show_log
 from packline.cli.summary import summary
 from packline.errors import PacklineError, TransientError, disk_errors
 from packline.pipeline import STAGES, begin, open_engine, run_stage
+from packline.places import place_of
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
 from packline.recipe.model import read_spark_conf
@@ -69,7 +70,7 @@ def _begin(request: dict[str, Any]) -> Run:
 
 
 def _resume(request: dict[str, Any]) -> Run:
-    return resume(Path(request["manifest"]), read_spark_conf(request["recipe"], request["overrides"]))
+    return resume(place_of(request["manifest"]), read_spark_conf(request["recipe"], request["overrides"]))
 
 
 def _shards(run: Run, stage: str, manifest: Manifest) -> list[dict[str, Any]]:

@@ -1,9 +1,9 @@
 """A finished run in a few lines."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+from packline.places import Place, place_of
 from packline.records import FORMATS
 from packline.stages.ledger import CUTS, WARNINGS
 from packline.stages.manifests import Version
@@ -12,8 +12,8 @@ from packline.stages.run import read_manifest
 
 
 def summary(result: Result) -> str:
-    settings = read_manifest(Path(result.manifest), Version).settings
-    lines = record_lines(result.records, Path(result.rejects))
+    settings = read_manifest(place_of(result.manifest), Version).settings
+    lines = record_lines(result.records, place_of(result.rejects))
     for name, split in result.splits.items():
         files = len(split["files"])
         lines.append(
@@ -27,17 +27,16 @@ def summary(result: Result) -> str:
     return "\n".join(lines)
 
 
-def record_lines(records: Mapping[str, Any], rejects: Path) -> list[str]:
-    rejected = sum(records["rejected"].values())
-    lines = [f"Read {records['read']:,} records: {records['kept']:,} kept, {rejected:,} rejected."]
-    if rejected:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in records["rejected"].items())
-        lines.append(f"Rejected ({reasons}): {rejects}")
+def record_lines(records: Mapping[str, Any], rejects: Place) -> list[str]:
+    rejected, filtered = (sum(records[fate].values()) for fate in ("rejected", "filtered"))
+    fates = f"{records['kept']:,} kept, {rejected:,} rejected" + f", {filtered:,} filtered" * bool(filtered)
+    lines = [f"Read {records['read']:,} records: {fates}."]
+    lists = {"rejected": rejects, "filtered": rejects, "warnings": rejects.parent / WARNINGS}
+    for fate, listed in lists.items():
+        if reasons := ", ".join(f"{count:,} {reason}" for reason, count in records[fate].items()):
+            lines.append(f"{fate.title()} ({reasons}): {listed}")
     if records["truncated"]:
-        lines.append(f"Truncated to fit ({records['truncated']:,}): {rejects.with_name(CUTS)}")
-    if records["warnings"]:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in records["warnings"].items())
-        lines.append(f"Warnings ({reasons}): {rejects.with_name(WARNINGS)}")
+        lines.append(f"Truncated to fit ({records['truncated']:,}): {rejects.parent / CUTS}")
     return lines
 
 

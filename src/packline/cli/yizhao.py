@@ -75,7 +75,7 @@ def _convert(options: argparse.Namespace, target: Path, aside: Path, scratch: Pa
 
     recipe = Recipe(
         name="yizhao",
-        sources=[{"path": options.ori_data_file_path, "schema": "messages"}],
+        sources=[{"path": options.ori_data_file_path, "format": "jsonl", "schema": "messages"}],
         tokenizer={"path": options.vocab_file, "preset": "yizhao"},
         pack={
             "length": options.seq_length,

@@ -52,7 +52,7 @@ def attempt(function: Callable[..., R], *arguments: Any) -> R | Failure:
 class Progress:
     """Logs how far a step has come, at most once a second."""
 
-    def __init__(self, label: str, total: int) -> None:
+    def __init__(self, label: str, total: int | None) -> None:
         self._label, self._total = label, total
         self._started = self._shown = monotonic()
 
@@ -60,5 +60,6 @@ class Progress:
         now = monotonic()
         if now - self._shown >= 1:
             self._shown = now
-            line = f"{self._label}: {done:,} of {self._total:,} tasks, {now - self._started:.0f} s"
+            count = f"{min(done, self._total):,} of {self._total:,}" if self._total else f"{done:,}"
+            line = f"{self._label}: {count} tasks, {now - self._started:.0f} s"
             log.info(line, extra={"progress": True})

@@ -37,21 +37,20 @@ _DEFAULTS = {
     "spark.sql.execution.arrow.pyspark.validateSchema.enabled": "true",
     "spark.executorEnv.TOKENIZERS_PARALLELISM": "false",
 }
+_SECRET_NAME = "(?i:secret|password|pwd|token|key|credential)"
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 
 
-def require_spark() -> None:
+def require_spark(user: str = "The spark engine", otherwise: str = ", or set engine.kind to local") -> None:
     """Refuse early if Spark can't start here."""
     if not (find_spec("pyspark") and find_spec("pandas")):
         raise RecipeError(
-            "The spark engine needs PySpark and pandas. Install packline with its `spark` extra, "
-            "or set engine.kind to local."
+            f"{user} needs PySpark and pandas. Install packline with its `spark` extra{otherwise}."
         )
     home = os.environ.get("JAVA_HOME")
     if not shutil.which(os.path.join(home, "bin", "java") if home else "java"):
         raise RecipeError(
-            "The spark engine needs Java 17 or later, on the PATH or in JAVA_HOME. Install it, "
-            "or set engine.kind to local."
+            f"{user} needs Java 17 or later, on the PATH or in JAVA_HOME. Install it{otherwise}."
         )
 
 
@@ -66,10 +65,21 @@ class SparkEngine:
         self._session: SparkSession | None = None
         self._ours = False
 
+    @classmethod
+    def of(cls, session: "SparkSession") -> "SparkEngine":
+        engine = cls("", None, None, {})
+        engine._session = session
+        return engine
+
+    def is_local(self) -> bool:
+        """Whether the executors are known to share this machine."""
+        master = self._session.sparkContext.master if self._session else None
+        return bool(re.fullmatch(r"local(\[.*\])?", master or ""))
+
     def map(self, label: str, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
         if not tasks:
             return []
-        with self._job(label, len(tasks)) as spark:
+        with self.job(label, len(tasks)) as spark:
             run = partial(_run_tasks, function, [pickle.dumps(task) for task in tasks])
             return _collect(spark.range(len(tasks), numPartitions=len(tasks)).mapInArrow(run, _COLUMNS))
 
@@ -81,7 +91,7 @@ class SparkEngine:
         receive: Callable[[U, list[bytes]], R],
         receivers: Sequence[U],
     ) -> list[R]:
-        with self._job(label, len(senders) + len(receivers)) as spark:
+        with self.job(label, len(senders) + len(receivers)) as spark:
             scatter = partial(_run_senders, send, [pickle.dumps(task) for task in senders], len(receivers))
             gather = partial(_run_receiver, receive, [pickle.dumps(task) for task in receivers])
             return _collect(
@@ -91,18 +101,37 @@ class SparkEngine:
                 .mapInArrow(gather, _COLUMNS)
             )
 
+    def map_partitions(
+        self,
+        label: str,
+        function: Callable[[Iterable[pa.RecordBatch]], R],
+        frame: "DataFrame",
+        tasks: int | None = None,
+    ) -> list[R]:
+        """The result for each partition that has rows, in order."""
+        with self.job(label, tasks):
+            return _collect(frame.mapInArrow(partial(_run_partition, function), _COLUMNS))
+
     @contextmanager
-    def _job(self, label: str, tasks: int) -> Iterator["SparkSession"]:
+    def job(
+        self, label: str, tasks: int | None = None, secrets: Mapping[str, Any] = {}
+    ) -> Iterator["SparkSession"]:
         """Gives the session, shows the job's progress, and turns Spark's errors into ours."""
         from py4j.protocol import Py4JError  # type: ignore[import-untyped]
-        from pyspark.errors import PySparkException
+        from pyspark.errors import AnalysisException, PySparkException
 
         try:
             self._session = spark = self._session or self._start()
             with _watched(spark, label, tasks):
                 yield spark
+        except AnalysisException as error:
+            # After its first line it quotes the query, which may hold a secret.
+            said = self._hidden(re.split(r"\n|;|SQLSTATE", str(error).strip())[0], secrets)
+            raise RecipeError(
+                f"Spark refused it: {said}. Check the names, and the settings under `engine`."
+            ) from None
         except (PySparkException, Py4JError) as error:
-            raise TransientError(f"Spark failed in {label}: {self._cause(error)}") from None
+            raise TransientError(f"Spark failed in {label}: {self._cause(error, secrets)}") from None
 
     def _start(self) -> "SparkSession":
         from pyspark.sql import SparkSession
@@ -127,18 +156,22 @@ class SparkEngine:
         self._ours = True
         return session
 
-    def _cause(self, error: Exception) -> str:
-        """The lines of a Spark error that say something, with the values of secret settings hidden."""
+    def _cause(self, error: Exception, secrets: Mapping[str, Any]) -> str:
+        """The lines of a Spark error that say something."""
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
         named = [line for line in lines if re.search(r"(Error|Exception): ", line)]
-        text = " ".join(dict.fromkeys(named[:1] + named[-1:] or lines[:1]))
-        for key, value in self._conf.items():
-            if value and re.search("secret|password|token|key|credential", key, re.IGNORECASE):
-                text = text.replace(value, "***")
-        text = text[:1000].rstrip(".")
+        text = self._hidden(" ".join(dict.fromkeys(named[:1] + named[-1:] or lines[:1])), secrets)
         if "No module named" in text:
             return f"{text}. Install packline in the executors' Python, which PYSPARK_PYTHON names."
         return f"{text}. Check the settings under `engine`, and Spark's log."
+
+    def _hidden(self, text: str, secrets: Mapping[str, Any]) -> str:
+        """Without the values of settings that are named like a secret, or the passwords in a URL."""
+        for key, value in {**self._conf, **secrets}.items():
+            if value and re.search(_SECRET_NAME, key):
+                text = text.replace(str(value), "***")
+        text = re.sub(rf"({_SECRET_NAME}\w*=|://[^/@\s:]*:(?=\S*@))[^\s;&@]+", r"\1***", text)
+        return text[:1000].rstrip(". ")
 
     def close(self) -> None:
         if self._session is not None and self._ours:
@@ -147,7 +180,7 @@ class SparkEngine:
 
 
 @contextmanager
-def _watched(spark: "SparkSession", label: str, tasks: int) -> Iterator[None]:
+def _watched(spark: "SparkSession", label: str, tasks: int | None) -> Iterator[None]:
     """Report the progress of the jobs that the block starts, and cancel them if it fails."""
     context, tag = spark.sparkContext, f"packline-{uuid.uuid4().hex}"
     progress, stop = Progress(label, tasks), threading.Event()
@@ -159,7 +192,7 @@ def _watched(spark: "SparkSession", label: str, tasks: int) -> Iterator[None]:
             for stage in {*tracker.getActiveStageIds(), *done}:
                 if info := tracker.getStageInfo(stage):
                     done[stage] = info.numCompletedTasks
-            progress.update(min(tasks, sum(done.values())))
+            progress.update(sum(done.values()))
 
     watcher = threading.Thread(target=watch, daemon=True)
     context.addJobTag(tag)
@@ -201,6 +234,20 @@ def _run_tasks(
         yield _batch([(number, 0, 0, pickle.dumps(attempt(function, pickle.loads(tasks[number]))))])
 
 
+def _run_partition(
+    function: Callable[[Iterable[pa.RecordBatch]], R], batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    yield _batch([(_partition_number(), 0, 0, pickle.dumps(attempt(function, batches)))])
+
+
+def _partition_number() -> int:
+    from pyspark import TaskContext
+
+    context = TaskContext.get()
+    assert context is not None
+    return context.partitionId()
+
+
 def _run_senders(
     send: Callable[[T], Iterable[Parcel]],
     tasks: list[bytes],
@@ -229,11 +276,7 @@ def _run_senders(
 def _run_receiver(
     receive: Callable[[U, list[bytes]], R], tasks: list[bytes], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    from pyspark import TaskContext
-
-    context = TaskContext.get()
-    assert context is not None
-    number = context.partitionId()
+    number = _partition_number()
     rows = sorted(row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
     assert all(row[0] == number for row in rows)
     result = next((content for _, _, sequence, content in rows if sequence == _FAILED), None)

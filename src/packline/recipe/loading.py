@@ -20,7 +20,7 @@ MAX_DEPTH = 20
 class _Loader(yaml.SafeLoader):
     """Scalars as in YAML 1.2: `1e-3` is a number, `0512` is not octal, and `no` and dates are text."""
 
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+    yaml_implicit_resolvers: dict[Any, Any] = {}
 
 
 for _tag, _pattern in {

@@ -4,59 +4,25 @@ import datetime
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import unquote, urlsplit
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PrivateAttr,
     model_validator,
 )
 
-from packline.recipe.dates import Interval, fill_dates
+from packline.places import Place, place_of
+from packline.recipe.base import LocalPath, Location, Section, Size, Text, name_in
 from packline.recipe.loading import apply_overrides, read_yaml
-from packline.recipe.problems import explained, one_of
+from packline.recipe.problems import explained
+from packline.recipe.source import Source
 from packline.records import FORMATS, TRAINERS
-from packline.sources.schemas import SCHEMAS
 from packline.tokenizers import PRESETS
-
-_UNITS = {"": 1, "b": 1} | {
-    f"{prefix}{kind}b": base**power
-    for power, prefix in enumerate("kmgt", 1)
-    for kind, base in [("", 1000), ("i", 1024)]
-}
-
-
-def _bytes(size: Any) -> Any:
-    if not isinstance(size, str):
-        return size
-    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *([a-z]*)", size.strip().lower())
-    if match is None or match[2] not in _UNITS:
-        raise ValueError(f"{size!r:.40} is not a size. Write it like 500MB, 1GiB or 4096")
-    return int(float(match[1]) * _UNITS[match[2]])
-
-
-def _local(path: Any) -> Any:
-    if isinstance(path, os.PathLike):
-        return os.fspath(path)
-    if isinstance(path, str) and path.startswith("file:///"):
-        return unquote(urlsplit(path).path)
-    if isinstance(path, str) and (scheme := re.match(r"\w+://", path)):
-        raise ValueError(f"{scheme[0]} locations are not supported. Give a local or mounted path")
-    if isinstance(path, str) and "\0" in path:
-        raise ValueError("a path can't hold a NUL character")
-    return path
-
-
-def _dated(path: str) -> str:
-    fill_dates(path, Interval.today())
-    return path
 
 
 def _master(master: str) -> str:
@@ -99,43 +65,9 @@ def _day(day: Any) -> str:
         raise ValueError(f"{day!r:.40} is not a date. Write it like 2026-01-31") from None
 
 
-def _name_in(table: Collection[str]) -> AfterValidator:
-    def check(name: str) -> str:
-        if name not in table:
-            raise ValueError(one_of(name, table))
-        return name
-
-    return AfterValidator(check)
-
-
-Text = Annotated[str, Field(min_length=1)]
-Location = Annotated[Text, BeforeValidator(_local)]
-Size = Annotated[int, Field(ge=1, le=1 << 42), BeforeValidator(_bytes)]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _empty_means_default(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        return {
-            key: value for key, value in values.items() if value is not None or key not in cls.model_fields
-        }
-
-
-class Source(_Section):
-    path: Annotated[Location, AfterValidator(_dated)]
-    name: Text | None = None
-    format: Literal["jsonl"] = "jsonl"
-    schema_: Annotated[str, _name_in(SCHEMAS)] | None = Field(None, alias="schema")
-
-
-class TokenizerSettings(_Section):
-    path: Location
-    preset: Annotated[str, _name_in(PRESETS)] | None = None
+class TokenizerSettings(Section):
+    path: LocalPath
+    preset: Annotated[str, name_in(PRESETS)] | None = None
     pattern: Text | None = None
     specials: Annotated[Any, AfterValidator(_specials)] = None
     bos_token: Text | None = None
@@ -151,15 +83,15 @@ class TokenizerSettings(_Section):
         return self
 
 
-class ChatSettings(_Section):
-    template: Location | None = None
+class ChatSettings(Section):
+    template: LocalPath | None = None
     train_on: Literal["assistant", "last", "all"] = "assistant"
     variables: Annotated[dict[str, Any], AfterValidator(_variables)] = {}
     date: Annotated[str, BeforeValidator(_day)] = "2025-01-01"
     stops: list[Text] = []
 
 
-class PackSettings(_Section):
+class PackSettings(Section):
     length: int = Field(ge=2, le=1 << 23)
     strategy: Literal["best_fit", "in_order", "concat", "none"] = "best_fit"
     overflow: Literal["reject", "truncate", "split", "error"] | None = None
@@ -173,14 +105,14 @@ class PackSettings(_Section):
         return self
 
 
-class OutputSettings(_Section):
+class OutputSettings(Section):
     path: Location
-    trainer: Annotated[str, _name_in(TRAINERS)] = "generic"
-    format: Annotated[str, _name_in(FORMATS)] | None = None
+    trainer: Annotated[str, name_in(TRAINERS)] = "generic"
+    format: Annotated[str, name_in(FORMATS)] | None = None
     max_shard_size: Size = 500_000_000
 
 
-class EngineSettings(_Section):
+class EngineSettings(Section):
     kind: Literal["local", "spark"] | None = None
     workers: int | None = Field(default=None, ge=1, le=4096)
     master: Annotated[str, AfterValidator(_master)] | None = None
@@ -195,12 +127,12 @@ class EngineSettings(_Section):
         return values
 
 
-class ShardSettings(_Section):
+class ShardSettings(Section):
     source_size: Size = 16_000_000
     group_tokens: int = Field(default=16_000_000, ge=1, le=1 << 30)
 
 
-class Recipe(_Section):
+class Recipe(Section):
     """What to read, how to tokenize and pack it, and where to write it.
 
     Load one with `Recipe.load(path)`, or give the YAML's keys as arguments. A mistake raises `RecipeError`.
@@ -253,6 +185,12 @@ def read_spark_conf(path: str, overrides: Mapping[str, Any]) -> Any:
     return engine.get("conf") if isinstance(engine, dict) else None
 
 
+def recipe_in(folder: Path, keys: Mapping[str, Any]) -> Recipe:
+    recipe = Recipe(**keys)
+    recipe._folder = folder
+    return recipe
+
+
 def folder_of(recipe: Recipe) -> Path:
     """Where the recipe's relative paths start."""
     return recipe._folder
@@ -260,3 +198,7 @@ def folder_of(recipe: Recipe) -> Path:
 
 def path_in(recipe: Recipe, path: str) -> Path:
     return Path(os.path.abspath(recipe._folder / os.path.expanduser(path)))
+
+
+def place_in(recipe: Recipe, location: str) -> Place:
+    return place_of(location, recipe._folder)

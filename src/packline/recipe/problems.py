@@ -48,7 +48,8 @@ def one_of(found: Any, choices: Collection[str]) -> str:
 
 def takes_text(model: type[BaseModel], key: Key) -> bool:
     kind = _type_at(model, key)
-    if get_origin(kind) in (dict, list) or key[:2] == ("chat", "variables"):
+    takes_any = key[:2] == ("chat", "variables") or key[2:3] in (("where",), ("args",), ("columns",))
+    if get_origin(kind) in (dict, list) or takes_any:
         return False
     return kind is None or any(each is str or get_origin(each) is Literal for each in _nested(kind))
 

@@ -1,1 +1,4 @@
-"""Users' files to examples: which files there are, their lines, and what a line holds."""
+"""From users' files to examples, in two steps.
+
+`formats` turns any file into lines of JSON. `rules` and `schemas` turn each line's record into examples.
+"""

@@ -1,4 +1,4 @@
-"""Parse one line of a JSON Lines file."""
+"""Parse one line of JSON, within the limits on a record."""
 
 import codecs
 import json
@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from packline.errors import Rejected
-from packline.sources.lines import MAX_LINE_BYTES
+from packline.sources.formats.base import MAX_RECORD_BYTES, not_utf8, too_large
 
 MAX_DEPTH = 200
 
@@ -17,10 +17,8 @@ _TOO_DEEP = f"The record is nested more than {MAX_DEPTH} levels deep. Flatten it
 
 def parse_line(line: bytes) -> dict[str, Any] | None:
     """The line's record, or None if the line is blank."""
-    if len(line) > MAX_LINE_BYTES:
-        raise Rejected(
-            "too_large", f"The line is over {MAX_LINE_BYTES >> 20} MiB. Put one record on each line."
-        )
+    if len(line) > MAX_RECORD_BYTES:
+        raise Rejected(*too_large("The record", "Split it, and put one record on each line."))
     try:
         record = _decode(line)
     except (ValueError, RecursionError, msgspec.MsgspecError):
@@ -28,14 +26,14 @@ def parse_line(line: bytes) -> dict[str, Any] | None:
         if not text.strip():
             return None
         try:
-            record = parse_leniently(text)
+            record = parse_leniently(text.rstrip("\r\n"))
         except json.JSONDecodeError as error:
             where = f"{error.msg.removesuffix(' at')} at column {error.colno}"
             raise Rejected(
                 "broken_json", f"The line is not valid JSON ({where}). Fix it or remove it."
             ) from None
     if type(record) is not dict:
-        raise Rejected("not_a_chat", 'The line is not a JSON object. Write it as {"messages": [...]}.')
+        raise Rejected("not_a_chat", 'The record is not a JSON object. Write it as {"messages": [...]}.')
     # A parser's own limit depends on the depth of the stack, which differs between engines.
     if (
         len(line) > 2 * MAX_DEPTH
@@ -51,9 +49,7 @@ def _text(line: bytes) -> str:
         # Files that were joined end to end have a byte-order mark on later lines too.
         return line.removeprefix(codecs.BOM_UTF8).decode()
     except UnicodeDecodeError as error:
-        raise Rejected(
-            "bad_encoding", f"Byte {error.start + 1} is not UTF-8. Save the file as UTF-8."
-        ) from None
+        raise Rejected(*not_utf8(f"Byte {error.start + 1} of the record")) from None
 
 
 def parse_leniently(text: str) -> Any:

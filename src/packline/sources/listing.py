@@ -1,83 +1,145 @@
 """Turn a source's path into a list of files, in the same order on every machine."""
 
-import glob
+import json
 import logging
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from fnmatch import fnmatchcase
+from typing import Any
 
-from packline.errors import RecipeError
+from packline.errors import PacklineError, RecipeError
+from packline.places import Place, place_of
+from packline.sources.formats import ENDINGS, format_named, plain_name
 
 log = logging.getLogger("packline")
 
 _WILDCARD = re.compile(r"[*?[]")
+# What tools leave beside the data.
+_NOT_DATA = re.compile(
+    r"(readme|licen[sc]e|notice|copying|changelog)(\.(md|txt))?|dataset_infos?\.json"
+    r"|_(success|metadata|common_metadata|temporary|spark_metadata|(started|committed)_\d+)|__macosx|__pycache__",
+    re.IGNORECASE,
+)
 
 
-def list_files(pattern: str, folder: Path, skip: str = "(?!)") -> list[tuple[Path, str]]:
+def list_files(
+    pattern: str, folder: str | os.PathLike[str], skip: str = "(?!)", format: str | None = None
+) -> list[tuple[Place, str]]:
     """Each file that a file name, folder or glob means, with its name below the source, in name order.
 
     Relative paths start at `folder`. A folder or glob finds no path that matches the regex `skip`.
     """
-    pattern = os.path.expanduser(pattern)
-    path = Path(os.path.abspath(folder / pattern))
-    if path.is_file():
-        return [(path, path.name)]
-    if path.is_dir():
-        root, matches = path, [path]
+    place = place_of(pattern, folder)
+    state = place.state()
+    if state and (state.size or place.children() is None):  # in object storage, it may mark a folder
+        return [(place, place.name)]
+    if place.children() is not None:
+        root, matches = place, {place: True}
     elif _WILDCARD.search(pattern):
-        root, rest = _split_glob(pattern, folder)
-        matches = [root / name for name in glob.glob(rest, root_dir=root, recursive=True)]
-    elif path.exists():
-        raise RecipeError(f"{path} is a pipe or a device, which can't be read twice. Save it to a file.")
+        root, rest = _split_glob(place)
+        matches = dict(_glob(root, rest))
+    elif os.path.exists(str(place)):
+        raise RecipeError(f"{place} is a pipe or a device, which can't be read twice. Save it to a file.")
     else:
-        raise RecipeError(f"{path} does not exist. Give a file, a folder or a glob.")
+        raise RecipeError(f"{place} does not exist. Give a file, a folder or a glob.")
 
-    named = {match for match in matches if not match.is_dir()}
-    walked = {file for match in matches if match.is_dir() for file in _walk(match)} - named
+    named = {match for match, is_folder in matches.items() if not is_folder}
+    walked = {file for match in matches.keys() - named for file in _walk(match)} - named
     # Links to folders can lead to one file by many routes. It is read once, by the shortest.
-    routes = {
-        file.parent.resolve() / file.name: file for file in sorted(named | walked, key=_depth, reverse=True)
-    }
-    found = {
-        file: file in named or file.name.lower().endswith("jsonl")
-        for file in routes.values()
-        if not re.search(skip, str(file))
-    }
-    names = sorted(file.relative_to(root).as_posix() for file, wanted in found.items() if wanted)
-    if not names:
+    by_length = sorted(named | walked, key=lambda file: (str(file).count("/"), file), reverse=True)
+    routes = {file.parent.real() / file.name: file for file in by_length}
+    found = {file for file in routes.values() if not re.search(skip, str(file))}
+    files = sorted((found & named) | _data_among(found - named, format))
+    if not files:
+        endings = ENDINGS[format] if format else [each[0] for each in ENDINGS.values()]
         raise RecipeError(
-            f"No file matches {path}. In a folder, only names that end in jsonl are read; "
-            "a glob such as data/*.json reads any name."
+            f"No file matches {place}. A folder gives the names that end in "
+            f"{', '.join(dict.fromkeys(endings))}; a glob such as data/*.dat gives any name."
         )
-    if others := sorted(str(file) for file, wanted in found.items() if not wanted):
+    if others := sorted(found.difference(files)):
         log.warning(
-            f"Not read, since their names don't end in jsonl: {len(others):,} files such as {others[0]}"
+            f"Not read, since their names are unlike the data's: {len(others):,} files such as {others[0]}. "
+            "To read them, give a glob."
         )
-    return [(root / name, name) for name in names]
+    return [(file, str(file).removeprefix(str(root)).lstrip("/")) for file in files]
 
 
-def _depth(path: Path) -> tuple[int, Path]:
-    return len(path.parts), path
+def _data_among(files: set[Place], format: str | None) -> set[Place]:
+    """Any file could be read as text, so notes beside the records must not count as data."""
+    named = {file: format_named(file.name) for file in files}
+    texts = {file for file in files if named[file] == "text"}
+    tiers = [
+        {file for file in files if format and plain_name(file.name).endswith(ENDINGS[format])},
+        {file for file in files if named[file]} - texts,
+        texts,
+        {file for file in files if "." not in plain_name(file.name)},
+    ]
+    return next(filter(None, tiers), set())
 
 
-def _split_glob(pattern: str, folder: Path) -> tuple[Path, str]:
+def _split_glob(pattern: Place) -> tuple[Place, list[str]]:
     """The folder that a glob starts in, and the rest. A real folder named `a[1]` is not a wildcard."""
-    root, parts = folder, list(Path(pattern).parts)
-    while len(parts) > 1 and (not _WILDCARD.search(parts[0]) or (root / parts[0]).is_dir()):
-        root /= parts.pop(0)
-    return Path(os.path.abspath(root)), "/".join(parts)
+    root, rest = pattern.parent, [pattern.name]
+    while _WILDCARD.search(str(root)) and root.children() is None:
+        root, rest = root.parent, [root.name, *rest]
+    return root, rest
 
 
-def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every file below a folder. Hidden names are editors' and tools' leftovers, not data."""
-    real = folder.resolve()
-    if real in above:  # a link back up
+def _glob(folder: Place, parts: list[str], above: tuple[Place, ...] = ()) -> Iterator[tuple[Place, bool]]:
+    """Each match, and whether it is a folder."""
+    part, *rest = parts
+    if part == "**" and folder.real() in above:  # a link back up
         return
-    for path in folder.iterdir():
-        if path.name.startswith("."):
+    if part == "**":
+        yield from _glob(folder, rest) if rest else [(folder, True)]
+    for name, is_folder in (folder.children() or {}).items() if rest or part != "**" else []:
+        if not fnmatchcase(name, part) or (_is_hidden(name) and part[0] in "*?["):
             continue
-        if path.is_dir():
-            yield from _walk(path, (*above, real))
-        else:
-            yield path
+        if not rest:
+            yield folder / name, is_folder
+        elif is_folder:
+            yield from _glob(folder / name, parts if part == "**" else rest, (*above, folder.real()))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or bool(_NOT_DATA.fullmatch(name))
+
+
+def _walk(folder: Place, above: tuple[Place, ...] = ()) -> Iterator[Place]:
+    """Every file below a folder that may be data."""
+    if folder.real() in above:  # a link back up
+        return
+    children = folder.children() or {}
+    if "_delta_log" in children or ".hoodie" in children:
+        raise RecipeError(
+            f"{folder} is a table whose old files stay in it. Read it through Spark, with `table:`."
+        )
+    if "dataset_dict.json" in children:
+        children = {_training_split(folder): True}
+    elif "state.json" in children and (saved := _saved(folder / "state.json", "_data_files")) is not None:
+        children = {each["filename"]: False for each in saved}  # without the caches of its `map` calls
+    elif "state.json" in children and "dataset_info.json" in children:
+        raise PacklineError(f"{folder}/state.json is damaged. Save the dataset again.")
+    for name, is_folder in children.items():
+        if not _is_hidden(name):
+            yield from _walk(folder / name, (*above, folder.real())) if is_folder else [folder / name]
+
+
+def _training_split(folder: Place) -> str:
+    """Of a `DatasetDict`. Training on its test split too would go unnoticed."""
+    splits = list(map(str, _saved(folder / "dataset_dict.json", "splits") or []))
+    if len(splits) == 1:
+        return splits[0]
+    if "train" not in splits:
+        raise RecipeError(f"{folder} holds the splits {splits}. Give the folder of one of them.")
+    log.warning(f"{folder} holds the splits {', '.join(splits)}. Only train is read.")
+    return "train"
+
+
+def _saved(place: Place, key: str) -> list[Any] | None:
+    """A list from one of the files that `datasets` saves."""
+    try:
+        return list(json.loads(place.read_bytes())[key])
+    except (ValueError, LookupError, TypeError):
+        return None

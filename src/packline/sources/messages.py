@@ -4,11 +4,12 @@ import json
 from typing import Any, NamedTuple
 
 from packline.errors import Rejected, require_unicode
+from packline.sources.keys import MEDIA, REASONING, SWITCHES, keys_of, known_keys
 from packline.sources.tools import embedded_json, read_calls
 
 MAX_MESSAGES = 4096
 
-MEDIA_KEYS = ("images", "image", "audios", "audio", "videos", "video")
+NO_SCHEMA = "not_a_chat"
 
 _OWN_ROLES = ["user", "assistant", "system", "developer", "tool"]
 _ROLES = {role: role for role in _OWN_ROLES} | {
@@ -16,8 +17,6 @@ _ROLES = {role: role for role in _OWN_ROLES} | {
     **dict.fromkeys(["gpt", "function_call"], "assistant"),
     **dict.fromkeys(["observation", "function", "ipython"], "tool"),
 }
-_SWITCHES = ["weight", "loss", "loss_weight", "train", "loss_mask", "training", "trainable"]
-_REASONING = ["reasoning_content", "thinking", "reasoning"]
 _REASONING_BLOCKS = ["reasoning_details", "thinking_blocks"]
 _TOOL_TEXT = ["function_calls", "functions", "tools", "tool_plan"]  # as in chat/template.py
 # Ignoring one of these would train on other tokens than the record means.
@@ -65,18 +64,22 @@ def read_messages(messages: list[Any]) -> Messages:
 
 
 def role_of(message: Any) -> str | None:
-    given = message if type(message) is dict else {}
+    given = {} if type(message) is not dict else message if "role" in message else known_keys(message)
     name = given.get("from") if given.get("role") is None else given["role"]
     return _ROLES.get(name.strip().lower()) if type(name) is str else None
 
 
+def ends_on_reply(messages: Any) -> bool:
+    return type(messages) is list and bool(messages) and role_of(messages[-1]) == "assistant"
+
+
 def _read_message(message: Any, place: str) -> tuple[str, str, dict[str, Any], bool]:
     """Its role, its content if that is a string, its other keys, and whether it may be trained."""
-    given = message if type(message) is dict else {}
+    given = known_keys(message) if type(message) is dict else {}
     # Tables give every message every key, with null where it had none.
     fields = {key: value for key, value in given.items() if value is not None}
     if "role" not in fields and "from" not in fields:
-        raise Rejected("not_a_chat", f"Expected 'role' and 'content' in {place}; it has {keys_of(fields)}.")
+        raise Rejected(NO_SCHEMA, f"Expected 'role' and 'content' in {place}; it has {keys_of(fields)}.")
     role, name = role_of(fields), fields.pop("role", fields.pop("from", None))
     if role is None:
         raise Rejected(
@@ -92,9 +95,9 @@ def _read_message(message: Any, place: str) -> tuple[str, str, dict[str, Any], b
         if role != "assistant":
             raise Rejected("bad_tool_data", f"There is a call in {place}, which is not a reply. Move it.")
         fields["tool_calls"] = found
-    switches = {key: fields.pop(key) for key in _SWITCHES if key in fields}
+    switches = {key: fields.pop(key) for key in SWITCHES if key in fields}
     is_on = role != "assistant" or _is_on(switches, place)
-    fields |= (reasoning := _reasoning({key: fields.pop(key) for key in _REASONING if key in fields}, place))
+    fields |= (reasoning := _reasoning({key: fields.pop(key) for key in REASONING if key in fields}, place))
 
     if content is None and (found or fields.get("function_calls")):
         fields["content"] = None
@@ -110,17 +113,20 @@ def _read_message(message: Any, place: str) -> tuple[str, str, dict[str, Any], b
         fields |= {"parts": [_part_text(part, place) for part in content]} if content else {}
     elif type(content) is not str:
         shown = "missing or null" if content is None else f"{content!r:.60}"
-        raise Rejected("bad_content", f"The content of {place} is {shown}. Make it a string.")
+        raise Rejected(
+            "bad_content",
+            f"The content of {place} is {shown}. Make it a string, or name a `transform` that does.",
+        )
     return role, content if type(content) is str else "", fields, is_on
 
 
 def _refuse_other_data(fields: dict[str, Any], place: str) -> None:
     for key, value in fields.items():
-        if value and key in MEDIA_KEYS:
+        if value and key in MEDIA:
             raise media(f"'{key}' in {place}")
         if value and (key in _UNSUPPORTED or (key in _TOOL_TEXT and type(value) is not str)):
             raise unsupported(f"'{key}' in {place}")
-        if value and key in _REASONING_BLOCKS and not any(fields.get(each) for each in _REASONING):
+        if value and key in _REASONING_BLOCKS and not any(fields.get(each) for each in REASONING):
             raise unsupported(f"reasoning only as '{key}' in {place}")
     for key in _UNSUPPORTED:
         fields.pop(key, None)
@@ -141,12 +147,12 @@ def _looks_like_parts(content: Any) -> bool:
     return type(content) is list and any(
         type(part) is dict
         and (("text" in part and part.get("type") in _TEXT_PARTS) or part.get("type") in _MEDIA_PARTS)
-        for part in content
+        for part in map(known_keys, content)
     )
 
 
 def _part_text(part: Any, place: str) -> str:
-    text = part
+    text = part = known_keys(part)
     if type(part) is dict:
         if kind := next((kind for kind in _MEDIA_PARTS if part.get("type") == kind or part.get(kind)), None):
             raise media(f"a part of type '{kind}' in {place}")
@@ -179,7 +185,3 @@ def unsupported(what: str) -> Rejected:
         "unsupported",
         f"The record has {what}, which packline can't use. Remove it, or put it in a message's text.",
     )
-
-
-def keys_of(mapping: dict[str, Any]) -> str:
-    return "the keys " + ", ".join(f"{key!r:.40}" for key in list(mapping)[:12]) if mapping else "no keys"

@@ -1,35 +1,33 @@
 """Read a preference pair as two chats, in which only the replies that differ may be trained."""
 
 import json
+import re
+from contextlib import suppress
 from typing import Any
 
 from packline.errors import Rejected
 from packline.packing.samples import Kind
-from packline.sources.chats import (
-    Example,
-    Record,
-    chat_example,
-    missing,
-    prompt_of,
-    repeats,
-    text_of,
-    turns_under,
-)
+from packline.sources.chats import Example, chat_example, missing, repeats, text_of, turns_under
+from packline.sources.keys import CHOSEN, REJECTED, Record, known_keys
 from packline.sources.messages import Messages, role_of
+from packline.sources.prompts import history_of, listed, prompt_of
 
 _SIDES = {Kind.CHOSEN: "chosen", Kind.REJECTED: "rejected"}
+_NAMES = frozenset([*CHOSEN, *REJECTED])
+_SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
 
 
 def is_pair(record: Record) -> bool:
-    """A flag or a score under these names is no side."""
-    return ("chosen" in record or "rejected" in record) and any(
-        type(record.get(key)) in (str, list, dict) for key in _SIDES.values()
+    """A flag, a score or an empty cell under these names is no side."""
+    return not _NAMES.isdisjoint(record) and any(
+        type(record.get(key)) in (str, list, dict) and record[key] != "" for key in _NAMES
     )
 
 
 def read_pair(record: Record) -> list[Example]:
+    record = _in_usual_shape(record)
     sides = [turns_under(record, key, "assistant") for key in _SIDES.values()]
-    prompt = _shared_start(record, *sides)
+    prompt = history_of(record) + _shared_start(record, *sides)
     examples = []
     for kind, side in zip(_SIDES, sides, strict=True):
         try:
@@ -52,6 +50,40 @@ def read_pair(record: Record) -> list[Example]:
         example._replace(messages=each._replace(switched_off=tuple(sorted({*shared, *each.switched_off}))))
         for example, each in zip(examples, (chosen, rejected), strict=True)
     ]
+
+
+def _in_usual_shape(record: Record) -> Record:
+    """With its sides under `chosen` and `rejected`, and any messages as lists."""
+    sides = {
+        names[0]: record[name]
+        for names in (CHOSEN, REJECTED)
+        for name in reversed(names)
+        if record.get(name) is not None
+    }
+    # OpenAI's files keep the chat and its tools under `input`.
+    if type(given := known_keys(record.get("input"))) is dict and "messages" in given:
+        record = record | {"input": None} | given
+    texts = [side for side in sides.values() if type(side) is str]
+    if len(texts) == 2 and all(text.startswith("\n\nHuman:") for text in texts):  # as in Anthropic's sets
+        sides = {key: _transcript(side) for key, side in sides.items()}
+    elif len(texts) == 2 and all(map(_messages_in, texts)):
+        sides = {
+            key: _messages_in(value) or value
+            for key, value in [*sides.items(), ("prompt", record.get("prompt"))]
+        }
+    return record | sides
+
+
+def _transcript(text: str) -> list[Any]:
+    _, *parts = _SPEAKER.split(text)
+    return [{"role": role, "content": said} for role, said in zip(parts[::2], parts[1::2], strict=True)]
+
+
+def _messages_in(text: Any) -> list[Any] | None:
+    with suppress(Rejected):
+        if type(found := listed(text, "")) is list and all(map(role_of, found)):
+            return found
+    return None
 
 
 def on_side(kind: Kind, error: Rejected) -> Rejected:

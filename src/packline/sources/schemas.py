@@ -1,63 +1,66 @@
 """What a record holds: a chat, a prompt with its completion, a preference pair or a text."""
 
-import json
 from collections.abc import Callable
-
-import msgspec
 
 from packline.errors import Rejected, require_unicode
 from packline.packing.samples import Kind
-from packline.sources.chats import Example, Record, chat_example, missing, prompt_of, turns_under
-from packline.sources.messages import Messages, role_of
+from packline.sources.chats import Example, chat_example, missing, turns_under
+from packline.sources.keys import COMPLETIONS, MESSAGES, Record, known_keys
+from packline.sources.messages import Messages, ends_on_reply
 from packline.sources.pairs import is_pair, read_pair
-
-
-def record_id(record: Record) -> str | None:
-    """The record's id as JSON text, so that 7 and "7" stay apart."""
-    value = record.get("id")
-    if value is None:
-        return None
-    try:
-        return msgspec.json.encode(value).decode()
-    except UnicodeEncodeError:  # a lone surrogate
-        return json.dumps(value)
+from packline.sources.prompts import completion_key, history_of, listed, prompt_of
 
 
 def read_record(record: Record, schema: str | None = None) -> list[Example]:
     """With no schema, the keys decide. One that is null counts as missing."""
+    record = known_keys(record)
+    if type(messages := record.get("messages")) is not list or not messages:
+        record = _with_messages(record)
     if schema is not None:
         return SCHEMAS[schema](record)
     if is_pair(record):
         return read_pair(record)
-    messages = record.get("messages") or record.get("conversations")
+    messages = record.get("messages")
     # Beside a chat that already ends on a reply, a completion is a copy of that.
-    if record.get("completion") is not None and not (
-        messages and type(messages) is list and role_of(messages[-1]) == "assistant"
-    ):
-        return _read_completion(record)
+    if messages and ends_on_reply(messages):
+        return [chat_example(Kind.CHAT, messages, record)]
+    answers = [record[key] for key in COMPLETIONS if record.get(key) is not None]
     if messages:
-        return _read_chat(record)
+        return _read_completion(record) if any(answers) else _read_chat(record)
+    # Beside a text, a number under `target` or `answer` with no prompt is just a label.
+    has_answer = any(each != "" and (type(each) is str or prompt_of(record)) for each in answers)
+    if has_answer or (answers and not record.get("text")):
+        return _read_completion(record)
     if record.get("text") is not None:
         return _read_text(record)
-    raise missing("'messages', 'text', 'prompt' with 'completion', or 'chosen' with 'rejected'", record)
+    raise missing("'messages', 'text', a prompt with its completion, or 'chosen' with 'rejected'", record)
+
+
+def _with_messages(record: Record) -> Record:
+    """With its chat under `messages`, as a list, if it has one under another name or in a string."""
+    for key in MESSAGES:
+        if (value := listed(record.get(key), key)) and (type(value) is list or key != MESSAGES[-1]):
+            return {name: each for name, each in record.items() if name not in MESSAGES} | {"messages": value}
+    return record | {"messages": []} if record.get("messages") == "[]" else record
 
 
 def _read_chat(record: Record) -> list[Example]:
-    messages = record.get("messages") or record.get("conversations")
-    if type(messages) is not list:
+    if type(record.get("messages")) is not list:
         raise missing("a list under 'messages' or 'conversations'", record)
     if is_pair(record):
         raise Rejected("unsupported", "The record is a preference pair, and only chats are read here.")
-    return [chat_example(Kind.CHAT, messages, record)]
+    return [chat_example(Kind.CHAT, record["messages"], record)]
 
 
 def _read_completion(record: Record) -> list[Example]:
-    prompt, completion = prompt_of(record), turns_under(record, "completion", "assistant")
+    key = completion_key(record)
+    history, prompt, completion = history_of(record), prompt_of(record), turns_under(record, key, "assistant")
     if not prompt:
-        raise missing("a 'prompt' before 'completion'", record)
-    example = chat_example(Kind.CHAT, prompt + completion, record)
-    before = example.messages.roles[: -len(completion)]
-    return [example._replace(history=tuple(n for n, role in enumerate(before) if role == "assistant"))]
+        raise missing(f"a prompt before '{key}'", record)
+    example = chat_example(Kind.CHAT, history + prompt + completion, record)
+    roles = example.messages.roles
+    in_prompt = range(len(roles) - len(completion) - len(prompt), len(roles) - len(completion))
+    return [example._replace(history=tuple(n for n in in_prompt if roles[n] == "assistant"))]
 
 
 def _read_text(record: Record) -> list[Example]:
@@ -73,7 +76,9 @@ def _read_text(record: Record) -> list[Example]:
 
 SCHEMAS: dict[str, Callable[[Record], list[Example]]] = {
     "messages": _read_chat,
+    "sharegpt": _read_chat,
     "prompt_completion": _read_completion,
+    "alpaca": _read_completion,
     "preference": read_pair,
     "text": _read_text,
 }

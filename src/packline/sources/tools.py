@@ -5,6 +5,7 @@ from typing import Any
 
 from packline.errors import Rejected
 from packline.sources.jsonl import deeper_than, parse_leniently
+from packline.sources.keys import known_keys
 
 MAX_DEPTH = 32  # templates walk this data with recursive macros
 
@@ -16,7 +17,7 @@ def read_tools(tools: Any, *, wrap: bool) -> str | None:
     """The definitions as JSON text, unchanged. With `wrap`, a bare function is put in OpenAI's form."""
     tools = _as_list(tools, "The list of tools")
     for number, tool in enumerate(tools):
-        tools[number] = tool = embedded_json(tool, f"Tool {number + 1}")
+        tools[number] = tool = _with_known_keys(embedded_json(tool, f"Tool {number + 1}"))
         function = _function_of(tool, f"Tool {number + 1}")
         if wrap and function is tool:
             tools[number] = {"type": "function", "function": tool}
@@ -29,7 +30,7 @@ def read_calls(calls: Any, place: str) -> list[dict[str, Any]]:
 
 
 def _read_call(call: Any, what: str) -> dict[str, Any]:
-    call = embedded_json(call, what)
+    call = _with_known_keys(embedded_json(call, what))
     function = _function_of(call, what)
     given = {key: value for key, value in (call | function).items() if value not in (None, "")}
     key = next((key for key in _ARGUMENT_KEYS if key in given), None)
@@ -48,6 +49,13 @@ def _read_call(call: Any, what: str) -> dict[str, Any]:
         call, function = {"id": call.get("id")}, {"name": call["name"]}
     function = without_arguments(function) | {"arguments": arguments}
     return without_arguments(call) | {"type": call.get("type") or "function", "function": function}
+
+
+def _with_known_keys(holder: Any) -> Any:
+    """A tool or a call, down to its function. Parameters and arguments keep their own spelling."""
+    holder = known_keys(holder)
+    has_function = type(holder) is dict and "function" in holder
+    return holder | {"function": known_keys(holder["function"])} if has_function else holder
 
 
 def _function_of(holder: Any, what: str) -> dict[str, Any]:

@@ -13,39 +13,36 @@ from packline.chat.template import Chat
 from packline.errors import Rejected
 from packline.packing.samples import Kind, Samples, offsets_of
 from packline.sources.chats import Example
-from packline.sources.jsonl import parse_line
+from packline.sources.formats.base import Line
 from packline.sources.pairs import on_side
-from packline.sources.schemas import read_record, record_id
+from packline.sources.rules import RecordReader
 from packline.stages.tables import EXAMPLES
 from packline.store.shards import Note
 
 
 def read_examples(
-    lines: Iterable[bytes], first: int, schema: str | None, note: Callable[[Note], None]
+    lines: Iterable[Line], first: int, reader: RecordReader, note: Callable[[Note], None]
 ) -> pa.RecordBatch:
     """A batch of `EXAMPLES`. `first` is the number of the first line, and `note` gets the rejects."""
     numbers, ids, offsets = [], [], [0]
     examples: list[Example] = []
     roles: list[str] = []
     contents: list[str] = []
-    for number, line in enumerate(lines, first):
-        own_id = None
-        try:
-            record = parse_line(line)
-            if record is None:
+    with reader.ready():
+        for number, line in enumerate(lines, first):
+            try:
+                found = reader.read(line)
+            except Rejected as error:
+                message = error.message.encode(errors="backslashreplace").decode()
+                note(Note(number, reader.record_id, error.reason, message))
                 continue
-            own_id = record_id(record)
-            found = read_record(record, schema)
-        except Rejected as error:
-            note(Note(number, own_id, error.reason, error.message))
-            continue
-        examples += found
-        for _, messages, _, _ in found:
-            numbers.append(number)
-            ids.append(own_id)
-            roles += messages.roles
-            contents += messages.contents
-            offsets.append(len(roles))
+            examples += found
+            for _, messages, _, _ in found:
+                numbers.append(number)
+                ids.append(reader.record_id)
+                roles += messages.roles
+                contents += messages.contents
+                offsets.append(len(roles))
     texts = [pa.array(roles, pa.string()), pa.array(contents, pa.string())]
     columns = [
         numbers,

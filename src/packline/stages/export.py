@@ -1,78 +1,56 @@
-"""Export: source files to examples in one Arrow schema, one shard for each byte range."""
+"""Export: files and tables to examples in one Arrow schema, in shards of a bounded size."""
 
-import hashlib
-from collections import Counter
-from collections.abc import Iterator
+import logging
 from dataclasses import dataclass
-from pathlib import Path
 
 from packline.engines.base import Engine
-from packline.errors import PacklineError, TransientError
-from packline.packing.samples import Kind
-from packline.sources.lines import read_blocks, require_json_lines
-from packline.stages.examples import read_examples
-from packline.stages.manifests import ExportManifest, Origin
+from packline.errors import PacklineError
+from packline.places import FileState, Place, place_of
+from packline.sources.formats.base import Part
+from packline.sources.formats.detect import detect
+from packline.stages.export_shards import LOGIC, Exported, Exporter
+from packline.stages.manifests import ExportManifest, InputFile, Origin
+from packline.stages.queries import export_queries
 from packline.stages.run import Run
-from packline.stages.tables import EXAMPLES
 from packline.store.files import digest
-from packline.store.shards import FileState, Shard, Store
 
-LOGIC = 2
-
-
-@dataclass(frozen=True)
-class _Task:
-    store: Store
-    path: Path
-    start: int
-    end: int
-    schema: str | None
+log = logging.getLogger("packline")
 
 
 @dataclass(frozen=True)
-class _Range:
-    content: str  # the hash of its lines
-    shard: Shard
-    built: bool
+class _Plan:
+    place: Place
+    state: FileState
+    purpose: str  # under which the store remembers its shards
+    remembered: list[Exported]
+    tasks: list[tuple[Exporter, Part]]  # none if it is remembered
 
 
 def export(run: Run, engine: Engine) -> ExportManifest:
-    store, step = run.store, run.recipe.shards.source_size
-    purpose = f"lines in ranges of {step} bytes"
-    # Two sources may read one file, each with its own schema.
-    files = [(Path(file.path), run.recipe.sources[file.source].schema_) for file in run.job.inputs]
-    states = {path: _state(path) for path, _ in files}
+    exporters = [Exporter(run.store, rules, run.recipe.shards.source_size) for rules in run.job.rules]
+    files = [file for file in run.job.inputs if file.source not in run.queries]
+    plans = {file: _plan(run, file, exporters[file.source]) for file in files}
+    tables = export_queries(run, engine, exporters)
+    parts = iter(engine.map("export", _export_part, [task for plan in plans.values() for task in plan.tasks]))
 
-    ranges: dict[tuple[Path, str | None], dict[int, _Range]] = {file: {} for file in files}
-    tasks = []
-    for (path, schema), found in ranges.items():
-        state = states[path]
-        known = store.recall(state, purpose)
-        if known is None:  # a file that is remembered has passed before
-            require_json_lines(path)
-        for number, start in enumerate(range(0, state.size, step)):
-            if known and (shard := store.find("export", _key(known[number], schema))):
-                found[start] = _Range(known[number], shard, built=False)
-            else:
-                tasks.append(_Task(store, path, start, min(start + step, state.size), schema))
-
-    for task, done in zip(tasks, engine.map("export", _export_range, tasks), strict=True):
-        ranges[task.path, task.schema][task.start] = done
-    in_order = {file: [found[start] for start in sorted(found)] for file, found in ranges.items()}
-    for path, schema in {(task.path, task.schema) for task in tasks}:
-        if _state(path).identity != states[path].identity:
-            raise _changed(path)
-        store.remember(states[path], purpose, [each.content for each in in_order[path, schema]])
-
-    shards, origins = [], []
-    for number, file in enumerate(files):
+    exported: list[Exported] = []
+    origins = []
+    for number, file in enumerate(run.job.inputs):
+        if plan := plans.get(file):
+            found = plan.remembered + [each for _ in plan.tasks for each in next(parts)]
+            _remember(run, plan, found)
+        else:
+            found = tables[file.source]
+        if not any(each.shard.records or each.shard.notes for each in found):
+            log.warning(f"{file.path} holds no record.")
         line = 1
-        for each in in_order[file]:
-            shards.append(each.shard)
+        for each in found:
             origins.append(Origin(number, line))
             line += each.shard.lines
-    # By key, since of two ranges with the same content, either may have found the other's shard.
-    new = {each.shard.key for found in in_order.values() for each in found if each.built}
+        exported += found
+    shards = [each.shard for each in exported]
+    # By key, since of two stretches with the same content, either may have found the other's shard.
+    new = {each.shard.key for each in exported if each.built}
     built = sum(shard.key in new for shard in shards)
     fingerprint = digest([shard.key for shard in shards], origins)
     return ExportManifest(
@@ -80,44 +58,31 @@ def export(run: Run, engine: Engine) -> ExportManifest:
     )
 
 
-def _state(path: Path) -> FileState:
-    if not path.is_file():
-        raise PacklineError(f"{path} is gone, a broken link, or not a plain file. Restore it or remove it.")
-    return FileState.of(path)
+def _plan(run: Run, file: InputFile, exporter: Exporter) -> _Plan:
+    place, options = place_of(file.path), run.recipe.sources[file.source].file_options
+    state = state_of(place)
+    purpose = digest(LOGIC, place.name, options, exporter.rules_key, exporter.shard_bytes)
+    if (keys := run.store.recall(state, purpose)) is not None:
+        shards = [shard for key in keys if (shard := run.store.find("export", key))]
+        if len(shards) == len(keys):
+            return _Plan(place, state, purpose, [Exported(shard, built=False) for shard in shards], [])
+    parts = detect(place, options).cut(state.size, exporter.shard_bytes)
+    return _Plan(place, state, purpose, [], [(exporter, part) for part in parts])
 
 
-def _key(content: str, schema: str | None) -> str:
-    return digest("export", LOGIC, content, schema)
+def state_of(place: Place) -> FileState:
+    if (state := place.state()) is None:
+        raise PacklineError(f"{place} is gone, a broken link, or not a plain file. Restore it or remove it.")
+    return state
 
 
-def _changed(path: Path) -> TransientError:
-    return TransientError(f"{path} changed while it was being read. Run again once it is complete.")
+def _remember(run: Run, plan: _Plan, found: list[Exported]) -> None:
+    if plan.tasks:
+        if state_of(plan.place).identity != plan.state.identity:
+            raise plan.place.changed()
+        run.store.remember(plan.state, plan.purpose, [each.shard.key for each in found])
 
 
-def _export_range(task: _Task) -> _Range:
-    def blocks(hasher: "hashlib._Hash") -> Iterator[bytes]:
-        for block in read_blocks(task.path, task.start, task.end):
-            hasher.update(block)
-            yield block
-
-    before, parsed = hashlib.sha256(), hashlib.sha256()
-    for _ in blocks(before):
-        pass
-    content = before.hexdigest()
-    key = _key(content, task.schema)
-    if shard := task.store.find("export", key):
-        return _Range(content, shard, built=False)
-
-    with task.store.writer("export", key, EXAMPLES) as writer:
-        lines = 0
-        kinds: Counter[int] = Counter()
-        for block in blocks(parsed):
-            block_lines = block.split(b"\n")[:-1]
-            batch = read_examples(block_lines, lines, task.schema, writer.note)
-            writer.write(batch)
-            kinds.update(batch["kind"].to_numpy().tolist())
-            lines += len(block_lines)
-        if parsed.hexdigest() != content:  # or the key would name other content
-            raise _changed(task.path)
-        records = kinds.total() - kinds[Kind.REJECTED]
-        return _Range(content, writer.commit(records, lines=lines, kinds=kinds), built=True)
+def _export_part(task: tuple[Exporter, Part]) -> list[Exported]:
+    exporter, part = task
+    return exporter.shards_of(part.lines())

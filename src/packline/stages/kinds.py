@@ -1,9 +1,10 @@
-"""Check that the recipe suits the kinds of record that export found, before any is tokenized."""
+"""Check that the recipe suits the records that export found, before any is tokenized."""
 
 import logging
 
 from packline.errors import PacklineError, RecipeError
 from packline.packing.samples import Kind
+from packline.sources.chats import BAD_ANSWER
 from packline.stages.manifests import ExportManifest
 from packline.stages.run import Run
 
@@ -12,6 +13,25 @@ log = logging.getLogger("packline")
 
 def kinds_in(exported: ExportManifest) -> set[Kind]:
     return {Kind(kind) for shard in exported.shards for kind in shard.kinds}
+
+
+def check_sources(run: Run, exported: ExportManifest) -> None:
+    """Stop at what would otherwise go on to train the wrong thing."""
+    seen: dict[int, set[str]] = {}
+    for shard, origin in zip(exported.shards, exported.origins, strict=True):
+        file = run.job.inputs[origin.input]
+        if BAD_ANSWER in shard.notes:
+            note = next(note for note in run.store.notes(shard) if note.reason == BAD_ANSWER)
+            raise PacklineError(f"{file.path}, line {origin.first_line + note.line}: {note.message}")
+        if shard.records:
+            seen.setdefault(file.source, set()).update(shard.columns)
+    for number, columns in seen.items():
+        for field, column in run.job.rules[number].columns.items():
+            if column and column not in columns:
+                raise RecipeError(
+                    f"sources[{number}].columns.{field}: no record has {column!r}. Check its spelling, "
+                    "or remove it."
+                )
 
 
 def check_kinds(run: Run, exported: ExportManifest) -> None:

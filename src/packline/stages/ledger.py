@@ -10,26 +10,32 @@ from typing import Any
 
 from packline.chat.encoder import REASONING_DROPPED, TYPED_CONTROL
 from packline.errors import PacklineError
+from packline.sources.rules import FILTERS
 from packline.stages.limit import NOTHING_TO_TRAIN, TOO_LONG, TRUNCATED
 from packline.stages.manifests import ExportManifest, Manifest, Records
 from packline.stages.run import Run
-from packline.store.files import staged
 from packline.store.shards import Shard
 
 REJECTS = "rejects.jsonl"
 CUTS = "truncated.jsonl"
 WARNINGS = "warnings.jsonl"
 
-# A note for any other reason is a reject.
+# A note for any other reason is a reject, or is listed with them.
 _LISTS = {TRUNCATED: CUTS, REASONING_DROPPED: WARNINGS, TYPED_CONTROL: WARNINGS}
 
 _REMEDIES = {
     TOO_LONG: "raise pack.length or set pack.overflow to truncate",
     NOTHING_TO_TRAIN: "raise pack.length or fix those records",
-    "not_a_chat": "point `sources` at JSON Lines with those keys",
+    "not_a_chat": "tell packline what those records hold",
+    "bad_encoding": "set the source's `encoding`, or fix those records",
+    "transform_failed": "fix the transform",
     "template_refused": "set chat.template to one that takes these chats",
     "template_dropped": "set chat.template to one that takes these chats",
 }
+
+
+def is_reject(reason: str) -> bool:
+    return reason not in _LISTS and reason not in FILTERS
 
 
 class Ledger:
@@ -50,7 +56,8 @@ class Ledger:
         read = sum(shard.records + sum(shard.notes.values()) for shard in exported.shards)
         kept = sum(shard.records for shard in limits)
         assert read == kept + reasons.total()
-        self.records = Records(read, kept, dict(sorted(reasons.items())), {}, truncated, warnings)
+        filtered = {reason: count for reason in FILTERS if (count := reasons.pop(reason, 0))}
+        self.records = Records(read, kept, dict(sorted(reasons.items())), filtered, truncated, warnings)
 
     def entries(self) -> Iterator[dict[str, Any]]:
         """Each record that was left out, cut or warned of, in input order."""
@@ -64,7 +71,7 @@ class Ledger:
     def write_lists(self) -> None:
         # A lone surrogate in an id can't be UTF-8. Its backslash escape is also its JSON spelling.
         text: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace"}
-        with staged(self._run.folder / REJECTS) as path, ExitStack() as files:
+        with (self._run.folder / REJECTS).staged() as path, ExitStack() as files:
             lists = {
                 name: files.enter_context(path.with_name(name).open("w", **text))
                 for name in (REJECTS, CUTS, WARNINGS)
@@ -84,17 +91,24 @@ class Ledger:
                 f"{self._run.job.inputs[0].path} holds no record, and neither does any other input. "
                 "Nothing was published. Check the paths under `sources`."
             )
-        share = (records.read - records.kept) / records.read
+        rejected = sum(records.rejected.values())
+        wanted = records.kept + rejected  # filtering out most records must not hide faults in the rest
+        if not wanted:
+            raise PacklineError(
+                f"All {records.read:,} records were filtered, so nothing was published. The first is at "
+                f"{self._first(next(iter(records.filtered)))}\nCheck the source's `where` and `transform`."
+            )
+        share = rejected / wanted
         if records.kept and share <= recipe.max_rejected:
             return
         reasons = Counter(records.rejected).most_common()
         remedy = _REMEDIES.get(reasons[0][0], "fix those records")
         if records.kept:
-            what = f"{records.read - records.kept:,} of {records.read:,} records were rejected ({share:.2%})"
+            what = f"{rejected:,} of {wanted:,} records were rejected ({share:.2%})"
             what += f", more than max_rejected allows ({recipe.max_rejected:g})"
             remedy += f", or set max_rejected to {math.ceil(share * 1000) / 1000:g} to go on without them"
         else:
-            what = f"All {records.read:,} records were rejected"
+            what = f"All {wanted:,} records were rejected"
         lines = [f"  {count:,} {reason}, first at {self._first(reason)}" for reason, count in reasons[:3]]
         raise PacklineError(
             "\n".join(

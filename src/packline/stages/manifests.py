@@ -6,13 +6,14 @@ from typing import Any
 from msgspec import Struct
 
 from packline.records.trainers.base import Tally
+from packline.sources.rules import Rules
 from packline.store.shards import Shard
 
 
 class InputFile(Struct, frozen=True):
     source: int  # its place in the recipe's `sources`
     name: str  # below the source's folder
-    path: str
+    path: str  # or URI. For a source that Spark reads, both are its name
 
 
 class FrozenTokenizer(Struct, frozen=True):
@@ -31,6 +32,7 @@ class Job(Struct, frozen=True):
     recipe: dict[str, Any]
     output: str
     inputs: list[InputFile]
+    rules: list[Rules]  # for each source
     tokenizer: FrozenTokenizer
 
 

@@ -1,8 +1,8 @@
-"""A recipe's first records, taken through the stages' own functions, with no store and no engine."""
+"""Some of a recipe's records, taken through the stages' own functions, with no store and no engine."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,49 +10,80 @@ import pyarrow as pa
 
 from packline.errors import PacklineError, RecipeError
 from packline.packing.samples import Kind, Samples
+from packline.places import place_of
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
-from packline.sources.lines import read_blocks, require_json_lines
+from packline.sources.formats.base import Line
+from packline.sources.formats.detect import detect
+from packline.sources.rules import FILTERS, RecordReader
 from packline.stages.choice import checked_encoder
 from packline.stages.examples import read_examples, tokenize_examples
+from packline.stages.export import state_of
+from packline.stages.inputs import find_sources
 from packline.stages.limit import apply_limit, limit_for
-from packline.stages.start import choose, list_inputs
+from packline.stages.queries import first_rows, spark_engine
+from packline.stages.start import choose
 from packline.store.shards import Note
+
+_MOST_FILTERED = 1000  # in a row, before one is shown
 
 
 class Previewed(NamedTuple):
     place: str  # its file and line
-    samples: Samples  # as far as they are kept: none if it is rejected, and two for a pair
+    samples: Samples  # as far as they are kept: none if it is left out, and two for a pair
     notes: list[tuple[str, str]]  # reasons and messages
+
+    @property
+    def is_filtered(self) -> bool:
+        return any(reason in FILTERS for reason, _ in self.notes)
 
 
 class Preview:
     def __init__(self, recipe: Recipe, interval: Interval | None) -> None:
         self._recipe = recipe
-        self._inputs = list_inputs(recipe, interval or Interval.today())
+        self._sources = find_sources(recipe, interval or Interval.today())
         choice = choose(recipe)
         self.encoder, facts = checked_encoder(choice)
         facts.warn()
         self._lacks = choice.lacks(facts)
 
     def records(self, count: int) -> list[Previewed]:
-        """The first of each source, rejected ones included."""
-        sources = range(len(self._recipe.sources))
-        found = [record for source in sources for record in islice(self._records_of(source), count)]
+        """The first of each source, rejected ones included, and filtered ones if there is little else."""
+        found = []
+        for source in range(len(self._recipe.sources)):
+            records = islice(self._records_of(source, count + _MOST_FILTERED), count + _MOST_FILTERED)
+            wanted: list[Previewed] = []
+            filtered: list[Previewed] = []
+            while len(wanted) < count and (record := next(records, None)):
+                (filtered if record.is_filtered else wanted).append(record)
+            found += wanted or filtered[:count]
         if not found:
-            raise PacklineError(f"{self._inputs[0].path} holds no record. Check the paths under `sources`.")
+            raise PacklineError(
+                f"{self._sources.inputs[0].path} holds no record. Check the paths under `sources`."
+            )
         return found
 
-    def _records_of(self, source: int) -> Iterator[Previewed]:
-        schema = self._recipe.sources[source].schema_
-        for path in (Path(file.path) for file in self._inputs if file.source == source):
-            require_json_lines(path)
-            blocks = read_blocks(path, 0, path.stat().st_size)
-            for number, line in enumerate((line for block in blocks for line in block.split(b"\n")[:-1]), 1):
-                notes: list[Note] = []
-                batch = read_examples([line], number, schema, notes.append)
-                if len(batch) or notes:
-                    yield self._record(f"{path}, line {number}", batch, notes)
+    def first_kept(self) -> Previewed:
+        records = self._records_of(0, _MOST_FILTERED)
+        return next((record for record in records if len(record.samples)), None) or self.records(1)[0]
+
+    def _records_of(self, source: int, most: int) -> Iterator[Previewed]:
+        reader = RecordReader(self._sources.rules[source])
+        for place, line in self._lines_of(source, most):
+            notes: list[Note] = []
+            if line and (len(batch := read_examples([line], 0, reader, notes.append)) or notes):
+                yield self._record(place, batch, notes)
+
+    def _lines_of(self, source: int, most: int) -> Iterator[tuple[str, Line]]:
+        if query := self._sources.queries.get(source):
+            with closing(spark_engine(self._recipe)) as spark:
+                rows = first_rows(spark, query, most)
+            yield from ((f"{query.name}, a row", row) for row in rows)
+            return
+        for place in (place_of(file.path) for file in self._sources.inputs if file.source == source):
+            state_of(place)
+            lines = detect(place, self._recipe.sources[source].file_options).lines()
+            yield from ((f"{place}, line {number}", line) for number, line in enumerate(lines, 1))
 
     def _record(self, place: str, batch: pa.RecordBatch, notes: list[Note]) -> Previewed:
         kinds = list(map(Kind, batch["kind"].to_pylist()))

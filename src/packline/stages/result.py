@@ -11,13 +11,13 @@ from packline.report.page import render_report
 from packline.stages.ledger import REJECTS
 from packline.stages.manifests import Manifest, Version
 from packline.stages.run import Run, read_manifest
-from packline.store.files import staged, write_json
+from packline.store.files import write_json
 from packline.store.output import MANIFEST
 
 
 @dataclass(frozen=True)
 class Result:
-    """The fields of `packline run --json`. Paths are absolute."""
+    """The fields of `packline run --json`. Paths are absolute, or URIs."""
 
     name: str
     fingerprint: str
@@ -56,8 +56,8 @@ def finish(run: Run, stage_names: list[str]) -> Result:
     write_json(
         run.folder / "run.json", asdict(result) | {"started": run.job.started, "inputs": run.job.inputs}
     )
-    with (run.folder / REJECTS).open("rb") as rejects:
+    with (run.folder / REJECTS).open() as rejects:
         first_rejects = [json.loads(line) for line in islice(rejects, 20)]
-    with staged(run.folder / "report.html") as path:
-        path.write_text(render_report(asdict(result), version.settings, first_rejects), encoding="utf-8")
+    page = render_report(asdict(result), version.settings, first_rejects)
+    (run.folder / "report.html").write_bytes(page.encode(errors="backslashreplace"))
     return result

@@ -1,11 +1,11 @@
 """One run: its frozen job, its store and the manifests committed so far."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from packline.errors import PacklineError
+from packline.places import Place, place_of
 from packline.records import FORMATS, TRAINERS
 from packline.records.formats.base import Format
 from packline.records.trainers.base import Trainer
@@ -21,17 +21,35 @@ M = TypeVar("M")
 
 
 @dataclass(frozen=True)
+class Query:
+    """A source that Spark reads, with its dates filled in."""
+
+    name: str
+    table: str | None
+    sql: str | None = field(repr=False)
+    args: dict[str, Any] | list[Any] | None = field(repr=False)
+    order_by: list[str]
+
+    @property
+    def secrets(self) -> dict[str, Any]:
+        """The arguments by name, so that an error can hide those that are named like a secret."""
+        return self.args if isinstance(self.args, dict) else {}
+
+
+@dataclass(frozen=True)
 class Run:
     job: Job
     recipe: "Recipe"
     store: Store
+    # By source. They may hold secrets and only export needs them, so they are not part of the job.
+    queries: dict[int, Query] = field(default_factory=dict)
 
     @property
     def output(self) -> Output:
-        return Output(Path(self.job.output))
+        return Output(place_of(self.job.output))
 
     @property
-    def folder(self) -> Path:
+    def folder(self) -> Place:
         """For what belongs to this run alone and is meant for people: rejects, report and timings."""
         return self.output.run_folder(self.job.run_id)
 
@@ -47,7 +65,7 @@ class Run:
     def format(self) -> Format:
         return FORMATS[self.format_name]
 
-    def path_of(self, stage: str) -> Path:
+    def path_of(self, stage: str) -> Place:
         return self.store.root / "runs" / self.job.run_id / f"{stage}.json"
 
     def commit(self, stage: str, manifest: Manifest | Job) -> None:
@@ -57,7 +75,7 @@ class Run:
         return read_manifest(self.path_of(stage), kind)
 
 
-def read_manifest(path: Path, kind: type[M]) -> M:
+def read_manifest(path: Place, kind: type[M]) -> M:
     manifest = read_json(path, kind)
     if manifest is None:
         raise PacklineError(

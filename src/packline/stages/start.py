@@ -6,20 +6,20 @@ import re
 import secrets
 from collections.abc import Mapping
 from datetime import UTC, date, datetime
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from packline.chat.settings import BUILT_IN_TEMPLATES, Settings
 from packline.errors import RecipeError
+from packline.places import Place
 from packline.recipe import Recipe
-from packline.recipe.dates import Interval, fill_dates
-from packline.recipe.model import folder_of, path_in
-from packline.sources.listing import list_files
+from packline.recipe.dates import Interval
+from packline.recipe.model import folder_of, path_in, place_in
 from packline.stages.choice import Choice
 from packline.stages.frozen_tokenizer import freeze_tokenizer
-from packline.stages.manifests import InputFile, Job
+from packline.stages.inputs import find_sources
+from packline.stages.manifests import Job
 from packline.stages.run import Run, read_manifest
 from packline.store.shards import Store
 from packline.tokenizers import PRESETS
@@ -28,53 +28,44 @@ from packline.tokenizers.ranks import Preset
 
 log = logging.getLogger("packline")
 
-# What any run leaves in an output folder. A source that takes in that folder must not read rejects as data.
-_RUN_FILE = r"/runs/\d{8}T\d{6}-[^/]*[0-9a-f]{8}/[^/]+$"
-
 
 def start(recipe: Recipe, interval: Interval | None, label: str = "") -> Run:
     """`label` becomes part of the run's id."""
     started = datetime.now(UTC)
-    store, output = Store(path_in(recipe, recipe.store)), path_in(recipe, recipe.output.path)
+    store, output = Store(place_in(recipe, recipe.store)), place_in(recipe, recipe.output.path)
     for key, folder in {"store": store.root, "output.path": output}.items():
-        if folder.is_file():
+        if folder.state():
             raise RecipeError(f"{key}: {folder} is a file. Give a folder.")
-    inputs = list_inputs(recipe, interval or Interval.today())
+    sources = find_sources(recipe, interval or Interval.today())
     parts = [f"{started:%Y%m%dT%H%M%S}", re.sub(r"[^A-Za-z0-9_.]+", "-", label)[:80], secrets.token_hex(4)]
     job = Job(
         run_id="-".join(filter(None, parts)),
         started=started,
         interval_end=interval.end if interval else started,
-        recipe=recipe.model_dump(by_alias=True),
+        recipe=_without_queries(recipe.model_dump(by_alias=True)),
         output=str(output),
-        inputs=inputs,
+        inputs=sources.inputs,
+        rules=sources.rules,
         tokenizer=freeze_tokenizer(store, choose(recipe)),
     )
-    run = Run(job, recipe, store)
-    run.folder.mkdir(parents=True)  # now, so that an output that can't be written costs no work
+    run = Run(job, recipe, store, sources.queries)
+    run.folder.make_folder()  # now, so that an output that can't be written costs no work
     run.commit("job", job)
     return run
 
 
-def resume(manifest: Path, spark_conf: Mapping[str, Any] | None) -> Run:
+def _without_queries(recipe: dict[str, Any]) -> dict[str, Any]:
+    hidden = {"sql": "not stored", "args": None}
+    return recipe | {
+        "sources": [source | hidden if source["sql"] else source for source in recipe["sources"]]
+    }
+
+
+def resume(manifest: Place, spark_conf: Mapping[str, Any] | None) -> Run:
     """The run that committed this manifest. Spark's settings may hold secrets, so they were not frozen."""
-    job = read_manifest(manifest.with_name("job.json"), Job)
+    job = read_manifest(manifest.parent / "job.json", Job)
     recipe = Recipe(**job.recipe | {"engine": job.recipe["engine"] | {"conf": spark_conf}})
-    return Run(job, recipe, Store(manifest.parents[2]))
-
-
-def list_inputs(recipe: Recipe, interval: Interval) -> list[InputFile]:
-    inputs = []
-    for number, source in enumerate(recipe.sources):
-        try:
-            files = list_files(fill_dates(source.path, interval), folder_of(recipe), skip=_RUN_FILE)
-        except RecipeError as error:
-            raise RecipeError(f"sources[{number}].path: {error}") from None
-        for path, name in files:
-            if re.search("[\ud800-\udfff]", str(path)):
-                raise RecipeError(f"sources[{number}].path: the name {str(path)!a} is not UTF-8. Rename it.")
-            inputs.append(InputFile(number, name, str(path)))
-    return inputs
+    return Run(job, recipe, Store(manifest.parent.parent.parent))
 
 
 def choose(recipe: Recipe) -> Choice:

@@ -11,7 +11,7 @@ from packline.engines.base import Engine
 from packline.packing.samples import Kind, Samples
 from packline.stages.examples import tokenize_examples
 from packline.stages.frozen_tokenizer import load_encoder
-from packline.stages.kinds import check_kinds
+from packline.stages.kinds import check_kinds, check_sources
 from packline.stages.manifests import ExportManifest, Manifest
 from packline.stages.run import Run, find_or_build
 from packline.stages.tables import TOKENS, token_columns
@@ -34,7 +34,9 @@ class _Task:
 
 
 def tokenize(run: Run, engine: Engine) -> Manifest:
-    check_kinds(run, run.manifest("export", ExportManifest))
+    exported = run.manifest("export", ExportManifest)
+    check_sources(run, exported)
+    check_kinds(run, exported)
     try:
         return _tokenize(run, engine, fill=True)
     except FillingDiffers:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from packline.engines.base import Engine
 from packline.errors import PacklineError
+from packline.places import Place
 from packline.records.formats.base import Format
 from packline.records.trainers.base import Tally, Trainer
 from packline.stages.ledger import Ledger
@@ -33,7 +34,7 @@ log = logging.getLogger("packline")
 
 @dataclass(frozen=True)
 class CheckTask:
-    folder: Path
+    folder: Place
     written: RecordFile
     trainer: Trainer
     format: Format
@@ -41,7 +42,7 @@ class CheckTask:
     vocab_size: int
 
 
-def check_task(run: Run, folder: Path, written: RecordFile) -> CheckTask:
+def check_task(run: Run, folder: Place, written: RecordFile) -> CheckTask:
     return CheckTask(
         folder, written, run.trainer, run.format, run.recipe.pack.length, run.job.tokenizer.vocab_size
     )
@@ -86,13 +87,22 @@ def _version(run: Run, written: WriteManifest) -> Version:
 
 
 def check_file(task: CheckTask) -> None:
-    for stored in task.written.parts:
-        if sha256(task.folder / stored.name) != stored.sha256:
-            raise _damaged(task.folder / stored.name, "its checksum is not that of what was written")
+    written = task.written
+    with (
+        (task.folder / written.file.name).on_disk(task.format.companions) as copy,
+        (task.folder / written.origins.name).on_disk() as origins,
+    ):
+        for stored in written.parts:
+            if sha256(origins if stored is written.origins else copy.with_name(stored.name)) != stored.sha256:
+                raise _damaged(task.folder / stored.name, "its checksum is not that of what was written")
+        _check_rows(task, copy)
+
+
+def _check_rows(task: CheckTask, copy: Path) -> None:
     path = task.folder / task.written.file.name
     tally = Tally()
     try:
-        for batch in task.format.read(path):
+        for batch in task.format.read(copy):
             if any((np.diff(column.offsets.to_numpy()) != task.length).any() for column in batch.columns):
                 raise _damaged(path, f"a row is not {task.length:,} long")
             ids = batch["input_ids"].flatten().to_numpy()
@@ -105,7 +115,7 @@ def check_file(task: CheckTask) -> None:
         raise _damaged(path, f"it holds {tally}, but {task.written.tally} went in")
 
 
-def _damaged(path: Path, why: str) -> PacklineError:
+def _damaged(path: Place, why: str) -> PacklineError:
     return PacklineError(
         f"{path} did not read back as written: {why}. Nothing was published. "
         "Check the disk, delete the store, and run again."

@@ -8,21 +8,24 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from packline.engines.base import Engine
 from packline.packing.samples import Rows
+from packline.places import Place
 from packline.records.formats.base import FileSpec, Format
 from packline.records.trainers.base import RowSpec, Tally, Trainer
+from packline.sources.rules import Rules
 from packline.stages.limit import limit_of
 from packline.stages.manifests import PackManifest, RecordFile, StoredFile, Version, WriteManifest
 from packline.stages.pack import shuffle_seed
 from packline.stages.run import Run
 from packline.stages.tables import ORIGINS, read_samples
-from packline.store.files import digest, read_json, sha256, staged
+from packline.store.files import digest, read_json, sha256
 from packline.store.output import MANIFEST
-from packline.store.shards import FileState, Shard, Store, arrow_writer
+from packline.store.shards import Shard, Store, arrow_writer
 
 LOGIC = 1
 
@@ -41,7 +44,7 @@ class FileTask:
     row_spec: RowSpec
     format: Format
     file_spec: FileSpec
-    folder: Path
+    folder: Place
     name: str
     origins_name: str
 
@@ -50,6 +53,9 @@ def settings(run: Run) -> dict[str, Any]:
     """Every setting that changes the records, given the inputs."""
     recipe, tokenizer = run.recipe, run.job.tokenizer
     return {
+        "sources": {
+            str(number): _shown(rules) for number, rules in enumerate(run.job.rules) if rules != Rules()
+        },
         "tokenizer": {
             "digest": tokenizer.shard.key,
             "vocab_size": tokenizer.vocab_size,
@@ -72,6 +78,16 @@ def settings(run: Run) -> dict[str, Any]:
     }
 
 
+def _shown(rules: Rules) -> dict[str, Any]:
+    shown: dict[str, Any] = msgspec.to_builtins(rules)
+    if transform := rules.transform:
+        shown["transform"] = {
+            "name": f"{transform.module}:{transform.function}",
+            "digest": digest(transform.code),
+        }
+    return shown
+
+
 def write(run: Run, engine: Engine) -> WriteManifest:
     packed = run.manifest("pack", PackManifest)
     fingerprint = digest("write", LOGIC, packed.fingerprint, settings(run))[:16]
@@ -91,7 +107,7 @@ def write(run: Run, engine: Engine) -> WriteManifest:
     )
 
 
-def _plan(run: Run, groups: list[Shard], folder: Path) -> list[FileTask]:
+def _plan(run: Run, groups: list[Shard], folder: Place) -> list[FileTask]:
     """Files of equal row counts, sized as if nothing compressed, so each is written under its final name."""
     firsts = list(accumulate((group.rows for group in groups), initial=0))
     rows, spec = firsts[-1], _file_spec(run)
@@ -108,7 +124,7 @@ def _plan(run: Run, groups: list[Shard], folder: Path) -> list[FileTask]:
     return tasks
 
 
-def file_task(run: Run, stretches: list[tuple[Shard, int, int]], path: Path, origins_name: str) -> FileTask:
+def file_task(run: Run, stretches: list[tuple[Shard, int, int]], path: Place, origins_name: str) -> FileTask:
     row_spec = RowSpec(run.recipe.pack.length, run.recipe.pack.strategy != "none", run.job.tokenizer.pad_id)
     return FileTask(
         run.store,
@@ -127,15 +143,15 @@ def _file_spec(run: Run) -> FileSpec:
     return FileSpec(run.trainer.column_names, run.recipe.pack.length, run.recipe.output.max_shard_size)
 
 
-def _intact(store: Store, folder: Path, record_file: RecordFile) -> bool:
+def _intact(store: Store, folder: Place, record_file: RecordFile) -> bool:
     for stored in record_file.parts:
-        path = folder / stored.name
-        if not path.is_file():
+        state = (folder / stored.name).state()
+        if state is None:
             return False
-        state = FileState.of(path)
         if store.recall(state, "sha256") != [stored.sha256]:
-            if sha256(path) != stored.sha256:
-                return False
+            with (folder / stored.name).on_disk() as path:
+                if sha256(path) != stored.sha256:
+                    return False
             store.remember(state, "sha256", [stored.sha256])
     return True
 
@@ -156,17 +172,18 @@ def write_file(task: FileTask) -> RecordFile:
             tally += Tally(len(rows), len(samples), int(slots.sum()), int(trained))
             yield task.trainer.columns(rows, task.row_spec)
 
-    def stored(name: str) -> StoredFile:
-        return StoredFile(name, (task.folder / name).stat().st_size, sha256(task.folder / name))
+    def stored(name: str, path: Path) -> StoredFile:
+        return StoredFile(name, path.stat().st_size, sha256(path))
 
     with (
-        staged(task.folder / task.name, durable=True) as path,
-        staged(task.folder / task.origins_name, durable=True) as origins_path,
-        arrow_writer(origins_path, ORIGINS) as origins,
+        (task.folder / task.name).staged(durable=True) as path,
+        (task.folder / task.origins_name).staged(durable=True) as origins_path,
     ):
-        task.format.write(path, batches(origins), task.file_spec)
-    companions = [stored(task.name + ending) for ending in task.format.companions]
-    return RecordFile(stored(task.name), companions, stored(task.origins_name), tally)
+        with arrow_writer(origins_path, ORIGINS) as origins:
+            task.format.write(path, batches(origins), task.file_spec)
+        names = [task.name + ending for ending in ("", *task.format.companions)]
+        file, *companions = (stored(name, path.with_name(name)) for name in names)
+        return RecordFile(file, companions, stored(task.origins_name, origins_path), tally)
 
 
 def _row_batches(task: FileTask) -> Iterator[Rows]:

@@ -1,58 +1,60 @@
 """The output folder: versions that never change, and a pointer to the newest."""
 
-import fcntl
-import re
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
 from packline.errors import PacklineError
-from packline.store.files import read_json, write_json
+from packline.places import Place
+from packline.store.files import from_json, read_json, to_json
 
 MANIFEST = "manifest.json"
+LATEST = "latest.json"
 
 
 class Latest(msgspec.Struct, frozen=True):
-    fingerprint: str
+    fingerprint: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]+\Z")]
     interval_end: datetime
     started: datetime
 
 
 @dataclass(frozen=True)
 class Output:
-    root: Path
+    root: Place
 
-    def version(self, fingerprint: str) -> Path:
+    def version(self, fingerprint: str) -> Place:
         return self.root / fingerprint
 
-    def run_folder(self, run_id: str) -> Path:
+    def run_folder(self, run_id: str) -> Place:
         return self.root / "runs" / run_id
 
     def latest(self) -> Latest | None:
-        latest = read_json(self.root / "latest.json", Latest)
-        return latest if latest and re.fullmatch("[0-9a-f]+", latest.fingerprint) else None
+        return read_json(self.root / LATEST, Latest)
 
     def publish(self, new: Latest) -> Latest:
         """Point `latest.json` at a version, unless it names one from a later run. Returns what it names."""
-        with (self.root / ".lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            old = self.latest()
-            if old and (old.interval_end, old.started) > (new.interval_end, new.started):
-                return old
-            write_json(self.root / "latest.json", new, durable=True)
-            return new
+        named = new
+
+        def forward(data: bytes | None) -> bytes | None:
+            nonlocal named
+            old = from_json(self.root / LATEST, data, Latest) if data else None
+            named = old if old and (old.interval_end, old.started) > (new.interval_end, new.started) else new
+            return to_json(new) if named is new else None
+
+        (self.root / LATEST).swap(forward)
+        return named
 
 
-def find_version(path: Path) -> Path:
-    """The version that `path` means: itself, or the latest one of an output folder."""
-    latest = Output(path).latest()
-    version = Output(path).version(latest.fingerprint) if latest else path
-    if (version / MANIFEST).is_file():
+def find_version(place: Place) -> Place:
+    """The version that `place` means: itself, or the latest one of an output folder."""
+    latest = Output(place).latest()
+    version = Output(place).version(latest.fingerprint) if latest else place
+    if (version / MANIFEST).state():
         return version
     if latest:
-        raise PacklineError(f"{path}/latest.json names {version}, which is gone. Run the recipe again.")
+        raise PacklineError(f"{place / LATEST} names {version}, which is gone. Run the recipe again.")
     raise PacklineError(
-        f"{path} holds no finished output. Give a recipe's output.path, after a run has ended."
+        f"{place} holds no finished output. Give a recipe's output.path, after a run has ended."
     )

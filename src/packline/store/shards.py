@@ -5,7 +5,6 @@
 <kind>/<key>.json         the receipt, written last: a shard exists once this does
 """
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,7 +16,8 @@ import msgspec
 import pyarrow as pa
 
 from packline.errors import PacklineError
-from packline.store.files import FORMAT_VERSION, digest, read_json, staged, write_json
+from packline.places import FileState, Place
+from packline.store.files import FORMAT_VERSION, digest, read_json, write_json
 
 _NOTES = pa.schema(
     [("line", pa.int64()), ("id", pa.string()), ("reason", pa.string()), ("message", pa.string())]
@@ -46,6 +46,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True):
     tokens: int = 0  # from the limit on, the slots that they fill
     rows: int = 0
     kinds: list[int] = []  # of the examples in it
+    columns: list[str] = []  # that the recipe names, and that some record had
 
 
 class _Hashes(msgspec.Struct):
@@ -54,18 +55,20 @@ class _Hashes(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Store:
-    root: Path
+    root: Place
 
-    def path(self, kind: str, key: str, ending: str) -> Path:
+    def path(self, kind: str, key: str, ending: str) -> Place:
         return self.root / kind / key[:2] / f"{key}{ending}"
 
     def find(self, kind: str, key: str) -> Shard | None:
         shard = read_json(self.path(kind, key, ".json"), Shard)
-        return shard if shard is not None and shard.size == self.size(kind, key) else None
+        return shard if shard is not None and shard.size == self.size(kind, key, bool(shard.notes)) else None
 
-    def size(self, kind: str, key: str) -> int:
-        paths = [self.path(kind, key, ending) for ending in (".arrow", ".notes.arrow")]
-        return sum(path.stat().st_size for path in paths if path.exists())
+    def size(self, kind: str, key: str, has_notes: bool) -> int:
+        states = [
+            self.path(kind, key, ending).state() for ending in [".arrow", ".notes.arrow"][: 1 + has_notes]
+        ]
+        return sum(state.size for state in states if state)
 
     @contextmanager
     def writer(self, kind: str, key: str, schema: pa.Schema) -> Iterator["ShardWriter"]:
@@ -77,7 +80,7 @@ class Store:
         """The shard's data, mapped into memory rather than copied."""
         path = self.path(shard.kind, shard.key, ending)
         try:
-            reader = pa.ipc.open_file(pa.memory_map(str(path)))
+            reader = pa.ipc.open_file(path.mapped())
             for number in range(reader.num_record_batches):
                 yield reader.get_batch(number)
         except (pa.ArrowInvalid, FileNotFoundError):
@@ -90,27 +93,14 @@ class Store:
         for batch in self.batches(shard, ".notes.arrow") if shard.notes else []:
             yield from map(Note, *(column.to_pylist() for column in batch.columns))
 
-    def recall(self, file: "FileState", purpose: str) -> list[str] | None:
+    def recall(self, file: FileState, purpose: str) -> list[str] | None:
         """The hashes that were remembered for a file in just this state."""
         known = read_json(self.path("hashes", digest(file.identity, purpose), ".json"), _Hashes)
         return known.hashes if known else None
 
-    def remember(self, file: "FileState", purpose: str, hashes: list[str]) -> None:
+    def remember(self, file: FileState, purpose: str, hashes: list[str]) -> None:
         if file.settled:
             write_json(self.path("hashes", digest(file.identity, purpose), ".json"), _Hashes(hashes))
-
-
-class FileState(NamedTuple):
-    size: int
-    identity: str  # changes with any write, even one that restores the modification time
-    settled: bool  # false so soon after a write that another might get the same timestamp
-
-    @classmethod
-    def of(cls, path: Path) -> "FileState":
-        stat = path.stat()
-        tick = 20_000_000 if stat.st_ctime_ns % 10**9 else 2 * 10**9
-        identity = f"{stat.st_dev}:{stat.st_ino}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
-        return cls(stat.st_size, identity, time.time_ns() - stat.st_ctime_ns > tick)
 
 
 def arrow_writer(path: Path, schema: pa.Schema) -> pa.ipc.RecordBatchFileWriter:
@@ -120,7 +110,7 @@ def arrow_writer(path: Path, schema: pa.Schema) -> pa.ipc.RecordBatchFileWriter:
 class ShardWriter:
     def __init__(self, store: Store, kind: str, key: str, schema: pa.Schema, files: ExitStack) -> None:
         self._store, self._kind, self._key, self._files = store, kind, key, files
-        self._scratch = files.enter_context(staged(store.path(kind, key, ".arrow")))
+        self._scratch = files.enter_context(store.path(kind, key, ".arrow").staged())
         self._data = files.enter_context(arrow_writer(self._scratch, schema))
         self._notes: pa.ipc.RecordBatchFileWriter | None = None
         self._pending: list[Note] = []
@@ -146,14 +136,30 @@ class ShardWriter:
         self._pending = []
 
     def commit(
-        self, records: int, *, lines: int = 0, tokens: int = 0, rows: int = 0, kinds: Iterable[int] = ()
+        self,
+        records: int,
+        *,
+        lines: int = 0,
+        tokens: int = 0,
+        rows: int = 0,
+        kinds: Iterable[int] = (),
+        columns: Iterable[str] = (),
     ) -> Shard:
         if self._pending:
             self._flush_notes()
         self._files.close()
-        size = self._store.size(self._kind, self._key)
+        size = self._store.size(self._kind, self._key, bool(self._reasons))
         shard = Shard(
-            self._kind, self._key, size, records, dict(self._reasons), lines, tokens, rows, sorted(kinds)
+            self._kind,
+            self._key,
+            size,
+            records,
+            dict(self._reasons),
+            lines,
+            tokens,
+            rows,
+            sorted(kinds),
+            sorted(columns),
         )
         write_json(self._store.path(self._kind, self._key, ".json"), shard)
         return shard

@@ -1,0 +1,161 @@
+"""`packline init`: look at some data, and write a recipe that runs on it."""
+
+import json
+import math
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from packline.cli.inspect import show
+from packline.errors import PacklineError, RecipeError
+from packline.packing.samples import Kind
+from packline.recipe.loading import apply_overrides
+from packline.recipe.model import Recipe, recipe_in
+from packline.sources.chats import BAD_ANSWER
+from packline.sources.formats import plain_name
+from packline.stages.preview import Preview
+from packline.stages.survey import Survey, survey
+
+_SHORTEST_ROW, _TEXT_ROW = 512, 4096
+_COVERED = 0.998  # of the sample, which leaves room under max_rejected for what it missed
+
+_COMMENTS = {
+    "sources.path": "a file, a folder, a glob or an s3:// URI",
+    "sources.columns": "packline's field: your column",
+    "tokenizer.path": "a hub name, a model folder or a tokenizer file",
+    "output.path": "Parquet with input_ids, labels, position_ids and segment_ids",
+}
+
+
+def init(
+    data: str, tokenizer: str, columns: Mapping[str, str], target: Path, overrides: Mapping[str, str]
+) -> None:
+    if target.exists():
+        raise RecipeError(f"{target} exists. Remove it, or name another file with --recipe.")
+    folder, name = target.absolute().parent, _name_of(data)
+    source: dict[str, Any] = {"path": _from(folder, data)}
+    if columns:
+        source["columns"] = {
+            field: int(each) if each.isdecimal() else each for field, each in columns.items()
+        }
+    keys: dict[str, Any] = {
+        "name": name,
+        "sources": [source],
+        "tokenizer": {"path": _from(folder, tokenizer) if os.path.exists(tokenizer) else tokenizer},
+        "chat": {},
+        "pack": {"length": 1 << 23},
+        "output": {"path": f"out/{name}"},
+    }
+    apply_overrides(Recipe, keys, overrides)
+    comments = dict(_COMMENTS)
+    found = _fit(keys, comments, folder)
+    if "pack.length" not in overrides:
+        keys["pack"]["length"], comments["pack.length"] = _length(found)
+    share = found.rejected.total() / (found.rejected.total() + len(found.lengths))
+    if share > recipe_in(folder, keys).max_rejected and "max_rejected" not in overrides:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in found.rejected.most_common(3))
+        keys["max_rejected"] = math.ceil(share * 120) / 100
+        comments["max_rejected"] = f"a share of the records. The sample had {reasons}"
+
+    preview = Preview(recipe_in(folder, keys), None)
+    shown = preview.first_kept()
+    text = "\n".join(["# Paths start at this file's folder.", *_yaml(keys, comments), ""])
+    folder.mkdir(parents=True, exist_ok=True)
+    target.write_text(text, encoding="utf-8")
+    print(text)
+    show([shown], preview.encoder, shorten=True)
+    print(f"\nWrote {target}. If that sample is right, go on with: packline run {shlex.quote(str(target))}")
+
+
+def _fit(keys: dict[str, Any], comments: dict[str, str], folder: Path) -> Survey:
+    """Add what the data shows to be needed, and survey it as the recipe then reads it."""
+    found = survey(recipe_in(folder, keys))
+    if found.needs_template:
+        keys["chat"]["template"] = "chatml"
+        comments["chat.template"] = "the tokenizer has none. Or a Jinja file, or none for raw prompts"
+    elif BAD_ANSWER in found.rejected and (label := re.search(r"where: \{(\w+)", found.firsts[BAD_ANSWER])):
+        keys["sources"][0]["where"] = keys["sources"][0].get("where", {}) | {label[1]: True}
+        comments["sources.where"] = "false marks a bad answer"
+    elif len(found.lengths) > found.rejected.total():
+        return found
+    else:
+        reason = next((reason for reason, _ in found.rejected.most_common()), None)
+        problem = (
+            found.firsts[reason] if reason else "The data holds no record that is wanted. Check the path."
+        )
+        raise PacklineError(f"{_as_flags(problem)}\nNo recipe was written.")
+    return _fit(keys, comments, folder)
+
+
+def _length(found: Survey) -> tuple[int, str]:
+    median, longest = int(np.median(found.lengths)), max(found.lengths)
+    # The longest fits too, unless it is far from the rest.
+    needed = min(longest, 2 * int(np.quantile(found.lengths, _COVERED, method="higher")))
+    length = max(_SHORTEST_ROW, 1 << (needed - 1).bit_length())
+    sampled = f"{len(found.lengths):,} sampled: median {median:,}, longest {longest:,}"
+    if found.kinds == {Kind.TEXT} and length > _TEXT_ROW:
+        return _TEXT_ROW, f"tokens in a row; a longer text goes on in the next. {sampled}"
+    return min(length, 1 << 23), f"tokens in a row, within the model's context. {sampled}"
+
+
+def _name_of(data: str) -> str:
+    names = [
+        plain_name(part).partition(".")[0]
+        for part in os.path.abspath(data).split("/")
+        if not re.search(r"[*?[{]", part)
+    ]
+    return re.sub(r"\W+", "-", names[-1] if names else "").strip("-")[:80] or "data"
+
+
+def _from(folder: Path, location: str) -> str:
+    """The location as a recipe in `folder` must give it."""
+    is_fixed = "://" in location or location.startswith(("/", "~"))
+    return location if is_fixed else os.path.relpath(location, folder)
+
+
+def _as_flags(message: str) -> str:
+    """Errors name a recipe's keys, and there is no recipe yet."""
+
+    def flag(match: re.Match[str]) -> str:
+        pairs = re.findall(r'(\w+): ("(?:[^"\\]|\\.)*"|\w+)', match[1])
+        columns = ",".join(
+            f"{field}={json.loads(each) if each[0] == chr(34) else each}" for field, each in pairs
+        )
+        return f"`--columns {shlex.quote(columns)}`"
+
+    message = re.sub(r"`columns: \{(.*?)\}`( to the source)?", flag, message)
+    message = message.replace(
+        "a `transform`", "a function, with `--set sources.0.transform=FILE.py:FUNCTION`,"
+    )
+    return message.replace("`encoding: ", "`--set sources.0.encoding=")
+
+
+def _yaml(keys: Mapping[str, Any], comments: Mapping[str, str], section: str = "") -> Iterator[str]:
+    for key, value in keys.items():
+        if key == "sources" and not section:
+            yield "sources:"
+            for source in value:
+                lines = _yaml(source, comments, "sources.")
+                yield from (f"  {' ' if number else '-'} {line}" for number, line in enumerate(lines))
+        elif isinstance(value, dict) and not section:
+            yield from [f"{key}:"] * bool(value)
+            yield from (f"  {line}" for line in _yaml(value, comments, f"{key}."))
+        else:
+            comment = comments.get(section + key)
+            yield f"{key}: {_flow(value)}" + (f" # {comment}" if comment else "")
+
+
+def _flow(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(each)}" for key, each in value.items()) + "}"
+    is_plain = isinstance(value, str) and re.fullmatch(r"(\.{0,2}/|[^\W\d])[\w./-]*", value)
+    return (
+        str(value)
+        if is_plain and value.lower() not in ("true", "false", "null")
+        else json.dumps(value, ensure_ascii=False)
+    )

@@ -1,0 +1,1 @@
+"""Spark DataFrames: to shards, to a stream of rows, and into a fixed order for the pipeline."""

@@ -1,0 +1,115 @@
+"""A DataFrame's rows as lines of JSON, in an order and in buckets that its partitions play no part in."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import accumulate
+from typing import TYPE_CHECKING, NamedTuple
+
+import pyarrow as pa
+
+from packline.errors import RecipeError
+from packline.sources.formats.arrow_rows import TOO_LARGE, json_rows
+from packline.sources.formats.base import Line
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column, DataFrame
+
+_KEY_BITS = 63
+_FILL = 0.75  # of a shard, so that chance rarely takes a bucket over one
+
+
+class Buckets(NamedTuple):
+    frame: "DataFrame"  # a partition for each bucket, to be read with `lines_in`
+    partitions: int
+    rows: int
+
+
+def readable(frame: "DataFrame") -> "DataFrame":
+    """In a form that Arrow carries faithfully."""
+    from pyspark.sql import functions
+    from pyspark.sql.types import VariantType
+
+    if twice := [name for name, count in Counter(frame.columns).items() if count > 1]:
+        raise RecipeError(f"Two columns are named {twice[0]!r}. Select one, or rename it.")
+    variants = [field.name for field in frame.schema if isinstance(field.dataType, VariantType)]
+    return (
+        frame.withColumns({name: functions.to_json(column(name)) for name in variants}) if variants else frame
+    )
+
+
+def column(name: str) -> "Column":
+    """The column of just this name, dots included."""
+    from pyspark.sql import functions
+
+    return functions.col("`" + name.replace("`", "``") + "`")
+
+
+@contextmanager
+def in_buckets(frame: "DataFrame", order_by: Sequence[str], bucket_bytes: int) -> Iterator[Buckets]:
+    """Ordered by those columns, and then by a hash of the row. The frame is scanned once."""
+    from pyspark import StorageLevel
+    from pyspark.sql import functions
+    from pyspark.sql.types import StructType
+
+    with ExitStack() as cleanup:
+
+        def kept(frame: "DataFrame") -> "DataFrame":
+            cleanup.callback(frame.persist(StorageLevel.DISK_ONLY).unpersist)
+            return frame
+
+        names = [f"order{number}" for number in range(len(order_by))]
+        orders = [functions.col(each).alias(name) for each, name in zip(order_by, names, strict=True)]
+        frame = readable(frame)
+        frame = frame.select(functions.struct(*map(column, frame.columns)).alias("row"), *orders)
+        schema = StructType().add("key", "long").add("line", "binary")
+        lines = kept(frame.mapInArrow(_keyed_lines, StructType([*schema, *frame.schema.fields[1:]])))
+        rows, size = lines.select(functions.count("*"), functions.sum(functions.length("line"))).collect()[0]
+        bits = math.ceil(math.log2(max(1, min(rows, (size or 0) / (_FILL * bucket_bytes)))))
+
+        # Powers of two keep most buckets as they were while the table grows, so their shards are reused.
+        if order_by and rows:
+            lines = _numbered(
+                kept(
+                    lines.orderBy(*names, "key", "line").withColumn(
+                        "key", functions.monotonically_increasing_id()
+                    )
+                )
+            )
+            shift = max(0, int(math.log2(_FILL * bucket_bytes * rows / (size or 1))))
+            count = ((rows - 1) >> shift) + 1
+        else:
+            shift, count = _KEY_BITS - bits, 1 << bits
+        bucket = functions.shiftright("key", min(shift, _KEY_BITS)).cast("int")
+        ordered = (
+            lines.select("key", "line").repartitionById(count, bucket).sortWithinPartitions("key", "line")
+        )
+        yield Buckets(ordered, count, rows)
+
+
+def _numbered(lines: "DataFrame") -> "DataFrame":
+    """Turn Spark's ids, which hold a partition above 33 bits and a row below, into numbers with no gaps."""
+    from pyspark.sql import functions
+
+    partition = functions.shiftright("key", 33)
+    sizes = dict(map(tuple, lines.groupBy(partition).count().collect()))
+    starts = accumulate((sizes.get(number, 0) for number in range(max(sizes))), initial=0)
+    gaps = functions.array(*(functions.lit((n << 33) - start).cast("long") for n, start in enumerate(starts)))
+    return lines.withColumn("key", functions.col("key") - functions.get(gaps, partition.cast("int")))
+
+
+def _keyed_lines(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        rows = json_rows(pa.RecordBatch.from_struct_array(batch["row"]))
+        lines = [line if isinstance(line, bytes) else None for line in rows]
+        keys = [
+            int.from_bytes(hashlib.sha256(line or b"").digest()[:8]) >> (64 - _KEY_BITS) for line in lines
+        ]
+        columns = [pa.array(keys, pa.int64()), pa.array(lines, pa.binary()), *batch.columns[1:]]
+        yield pa.record_batch(columns, names=["key", "line", *batch.schema.names[1:]])
+
+
+def lines_in(bucket: Iterable[pa.RecordBatch]) -> Iterator[Line]:
+    return (line or TOO_LARGE for batch in bucket for line in batch["line"].to_pylist())

@@ -1,0 +1,226 @@
+"""Amazon S3, and servers that speak its protocol. boto3 finds the credentials and the endpoint."""
+
+import errno
+import io
+import os
+import random
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
+
+from packline.errors import PacklineError, RecipeError, TransientError
+from packline.places.base import FileState, Place
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_READ_BYTES = 1 << 20  # the least that one request fetches
+_SWAP_ATTEMPTS = 20
+
+
+class _Outdated(Exception):
+    """The object is no longer the one that a conditional request named."""
+
+
+class S3Place(Place):
+    @property
+    def _bucket(self) -> str:
+        return self.location.split("/")[2]
+
+    @property
+    def _key(self) -> str:
+        return "/".join(self.location.split("/")[3:])
+
+    @property
+    def _object(self) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._key}
+
+    def state(self) -> FileState | None:
+        if not self._key:
+            return None
+        try:
+            size, tag = self._head()
+        except FileNotFoundError:
+            return None
+        # Not every server makes the ETag from the content, so it only counts for this key.
+        return FileState(size, f"{self}:{size}:{tag}", settled=True)
+
+    def _head(self) -> tuple[int, str]:
+        with _client(self) as s3:
+            found = s3.head_object(**self._object)
+        return found["ContentLength"], found["ETag"]
+
+    def children(self) -> dict[str, bool] | None:
+        prefix = self._key and f"{self._key}/"
+        found: dict[str, bool] = {}
+        with _client(self) as s3:
+            pages = s3.get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/"):
+                found |= {each["Key"][len(prefix) :]: False for each in page.get("Contents", [])}
+                found |= {each["Prefix"][len(prefix) : -1]: True for each in page.get("CommonPrefixes", [])}
+        # Some tools mark a folder with an empty object of its own name.
+        return {name: is_folder for name, is_folder in found.items() if name} if found else None
+
+    def open(self) -> BinaryIO:
+        return io.BufferedReader(_RangeReader(self, *self._head()), _READ_BYTES)
+
+    def read_bytes(self) -> bytes:
+        return self.get()[0]
+
+    def get(self, **conditions: str) -> tuple[bytes, str]:
+        """The content, and its ETag."""
+        with _client(self) as s3:
+            found = s3.get_object(**self._object, **conditions)
+            return found["Body"].read(), found["ETag"]
+
+    def mapped(self) -> "pa.NativeFile":
+        import pyarrow as pa
+
+        with self.on_disk() as path:
+            return pa.memory_map(str(path))  # the mapping outlives the file's name
+
+    @contextmanager
+    def on_disk(self, endings: Sequence[str] = ()) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="packline-") as scratch:
+            for each in (self.parent / (self.name + ending) for ending in ("", *endings)):
+                with _client(each) as s3, Path(scratch, each.name).open("wb") as file:
+                    shutil.copyfileobj(s3.get_object(**each._object)["Body"], file, _READ_BYTES)
+            yield Path(scratch, self.name)
+
+    @contextmanager
+    def staged(self, *, durable: bool = False) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="packline-") as scratch:
+            yield Path(scratch, self.name)
+            for path in sorted(Path(scratch).iterdir()):
+                target = self.parent / path.name
+                with _client(target) as s3, path.open("rb") as file:
+                    s3.upload_fileobj(file, **target._object)
+
+    def write_bytes(self, data: bytes, *, durable: bool = False) -> None:
+        with _client(self) as s3:
+            s3.put_object(**self._object, Body=data)
+
+    def swap(self, change: Callable[[bytes | None], bytes | None]) -> None:
+        for attempt in range(_SWAP_ATTEMPTS):
+            try:
+                old, tag = self.get()
+                new, condition = change(old), {"IfMatch": tag}
+            except FileNotFoundError:
+                new, condition = change(None), {"IfNoneMatch": "*"}
+            try:
+                if new is not None:
+                    with _client(self) as s3:
+                        s3.put_object(**self._object, Body=new, **condition)
+                return
+            except (_Outdated, FileNotFoundError):
+                time.sleep(random.uniform(0, 0.05 * attempt))
+        raise TransientError(f"{self} kept changing while this run tried to replace it. Run again.")
+
+    def make_folder(self) -> None:
+        (self / ".folder").write_bytes(b"")
+
+    def move_to(self, target: Self) -> None:
+        with _client(target) as s3:
+            s3.copy(self._object, **target._object)
+        self.delete()
+
+    def delete(self) -> None:
+        with _client(self) as s3:
+            s3.delete_object(**self._object)
+
+    def delete_folder(self) -> None:
+        for name, is_folder in (self.children() or {}).items():
+            (self / name).delete_folder() if is_folder else (self / name).delete()
+
+
+class _RangeReader(io.RawIOBase):
+    """Every request names the ETag, so the ranges can't come from two versions of the object."""
+
+    def __init__(self, place: S3Place, size: int, tag: str) -> None:
+        self._place, self._size, self._tag = place, size, tag
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readall(self) -> bytes:
+        return self._take(self._size)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _take(self, count: int) -> bytes:
+        end = min(self._position + count, self._size)
+        if end <= self._position:
+            return b""
+        try:
+            data, _ = self._place.get(Range=f"bytes={self._position}-{end - 1}", IfMatch=self._tag)
+        except _Outdated:
+            raise self._place.changed() from None
+        self._position += len(data)
+        return data
+
+
+@contextmanager
+def _client(place: S3Place) -> Iterator[Any]:
+    """Gives boto3's client, and turns its errors into ours. A server's own words may quote a credential."""
+    try:
+        from botocore import exceptions
+    except ImportError:
+        raise RecipeError(f"{place} needs boto3. Install packline with its `s3` extra.") from None
+    try:
+        yield _connect(frozenset(each for each in os.environ.items() if each[0].startswith("AWS_")))
+    except exceptions.ClientError as error:
+        code, status = (
+            error.response["Error"].get("Code"),
+            error.response["ResponseMetadata"]["HTTPStatusCode"],
+        )
+        if code == "NoSuchBucket":
+            raise RecipeError(f"{place}: the bucket does not exist. Check its name, or create it.") from None
+        if status == 404:
+            raise FileNotFoundError(errno.ENOENT, "No such object", str(place)) from None
+        if status == 412 or code == "ConditionalRequestConflict":
+            raise _Outdated from None
+        if status in (401, 403):
+            raise PacklineError(
+                f"{place}: access was refused ({code}). Check the AWS credentials, and that they may list "
+                "the bucket, read it and, for a store or an output, write to it."
+            ) from None
+        raise TransientError(
+            f"{place}: the server answered {code}. Check its state, and run again."
+        ) from None
+    except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError, exceptions.ProfileNotFound):
+        raise RecipeError(
+            f"{place}: no AWS credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
+            "AWS_PROFILE."
+        ) from None
+    except exceptions.BotoCoreError as error:
+        raise TransientError(
+            f"{place}: the request failed ({type(error).__name__}). Check the network and AWS_ENDPOINT_URL."
+        ) from None
+
+
+@lru_cache(maxsize=1)
+def _connect(settings: frozenset[tuple[str, str]]) -> Any:
+    """One client for the process, until its environment's settings change."""
+    import boto3
+    from botocore.config import Config
+
+    try:
+        return boto3.Session().client("s3", config=Config(retries={"mode": "standard"}, connect_timeout=10))
+    except ValueError:
+        raise RecipeError("AWS_ENDPOINT_URL is not a URL. Write it like https://host:9000.") from None

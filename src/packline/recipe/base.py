@@ -1,0 +1,53 @@
+"""The types that a recipe's sections share."""
+
+import os
+from collections.abc import Collection
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from packline.places import checked_location
+from packline.recipe.problems import one_of
+from packline.sizes import parse_size
+
+
+def _location(path: Any) -> Any:
+    return checked_location(os.fspath(path)) if isinstance(path, str | os.PathLike) else path
+
+
+def _on_disk(path: str) -> str:
+    if path.startswith("s3://"):
+        raise ValueError("only sources, the store and the output can be in object storage. Give a local path")
+    return path
+
+
+def _bytes(size: Any) -> Any:
+    return parse_size(size) if isinstance(size, str) else size
+
+
+def name_in(table: Collection[str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in table:
+            raise ValueError(one_of(name, table))
+        return name
+
+    return AfterValidator(check)
+
+
+Text = Annotated[str, Field(min_length=1)]
+Location = Annotated[Text, BeforeValidator(_location)]
+LocalPath = Annotated[Location, AfterValidator(_on_disk)]
+Size = Annotated[int, Field(ge=1, le=1 << 42), BeforeValidator(_bytes)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return {
+            key: value for key, value in values.items() if value is not None or key not in cls.model_fields
+        }

@@ -1,0 +1,154 @@
+"""One of a recipe's sources. docs/sources.md describes its keys for users."""
+
+import codecs
+import math
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from packline.recipe.base import Location, Section, Text, name_in
+from packline.recipe.dates import Interval, fill_dates
+from packline.recipe.problems import one_of
+from packline.sources import keys
+from packline.sources.formats import ENDINGS
+from packline.sources.formats.base import FileOptions
+from packline.sources.rules import FIELDS, OPTIONAL_FIELDS
+from packline.sources.schemas import SCHEMAS
+
+_FIELD_NAMED = {
+    name: names[0]
+    for names in (keys.MESSAGES, keys.PROMPTS, keys.COMPLETIONS, keys.SYSTEMS)
+    for name in names
+} | {name: name for name in FIELDS}
+# The keys that only some kinds of source take.
+_ONLY_WITH = dict.fromkeys(["format", "encoding", "separator", "header", "quotes"], ("path",)) | {
+    "args": ("sql",),
+    "order_by": ("table", "sql"),
+}
+
+
+def _dated(text: str) -> str:
+    fill_dates(text, Interval.today())
+    return text
+
+
+def _undated(text: str) -> str:
+    if re.search(r"\{\{\s*(ds|data_interval_)", text):
+        raise ValueError(
+            'dates are never spliced in here. Write `sql:` with :day, and give `args: {day: "{{ ds }}"}`'
+        )
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        b" ".decode(name, "ignore")
+        found = codecs.lookup(name).name
+    except (LookupError, ValueError):
+        raise ValueError(
+            f"{name!r:.40} is not a known encoding. Give one such as cp1252 or gb18030"
+        ) from None
+    # A byte-order mark outweighs the setting. Without one, these are as Windows writes them.
+    return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(found, found)
+
+
+def _separator(text: str) -> str:
+    text = "\t" if text.lower() in ("tab", "\\t") else text
+    if len(text) != 1 or text in '"\r\n':
+        raise ValueError(f'expected one character, such as ";" or "\\t", found {text!r:.40}')
+    return text
+
+
+def _columns(columns: dict[str, Any]) -> dict[str, str | int | None]:
+    fields: dict[str, str | int | None] = {}
+    for name, column in columns.items():
+        if (field := _FIELD_NAMED.get(name.lower())) is None:
+            raise ValueError(
+                f"packline's field comes first, as in {{prompt: question}}. {one_of(name, FIELDS)}"
+            )
+        column = int(column) if type(column) is str and re.fullmatch(r"[1-9]\d{0,3}", column) else column
+        if type(column) is int and column < 1:
+            raise ValueError(f"{name} is {column}, but columns count from 1")
+        if not (column and type(column) in (str, int)) and not (column is None and field in OPTIONAL_FIELDS):
+            raise ValueError(f"expected a column's name or number for {name}, found {column!r:.40}")
+        if field in fields:
+            raise ValueError(f"{name} means {field}, which is given twice. Keep one")
+        fields[field] = column
+    if "text" in fields and (others := fields.keys() - {"text", "id"}):
+        raise ValueError(f"a text has no {min(others)}. Keep one of the two")
+    if "completion" in fields and (others := fields.keys() & {"chosen", "rejected"}):
+        raise ValueError(f"a record has a completion or {min(others)}, not both. Keep one")
+    return fields
+
+
+def _values(value: Any, what: str) -> list[Any]:
+    values = value if isinstance(value, list) else [value]
+    for each in values:
+        is_number = (type(each) is int and abs(each) < 1 << 63) or (
+            type(each) is float and math.isfinite(each)
+        )
+        if not (each is None or is_number or type(each) in (str, bool)):
+            raise ValueError(f"expected text, a number, true, false, null or a list of those for {what}")
+    return values
+
+
+def _where(where: Any) -> Any:
+    if not isinstance(where, dict):
+        return where
+    return {str(column): _values(value, str(column)) for column, value in where.items()}
+
+
+def _args(args: Any) -> Any:
+    if not isinstance(args, dict | list) or (
+        isinstance(args, dict) and not all(type(name) is str for name in args)
+    ):
+        raise ValueError('expected values by name, as in {day: "{{ ds }}"}, or a list')
+    for name, value in args.items() if isinstance(args, dict) else enumerate(args, 1):
+        for each in _values(value, f"{name} (quote a date that starts with {{{{)"):
+            _dated(str(each))
+    return args
+
+
+def _function(name: str) -> str:
+    if not re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+", name):
+        raise ValueError(f"expected module:function or file.py:function, found {name!r:.80}")
+    return name
+
+
+class Source(Section):
+    path: Annotated[Location, AfterValidator(_dated)] | None = None
+    table: Annotated[Text, AfterValidator(_undated)] | None = None
+    sql: Annotated[Text, AfterValidator(_undated)] | None = Field(None, repr=False)
+    args: Annotated[Any, AfterValidator(_args)] = Field(None, repr=False)
+    order_by: Annotated[
+        list[Text], BeforeValidator(lambda each: [each] if isinstance(each, str) else each)
+    ] = []
+    name: Text | None = None
+    format: Annotated[str, name_in(ENDINGS)] | None = None
+    encoding: Annotated[Text, AfterValidator(_encoding)] | None = None
+    separator: Annotated[Text, AfterValidator(_separator)] | None = None
+    header: bool | None = None
+    quotes: bool | None = None
+    schema_: Annotated[str, name_in(SCHEMAS)] | None = Field(None, alias="schema")
+    columns: Annotated[dict[str, Any], AfterValidator(_columns)] = {}
+    where: Annotated[dict[str, Any], BeforeValidator(_where)] = {}
+    transform: Annotated[Text, AfterValidator(_function)] | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        kinds = [key for key in ("path", "table", "sql") if getattr(self, key)]
+        if len(kinds) != 1:
+            raise ValueError(
+                "give one of path, table and sql" if kinds else "path is missing. Add it, or table or sql"
+            )
+        for key, needs in _ONLY_WITH.items():
+            if getattr(self, key) not in (None, []) and kinds[0] not in needs:
+                raise ValueError(f"{key} goes with {' or '.join(needs)}, not with {kinds[0]}. Remove it")
+        return self
+
+    @property
+    def file_options(self) -> FileOptions:
+        # With a transform, `columns` names the keys of its result.
+        named = [] if self.transform else [column for column in self.columns.values() if column]
+        return FileOptions(self.format, self.encoding, self.separator, self.header, self.quotes, tuple(named))

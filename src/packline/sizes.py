@@ -1,0 +1,16 @@
+"""Sizes as people write them."""
+
+import re
+
+_UNITS = {"": 1, "b": 1} | {
+    f"{prefix}{kind}b": base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for kind, base in [("", 1000), ("i", 1024)]
+}
+
+
+def parse_size(size: str) -> int:
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *([a-z]*)", size.strip().lower())
+    if match is None or match[2] not in _UNITS:
+        raise ValueError(f"{size!r:.40} is not a size. Write it like 500MB, 1GiB or 4096")
+    return int(float(match[1]) * _UNITS[match[2]])

@@ -1,0 +1,148 @@
+"""What a source does to each record, in this order: `where`, `transform`, `columns`, and the schema."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import msgspec
+
+from packline.errors import Rejected
+from packline.sources import keys
+from packline.sources.chats import Example
+from packline.sources.formats.base import Line
+from packline.sources.jsonl import parse_line
+from packline.sources.keys import ABSENT, Record, key_in, keys_of, known_keys, value_at
+from packline.sources.messages import NO_SCHEMA, ends_on_reply
+from packline.sources.prompts import listed
+from packline.sources.schemas import read_record
+from packline.sources.suggest import remedy_for
+from packline.sources.transform import Function, Transform, loaded
+
+# A record left out for one of these reasons is filtered, not rejected.
+WHERE, TRANSFORM = FILTERS = ("where", "transform")
+
+# Each field that `columns` can fill, and the keys that it then outweighs.
+FIELDS = {
+    "messages": (*keys.MESSAGES, *keys.PROMPTS, *keys.COMPLETIONS, "text"),
+    "prompt": (*keys.MESSAGES, *(name for name in keys.PROMPTS if name != "input"), "text"),
+    "completion": (*keys.COMPLETIONS, *keys.CHOSEN, *keys.REJECTED, "text"),
+    "chosen": keys.CHOSEN,
+    "rejected": keys.REJECTED,
+    "text": (*keys.MESSAGES, *keys.COMPLETIONS, *keys.CHOSEN, *keys.REJECTED),
+    "input": ("input", "context"),
+    "system": keys.SYSTEMS,
+    "history": ("history",),
+    "tools": ("tools", "functions"),
+    "id": ("id",),
+}
+OPTIONAL_FIELDS = ("input", "system", "history", "tools", "id")
+
+Scalar = str | int | float | bool | None
+
+
+class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
+    schema: str | None = None
+    columns: dict[str, str | None] = {}  # our field: their column, or None to go without
+    where: dict[str, list[Scalar]] = {}
+    transform: Transform | None = None
+
+    def portable(self) -> "Rules":
+        """Without the folder of the transform, for keys."""
+        transform = self.transform and msgspec.structs.replace(self.transform, root="")
+        return msgspec.structs.replace(self, transform=transform)
+
+
+class RecordReader:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._id = rules.columns.get("id", "id")
+        self._transform: Function | None = None
+        self.seen: set[str] = set()  # the names in `columns` that some record has had
+        self.record_id: str | None = None  # of the last record, as JSON text, so that 7 and "7" stay apart
+
+    @contextmanager
+    def ready(self) -> Iterator[None]:
+        with loaded(self._rules.transform) if self._rules.transform else nullcontext() as self._transform:
+            yield
+
+    def read(self, line: Line) -> list[Example]:
+        """Nothing for a blank line. Raises `Rejected` for a record that is left out."""
+        self.record_id = None
+        if not isinstance(line, bytes):
+            raise Rejected(*line)
+        if not line or (record := parse_line(line)) is None:
+            return []
+        self.record_id = self._id_of(record)
+        if self._rules.where:
+            self._require_wanted(record)
+        if self._transform:
+            if (changed := self._transform(record)) is None:
+                raise Rejected(TRANSFORM, "The transform returned None.")
+            record, self.record_id = changed, self._id_of(changed) or self.record_id
+        try:
+            return read_record(self._mapped(record), self._rules.schema)
+        except Rejected as error:
+            if error.reason != NO_SCHEMA:
+                raise
+            raise Rejected(error.reason, f"{error.message} {remedy_for(record)}") from None
+
+    def _id_of(self, record: Record) -> str | None:
+        value = value_at(record, self._id) if self._id else None
+        if value is None or value is ABSENT:
+            return None
+        try:
+            return msgspec.json.encode(value).decode()
+        except UnicodeEncodeError:  # a lone surrogate
+            return json.dumps(value)
+
+    def _value(self, record: Record, column: str) -> Any:
+        if (value := value_at(record, column)) is ABSENT:
+            return None
+        self.seen.add(column)
+        return value
+
+    def _require_wanted(self, record: Record) -> None:
+        for column, wanted in self._rules.where.items():
+            found = value_at(record, column)
+            if not any(_is(None if found is ABSENT else found, each) for each in wanted):
+                shown = f"not among {keys_of(record)}" if found is ABSENT else f"{json.dumps(found):.60}"
+                raise Rejected(WHERE, f"{column!r} is {shown}.")
+
+    def _mapped(self, record: Record) -> Record:
+        columns, where = self._rules.columns, self._rules.where
+        if not columns and not where:
+            return record
+        fields = {field: self._value(record, column) for field, column in columns.items() if column}
+        for field, value in fields.items():
+            if value is None and field not in OPTIONAL_FIELDS:
+                problem = f"Expected a value under {columns[field]!r}, but the record has {keys_of(record)}."
+                raise Rejected(NO_SCHEMA, problem)
+        # An id may also be a prompt, say, and `where` has had its say on a label.
+        used = {key_in(record, column) for field, column in columns.items() if column and field != "id"}
+        used |= {key_in(record, column) for column in where if keys.folded(column) in keys.VERDICTS}
+        outweighed = {name for field in columns for name in FIELDS[field]}
+        rest = known_keys({key: value for key, value in record.items() if key not in used})
+        # The other side of a pair means nothing once one side is used as something else.
+        if (
+            "messages" in fields
+            and not columns.keys() & {"chosen", "rejected"}
+            and not rest.keys() >= {"chosen", "rejected"}
+        ):
+            outweighed |= {*keys.CHOSEN, *keys.REJECTED}
+        # A chat that has its reply would be trained in place of the completion that was asked for.
+        if "completion" in fields:
+            outweighed |= {key for key in keys.MESSAGES if ends_on_reply(listed(rest.get(key), key))}
+        return {key: value for key, value in rest.items() if key not in outweighed} | fields
+
+
+def _is(found: Any, wanted: Scalar) -> bool:
+    """A cell of a CSV file is text, so text also equals the number, truth value or null that it spells."""
+    if (type(found) is str) == (type(wanted) is str):
+        return bool(found == wanted)
+    text, other = (found, wanted) if type(found) is str else (wanted, found)
+    try:
+        spelled = json.loads(str(text)[:100].strip().lower() or "null")
+    except ValueError:
+        return False
+    return type(spelled) not in (list, dict) and bool(spelled == other)

@@ -1,0 +1,195 @@
+"""A user's function, carried as source code so that it is part of the keys and reaches every worker."""
+
+import ast
+import importlib
+import importlib.util
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib.abc import SourceLoader
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from msgspec import Struct
+
+from packline.errors import RecipeError, Rejected
+from packline.sources.keys import Record
+
+Function = Callable[[Record], Record | None]
+
+
+class Transform(Struct, frozen=True):
+    module: str
+    function: str
+    code: dict[str, str]  # by path below `root`: the module, and those beside it that it imports
+    root: str = ""  # only for `__file__`, and no part of any key
+
+
+def read_transform(name: str, folder: Path) -> Transform:
+    """`name` is `module:function` or `file.py:function`. A module is looked for in `folder` first."""
+    module, _, function = name.rpartition(":")
+    if module.endswith(".py"):
+        path = folder / Path(module).expanduser()
+        folder, module = path.parent, path.stem
+    root = folder if _file_of(folder, module) or name.count(".py:") else _installed_root(module)
+    if root is None or _file_of(root, module) is None:
+        raise RecipeError(f"there is no module {module} in {folder} or on Python's path. Check its name.")
+    # Following an installed module's imports would take in whole libraries.
+    is_installed = str(root) in sysconfig.get_paths().values() or root.name.endswith("-packages")
+    code: dict[str, str] = {}
+    waiting = [module]
+    while waiting:
+        each = waiting.pop()
+        top = each.partition(".")[0]
+        is_own = top == module.partition(".")[0] or not (
+            is_installed or top in (*sys.stdlib_module_names, "packline")
+        )
+        if is_own and (file := _file_of(root, each)) and file not in code:
+            code[file], imported = _read_module(root / file, each)
+            waiting += imported
+        waiting += [each.rpartition(".")[0]] if "." in each else []
+    transform = Transform(module, function, code, str(root))
+    with loaded(transform):
+        return transform
+
+
+def _file_of(root: Path, module: str) -> str | None:
+    files = (module.replace(".", "/") + ending for ending in ("/__init__.py", ".py"))
+    return next((file for file in files if module and (root / file).is_file()), None)
+
+
+def _installed_root(module: str) -> Path | None:
+    with suppress(ImportError, ValueError):
+        if spec := importlib.util.find_spec(module.partition(".")[0]):
+            return next(
+                (Path(each).parent for each in spec.submodule_search_locations or [spec.origin or ""]), None
+            )
+    return None
+
+
+def _read_module(path: Path, module: str) -> tuple[str, list[str]]:
+    """Its code, and the names that it may import."""
+    try:
+        code = importlib.util.decode_source(path.read_bytes())
+        tree = ast.parse(code)
+    except (SyntaxError, ValueError) as error:
+        line, problem = getattr(error, "lineno", 1), getattr(error, "msg", error)
+        raise RecipeError(f"{path}, line {line}: not valid Python ({problem}). Fix it.") from None
+    package = module.split(".") + [""] * (path.name == "__init__.py")
+    imported = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            imported += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            start = [*package[: -node.level or 0], *filter(None, [node.module])]
+            imported += [".".join([*start, alias.name]) for alias in node.names]
+    return code, imported
+
+
+class _Importer(SourceLoader):
+    """Serves the frozen code, whatever has become of the files."""
+
+    def __init__(self, transform: Transform) -> None:
+        self.transform = transform
+        self.modules: dict[str, ModuleType] = {}
+        self.files: dict[str, str] = {}
+        for file in transform.code:
+            parts = file.removesuffix(".py").removesuffix("/__init__").split("/")
+            for count in range(1, len(parts)):  # a package needs no __init__.py
+                self.files.setdefault(".".join(parts[:count]), "/".join([*parts[:count], "__init__.py"]))
+            self.files[".".join(parts)] = file
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return importlib.util.spec_from_loader(name, self) if name in self.files else None
+
+    def get_filename(self, name: str) -> str:
+        return f"{self.transform.root}/{self.files[name]}"
+
+    def get_data(self, path: str) -> bytes:
+        return self.transform.code.get(path.removeprefix(f"{self.transform.root}/"), "").encode()
+
+    def source_to_code(self, data: Any, path: Any = "", **_: Any) -> Any:  # type: ignore[override]
+        return compile(data.decode(), path, "exec", dont_inherit=True)  # it is UTF-8, whatever it declares
+
+
+_importers: list[_Importer] = []  # the last one used in this process, so its modules run once
+
+
+@contextmanager
+def loaded(transform: Transform) -> Iterator[Function]:
+    """The function. Within the block its modules replace any of the same name, such as older code's."""
+    if not _importers or _importers[0].transform != transform:
+        _importers[:] = [_Importer(transform)]
+    importer = _importers[0]
+    others = {name: sys.modules.pop(name) for name in importer.files if name in sys.modules}
+    sys.modules.update(importer.modules)
+    sys.meta_path.insert(0, importer)
+    try:
+        yield _guarded(_function(transform), transform)
+    finally:
+        sys.meta_path.remove(importer)
+        importer.modules = {name: sys.modules.pop(name) for name in importer.files if name in sys.modules}
+        sys.modules.update(others)
+
+
+def _function(transform: Transform) -> Callable[[Record], Any]:
+    try:
+        function = getattr(importlib.import_module(transform.module), transform.function, None)
+    except (Exception, SystemExit) as error:
+        raise RecipeError(
+            f"Importing {transform.module} raised {_described(error, transform)}. Fix it."
+        ) from None
+    if not callable(function):
+        raise RecipeError(f"{transform.module} has no function {transform.function}. Check its name.")
+    return function  # type: ignore[no-any-return]
+
+
+def _guarded(function: Callable[[Record], Any], transform: Transform) -> Function:
+    def call(record: Record) -> Record | None:
+        try:
+            result = _plain(function(record))
+        except (OSError, MemoryError, ImportError) as error:  # the machine's fault, which must not be stored
+            raise RecipeError(f"The transform raised {_described(error, transform)}. Fix it.") from None
+        except (Exception, SystemExit) as error:
+            raise _failed(f"raised {_described(error, transform)}") from None
+        if result is not None and type(result) is not dict:
+            raise _failed(f"returned a {type(result).__name__}, not a dict or None")
+        return result
+
+    return call
+
+
+def _plain(value: Any) -> Any:
+    """As if it had been read from JSON."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, str):
+        return "".join(value)
+    if hasattr(value, "tolist"):  # NumPy's
+        return _plain(value.tolist())
+    raise TypeError(f"its result holds a {type(value).__name__}, which JSON can't")
+
+
+def _described(error: BaseException, transform: Transform) -> str:
+    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    places = [
+        f" at {file}, line {line}"
+        for path, line in frames
+        if (file := path.removeprefix(f"{transform.root}/")) in transform.code
+    ]
+    said = str(error).encode(errors="backslashreplace").decode()
+    return f"{type(error).__name__} ({said:.200}){''.join(places[-1:])}"
+
+
+def _failed(what: str) -> Rejected:
+    return Rejected(
+        "transform_failed", f"The transform {what}. Fix it, or return None to leave the record out."
+    )

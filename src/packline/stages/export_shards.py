@@ -1,0 +1,60 @@
+"""Lines of JSON to shards of examples. A shard's key is the hash of the very lines that it was made from."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from packline.packing.samples import Kind
+from packline.sources.formats.base import Line
+from packline.sources.rules import RecordReader, Rules
+from packline.stages.examples import read_examples
+from packline.stages.tables import EXAMPLES
+from packline.store.files import digest
+from packline.store.shards import Shard, Store
+
+LOGIC = 3
+
+_BATCH_BYTES = 2 << 20
+
+
+class Exported(NamedTuple):
+    shard: Shard
+    built: bool
+
+
+class Exporter:
+    def __init__(self, store: Store, rules: Rules, shard_bytes: int) -> None:
+        self._store, self._rules = store, rules
+        self.rules_key, self.shard_bytes = digest(rules.portable()), shard_bytes
+
+    def shards_of(self, lines: Iterable[Line]) -> list[Exported]:
+        return [self._shard(stretch) for stretch in stretches(lines, self.shard_bytes)]
+
+    def _shard(self, lines: list[Line]) -> Exported:
+        key = digest("export", LOGIC, self.rules_key, lines)
+        if shard := self._store.find("export", key):
+            return Exported(shard, built=False)
+        reader, first = RecordReader(self._rules), 0
+        kinds: Counter[int] = Counter()
+        with self._store.writer("export", key, EXAMPLES) as writer:
+            for some in stretches(lines, _BATCH_BYTES):
+                batch = read_examples(some, first, reader, writer.note)
+                writer.write(batch)
+                kinds.update(batch["kind"].to_numpy().tolist())
+                first += len(some)
+            records = kinds.total() - kinds[Kind.REJECTED]
+            shard = writer.commit(records, lines=len(lines), kinds=kinds, columns=reader.seen)
+        return Exported(shard, built=True)
+
+
+def stretches(lines: Iterable[Line], size: int) -> Iterator[list[Line]]:
+    """Each ends with the line that takes it to `size` bytes."""
+    stretch, left = [], size
+    for line in lines:
+        stretch.append(line)
+        left -= len(line) or 1
+        if left <= 0:
+            yield stretch
+            stretch, left = [], size
+    if stretch:
+        yield stretch

@@ -1,0 +1,80 @@
+"""Find what a recipe's sources point at: their files, their queries and their transforms' code."""
+
+import re
+from typing import Any, NamedTuple
+
+from packline.engines.spark import require_spark
+from packline.errors import RecipeError
+from packline.recipe import Recipe
+from packline.recipe.dates import Interval, fill_dates
+from packline.recipe.model import folder_of, place_in
+from packline.recipe.source import Source
+from packline.sources.listing import list_files
+from packline.sources.rules import Rules
+from packline.sources.transform import read_transform
+from packline.stages.manifests import InputFile
+from packline.stages.run import Query
+
+
+class Sources(NamedTuple):
+    inputs: list[InputFile]
+    rules: list[Rules]
+    queries: dict[int, Query]
+
+
+def find_sources(recipe: Recipe, interval: Interval) -> Sources:
+    found = Sources([], [], {})
+    for number, source in enumerate(recipe.sources):
+        found.rules.append(_rules(recipe, number))
+        if source.path is None:
+            require_spark(f"sources[{number}], which Spark reads,", "")
+            query = found.queries[number] = _query(source, number, interval)
+            found.inputs.append(InputFile(number, query.name, query.name))
+        else:
+            found.inputs.extend(_files(recipe, number, fill_dates(source.path, interval)))
+    return found
+
+
+def _rules(recipe: Recipe, number: int) -> Rules:
+    source = recipe.sources[number]
+    try:
+        transform = read_transform(source.transform, folder_of(recipe)) if source.transform else None
+    except RecipeError as error:
+        raise RecipeError(f"sources[{number}].transform: {error}") from None
+    columns = {field: None if column is None else str(column) for field, column in source.columns.items()}
+    return Rules(source.schema_, columns, source.where, transform)
+
+
+def _files(recipe: Recipe, number: int, pattern: str) -> list[InputFile]:
+    try:
+        files = list_files(pattern, folder_of(recipe), _own_files(recipe), recipe.sources[number].format)
+    except RecipeError as error:
+        raise RecipeError(f"sources[{number}].path: {error}") from None
+    for place, _ in files:
+        if re.search("[\ud800-\udfff]", str(place)):
+            raise RecipeError(f"sources[{number}].path: the name {str(place)!a} is not UTF-8. Rename it.")
+    return [InputFile(number, name, str(place)) for place, name in files]
+
+
+def _own_files(recipe: Recipe) -> str:
+    """A regex for what runs write, which a source that takes in the output or the store must not read."""
+    output, store = (re.escape(str(place_in(recipe, each))) for each in (recipe.output.path, recipe.store))
+    return "|".join(
+        [
+            r"/runs/\d{8}T\d{6}-[^/]*[0-9a-f]{8}/[^/]+$",
+            rf"^{output}/(latest\.json$|[0-9a-f]{{16}}/)",
+            rf"^{store}/\w+/([0-9a-f]{{2}}/)?[0-9a-f]{{32}}[./]",
+        ]
+    )
+
+
+def _query(source: Source, number: int, interval: Interval) -> Query:
+    def filled(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: filled(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return list(map(filled, value))
+        return fill_dates(value, interval) if isinstance(value, str) else value
+
+    name = source.table or source.name or f"sources[{number}].sql"
+    return Query(name, source.table, source.sql, filled(source.args), source.order_by)

@@ -1,0 +1,81 @@
+"""Read and tokenize a sample of a recipe's files, to see what the recipe needs."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from packline.errors import RecipeError
+from packline.packing.samples import Kind, samples_per_record
+from packline.places import Place, place_of
+from packline.recipe import Recipe
+from packline.recipe.dates import Interval
+from packline.sources.formats.base import Line
+from packline.sources.formats.detect import detect
+from packline.sources.rules import RecordReader
+from packline.stages.choice import checked_encoder
+from packline.stages.examples import read_examples, tokenize_examples
+from packline.stages.export import state_of
+from packline.stages.export_shards import stretches
+from packline.stages.inputs import find_sources
+from packline.stages.ledger import is_reject
+from packline.stages.start import choose
+from packline.store.shards import Note
+
+T = TypeVar("T")
+
+_SAMPLE_BYTES = 8 << 20
+_MOST_PARTS = 16
+
+
+@dataclass
+class Survey:
+    needs_template: bool = False  # if so, the rest is not filled in
+    kinds: set[Kind] = field(default_factory=set)
+    lengths: list[int] = field(default_factory=list)  # in tokens, of each record that can be used
+    rejected: Counter[str] = field(default_factory=Counter)
+    firsts: dict[str, str] = field(default_factory=dict)  # for each reason, a place and a message
+
+
+def survey(recipe: Recipe) -> Survey:
+    sources, choice = find_sources(recipe, Interval.today()), choose(recipe)
+    encoder, facts = checked_encoder(choice)
+    found, lacks = Survey(), choice.lacks(facts)
+    files = [place_of(file.path) for file in sources.inputs if file.source == 0]
+    for place, is_start, lines in _sample(recipe, files):
+        notes: list[Note] = []
+        batch = read_examples(lines, 1, RecordReader(sources.rules[0]), notes.append)
+        found.kinds.update(map(Kind, batch["kind"].to_pylist()))
+        if found.kinds - {Kind.TEXT} and not choice.has_template:
+            return Survey(needs_template=True)
+        if problem := next((lacks[kind] for kind in found.kinds if kind in lacks), None):
+            raise RecipeError(f"{place}: {problem}")
+        if Kind.CHOSEN in found.kinds and len(found.kinds) > 2:
+            raise RecipeError(
+                f"{place}: preference pairs can't share a recipe with other records. Part them."
+            )
+        samples, _, later = tokenize_examples(encoder, batch, recipe.chat.train_on, fill=False)
+        found.lengths += samples.lengths.reshape(-1, samples_per_record(samples.kinds)).sum(axis=1).tolist()
+        for note in notes + later:
+            if is_reject(note.reason):
+                found.rejected[note.reason] += 1
+                where = f"{place}, line {note.line}" if is_start else place
+                found.firsts.setdefault(note.reason, f"{where}: {note.message}")
+    return found
+
+
+def _sample(recipe: Recipe, files: list[Place]) -> Iterator[tuple[Place, bool, list[Line]]]:
+    """The first lines of parts from all over the data, and whether each part starts its file."""
+    options = recipe.sources[0].file_options
+    parts = [
+        (place, number == 0, part)
+        for place in _spread(files)
+        for number, part in enumerate(detect(place, options).cut(state_of(place).size, _SAMPLE_BYTES))
+    ]
+    for place, is_start, part in (chosen := _spread(parts)):
+        yield place, is_start, next(stretches(part.lines(), _SAMPLE_BYTES // len(chosen)), [])
+
+
+def _spread(items: Sequence[T]) -> list[T]:
+    count = min(len(items), _MOST_PARTS)
+    return [items[number * len(items) // count] for number in range(count)]

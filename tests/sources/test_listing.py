@@ -1,0 +1,88 @@
+import json
+import logging
+
+import pytest
+
+from packline import RecipeError
+from packline.sources.listing import list_files
+
+
+def make(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("x")
+
+
+def names_in(folder, **options):
+    return [name for _, name in list_files(".", folder, **options)]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("data", ["_c.jsonl", "a/z.jsonl", "b[1].jsonl", "d.json"]),
+        ("data/b[1].jsonl", ["b[1].jsonl"]),
+        ("data/*.json*", ["_c.jsonl", "b[1].jsonl", "d.json"]),
+        ("data/**/z.jsonl", ["a/z.jsonl"]),
+        ("d*/a", ["data/a/z.jsonl"]),
+    ],
+)
+def test_files_are_listed_by_name_without_hidden_ones_or_our_own(tmp_path, pattern, expected):
+    folder = tmp_path / "odd [name]"
+    for name in [
+        "b[1].jsonl",
+        "_c.jsonl",
+        "a/z.jsonl",
+        "d.json",
+        ".hidden/e.jsonl",
+        "._f.jsonl",
+        "out/r.jsonl",
+    ]:
+        (folder / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "data" / name).touch()
+    (folder / "data" / "a" / "loop").symlink_to(folder / "data" / "a")
+
+    found = list_files(pattern, folder, skip="/out/")
+
+    assert [name for _, name in found] == expected
+    assert all(place.state() for place, _ in found)
+
+
+@pytest.mark.parametrize("pattern", ["missing.jsonl", "*.jsonl", "."])
+def test_a_source_with_no_files_is_refused(tmp_path, pattern):
+    with pytest.raises(RecipeError, match=str(tmp_path)):
+        list_files(pattern, tmp_path)
+
+
+def test_notes_beside_the_records_are_not_read_as_text_and_a_warning_says_so(tmp_path, caplog):
+    make(tmp_path, "a.csv.gz", "B.PARQUET", "notes.txt", "README.md", "_SUCCESS", "dataset_info.json")
+
+    with caplog.at_level(logging.WARNING):
+        assert names_in(tmp_path) == ["B.PARQUET", "a.csv.gz"]
+
+    assert "1 files such as" in caplog.text and "notes.txt" in caplog.text
+    assert names_in(tmp_path, format="paragraphs") == ["notes.txt"]
+
+
+@pytest.mark.parametrize("names", [["a.txt", "b.md"], ["part-00000", "part-00001.gz"]])
+def test_a_folder_of_only_texts_or_of_names_with_no_ending_is_read(tmp_path, names):
+    make(tmp_path, *names, "LICENSE", "_SUCCESS")
+
+    assert names_in(tmp_path) == names
+
+
+def test_a_saved_dataset_gives_its_training_split_without_its_caches(tmp_path):
+    make(tmp_path, "train/data-0.arrow", "train/cache-1.arrow", "test/data-0.arrow")
+    (tmp_path / "dataset_dict.json").write_text('{"splits": ["train", "test"]}')
+    (tmp_path / "train" / "state.json").write_text(
+        json.dumps({"_data_files": [{"filename": "data-0.arrow"}]})
+    )
+
+    assert names_in(tmp_path) == ["train/data-0.arrow"]
+
+
+def test_a_delta_table_is_refused_since_its_folder_keeps_deleted_rows(tmp_path):
+    make(tmp_path, "_delta_log/0.json", "part-0.parquet")
+
+    with pytest.raises(RecipeError, match="`table:`"):
+        names_in(tmp_path)
