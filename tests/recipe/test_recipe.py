@@ -41,6 +41,7 @@ def load(tmp_path, text=TEXT, overrides=None):
         ("path: out", "path: out\n  max_shard_size: big", "Write it like 500MB"),
         ("path: out", "path: gs://bucket/out", "gs:// locations are not supported"),
         ("path: model", "path: s3://bucket/model", "Give a local path"),
+        ("name: demo", "name:\xa0demo", "line 1: a no-break space"),
         ("  length", "\tlength", "line 7: not valid YAML"),
         ("name: demo", "name: demo\nmax_rejected: .nan", "max_rejected: expected a number"),
         ("name: demo", "name: &a [*a]", "levels deep"),

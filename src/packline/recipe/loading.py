@@ -54,6 +54,9 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], dict[Key, int]]:
         _note_lines(path, root, (), lines)
         return loader.construct_document(root), lines
     except yaml.MarkedYAMLError as error:
+        if space := re.search(rb"(?m)(^[ -]*|:)\xc2\xa0", data):  # as pasted from a web page
+            line = data.count(b"\n", 0, space.start()) + 1
+            raise RecipeError(f"{path}, line {line}: a no-break space. Make it a plain one.") from None
         # The error's own text quotes the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise RecipeError(

@@ -34,18 +34,8 @@ KNOWN = frozenset(
     [
         *(*MESSAGES, *PROMPTS, *COMPLETIONS, *SYSTEMS, *CHOSEN, *REJECTED, *VERDICTS),
         *(*MEDIA, *SWITCHES, *REASONING, "id", "text", "context", "history", "documents"),
-        *(
-            "role",
-            "content",
-            "from",
-            "value",
-            "name",
-            "type",
-            "tools",
-            "functions",
-            "function",
-            "description",
-        ),
+        *("role", "content", "from", "value", "name", "type"),
+        *("tools", "functions", "function", "description"),
         *("tool_calls", "function_call", "tool_call_id", "arguments", "parameters"),
     ]
 )

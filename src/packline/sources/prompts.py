@@ -11,6 +11,7 @@ from packline.sources.jsonl import MAX_DEPTH, deeper_than, parse_leniently
 from packline.sources.keys import COMPLETIONS, PROMPTS, Record, keys_of
 from packline.sources.messages import NO_SCHEMA, unsupported
 
+_LEADS = tuple(name for name in PROMPTS if name != "input")  # which may follow any of these
 _LIST = re.compile(r"\s*\[\s*[\[({\]]")
 _LONGEST_REPR = 1 << 20  # Python's parser takes hundreds of bytes for each one
 
@@ -49,21 +50,11 @@ def prompt_of(record: Record) -> list[Any]:
         return messages
     # Beside all of Alpaca's keys, `prompt` is those in some template.
     is_alpaca = record.get("instruction") and completion_key(record) == "output"
-    key = (
-        "instruction"
-        if is_alpaca
-        else _one_of(tuple(name for name in PROMPTS if name != "input"), record, "prompt")
-    )
+    key = "instruction" if is_alpaca else _one_of(_LEADS, record, "prompt")
     if key is None or (record[key] == "" and record.get("input")):
-        return [] if record.get("input") is None else turns_under(record, "input", "user")
-    more = next(
-        (
-            name
-            for name in ("input", "context")[: 1 + (key != "prompt")]
-            if record.get(name) not in (None, "", [])
-        ),
-        None,
-    )
+        return [] if record.get("input") in (None, "") else turns_under(record, "input", "user")
+    sequels = ["input"] if key == "prompt" else ["input", "context"]
+    more = next((name for name in sequels if record.get(name) not in (None, "", [])), None)
     if more is None:
         return turns_under(record, key, "user")
     start, rest = as_text(record[key]), as_text(record[more])
@@ -81,12 +72,10 @@ def history_of(record: Record) -> list[Any]:
         raise missing("a list of [prompt, reply] pairs under 'history'", record)
     messages = []
     for each in history:
-        is_exchange = type(each) is list and len(each) == 2
-        messages += (
-            [{"role": "user", "content": each[0]}, {"role": "assistant", "content": each[1]}]
-            if is_exchange
-            else [each]
-        )
+        if type(each) is list and len(each) == 2:
+            messages += [{"role": "user", "content": each[0]}, {"role": "assistant", "content": each[1]}]
+        else:
+            messages.append(each)
     return messages
 
 

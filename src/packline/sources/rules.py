@@ -124,11 +124,8 @@ class RecordReader:
         outweighed = {name for field in columns for name in FIELDS[field]}
         rest = known_keys({key: value for key, value in record.items() if key not in used})
         # The other side of a pair means nothing once one side is used as something else.
-        if (
-            "messages" in fields
-            and not columns.keys() & {"chosen", "rejected"}
-            and not rest.keys() >= {"chosen", "rejected"}
-        ):
+        sides = {"chosen", "rejected"}
+        if "messages" in fields and sides.isdisjoint(columns) and not sides <= rest.keys():
             outweighed |= {*keys.CHOSEN, *keys.REJECTED}
         # A chat that has its reply would be trained in place of the completion that was asked for.
         if "completion" in fields:

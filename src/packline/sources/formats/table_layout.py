@@ -37,14 +37,11 @@ def find_table(content: Content, head: bytes, options: FileOptions, usual: str |
     text = head.decode(errors="surrogateescape")
     told = re.match(r'"?sep=(.)"?\r?\n', text)  # Excel's
     separators = options.separator or (told[1] if told else _SEPARATORS)
-    table = max(
-        (_cut(text, separator, options) for separator in separators),
-        key=lambda each: (
-            each.named is not None,
-            each.evenness,
-            each.separator == (usual or ",") * (each.width == 1),
-        ),
-    )
+
+    def merit(table: _Table) -> tuple[bool, float, bool]:
+        return table.named is not None, table.evenness, table.width == 1 and table.separator == (usual or ",")
+
+    table = max((_cut(text, separator, options) for separator in separators), key=merit)
     is_table = table.evenness > 0.5 and (
         table.named is not None
         or options.columns
@@ -68,17 +65,22 @@ def _cut(text: str, separator: str, options: FileOptions) -> _Table:
     def rows_if(padded: bool) -> list[Row]:
         rows: list[Row] = []
         found = read_rows(io.StringIO(text, newline=""), separator, quotes=quotes is not False, padded=padded)
-        with suppress(
-            BadQuotes
-        ):  # the wrong separator, the end of the head, or a fault that the run will name
+        # It may be the wrong separator, the end of the head, or a fault that the run will name.
+        with suppress(BadQuotes):
             rows.extend(islice(filter(_filled, found), _ROWS_LOOKED_AT))
         return rows
 
     rows = max(rows_if(padded=False), rows_if(padded=True), key=_count_even)
+    named = _named_row(rows, options)
     widths = Counter(len(row.cells or []) for row in rows)
     width = max(widths, key=lambda each: (widths[each], each), default=1)
-    evenness = widths[width] / len(rows) if width > 1 and 2 * widths[width] >= len(rows) else 0
-    return _Table(separator, quotes, rows, width if evenness else 1, evenness, _named_row(rows, options))
+    if (
+        width == 1
+        or 2 * widths[width] < len(rows)
+        or (named is not None and len(rows[named].cells or []) == 1)
+    ):
+        return _Table(separator, quotes, rows, 1, 0, named)
+    return _Table(separator, quotes, rows, width, widths[width] / len(rows), named)
 
 
 def _count_even(rows: list[Row]) -> int:
@@ -93,18 +95,16 @@ def _named_row(rows: list[Row], options: FileOptions) -> int | None:
     if options.header is False:
         return None
     wanted = {folded(column) for column in options.columns if isinstance(column, str)}
-    for number, row in enumerate(rows[: _MOST_TITLE_ROWS + 1]):
-        names = {folded(cell) for cell in _filled(row)}
+    named = [{folded(cell) for cell in _filled(row)} for row in rows[: _MOST_TITLE_ROWS + 1]]
+    is_sure = [len(names & (wanted | KNOWN)) > 1 for names in named]
+    for number, (row, names) in enumerate(zip(rows, named, strict=False)):
         if not ((wanted and wanted <= names) or names_a_schema(names)):
             continue
         # One word, such as "text", may be a title or a record too. It needs the place of a header.
         is_first_full = all(len(_filled(above)) < max(2, len(names)) for above in rows[:number])
-        is_full = 2 * len(names) > max(
-            (len(_filled(below)) for below in rows[number + 1 : number + 3]), default=0
-        )
-        if len(names & (wanted | KNOWN)) > 1 or (
-            is_first_full and (is_full or (number == 0 and len(row.cells or []) == 1))
-        ):
+        is_full = all(2 * len(names) > len(_filled(below)) for below in rows[number + 1 : number + 3])
+        is_only_column = number == 0 and len(row.cells or []) == 1 and not any(is_sure[1:2])
+        if is_sure[number] or (is_first_full and (is_full or is_only_column)):
             return number
     return None
 
@@ -114,36 +114,25 @@ def _layout(content: Content, table: _Table, options: FileOptions) -> Delimited:
     start = table.named if table.named is not None else _first_full_row(table, has_header=not numbers)
     first = table.rows[start]
     cells = first.cells or []
-    has_header = (
-        options.header
-        if options.header is not None
-        else table.named is not None or _is_header(content, first, options)
-    )
+    has_header = options.header
+    if has_header is None:
+        has_header = table.named is not None or _is_header(content, first, options)
     if start:
         skipped = table.rows[0].text.strip()
         log.info(f"{content.place}: the table starts on line {first.line}, below {skipped!r:.60}")
 
-    padded = has_header and len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+    padded = has_header and 0 < first.text.count(table.separator) == first.text.count(f"{table.separator} ")
     if padded:
-        cells = (
-            next(
-                read_rows(io.StringIO(first.text, newline=""), table.separator, quotes=True, padded=True)
-            ).cells
-            or []
-        )
+        again = read_rows(io.StringIO(first.text, newline=""), table.separator, quotes=True, padded=True)
+        cells = next(again).cells or []
     width = table.width
     keys = {str(number + 1): number for number in range(width)}
     if has_header:
         # Many exports end each row with a separator.
-        width = max(
-            n + 1
-            for row in [first, *table.rows[start:]]
-            for n, cell in enumerate((row.cells or [])[: len(cells)])
-            if cell.strip()
-        )
-        keys = _keys(content, first.line, cells[:width], options) | {
-            str(n): n - 1 for n in numbers if n <= width
-        }
+        under_header = ((row.cells or [])[: len(cells)] for row in table.rows[start:])
+        width = max(number for row in under_header for number, cell in enumerate(row, 1) if cell.strip())
+        keys = _keys(content, first.line, cells[:width], options)
+        keys |= {str(number): number - 1 for number in numbers if number <= width}
     header = tuple(cells) if has_header else ()
     first_line = first.line + first.lines * has_header
     return Delimited(
@@ -188,13 +177,10 @@ def _keys(content: Content, line: int, names: list[str], options: FileOptions) -
     if re.search("[\ud800-\udfff]", "".join(names)):
         raise PacklineError(f"{content.place}, line {line}: {not_utf8('the header').message}")
     used = KNOWN | {folded(str(column)) for column in options.columns}
+    by_number = any(isinstance(column, int) for column in options.columns)
     keys: dict[str, int] = {}
     for position, name in enumerate(map(str.strip, names)):
-        if (
-            name in keys
-            and folded(name) in used
-            and not any(isinstance(each, int) for each in options.columns)
-        ):
+        if name in keys and folded(name) in used and not by_number:
             raise PacklineError(
                 f"{content.place}, line {line}: two columns are named {name!r}. Rename one, or set `columns` "
                 "by number."

@@ -1,0 +1,111 @@
+"""CSV and TSV, as spreadsheets, scripts and people write them."""
+
+import csv
+import io
+import logging
+import random
+
+import pytest
+
+from packline import PacklineError
+from tests.sources.reading import by_line, records_in, save
+
+CLEAN = 'question,answer\nWhy?,"Because, that is why"\n"Say ""hi""","hi\nthere"\n'
+RECORDS = [
+    {"question": "Why?", "answer": "Because, that is why"},
+    {"question": 'Say "hi"', "answer": "hi\nthere"},
+]
+BODY = CLEAN.partition("\n")[2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Our questions\n\n" + CLEAN,
+        "Messages\n" + CLEAN,
+        "Our questions,\n,\n" + CLEAN,
+        "Exported,2026-01-31\nBy,the team\n\n" + CLEAN,
+        "Asked,Told\n" + CLEAN,
+        "sep=,\n" + CLEAN,
+        CLEAN.replace("question,answer", " question , answer ").replace('?,"', '?, "').replace('","', '", "'),
+        CLEAN.replace("answer\n", "answer,\n").replace('"\n', '",\n'),
+        CLEAN.replace('why"\n', 'why"\n,\n\n  \n'),
+        CLEAN.replace('why"\n', 'why"\n\ufeffquestion,answer\n'),
+        'question;answer\nWhy?;Because, that is why\n"Say ""hi""";"hi\nthere"\n',
+        'question|answer\nWhy?|Because, that is why\n"Say ""hi"""|"hi\nthere"\n',
+        'question\tanswer\nWhy?\tBecause, that is why\n"Say ""hi"""\t"hi\nthere"\n',
+    ],
+    ids=lambda text: ascii(text[:30]),
+)
+def test_titles_blank_rows_and_other_separators_change_nothing(tmp_path, text):
+    assert records_in(save(tmp_path / "f.csv", text)) == RECORDS
+
+
+def test_a_record_has_the_line_on_which_it_starts(tmp_path):
+    assert list(by_line(save(tmp_path / "f.csv", f"Title\n\n{CLEAN}\nLast,one\n"))) == [4, 5, 8]
+
+
+def test_without_a_header_columns_go_by_number_and_the_first_row_is_a_record(tmp_path):
+    expected = [{"1": each["question"], "2": each["answer"]} for each in RECORDS]
+
+    for text in (BODY, "A title\n\n" + BODY):
+        assert records_in(save(tmp_path / "f.csv", text), columns=(1, 2)) == expected
+    assert records_in(save(tmp_path / "f.csv", CLEAN), header=False)[1:] == expected
+
+
+def test_a_first_row_that_might_be_a_header_is_warned_of_until_the_recipe_says(tmp_path, caplog):
+    path = save(tmp_path / "f.csv", "cat,chat\ndog,chien\n")
+
+    with caplog.at_level(logging.WARNING):
+        assert len(records_in(path, columns=(1, 2), header=True)) == 1
+        assert not caplog.text
+        assert len(records_in(path, columns=(1, 2))) == 2
+
+    assert "line 1 is read as a record" in caplog.text
+
+
+def test_quotes_in_a_tsv_that_was_written_without_quoting_stay_text(tmp_path):
+    rows = [["Who said it?", "He did"], ['"Go," he said. Why?', '5" nails'], ['"Stop', 'now"']]
+    path = save(tmp_path / "f.tsv", "".join("\t".join(row) + "\n" for row in rows))
+
+    assert [list(record.values()) for record in records_in(path, columns=(1, 2))] == rows
+
+
+def test_a_row_with_too_many_or_too_few_cells_is_rejected_alone(tmp_path):
+    found = by_line(save(tmp_path / "f.csv", CLEAN + "a,b,c\nd\n```\n" + BODY))
+
+    assert list(found.values()) == [*RECORDS, "bad_row", "bad_row", "bad_row", *RECORDS]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (CLEAN[:-3], "line 3: a quoted cell never closes"),
+        (CLEAN + "Last", "line 5: the last row breaks off"),
+        (CLEAN + 'a,"b" c\n' + BODY, "line 5: a quoted cell goes on"),
+        ("text,text\na,b\n", "line 1: two columns are named 'text'"),
+    ],
+)
+def test_a_table_whose_rows_cannot_be_told_apart_fails_with_the_line(tmp_path, text, said):
+    with pytest.raises(PacklineError, match=rf"f\.csv, {said}"):
+        records_in(save(tmp_path / "f.csv", text))
+
+
+def test_whatever_pythons_csv_module_writes_is_read_back(tmp_path):
+    rng = random.Random(0)
+    pieces = ["a", "word", " ", ",", ";", "\t", "|", '"', "\n", "\r\n", "\\", "茶", "007"]
+    for _ in range(600):
+        names = rng.choice(
+            [["text"], ["id", "text"], ["prompt", "completion"], ["a", "Answer", "b", "Question"]]
+        )
+        rows = [
+            ["".join(rng.sample([*rng.choices(pieces, k=3), "x"], 4)) for _ in names]
+            for _ in range(rng.randint(1, 6))
+        ]
+        separator, quoting = rng.choice(",;\t|"), rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+        separator = separator if len(names) > 1 else ","
+        csv.writer(text := io.StringIO(), delimiter=separator, quoting=quoting).writerows([names, *rows])
+
+        found = records_in(save(tmp_path / "f.csv", text.getvalue()))
+
+        assert found == [dict(zip(names, row, strict=True)) for row in rows], text.getvalue()
