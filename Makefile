@@ -12,7 +12,7 @@ demo: .venv/ready ## Run the example's DAG under Airflow and Spark
 test: .venv/ready ## The quick tests
 	$(BIN)/python -m pytest -m "not slow and not conformance"
 
-test-slow: .venv/ready $(JUDGES) ## Spark, a real scheduler, fresh installs, each format's own reader, and real templates
+test-slow: .venv/ready $(JUDGES) .venvs/s3/ready ## Spark, S3, a real scheduler, fresh installs, each format's own reader, and real templates
 	$(BIN)/python -m pytest -m slow
 	.venvs/transformers/bin/python -m pytest tests/chat tests/tokenizers tests/conformance
 
@@ -50,6 +50,12 @@ endef
 	$(new_environment)
 	$(@D)/bin/python -m pip install --quiet --no-compile --no-deps --target $(@D)/files -r $<
 	@touch $@
+
+# A real S3 server. Without micromamba, the tests that need it use a `weed` on the PATH, or are skipped.
+.venvs/s3/ready:
+	@if command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet -p $(abspath $(@D)) -c conda-forge --override-channels seaweedfs=4.18 \
+		&& touch $@; fi
 
 PIN := uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate
 pins: ## Move every pinned version to the newest that fits (needs uv)

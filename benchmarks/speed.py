@@ -76,19 +76,27 @@ def run_packline(corpus: Path, tokenizer: Path, settings: list[str]) -> Measure:
         )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("corpus", type=Path)
+def add_tokenizer(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="hub name or folder"
     )
+
+
+def tokenizer_folder(name: str) -> Path:
+    return Path(
+        name if Path(name).is_dir() else snapshot_download(name, allow_patterns=["*.json", "*.jinja"])
+    ).resolve()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("corpus", type=Path)
+    add_tokenizer(parser)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="passed to packline")
     options = parser.parse_args()
 
-    corpus, tokenizer = options.corpus.resolve(), Path(options.tokenizer).resolve()
-    if not tokenizer.is_dir():
-        tokenizer = Path(snapshot_download(options.tokenizer, allow_patterns=["*.json", "*.jinja"]))
+    corpus, tokenizer = options.corpus.resolve(), tokenizer_folder(options.tokenizer)
     files = sorted(corpus.rglob("*.jsonl"))
     if len(files) < WORKERS:
         parser.error(f"{corpus} needs at least {WORKERS} .jsonl files, or the floor would use one core")

@@ -4,6 +4,7 @@ import tempfile
 
 import pytest
 
+from tests.s3_server import bucket, point_aws_at_loopback, s3  # noqa: F401
 from tests.support import need_spark
 
 # Airflow reads these when it is first imported. It must never touch the developer's own home or database.
@@ -12,18 +13,25 @@ for _name in [name for name in os.environ if name.startswith("AIRFLOW")]:
     del os.environ[_name]
 os.environ["AIRFLOW_HOME"] = _home.name
 os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
+point_aws_at_loopback()  # now, so that Spark's workers inherit it
 logging.getLogger("py4j").setLevel(logging.WARNING)  # it logs at exit, when pytest has closed the streams
 
 
 @pytest.fixture(scope="session")
-def spark():
+def spark(tmp_path_factory):
     """One JVM for all tests. The spark engine uses a session that is already running."""
     need_spark()
     from pyspark.sql import SparkSession
 
     from packline.engines.spark import SparkEngine
 
-    engine = SparkEngine("tests", None, 2, {})
+    folder = tmp_path_factory.mktemp("spark")
+    conf = {
+        "spark.sql.warehouse.dir": folder / "warehouse",
+        "spark.sql.shuffle.partitions": 4,
+        "spark.driver.extraJavaOptions": f"-Dderby.stream.error.file={folder}/derby.log",
+    }
+    engine = SparkEngine("tests", None, 2, conf)
     engine.map("start", abs, [0])
     yield SparkSession.getActiveSession()
     engine.close()

@@ -38,8 +38,9 @@ def need_spark():
 
 def judge(name, *arguments):
     """Run a script from judges/ in the environment of the library that it speaks for."""
-    python = ROOT / ".venvs" / name / "bin" / "python"
-    need(python.exists(), f"the {name} environment, which `make test-slow` builds")
+    environment = {"datasets": "transformers"}.get(name, name)
+    python = ROOT / ".venvs" / environment / "bin" / "python"
+    need(python.exists(), f"the {environment} environment, which `make test-slow` builds")
     script = ROOT / "tests" / "judges" / f"{name}_judge.py"
     done = subprocess.run([python, script, *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -61,6 +61,12 @@ def load(tmp_path, text=TEXT, overrides=None):
             "line 7: tokenizer.specials: expected",
         ),
         ("path: model", "path: model\n  pattern: a\n  specials: [a, a]", "listed twice"),
+        ("tokenizer:", "    table: t\ntokenizer:", "give one of path, table and sql"),
+        ("tokenizer:", "    args: {a: 1}\ntokenizer:", "args goes with sql"),
+        ("tokenizer:", "    columns: {act: prompt}\ntokenizer:", "packline's field comes first"),
+        ("tokenizer:", "    columns: {prompt: 0}\ntokenizer:", "columns count from 1"),
+        ("tokenizer:", "    encoding: rot13\ntokenizer:", "not a known encoding"),
+        ("tokenizer:", "  - sql: SELECT '{{ ds }}'\ntokenizer:", "dates are never spliced"),
         (TEXT, "", "a recipe holds keys"),
     ],
 )

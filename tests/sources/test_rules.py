@@ -1,0 +1,196 @@
+"""The usual names of keys, and a source's `columns`, `where` and `transform`."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from packline import PacklineError, RecipeError
+from packline.errors import Rejected
+from packline.sources.rules import RecordReader, Rules
+from tests.support import chat, parquet_rows, read_lines, run, write_lines
+
+PLAIN = {"prompt": "Q", "completion": "A"}
+PAIR = {"prompt": "Q", "chosen": "A", "rejected": "B"}
+USER, GOOD, BAD = *chat("Q", "A")["messages"], {"role": "assistant", "content": "B"}
+
+
+def read(record, **rules):
+    return RecordReader(Rules(**rules)).read(json.dumps(record).encode())
+
+
+def reject_of(record, **rules):
+    with pytest.raises(Rejected) as caught:
+        read(record, **rules)
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    ("record", "same"),
+    [
+        ({"question": "Q", "answer": "A"}, PLAIN),
+        ({" Instruction": "Q", "INPUT": "", "Response": "A"}, PLAIN),
+        ({"input": "Q", "output": "A", "text": "Both, in some template"}, PLAIN),
+        ({"problem": "Q", "solution": 18}, PLAIN | {"completion": "18"}),
+        ({"instruction": "Q", "input": "More", "output": "A"}, PLAIN | {"prompt": "Q\nMore"}),
+        ({"instruction": "Q", "context": "More", "response": "A"}, PLAIN | {"prompt": "Q\nMore"}),
+        (
+            {"instruction": "Q", "output": "A", "system": "S", "history": [["Q0", "A0"]]},
+            chat("Q0", "A0", "Q", "A", system="S"),
+        ),
+        ({"Conversations": [{"From": "Human", "Value": "Q"}, {"FROM": "GPT", "VALUE": "A"}]}, PLAIN),
+        ({"messages": json.dumps([USER, GOOD])}, PLAIN),
+        ({"messages": repr([USER, GOOD])}, PLAIN),
+        (PLAIN | {"label": "True"}, PLAIN),
+        ({"question": "Q", "Chosen": "A", "Rejected": "B"}, PAIR),
+        ({"instruction": "Q", "input": "", "chosen_response": "A", "rejected_response": "B"}, PAIR),
+        ({"chosen": json.dumps([USER, GOOD]), "rejected": json.dumps([USER, BAD])}, PAIR),
+        ({"input": {"messages": [USER]}, "preferred_output": [GOOD], "non_preferred_output": [BAD]}, PAIR),
+        ({"chosen": "\n\nHuman: Q\n\nAssistant: A", "rejected": "\n\nHuman: Q\n\nAssistant: B"}, PAIR),
+    ],
+)
+def test_the_usual_names_and_shapes_give_the_same_example(record, same):
+    assert read(record) == read(same)
+
+
+@pytest.mark.parametrize(
+    ("record", "said"),
+    [
+        ({"instruction": None, "input": "", "output": "A"}, "Expected a prompt"),
+        ({"problem": "Q", "solution": "So, 18", "answer": "18"}, "Either 'answer' or 'solution'"),
+    ],
+)
+def test_a_prompt_or_completion_is_never_guessed(record, said):
+    assert said in reject_of(record).message
+
+
+@pytest.mark.parametrize(
+    ("record", "columns", "same"),
+    [
+        ({"act": "Q", "prompt": "A"}, {"prompt": "act", "completion": "prompt"}, PLAIN),
+        ({"A b": "Q", "x": {"y": "A"}}, {"prompt": "a_b", "completion": "x.y"}, PLAIN),
+        ({"problem": "Q", "solution": "A", "answer": "18"}, {"completion": "solution"}, PLAIN),
+        (PLAIN | {"input": "More"}, {"input": None}, PLAIN),
+        (PAIR, {"completion": "chosen"}, PLAIN),
+        ({"chosen": [USER, GOOD], "rejected": [USER, BAD]}, {"messages": "chosen"}, PLAIN),
+        (chat("Q", "A", body="T"), {"text": "body"}, {"text": "T"}),
+    ],
+)
+def test_columns_outweigh_the_usual_names(record, columns, same):
+    assert read(record, columns=columns) == read(same)
+
+
+@pytest.mark.parametrize(
+    ("record", "same"),
+    [
+        ({"act": "Q", "prompt": "A"}, PLAIN),
+        ({"task_id": "a/1", "prompt": "Q", "canonical_solution": "A", "test": "assert f() == 1"}, PLAIN),
+        ({"1": "Q", "2": "A"}, PLAIN),
+        ({'Our "ask"': "Q", "Réponse: 1": "A"}, PLAIN),
+        ({"dialog": [USER, GOOD], "topic": "x"}, PLAIN),
+        ({"uuid": "0123-4567", "body": "T"}, {"text": "T"}),
+    ],
+)
+def test_when_nothing_fits_the_error_has_the_keys_and_a_columns_line_that_works(record, same):
+    message = reject_of(record).message
+
+    suggested = yaml.safe_load(re.search(r"`(columns: .*?)`", message)[1])["columns"]
+    assert all(repr(key) in message for key in record)
+    assert read(record, columns={field: str(column) for field, column in suggested.items()}) == read(same)
+
+
+@pytest.mark.parametrize(
+    ("found", "wanted", "kept"),
+    [
+        (True, [True], True),
+        ("TRUE", [True], True),
+        (False, [True], False),
+        ("5", [4, 5], True),
+        ("007", ["7"], False),
+        ("en", ["EN"], False),
+        (None, [None], True),
+        (None, ["en"], False),
+    ],
+)
+def test_where_keeps_records_by_value(found, wanted, kept):
+    record, where = PLAIN | {"meta": {"x": found}}, {"meta.x": wanted}
+
+    if kept:
+        assert read(record, where=where) == read(PLAIN)
+    else:
+        assert reject_of(record, where=where).reason == "where"
+
+
+def test_a_false_label_stops_the_run_and_the_suggested_where_accounts_for_each_record(tmp_path):
+    records = [chat("Q", f"A{n}", label=n != 2, id=n) for n in range(1, 4)]
+
+    with pytest.raises(PacklineError, match=r"chats\.jsonl, line 2: .*`where: \{label: true\}`"):
+        run(tmp_path, records, max_rejected=1)
+    result = run(tmp_path, sources=[{"path": "data", "where": {"label": True}}])
+
+    assert (result.records["read"], result.records["kept"], result.records["filtered"]) == (
+        3,
+        2,
+        {"where": 1},
+    )
+    assert [(each["line"], each["reason"], each["id"]) for each in read_lines(result.rejects)] == [
+        (2, "where", 2)
+    ]
+
+
+def test_a_misspelled_column_is_refused_even_where_records_could_do_without_it(tmp_path):
+    with pytest.raises(RecipeError, match=r"columns\.system: no record has 'persna'"):
+        run(tmp_path, [PLAIN | {"persona": "S"}], sources=[{"path": "data", "columns": {"system": "persna"}}])
+
+
+TRANSFORM = """
+from endings import ENDING
+
+def fix(record):
+    if not record.get("skip"):
+        return {"prompt": record["turn"][0], "completion": record["turn"][1] + ENDING}
+"""
+
+
+def with_transform(folder, code=TRANSFORM, ending="!", name="mine:fix", **changes):
+    write_lines(folder / "data" / "chats.jsonl", [{"turn": ["Q", "A"]}, {"skip": 1}, {"id": 3}])
+    (folder / "mine.py").write_text(code)
+    (folder / "endings.py").write_text(f"ENDING = {ending!r}")
+    return run(folder, sources=[{"path": "data", "transform": name}], max_rejected=0.5, **changes)
+
+
+def test_a_transform_keeps_filters_or_fails_each_record_in_any_worker(tmp_path):
+    result = with_transform(tmp_path, name="mine.py:fix", engine={"workers": 2}, shards={"source_size": 16})
+
+    filtered, failed = read_lines(result.rejects)
+    assert parquet_rows(result) == parquet_rows(run(tmp_path / "plain", [chat("Q", "A!")]))
+    assert (filtered["line"], filtered["reason"]) == (2, "transform")
+    assert (failed["line"], failed["reason"], failed["id"]) == (3, "transform_failed", 3)
+    assert "KeyError ('turn') at mine.py, line 6" in failed["message"]
+
+
+def test_a_transforms_code_is_part_of_the_fingerprint_and_its_folder_is_not(tmp_path):
+    first = with_transform(tmp_path)
+    edited = with_transform(tmp_path, TRANSFORM.replace("+ ENDING", "+ ENDING * 2"))
+    imported = with_transform(tmp_path, ending="!!")
+
+    assert len({first.fingerprint, edited.fingerprint, imported.fingerprint}) == 3
+    assert parquet_rows(first) != parquet_rows(edited) == parquet_rows(imported)
+    assert with_transform(tmp_path / "moved").fingerprint == first.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "said"),
+    [
+        (TRANSFORM, "yours:fix", "no module yours"),
+        (TRANSFORM, "mine:mend", "no function mend"),
+        ("def fix(:", "mine:fix", r"mine\.py, line 1: not valid Python"),
+        ("import no_such_library", "mine:fix", "ModuleNotFoundError"),
+    ],
+)
+def test_a_transform_that_cannot_be_loaded_is_refused_before_any_work(tmp_path, code, name, said):
+    with pytest.raises(RecipeError, match=rf"sources\[0\]\.transform: .*{said}"):
+        with_transform(tmp_path, code, name=name)
+
+    assert not (tmp_path / "out").exists()
