@@ -49,8 +49,8 @@ def test_when_nothing_fits_it_gives_the_flag_that_works(tmp_path, init):
 def test_it_adds_what_the_data_needs_to_run(tmp_path, init):
     records = [
         chat("Q", "Bad", label=False),
-        chat("No reply", label=True),
-        *[chat("Q", "Good", label=True)] * 8,
+        chat("No reply"),
+        *[chat("Q", "Good", label=True), chat("Q", "Good")] * 4,
     ]
     (tmp_path / "a.json").write_text(json.dumps(records))
 

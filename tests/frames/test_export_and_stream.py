@@ -124,3 +124,10 @@ def test_ranks_stream_disjoint_partitions_that_a_seed_shuffles(spark):
     assert len(ranks[0]) == len(ranks[1])
     with pytest.raises(RecipeError, match="rank is 2"):
         packline.stream(frame, rank=2, world_size=2)
+    with pytest.raises(RecipeError, match="Two columns are named 'a'"):
+        packline.stream(spark.sql("SELECT 1 AS a, 2 AS a"))
+
+
+def test_another_kind_of_table_is_refused_by_name(tmp_path):
+    with pytest.raises(RecipeError, match="Expected a Spark DataFrame, not a pyarrow"):
+        packline.export(pa.table({"a": [1]}), tmp_path)

@@ -20,6 +20,7 @@ from packline.sources import content
 from packline.sources.formats import base, jsonl
 from packline.sources.formats.base import MAX_RECORD_BYTES
 from tests.sources.reading import by_line, numbered, part_of, records_in, save
+from tests.support import chat
 
 # Readers that guess types, or that split on every line end of Unicode's, change these.
 TEXTS = ["007", "NA", "null", "2021-03-04", "1.50", ' "a", b;\tc\n茶 ', "e\u0301\xa0\u2028\x85 \\ ]},", "[1]"]
@@ -119,7 +120,15 @@ def test_plain_text_goes_by_file_paragraph_or_line(tmp_path, format, expected, e
 
 @pytest.mark.parametrize(
     "text",
-    ["Well, yes.\nNo, never.\n", "[1] A note\n[2] Another\n", "{a} and {b}\n", "\tdef f():\n\t\tpass\n"],
+    [
+        "Well, yes.\nNo, never.\n",
+        "Usage\n\n| Input | Output |\n|---|---|\n| a | b |\n",
+        "ORC\nA tale",
+        "x" * 256 + "mustard and m",
+        "[1] A note\n[2] Another\n",
+        "{a} and {b}\n",
+        "\tdef f():\n\t\tpass\n",
+    ],
 )
 def test_prose_is_not_taken_for_a_table_or_for_json(tmp_path, text):
     assert records_in(save(tmp_path / "f.txt", text)) == [{"text": text}]
@@ -132,6 +141,25 @@ def test_a_bad_first_line_is_only_one_bad_record(tmp_path):
         "```": "broken_json",
     }.items():
         assert records_in(save(tmp_path / "f.jsonl", f"{first}\n{as_jsonl(RECORDS)}")) == [reason, *RECORDS]
+
+
+def test_lines_that_are_bare_lists_of_messages_are_chats_and_other_lists_are_arrays(tmp_path):
+    record = chat("Q", "A")
+
+    assert records_in(save(tmp_path / "f", as_jsonl([record["messages"]] * 2))) == [record] * 2
+    assert records_in(save(tmp_path / "f", as_jsonl([RECORDS] * 2))) == RECORDS * 2
+
+
+def test_any_changed_byte_of_an_arrow_stream_fails_by_name_or_loses_no_row(tmp_path):
+    data = FORMS["arrow stream"](RECORDS[:4])
+
+    for place in range(8, len(data)):
+        try:
+            assert (
+                len(records_in(save(tmp_path / "f.arrow", data[:place] + b"\x7f" + data[place + 1 :]))) == 4
+            )
+        except PacklineError as error:
+            assert "f.arrow" in str(error)
 
 
 @pytest.mark.parametrize(

@@ -86,3 +86,16 @@ def test_a_delta_table_is_refused_since_its_folder_keeps_deleted_rows(tmp_path):
 
     with pytest.raises(RecipeError, match="`table:`"):
         names_in(tmp_path)
+
+
+def test_a_folder_that_lacks_a_shard_is_refused_and_one_with_a_test_split_is_warned_of(tmp_path, caplog):
+    make(tmp_path, "train-00000-of-00002.parquet", "test-00000-of-00001.parquet")
+
+    with pytest.raises(RecipeError, match="only 1 of its 2 files"):
+        names_in(tmp_path)
+    assert len(list_files("train*", tmp_path)) == 1
+
+    make(tmp_path, "train-00001-of-00002.parquet")
+    with caplog.at_level(logging.WARNING):
+        assert len(names_in(tmp_path)) == 3
+    assert "test-00000-of-00001.parquet is trained on too" in caplog.text

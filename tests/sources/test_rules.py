@@ -42,7 +42,19 @@ def reject_of(record, **rules):
         ({"Conversations": [{"From": "Human", "Value": "Q"}, {"FROM": "GPT", "VALUE": "A"}]}, PLAIN),
         ({"messages": json.dumps([USER, GOOD])}, PLAIN),
         ({"messages": repr([USER, GOOD])}, PLAIN),
+        ({"messages": f"[{USER}\n {GOOD}]"}, PLAIN),
+        ({"prompt": json.dumps([USER]), "completion": json.dumps([GOOD])}, PLAIN),
+        ({"prompt": "Q", "completion": json.dumps([GOOD])}, chat("Q", json.dumps([GOOD]))),
+        ({"input": "Q", "context": "More", "output": "A"}, PLAIN | {"prompt": "Q\nMore"}),
+        ({"instruction": "", "input": "Q", "output": "A"}, PLAIN),
+        ({"instruction": "Q", "output": "", "text": "Both"}, chat("Q", "")),
+        (PLAIN | {"reasoning": "R"}, {"messages": [USER, GOOD | {"reasoning": "R"}]}),
+        (
+            PLAIN | {"tool_calls": [{"name": "f"}]},
+            {"messages": [USER, GOOD | {"tool_calls": [{"name": "f"}]}]},
+        ),
         (PLAIN | {"label": "True"}, PLAIN),
+        (PAIR | {"prompt": json.dumps([USER])}, PAIR),
         ({"question": "Q", "Chosen": "A", "Rejected": "B"}, PAIR),
         ({"instruction": "Q", "input": "", "chosen_response": "A", "rejected_response": "B"}, PAIR),
         ({"chosen": json.dumps([USER, GOOD]), "rejected": json.dumps([USER, BAD])}, PAIR),
@@ -58,6 +70,8 @@ def test_the_usual_names_and_shapes_give_the_same_example(record, same):
     ("record", "said"),
     [
         ({"instruction": None, "input": "", "output": "A"}, "Expected a prompt"),
+        ({"user": "u123", "input": "Q", "output": "A"}, "Either 'user' or 'input'"),
+        ({"question": "Q", "choices": ["a", "b"], "answer": 1}, "lack the record's choices"),
         ({"problem": "Q", "solution": "So, 18", "answer": "18"}, "Either 'answer' or 'solution'"),
     ],
 )
@@ -72,6 +86,15 @@ def test_a_prompt_or_completion_is_never_guessed(record, said):
         ({"A b": "Q", "x": {"y": "A"}}, {"prompt": "a_b", "completion": "x.y"}, PLAIN),
         ({"problem": "Q", "solution": "A", "answer": "18"}, {"completion": "solution"}, PLAIN),
         (PLAIN | {"input": "More"}, {"input": None}, PLAIN),
+        ({"q": "Q", "output": "A", "input": "More", "context": "More"}, {"prompt": "q"}, PLAIN),
+        ({"q": "Q", "a": "Q", "output": "A"}, {"prompt": "q", "input": "a"}, chat("Q\nQ", "A")),
+        (
+            {"instruction": "Q", "input": "Q", "a": "A"},
+            {"prompt": "instruction", "completion": "a"},
+            chat("Q\nQ", "A"),
+        ),
+        (PLAIN | {"reasoning": "R"}, {"reasoning": None}, PLAIN),
+        ({"prompt": "Q", "chosen": [USER, GOOD], "rejected": [USER, BAD]}, {"completion": "chosen"}, PLAIN),
         (PAIR, {"completion": "chosen"}, PLAIN),
         ({"chosen": [USER, GOOD], "rejected": [USER, BAD]}, {"messages": "chosen"}, PLAIN),
         (chat("Q", "A", body="T"), {"text": "body"}, {"text": "T"}),
@@ -137,6 +160,17 @@ def test_a_false_label_stops_the_run_and_the_suggested_where_accounts_for_each_r
     assert [(each["line"], each["reason"], each["id"]) for each in read_lines(result.rejects)] == [
         (2, "where", 2)
     ]
+
+
+def test_the_columns_that_spark_moves_into_folders_are_read(tmp_path):
+    for folder in ("label=true/system=Be %3Akind", "label=false/system=__HIVE_DEFAULT_PARTITION__"):
+        write_lines(tmp_path / "data" / folder / "part-0.json", [PLAIN])
+
+    with pytest.raises(PacklineError, match="bad answer"):
+        run(tmp_path)
+    result = run(tmp_path, sources=[{"path": "data", "where": {"label": True}}])
+
+    assert parquet_rows(result) == parquet_rows(run(tmp_path / "plain", [PLAIN | {"system": "Be :kind"}]))
 
 
 def test_a_misspelled_column_is_refused_even_where_records_could_do_without_it(tmp_path):

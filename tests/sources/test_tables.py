@@ -64,6 +64,70 @@ def test_a_first_row_that_might_be_a_header_is_warned_of_until_the_recipe_says(t
     assert "line 1 is read as a record" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "q1\ta1\nq2\ta2\nq3\ta3\tx\nq4\ta4\tx\nq5\ta5\tx\n",
+        "name\tnom\ndog\tchien\n",
+        "cat\tchat\nquestion\tanswer\nhouse\tmaison\n",
+        "Empty\t\nq\ta\n",
+    ],
+)
+def test_without_a_header_no_record_is_taken_for_a_title_or_a_header(tmp_path, text):
+    assert len(records_in(save(tmp_path / "f.tsv", text), columns=(1, 2))) == text.count("\n")
+
+
+def test_a_header_below_a_title_is_found_when_the_recipe_says_there_is_one(tmp_path):
+    [record] = records_in(save(tmp_path / "f.csv", "Export,\nQ,A\na,b\n"), columns=(1, 2), header=True)
+
+    assert (record["1"], record["2"]) == ("a", "b")
+
+
+@pytest.mark.parametrize("name", ["text", "body"])
+def test_the_index_that_pandas_writes_is_a_column_with_no_name(tmp_path, name):
+    found = records_in(save(tmp_path / "f.csv", f",{name}\n0,One\n1,Two\n"))
+
+    assert found == [{"1": "0", name: "One"}, {"1": "1", name: "Two"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "first"),
+    [("f.csv", "a; b,c\nd; e,f\n", "a; b"), ("f.tsv", "a, b\tc\nd, e\tf\ng, h\ti\tj\n", "a, b")],
+)
+def test_where_two_separators_fit_the_name_decides(tmp_path, name, text, first):
+    assert records_in(save(tmp_path / name, text), columns=(1, 2))[0] == {"1": first, "2": "c"}
+
+
+def test_a_first_row_that_is_longer_than_the_head_is_read(tmp_path):
+    long = "word, " * 100_000
+
+    found = records_in(save(tmp_path / "f.csv", f'"{long}";a\nb;c\n'), columns=(1, 2))
+
+    assert found == [{"1": long, "2": "a"}, {"1": "b", "2": "c"}]
+
+
+def test_rows_that_stray_quotes_might_join_are_not_guessed_at(tmp_path):
+    path = save(tmp_path / "f.tsv", 'q1\t"It was dark\nq2\tand so\nq3\tit ended."\n')
+
+    with pytest.raises(PacklineError, match=r"line 1: these 3 lines.*`quotes`"):
+        records_in(path, columns=(1, 2))
+    assert [len(records_in(path, columns=(1, 2), quotes=quotes)) for quotes in (True, False)] == [1, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("separator", ",\t")
+def test_what_spark_writes_is_read_back(tmp_path, spark, separator):
+    rng = random.Random(0)
+    pieces = ["a", " ", ",", "\t", '"', "\n", "\\", "\\n"]
+    rows = [("plain", ""), *(tuple("".join(rng.choices(pieces, k=5)) for _ in "ab") for _ in range(500))]
+    rows = [("Say", 'He said "yes" ok'), *(row for row in rows if row[0].strip())]
+    frame = spark.createDataFrame(rows, ["prompt", "completion"]).coalesce(1)
+    exact = {"ignoreLeadingWhiteSpace": False, "ignoreTrailingWhiteSpace": False}
+    frame.write.csv(str(tmp_path / "out"), header=True, sep=separator, **exact)
+
+    assert [tuple(each.values()) for each in records_in(*tmp_path.glob("out/*.csv"))] == rows
+
+
 def test_quotes_in_a_tsv_that_was_written_without_quoting_stay_text(tmp_path):
     rows = [["Who said it?", "He did"], ['"Go," he said. Why?', '5" nails'], ['"Stop', 'now"']]
     path = save(tmp_path / "f.tsv", "".join("\t".join(row) + "\n" for row in rows))

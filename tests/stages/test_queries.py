@@ -17,6 +17,7 @@ from tests.support import (
     read_lines,
     run,
     version_bytes,
+    write_lines,
     write_recipe,
 )
 
@@ -57,6 +58,20 @@ def test_with_order_by_structs_and_json_strings_give_the_rows_of_the_same_file(t
 
         assert parquet_rows(result) == parquet_rows(from_file)
         assert [(each["line"], each["id"]) for each in read_lines(result.rejects)] == [(41, 40)]
+
+
+@pytest.mark.parametrize(
+    "source", [{"table": "outside"}, {"sql": "SELECT * FROM (SELECT 1), default.`outside`"}]
+)
+def test_a_file_that_another_job_adds_to_a_table_is_seen(tmp_path, spark, source):
+    (tmp_path / "table").mkdir()
+    spark.sql("DROP TABLE IF EXISTS outside")
+    spark.sql(f"CREATE TABLE outside (text STRING) USING json LOCATION '{tmp_path}/table'")
+
+    for count in (1, 2):
+        write_lines(tmp_path / "table" / f"{count}.json", [{"text": "One"}])
+
+        assert run(tmp_path, sources=[source]).records["read"] == count
 
 
 def test_args_are_bound_as_values_and_are_never_stored(tmp_path, spark):
@@ -117,8 +132,8 @@ def test_a_jdbc_table_is_read_with_columns_where_and_a_transform(tmp_path, spark
         ),
     ],
 )
-def test_a_query_that_fails_is_named_without_its_secrets(tmp_path, spark, source, kind, said):
+def test_a_query_that_fails_is_named_without_its_secrets(tmp_path, spark, caplog, source, kind, said):
     with pytest.raises(kind, match=said) as caught:
         run(tmp_path, sources=[source])
 
-    assert "hunter2" not in str(caught.value)
+    assert "hunter2" not in str(caught.value) + caplog.text

@@ -79,7 +79,9 @@ def _fit(keys: dict[str, Any], comments: dict[str, str], folder: Path) -> Survey
         keys["chat"]["template"] = "chatml"
         comments["chat.template"] = "the tokenizer has none. Or a Jinja file, or none for raw prompts"
     elif BAD_ANSWER in found.rejected and (label := re.search(r"where: \{(\w+)", found.firsts[BAD_ANSWER])):
-        keys["sources"][0]["where"] = keys["sources"][0].get("where", {}) | {label[1]: True}
+        where = keys["sources"][0]["where"] = keys["sources"][0].get("where", {}) | {label[1]: True}
+        if len(survey(recipe_in(folder, keys)).lengths) < len(found.lengths):  # some have no label
+            where[label[1]] = [True, None]
         comments["sources.where"] = "false marks a bad answer"
     elif len(found.lengths) > found.rejected.total():
         return found

@@ -9,7 +9,7 @@ import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -122,7 +122,7 @@ class SparkEngine:
 
         try:
             self._session = spark = self._session or self._start()
-            with _watched(spark, label, tasks):
+            with _watched(spark, label, tasks), _no_query_logs():
                 yield spark
         except AnalysisException as error:
             # After its first line it quotes the query, which may hold a secret.
@@ -177,6 +177,19 @@ class SparkEngine:
         if self._session is not None and self._ours:
             self._session.stop()
         self._session = None
+
+
+@contextmanager
+def _no_query_logs() -> Iterator[None]:
+    """PySpark logs a failed query with its plan and its arguments, which may hold secrets."""
+    from pyspark.logger import PySparkLogger
+
+    loggers = [PySparkLogger.getLogger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
+    with ExitStack() as restore:
+        for logger in loggers:
+            restore.callback(setattr, logger, "disabled", logger.disabled)
+            logger.disabled = True
+        yield
 
 
 @contextmanager

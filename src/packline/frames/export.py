@@ -60,6 +60,7 @@ def export(
         raise RecipeError(f"max_shard_size: {error}.") from None
     if not max_bytes:
         raise RecipeError("max_shard_size is 0. Give a size such as 500MB.")
+    df = readable(df)
     folder, engine = place_of(path), SparkEngine.of(df.sparkSession)
     scratch = folder / f".partial-{uuid.uuid4().hex}"
     with disk_errors():
@@ -69,9 +70,7 @@ def export(
             if not engine.is_local():
                 engine.map("export (probe)", _require_shared, [scratch])
             write = partial(_write_partition, scratch, format, max_bytes)
-            written = [
-                file for files in engine.map_partitions("export", write, readable(df)) for file in files
-            ]
+            written = [file for files in engine.map_partitions("export", write, df) for file in files]
             return _publish(folder, written, format, earlier)
         finally:
             scratch.delete_folder()  # with what failed and speculative tasks left

@@ -29,6 +29,10 @@ class Buckets(NamedTuple):
 
 def readable(frame: "DataFrame") -> "DataFrame":
     """In a form that Arrow carries faithfully."""
+    if not hasattr(frame, "sparkSession"):
+        raise RecipeError(
+            f"Expected a Spark DataFrame, not a {type(frame).__module__} {type(frame).__name__}."
+        )
     from pyspark.sql import functions
     from pyspark.sql.types import VariantType
 

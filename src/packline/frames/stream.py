@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from packline.errors import RecipeError
+from packline.frames.ordering import readable
 from packline.store.files import digest
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def stream(
         raise RecipeError(
             f"rank is {rank} and world_size {world_size}. Give a rank from 0 to world_size - 1."
         )
-    count, fetch = _partitions(df)
+    count, fetch = _partitions(readable(df))
     if count < world_size:
         log.warning(
             f"{count} partitions leave some of {world_size} ranks no rows. Repartition the DataFrame."

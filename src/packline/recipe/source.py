@@ -21,6 +21,7 @@ _FIELD_NAMED = {
     for names in (keys.MESSAGES, keys.PROMPTS, keys.COMPLETIONS, keys.SYSTEMS)
     for name in names
 } | {name: name for name in FIELDS}
+_DATE = re.compile(r"\{\{\s*(ds|data_interval_)")
 # The keys that only some kinds of source take.
 _ONLY_WITH = dict.fromkeys(["format", "encoding", "separator", "header", "quotes"], ("path",)) | {
     "args": ("sql",),
@@ -34,7 +35,7 @@ def _dated(text: str) -> str:
 
 
 def _undated(text: str) -> str:
-    if re.search(r"\{\{\s*(ds|data_interval_)", text):
+    if _DATE.search(text):
         raise ValueError(
             'dates are never spliced in here. Write `sql:` with :day, and give `args: {day: "{{ ds }}"}`'
         )
@@ -96,6 +97,8 @@ def _values(value: Any, what: str) -> list[Any]:
 def _where(where: Any) -> Any:
     if not isinstance(where, dict):
         return where
+    if _DATE.search(str(where)):
+        raise ValueError("dates only work in `path` and `args`. Give the value itself")
     return {str(column): _values(value, str(column)) for column, value in where.items()}
 
 

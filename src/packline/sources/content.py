@@ -17,6 +17,7 @@ from packline.errors import PacklineError
 from packline.places import Place
 
 BLOCK_BYTES = 1 << 20
+HEAD_BYTES = 1 << 18  # that tell what a file is
 
 _COMPRESSIONS = {
     "gzip": rb"\x1f\x8b",
@@ -121,7 +122,7 @@ def _xz_blocks(file: BinaryIO) -> Iterator[bytes]:
         data = stream.unused_data
 
 
-def head_of(blocks: Iterator[bytes], size: int = BLOCK_BYTES // 4) -> bytes:
+def head_of(blocks: Iterator[bytes], size: int = HEAD_BYTES) -> bytes:
     head = b""
     with closing(blocks):  # type: ignore[type-var]
         while len(head) < size and (block := next(blocks, None)) is not None:
@@ -156,6 +157,8 @@ def reading(place: Place, kind: str) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno:
             raise
         raise damaged(place, f"it is not a whole {kind} file ({str(error).strip()!r:.200})") from None
+    except (MemoryError, OverflowError):
+        raise damaged(place, "a size in it is beyond this machine's memory") from None
 
 
 def damaged(where: object, why: str) -> PacklineError:

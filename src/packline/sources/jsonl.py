@@ -32,6 +32,8 @@ def parse_line(line: bytes) -> dict[str, Any] | None:
             raise Rejected(
                 "broken_json", f"The line is not valid JSON ({where}). Fix it or remove it."
             ) from None
+    if type(record) is list and record and all(map(_is_message, record)):
+        record = {"messages": record}
     if type(record) is not dict:
         raise Rejected("not_a_chat", 'The record is not a JSON object. Write it as {"messages": [...]}.')
     # A parser's own limit depends on the depth of the stack, which differs between engines.
@@ -42,6 +44,10 @@ def parse_line(line: bytes) -> dict[str, Any] | None:
     ):
         raise Rejected("too_deep", _TOO_DEEP)
     return record
+
+
+def _is_message(value: Any) -> bool:
+    return type(value) is dict and (value.keys() >= {"role", "content"} or value.keys() >= {"from", "value"})
 
 
 def _text(line: bytes) -> str:

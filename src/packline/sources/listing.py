@@ -57,12 +57,32 @@ def list_files(
             f"No file matches {place}. A folder gives the names that end in "
             f"{', '.join(dict.fromkeys(endings))}; a glob such as data/*.dat gives any name."
         )
+    _check_splits([file for file in files if file not in named])
     if others := sorted(found.difference(files)):
         log.warning(
             f"Not read, since their names are unlike the data's: {len(others):,} files such as {others[0]}. "
             "To read them, give a glob."
         )
     return [(file, str(file).removeprefix(str(root)).lstrip("/")) for file in files]
+
+
+def _check_splits(files: list[Place]) -> None:
+    """A folder that was copied from a hub may lack a shard, or hold the test split too."""
+    series: dict[tuple[str, int], set[Place]] = {}
+    for file in files:
+        if shard := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\b[^/]*", str(file)):
+            series.setdefault((shard[1], int(shard[2])), set()).add(file)
+    for (start, count), found in series.items():
+        if len(found) < count:
+            raise RecipeError(
+                f"{start}-…-of-{count:05d} has only {len(found):,} of its {count:,} files. Copy the "
+                "rest, or give a glob to read just these."
+            )
+    held_out = [file for file in files if re.match(r"(test|dev|val|valid|validation|eval)[-_.]", file.name)]
+    if held_out and any(file.name.startswith("train") for file in files):
+        log.warning(
+            f"{held_out[0]} is trained on too. To read only the training split, give a glob such as train*."
+        )
 
 
 def _data_among(files: set[Place], format: str | None) -> set[Place]:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import suppress
 from typing import Any
 
 from packline.errors import Rejected
@@ -10,7 +9,7 @@ from packline.packing.samples import Kind
 from packline.sources.chats import Example, chat_example, missing, repeats, text_of, turns_under
 from packline.sources.keys import CHOSEN, REJECTED, Record, known_keys
 from packline.sources.messages import Messages, role_of
-from packline.sources.prompts import history_of, listed, prompt_of
+from packline.sources.prompts import history_of, messages_in, prompt_of
 
 _SIDES = {Kind.CHOSEN: "chosen", Kind.REJECTED: "rejected"}
 _NAMES = frozenset([*CHOSEN, *REJECTED])
@@ -66,24 +65,14 @@ def _in_usual_shape(record: Record) -> Record:
     texts = [side for side in sides.values() if type(side) is str]
     if len(texts) == 2 and all(text.startswith("\n\nHuman:") for text in texts):  # as in Anthropic's sets
         sides = {key: _transcript(side) for key, side in sides.items()}
-    elif len(texts) == 2 and all(map(_messages_in, texts)):
-        sides = {
-            key: _messages_in(value) or value
-            for key, value in [*sides.items(), ("prompt", record.get("prompt"))]
-        }
+    elif len(texts) == 2 and all(map(messages_in, texts)):
+        sides = {key: messages_in(side) for key, side in sides.items()}
     return record | sides
 
 
 def _transcript(text: str) -> list[Any]:
     _, *parts = _SPEAKER.split(text)
     return [{"role": role, "content": said} for role, said in zip(parts[::2], parts[1::2], strict=True)]
-
-
-def _messages_in(text: Any) -> list[Any] | None:
-    with suppress(Rejected):
-        if type(found := listed(text, "")) is list and all(map(role_of, found)):
-            return found
-    return None
 
 
 def on_side(kind: Kind, error: Rejected) -> Rejected:

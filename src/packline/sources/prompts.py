@@ -3,15 +3,16 @@
 import ast
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from packline.errors import Rejected
 from packline.sources.chats import as_text, missing, repeats, turns_under
 from packline.sources.jsonl import MAX_DEPTH, deeper_than, parse_leniently
 from packline.sources.keys import COMPLETIONS, PROMPTS, Record, keys_of
-from packline.sources.messages import NO_SCHEMA, unsupported
+from packline.sources.messages import NO_SCHEMA, role_of, unsupported
 
-_LEADS = tuple(name for name in PROMPTS if name != "input")  # which may follow any of these
+_LEADS = PROMPTS[:5]  # that an `input` may follow
 _LIST = re.compile(r"\s*\[\s*[\[({\]]")
 _LONGEST_REPR = 1 << 20  # Python's parser takes hundreds of bytes for each one
 
@@ -24,7 +25,8 @@ def listed(value: Any, key: str) -> Any:
         found = parse_leniently(value)
     except json.JSONDecodeError as error:
         try:
-            found = json.loads(json.dumps(ast.literal_eval(value.strip()[:_LONGEST_REPR])))
+            printed = value.strip()[:_LONGEST_REPR].replace("}\n {", "}, {")  # NumPy prints no commas
+            found = json.loads(json.dumps(ast.literal_eval(printed)))
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             problem = f"{error.msg} at character {error.pos + 1}"
             raise Rejected(
@@ -33,6 +35,15 @@ def listed(value: Any, key: str) -> Any:
     if deeper_than(found, MAX_DEPTH):
         raise Rejected("too_deep", f"'{key}' is nested more than {MAX_DEPTH} levels deep. Flatten it.")
     return found
+
+
+def messages_in(value: Any) -> list[Any] | None:
+    """The messages in a string that holds nothing else."""
+    if type(value) is str and _LIST.match(value):
+        with suppress(Rejected):
+            if all(map(role_of, found := listed(value, ""))):
+                return list(found) or None
+    return None
 
 
 def completion_key(record: Record) -> str:
@@ -50,19 +61,24 @@ def prompt_of(record: Record) -> list[Any]:
         return messages
     # Beside all of Alpaca's keys, `prompt` is those in some template.
     is_alpaca = record.get("instruction") and completion_key(record) == "output"
-    key = "instruction" if is_alpaca else _one_of(_LEADS, record, "prompt")
-    if key is None or (record[key] == "" and record.get("input")):
-        return [] if record.get("input") in (None, "") else turns_under(record, "input", "user")
-    sequels = ["input"] if key == "prompt" else ["input", "context"]
-    more = next((name for name in sequels if record.get(name) not in (None, "", [])), None)
-    if more is None:
-        return turns_under(record, key, "user")
-    start, rest = as_text(record[key]), as_text(record[more])
-    if key == "prompt" and (type(start) is not str or type(rest) is not str or rest in start):
-        return turns_under(record, key, "user")
-    if type(start) is not str or type(rest) is not str:
-        raise missing(f"strings under '{key}' and '{more}'", record)
-    return [{"role": "user", "content": f"{start}\n{rest}"}]
+    has_lead = any(record.get(name) not in (None, "") for name in _LEADS)
+    names = tuple(name for name in PROMPTS if name != "input" or not (has_lead or record.get(name) == ""))
+    if (key := "instruction" if is_alpaca else _one_of(names, record, "prompt")) is None:
+        return []
+    start = as_text(record[key])
+    more = {
+        name: as_text(record[name])
+        for name in ("input", "context")
+        if name != key and record.get(name) not in (None, "", [])
+    }
+    if key == "prompt":  # by custom all that a model is given, so what else there is may be in it already
+        rest = more.get("input")
+        more = {"input": rest} if type(start) is type(rest) is str and rest not in start else {}
+    if not more:
+        return messages_in(start) or turns_under(record, key, "user")
+    if any(type(each) is not str for each in (start, *more.values())):
+        raise missing(f"strings under '{key}' and '{next(iter(more))}'", record)
+    return [{"role": "user", "content": "\n".join([start, *more.values()])}]
 
 
 def history_of(record: Record) -> list[Any]:

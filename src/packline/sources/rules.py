@@ -1,9 +1,11 @@
 """What a source does to each record, in this order: `where`, `transform`, `columns`, and the schema."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 
@@ -25,18 +27,21 @@ WHERE, TRANSFORM = FILTERS = ("where", "transform")
 # Each field that `columns` can fill, and the keys that it then outweighs.
 FIELDS = {
     "messages": (*keys.MESSAGES, *keys.PROMPTS, *keys.COMPLETIONS, "text"),
-    "prompt": (*keys.MESSAGES, *(name for name in keys.PROMPTS if name != "input"), "text"),
+    "prompt": (*keys.MESSAGES, *keys.PROMPTS, "context", "text"),
     "completion": (*keys.COMPLETIONS, *keys.CHOSEN, *keys.REJECTED, "text"),
     "chosen": keys.CHOSEN,
     "rejected": keys.REJECTED,
     "text": (*keys.MESSAGES, *keys.COMPLETIONS, *keys.CHOSEN, *keys.REJECTED),
     "input": ("input", "context"),
+    "reasoning": keys.REASONING,
     "system": keys.SYSTEMS,
     "history": ("history",),
     "tools": ("tools", "functions"),
     "id": ("id",),
 }
-OPTIONAL_FIELDS = ("input", "system", "history", "tools", "id")
+OPTIONAL_FIELDS = ("input", "reasoning", "system", "history", "tools", "id")
+
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 Scalar = str | int | float | bool | None
 
@@ -46,6 +51,13 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
     columns: dict[str, str | None] = {}  # our field: their column, or None to go without
     where: dict[str, list[Scalar]] = {}
     transform: Transform | None = None
+    partition: dict[str, str | None] = {}  # the columns that a file's folders hold
+
+    def for_file(self, name: str) -> "Rules":
+        """Spark and Hive move the columns that they partition by into folders such as `label=true`."""
+        found = re.findall(r"(?:^|/)([^/=]+)=([^/]*)(?=/)", name)
+        partition = {unquote(key): None if value == _NULL_FOLDER else unquote(value) for key, value in found}
+        return msgspec.structs.replace(self, partition=partition)
 
     def portable(self) -> "Rules":
         """Without the folder of the transform, for keys."""
@@ -73,6 +85,8 @@ class RecordReader:
             raise Rejected(*line)
         if not line or (record := parse_line(line)) is None:
             return []
+        if self._rules.partition:
+            record = self._rules.partition | record
         self.record_id = self._id_of(record)
         if self._rules.where:
             self._require_wanted(record)
@@ -123,6 +137,12 @@ class RecordReader:
         used |= {key_in(record, column) for column in where if keys.folded(column) in keys.VERDICTS}
         outweighed = {name for field in columns for name in FIELDS[field]}
         rest = known_keys({key: value for key, value in record.items() if key not in used})
+        # A prompt is just its column, unless Alpaca's input is to follow it.
+        if "prompt" in fields and (
+            "input" in fields or keys.folded(columns["prompt"] or "") == "instruction"
+        ):
+            fields["instruction"] = fields.pop("prompt")
+            outweighed -= set() if "input" in columns else {"input", "context"}
         # The other side of a pair means nothing once one side is used as something else.
         sides = {"chosen", "rejected"}
         if "messages" in fields and sides.isdisjoint(columns) and not sides <= rest.keys():

@@ -1,14 +1,17 @@
 """What a record holds: a chat, a prompt with its completion, a preference pair or a text."""
 
 from collections.abc import Callable
+from typing import Any
 
 from packline.errors import Rejected, require_unicode
 from packline.packing.samples import Kind
-from packline.sources.chats import Example, chat_example, missing, turns_under
-from packline.sources.keys import COMPLETIONS, MESSAGES, Record, known_keys
-from packline.sources.messages import Messages, ends_on_reply
+from packline.sources.chats import Example, chat_example, missing, repeats, text_of, turns_under
+from packline.sources.keys import COMPLETIONS, MESSAGES, PROMPTS, REASONING, Record, known_keys
+from packline.sources.messages import Messages, ends_on_reply, role_of
 from packline.sources.pairs import is_pair, read_pair
-from packline.sources.prompts import completion_key, history_of, listed, prompt_of
+from packline.sources.prompts import completion_key, history_of, listed, messages_in, prompt_of
+
+_BESIDE_REPLY = frozenset([*REASONING, "tool_calls"])
 
 
 def read_record(record: Record, schema: str | None = None) -> list[Example]:
@@ -28,8 +31,8 @@ def read_record(record: Record, schema: str | None = None) -> list[Example]:
     if messages:
         return _read_completion(record) if any(answers) else _read_chat(record)
     # Beside a text, a number under `target` or `answer` with no prompt is just a label.
-    has_answer = any(each != "" and (type(each) is str or prompt_of(record)) for each in answers)
-    if has_answer or (answers and not record.get("text")):
+    has_answer = any(each != "" and type(each) is str for each in answers)
+    if has_answer or (answers and (not record.get("text") or any(map(text_of, prompt_of(record))))):
         return _read_completion(record)
     if record.get("text") is not None:
         return _read_text(record)
@@ -54,13 +57,33 @@ def _read_chat(record: Record) -> list[Example]:
 
 def _read_completion(record: Record) -> list[Example]:
     key = completion_key(record)
-    history, prompt, completion = history_of(record), prompt_of(record), turns_under(record, key, "assistant")
+    history, prompt, completion = history_of(record), prompt_of(record), _completion(record, key)
     if not prompt:
         raise missing(f"a prompt before '{key}'", record)
+    if key != "completion" and type(record.get("choices") or record.get("options")) in (list, dict):
+        raise Rejected(
+            "unsupported", "The prompt would lack the record's choices. Add them with a `transform`."
+        )
+    if role_of(completion[0]) in ("system", "user") and repeats(prompt, completion):  # it is the whole chat
+        prompt = []
     example = chat_example(Kind.CHAT, history + prompt + completion, record)
     roles = example.messages.roles
     in_prompt = range(len(roles) - len(completion) - len(prompt), len(roles) - len(completion))
     return [example._replace(history=tuple(n for n in in_prompt if roles[n] == "assistant"))]
+
+
+def _completion(record: Record, key: str) -> list[Any]:
+    # A reply may well be JSON. It only stands for messages if its prompt does too.
+    if (messages := messages_in(record.get(key))) and any(messages_in(record.get(name)) for name in PROMPTS):
+        return messages
+    turns = turns_under(record, key, "assistant")
+    if type(record[key]) is str and not _BESIDE_REPLY.isdisjoint(record):
+        turns[0] |= {
+            name: record[name]
+            for name in _BESIDE_REPLY
+            if type(record.get(name)) in (str, list) and record[name]
+        }
+    return turns
 
 
 def _read_text(record: Record) -> list[Example]:

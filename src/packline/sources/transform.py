@@ -17,7 +17,7 @@ from typing import Any
 from msgspec import Struct
 
 from packline.errors import RecipeError, Rejected
-from packline.sources.keys import Record
+from packline.sources.keys import Record, keys_of
 
 Function = Callable[[Record], Record | None]
 
@@ -155,7 +155,8 @@ def _guarded(function: Callable[[Record], Any], transform: Transform) -> Functio
         except (OSError, MemoryError, ImportError) as error:  # the machine's fault, which must not be stored
             raise RecipeError(f"The transform raised {_described(error, transform)}. Fix it.") from None
         except (Exception, SystemExit) as error:
-            raise _failed(f"raised {_described(error, transform)}") from None
+            given = f", on a record with {keys_of(record)}" if isinstance(error, KeyError) else ""
+            raise _failed(f"raised {_described(error, transform)}{given}") from None
         if result is not None and type(result) is not dict:
             raise _failed(f"returned a {type(result).__name__}, not a dict or None")
         return result

@@ -27,10 +27,13 @@ class _Plan:
 
 
 def export(run: Run, engine: Engine) -> ExportManifest:
-    exporters = [Exporter(run.store, rules, run.recipe.shards.source_size) for rules in run.job.rules]
+    size = run.recipe.shards.source_size
     files = [file for file in run.job.inputs if file.source not in run.queries]
-    plans = {file: _plan(run, file, exporters[file.source]) for file in files}
-    tables = export_queries(run, engine, exporters)
+    plans = {
+        file: _plan(run, file, Exporter(run.store, run.job.rules[file.source].for_file(file.name), size))
+        for file in files
+    }
+    tables = export_queries(run, engine)
     parts = iter(engine.map("export", _export_part, [task for plan in plans.values() for task in plan.tasks]))
 
     exported: list[Exported] = []

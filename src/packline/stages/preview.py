@@ -21,6 +21,7 @@ from packline.stages.examples import read_examples, tokenize_examples
 from packline.stages.export import state_of
 from packline.stages.inputs import find_sources
 from packline.stages.limit import apply_limit, limit_for
+from packline.stages.manifests import InputFile
 from packline.stages.queries import first_rows, spark_engine
 from packline.stages.start import choose
 from packline.store.shards import Note
@@ -68,21 +69,21 @@ class Preview:
         return next((record for record in records if len(record.samples)), None) or self.records(1)[0]
 
     def _records_of(self, source: int, most: int) -> Iterator[Previewed]:
-        reader = RecordReader(self._sources.rules[source])
-        for place, line in self._lines_of(source, most):
-            notes: list[Note] = []
-            if line and (len(batch := read_examples([line], 0, reader, notes.append)) or notes):
-                yield self._record(place, batch, notes)
+        for file in (file for file in self._sources.inputs if file.source == source):
+            reader = RecordReader(self._sources.rules[source].for_file(file.name))
+            for place, line in self._lines_of(file, most):
+                notes: list[Note] = []
+                if line and (len(batch := read_examples([line], 0, reader, notes.append)) or notes):
+                    yield self._record(place, batch, notes)
 
-    def _lines_of(self, source: int, most: int) -> Iterator[tuple[str, Line]]:
-        if query := self._sources.queries.get(source):
+    def _lines_of(self, file: InputFile, most: int) -> Iterator[tuple[str, Line]]:
+        if query := self._sources.queries.get(file.source):
             with closing(spark_engine(self._recipe)) as spark:
                 rows = first_rows(spark, query, most)
             yield from ((f"{query.name}, a row", row) for row in rows)
-            return
-        for place in (place_of(file.path) for file in self._sources.inputs if file.source == source):
-            state_of(place)
-            lines = detect(place, self._recipe.sources[source].file_options).lines()
+        else:
+            state_of(place := place_of(file.path))
+            lines = detect(place, self._recipe.sources[file.source].file_options).lines()
             yield from ((f"{place}, line {number}", line) for number, line in enumerate(lines, 1))
 
     def _record(self, place: str, batch: pa.RecordBatch, notes: list[Note]) -> Previewed:

@@ -1,7 +1,8 @@
 """The sources that Spark reads: `table:` and `sql:`. They are scanned on every run, whatever the engine."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -17,9 +18,12 @@ from packline.stages.export_shards import Exported, Exporter
 from packline.stages.run import Query, Run
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import DataFrame, SparkSession
 
     from packline.recipe import Recipe
+
+
+_STRING_OR_NAME = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|--.*|((?:\w+|`[^`]*`|\.)+)""")
 
 
 def spark_engine(recipe: "Recipe") -> SparkEngine:
@@ -27,12 +31,15 @@ def spark_engine(recipe: "Recipe") -> SparkEngine:
     return SparkEngine(f"packline {recipe.name}", settings.master, settings.workers, settings.conf)
 
 
-def export_queries(run: Run, engine: Engine, exporters: Sequence[Exporter]) -> dict[int, list[Exported]]:
+def export_queries(run: Run, engine: Engine) -> dict[int, list[Exported]]:
     """The shards of each such source, by its number."""
-    with (
-        nullcontext(engine) if isinstance(engine, SparkEngine) else closing(spark_engine(run.recipe)) as spark
-    ):
-        return {number: _export(spark, query, exporters[number]) for number, query in run.queries.items()}
+    size = run.recipe.shards.source_size
+    opened = nullcontext(engine) if isinstance(engine, SparkEngine) else closing(spark_engine(run.recipe))
+    with opened as spark:
+        return {
+            number: _export(spark, query, Exporter(run.store, run.job.rules[number], size))
+            for number, query in run.queries.items()
+        }
 
 
 def first_rows(spark: SparkEngine, query: Query, count: int) -> list[Line]:
@@ -63,10 +70,17 @@ def _export_bucket(exporter: Exporter, batches: Iterable[pa.RecordBatch]) -> lis
 def _frame(spark: SparkEngine, query: Query) -> Iterator["DataFrame"]:
     try:
         with spark.job(f"export ({query.name})", secrets=query.secrets) as session:
-            if query.table is None:
-                yield session.sql(query.sql or "", args=query.args)
-            else:
-                session.catalog.refreshTable(query.table)  # a session remembers a table's list of files
-                yield session.table(query.table)
+            _refresh(session, query)
+            yield session.table(query.table) if query.table else session.sql(query.sql or "", args=query.args)
     except RecipeError as error:
         raise RecipeError(f"{query.name}: {error}") from None
+
+
+def _refresh(session: "SparkSession", query: Query) -> None:
+    """A session remembers each table's list of files. Spark doesn't say which tables a query reads."""
+    from pyspark.errors import PySparkException
+
+    for name in filter(None, set(_STRING_OR_NAME.findall(query.table or query.sql or ""))):
+        with suppress(PySparkException):  # most words name no table
+            if session.catalog.tableExists(name):
+                session.catalog.refreshTable(name)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from packline.errors import RecipeError
 from packline.packing.samples import Kind, samples_per_record
-from packline.places import Place, place_of
+from packline.places import place_of
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
 from packline.sources.formats.base import Line
@@ -19,6 +19,7 @@ from packline.stages.export import state_of
 from packline.stages.export_shards import stretches
 from packline.stages.inputs import find_sources
 from packline.stages.ledger import is_reject
+from packline.stages.manifests import InputFile
 from packline.stages.start import choose
 from packline.store.shards import Note
 
@@ -41,10 +42,10 @@ def survey(recipe: Recipe) -> Survey:
     sources, choice = find_sources(recipe, Interval.today()), choose(recipe)
     encoder, facts = checked_encoder(choice)
     found, lacks = Survey(), choice.lacks(facts)
-    files = [place_of(file.path) for file in sources.inputs if file.source == 0]
-    for place, is_start, lines in _sample(recipe, files):
+    for file, is_start, lines in _sample(recipe, [file for file in sources.inputs if file.source == 0]):
         notes: list[Note] = []
-        batch = read_examples(lines, 1, RecordReader(sources.rules[0]), notes.append)
+        place, reader = file.path, RecordReader(sources.rules[0].for_file(file.name))
+        batch = read_examples(lines, 1, reader, notes.append)
         found.kinds.update(map(Kind, batch["kind"].to_pylist()))
         if found.kinds - {Kind.TEXT} and not choice.has_template:
             return Survey(needs_template=True)
@@ -64,16 +65,17 @@ def survey(recipe: Recipe) -> Survey:
     return found
 
 
-def _sample(recipe: Recipe, files: list[Place]) -> Iterator[tuple[Place, bool, list[Line]]]:
+def _sample(recipe: Recipe, files: list[InputFile]) -> Iterator[tuple[InputFile, bool, list[Line]]]:
     """The first lines of parts from all over the data, and whether each part starts its file."""
     options = recipe.sources[0].file_options
-    parts = [
-        (place, number == 0, part)
-        for place in _spread(files)
-        for number, part in enumerate(detect(place, options).cut(state_of(place).size, _SAMPLE_BYTES))
-    ]
-    for place, is_start, part in (chosen := _spread(parts)):
-        yield place, is_start, next(stretches(part.lines(), _SAMPLE_BYTES // len(chosen)), [])
+    parts = []
+    for file in _spread(files):
+        size = state_of(place := place_of(file.path)).size
+        parts += [
+            (file, not n, part) for n, part in enumerate(detect(place, options).cut(size, _SAMPLE_BYTES))
+        ]
+    for file, is_start, part in (chosen := _spread(parts)):
+        yield file, is_start, next(stretches(part.lines(), _SAMPLE_BYTES // len(chosen)), [])
 
 
 def _spread(items: Sequence[T]) -> list[T]:

@@ -19,7 +19,7 @@ from packline.sources.formats.base import Line, Part
 # A row group can only be decoded from its start, so each task that shares one repeats some of that work.
 _MOST_TASKS_PER_GROUP = 16
 _BATCH_BYTES = 2 << 20
-_MOST_BATCH_ROWS = 256
+_MOST_BATCH_ROWS = 32  # few, since a file does not say how large its rows are once decoded
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import repeat
 from typing import Any, NamedTuple, TextIO
 
@@ -12,6 +14,12 @@ import msgspec
 from packline.errors import PacklineError
 from packline.sources.content import Content, as_file, damaged
 from packline.sources.formats.base import MAX_RECORD_BYTES, Line, Part, Unreadable, not_utf8, too_large
+
+
+class Quotes(Enum):
+    TEXT = auto()  # they mean nothing
+    DOUBLED = auto()  # "say ""hi"""
+    BACKSLASHED = auto()  # "say \"hi\"", as Spark writes
 
 
 class Row(NamedTuple):
@@ -24,8 +32,8 @@ class Row(NamedTuple):
 class BadQuotes(Exception):
     """Where this row ends can't be known."""
 
-    def __init__(self, line: int, is_unclosed: bool) -> None:
-        self.line, self.is_unclosed = line, is_unclosed
+    def __init__(self, line: int, text: str, is_unclosed: bool) -> None:
+        self.line, self.text, self.is_unclosed = line, text, is_unclosed
 
 
 class _TooLarge(Exception):
@@ -35,8 +43,9 @@ class _TooLarge(Exception):
 class _Feed:
     """Gives the csv module its lines, and keeps those of the open row."""
 
-    def __init__(self, file: TextIO) -> None:
-        self._file = file
+    def __init__(self, file: TextIO, separator: str, quotes: Quotes) -> None:
+        self._file, self._quotes = file, quotes
+        self._backslashed_cell = re.compile(rf'(?s)(?<![^{re.escape(separator)}])"(?:[^"\\]++|\\.)*+"?')
         self.row: list[str] = []
         self.size = 0
 
@@ -50,24 +59,37 @@ class _Feed:
         self.size += len(line)
         if self.size > MAX_RECORD_BYTES:
             raise _TooLarge
-        return line
+        return self._doubled(line) if self._quotes is Quotes.BACKSLASHED else line
 
-    def skip_row(self, quotes: bool) -> int | None:
+    def _doubled(self, line: str) -> str:
+        """The csv module's own `escapechar` would also drop the backslashes of cells with no quotes."""
+        opening = '"' * (len(self.row) > 1)  # a row only goes on inside a quoted cell
+        return self._backslashed_cell.sub(
+            lambda cell: "\\".join(part.replace('\\"', '""') for part in cell[0].split("\\\\")),
+            opening + line,
+        ).removeprefix(opening)
+
+    def _count_quotes(self, text: str) -> int:
+        if self._quotes is Quotes.BACKSLASHED:
+            text = text.replace("\\\\", "").replace('\\"', "")
+        return 0 if self._quotes is Quotes.TEXT else text.count('"')
+
+    def skip_row(self) -> int | None:
         """Read on to a line's end after an even number of quotes. Gives the row's lines, if it ends."""
-        count, lines, piece = sum(line.count('"') for line in self.row), len(self.row), self.row[-1]
-        while not piece.endswith(("\n", "\r")) or (quotes and count % 2):
+        count, lines, piece = sum(map(self._count_quotes, self.row)), len(self.row), self.row[-1]
+        while not piece.endswith(("\n", "\r")) or count % 2:
             before, piece = piece, self._file.readline(1 << 20)
             if not piece:
-                return None if quotes and count % 2 else lines
-            count += piece.count('"')
+                return None if count % 2 else lines
+            count += self._count_quotes(piece)
             lines += before.endswith("\n") or (before.endswith("\r") and piece != "\n")
         return lines
 
 
-def read_rows(file: TextIO, separator: str, *, quotes: bool, padded: bool = False) -> Iterator[Row]:
+def read_rows(file: TextIO, separator: str, quotes: Quotes, *, padded: bool = False) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
-    feed, line = _Feed(file), 1
-    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    feed, line = _Feed(file, separator, quotes), 1
+    quoting: Any = csv.QUOTE_NONE if quotes is Quotes.TEXT else csv.QUOTE_MINIMAL
     reader = csv.reader(feed, delimiter=separator, quoting=quoting, skipinitialspace=padded, strict=True)
     while True:
         feed.row, feed.size = [], 0
@@ -76,28 +98,43 @@ def read_rows(file: TextIO, separator: str, *, quotes: bool, padded: bool = Fals
         except StopIteration:
             return
         except csv.Error as error:
-            raise BadQuotes(line, "end of data" in str(error)) from None
+            raise BadQuotes(line, "".join(feed.row), "end of data" in str(error)) from None
         except _TooLarge:
-            if (lines := feed.skip_row(quotes)) is None:
-                raise BadQuotes(line, is_unclosed=True) from None
+            if (lines := feed.skip_row()) is None:
+                raise BadQuotes(line, feed.row[0], is_unclosed=True) from None
             row = Row(line, None, "\n", lines)
         yield row
         line += row.lines
 
 
-def quotes_cells(file: TextIO) -> bool | None:
-    """Whether a TSV file was written with CSV's quoting, which many are not. None if nothing shows it.
+def quotes_in(file: TextIO, separator: str, *, padded: bool = False) -> Quotes | None:
+    """How a file was quoted. The first row with a quote inside a cell decides. None if there is none."""
 
-    The first cell that only one of the two ways explains decides.
-    """
+    def other_than_doubled(row: str) -> Quotes:
+        if re.search(rf'(?<![^{re.escape(separator)}])"[^"]*\\"', row):
+            return Quotes.BACKSLASHED
+        return Quotes.TEXT if separator == "\t" else Quotes.DOUBLED  # many TSV files have no quoting
+
     try:
-        for row in read_rows(file, "\t", quotes=True):
+        for row in read_rows(file, separator, Quotes.DOUBLED, padded=padded):
             for cell in row.cells or [] if '"' in row.text else []:
                 if '"' in cell:
-                    return '"' + cell.replace('"', '""') + '"' in row.text
+                    is_doubled = '"' + cell.replace('"', '""') + '"' in row.text
+                    return Quotes.DOUBLED if is_doubled else other_than_doubled(row.text)
     except BadQuotes as error:
-        return None if error.is_unclosed else False
+        quotes = other_than_doubled(error.text)
+        return None if error.is_unclosed and quotes is not Quotes.BACKSLASHED else quotes
     return None
+
+
+def quotes_given(
+    setting: bool | None, file: TextIO, separator: str, *, padded: bool = False
+) -> Quotes | None:
+    """What the file shows, as far as the recipe's `quotes` allows."""
+    if setting is False:
+        return Quotes.TEXT
+    found = quotes_in(file, separator, padded=padded)
+    return Quotes.DOUBLED if setting and found is not Quotes.BACKSLASHED else found
 
 
 def text_of(content: Content) -> TextIO:
@@ -107,7 +144,7 @@ def text_of(content: Content) -> TextIO:
 @dataclass(frozen=True)
 class Delimited(Part):
     separator: str = ","
-    quotes: bool | None = True  # None if only the whole file can tell
+    quotes: bool | None = None  # whether they mark cells, if the recipe says
     padded: bool = False  # a space follows each separator
     first_line: int = 1  # of the records
     header: tuple[str, ...] = ()  # as it is written, if there is one
@@ -115,22 +152,31 @@ class Delimited(Part):
     width: int = 1
 
     def lines(self) -> Iterator[Line]:
-        quotes = self.quotes if self.quotes is not None else quotes_cells(text_of(self.content)) is not False
+        quotes = quotes_given(self.quotes, text_of(self.content), self.separator, padded=self.padded)
+        may_be_text = quotes is None and self.separator == "\t"
         try:
-            for row in read_rows(text_of(self.content), self.separator, quotes=quotes, padded=self.padded):
+            for row in read_rows(
+                text_of(self.content), self.separator, quotes or Quotes.DOUBLED, padded=self.padded
+            ):
+                if may_be_text and row.lines > 1:
+                    self._require_one_row(row)
                 yield b"" if row.line < self.first_line else self._record(row)
                 yield from repeat(b"", row.lines - 1)
         except BadQuotes as error:
-            problem = (
-                "never closes, so the file may be cut short"
-                if error.is_unclosed
-                else "goes on after it closes"
-            )
+            problem = "never closes, as if cut short" if error.is_unclosed else "goes on after it closes"
             raise PacklineError(
                 f"{self.content.place}, line {error.line}: a quoted cell {problem}. Copy the file again, or "
                 'write each " inside a cell as "". If quotes are just text here, set the source\'s '
                 "`quotes` to false."
             ) from None
+
+    def _require_one_row(self, row: Row) -> None:
+        lines = re.split(r"\r?\n|\r", row.text.rstrip("\r\n"))
+        if self.width > 1 and all(line.count("\t") == self.width - 1 and line[0] != "\t" for line in lines):
+            raise PacklineError(
+                f"{self.content.place}, line {row.line}: these {row.lines:,} lines may be one row with a "
+                "quoted cell, or a row each. Set the source's `quotes` to true for the first, or to false."
+            )
 
     def _record(self, row: Row) -> Line:
         cells, where = row.cells, f"{self.content.place}, line {row.line}"

@@ -21,9 +21,9 @@ _TEXTS = {"text": WholeText, "paragraphs": Paragraphs, "lines": TextLines}
 _SEPARATORS = {"csv": ",", "tsv": "\t"}
 _OTHER_KINDS = [
     (rb"PK\x03\x04", "a zip archive or an Excel workbook", "Unpack it, or save it as CSV."),
-    (rb"(?s:.){257}ustar[\0 ]|7z\xbc\xaf|Rar!\x1a", "an archive", "Unpack it."),
+    (rb"(?s:.){257}ustar *\0|7z\xbc\xaf|Rar!\x1a", "an archive", "Unpack it."),
     (rb"\x1f\x8b|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18", "compressed twice, or with LZ4", "Unpack it."),
-    (rb"ORC[\0-\x1f]|Obj\x01", "ORC or Avro", "Read it through Spark, with `sql:`."),
+    (rb"ORC(?s:.){0,200}\0|Obj\x01", "ORC or Avro", "Read it through Spark, with `sql:`."),
     (rb"%PDF-|\xd0\xcf\x11\xe0", "a PDF or Office document", "Save it as text or CSV."),
     (rb"version https://git-lfs", "a Git LFS pointer, not the data", "Run `git lfs pull`."),
 ]
@@ -56,7 +56,7 @@ def detect(place: Place, options: FileOptions) -> Part:
     if options.format in (None, *_SEPARATORS):
         if options.format == "tsv":
             options = msgspec.structs.replace(options, separator=options.separator or "\t")
-        if table := find_table(content, head, options, _SEPARATORS.get(claimed or "")):
+        if table := find_table(content, options, _SEPARATORS.get(claimed or "")):
             return table
     # Anything could be read as text, so that is only done where nothing says otherwise.
     if claimed == "text" or (claimed is None and b"\0" not in head):
@@ -72,29 +72,27 @@ def _json(content: Content, head: bytes, is_claimed: bool) -> Part | None:
     lines = [line for line in head.splitlines() if line.strip()][:_LINES_LOOKED_AT]
     if not lines:
         return JsonLines(content) if is_claimed or not head else None
-    start, whole = head.lstrip(), list(map(_is_whole, lines))
+    start, whole = head.lstrip(), [_fault_of(line) != "broken_json" for line in lines]
     objects = [
         is_whole and line.lstrip().startswith(b"{") for line, is_whole in zip(lines, whole, strict=True)
     ]
     if start.startswith(b"[") and (is_claimed or re.match(rb'\[\s*(\{\s*"|\]\s*$)', start)):
-        # A first line that is a list, above lines that are objects, is just one bad record.
-        return JsonLines(content) if whole[0] and any(objects) else JsonValues(content, in_array=True)
+        # A first line that is a list is one record if it is a chat, and a bad one above lines of objects.
+        is_record = whole[0] and (any(objects) or _fault_of(lines[0]) is None)
+        return JsonLines(content) if is_record else JsonValues(content, in_array=True)
     is_open = bool(re.match(rb'\{\s*"', start)) and not whole[0]
     # Records of JSON Lines start at the margin. A record that is spread over lines has its keys there.
     if is_open and len(lines) > 1 and re.match(rb'\s+\S|"', lines[1]) and not objects[1]:
         return JsonValues(content, in_array=False)
     if objects[0] or is_open or 2 * sum(objects) > len(lines):
         return JsonLines(content)
-    return (
-        JsonLines(content)
-        if is_claimed and (start.startswith(b"{") or any(objects[:-1] or objects))
-        else None
-    )
+    has_records = start.startswith(b"{") or any(objects[:-1] or objects)
+    return JsonLines(content) if is_claimed and has_records else None
 
 
-def _is_whole(line: bytes) -> bool:
+def _fault_of(line: bytes) -> str | None:
     try:
         parse_line(line.decode(errors="replace").encode())
     except Rejected as error:
-        return error.reason != "broken_json"
-    return True
+        return error.reason
+    return None
