@@ -17,7 +17,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 import packline
 from packline.airflow import ExportOperator, PackOperator, TokenizeOperator, VerifyOperator, WriteOperator
 from packline.cli.stage import _cut_short
-from tests.support import ROOT, chat, random_chats, version_bytes, write_lines, write_recipe
+from tests.support import ROOT, chat, need_spark, random_chats, version_bytes, write_lines, write_recipe
 
 LOCAL = {"engine.kind": "local"}
 LATER = [TokenizeOperator, PackOperator, WriteOperator, VerifyOperator]
@@ -199,3 +199,18 @@ def test_parsing_the_dag_loads_neither_spark_nor_a_tokenizer():
     )
 
     assert subprocess.check_output([sys.executable, "-P", "-c", check], text=True).endswith("[]\n")
+
+
+@pytest.mark.slow
+def test_the_operators_take_a_query_through_a_store_in_s3(tmp_path, bucket):
+    need_spark()
+    source = {"sql": "SELECT :said AS text WHERE :token != ''", "args": {"said": "One", "token": SECRET}}
+    recipe = write_recipe(tmp_path, sources=[source], store=f"{bucket}/store", output={"path": bucket})
+
+    results = [ExportOperator(task_id="export", recipe=recipe, overrides=LOCAL).execute({"run_id": "a"})]
+    for operator in LATER:
+        results.append(execute(operator, results[-1]))
+
+    assert all(result["manifest"].startswith(bucket) for result in results)
+    assert results[-1]["records"]["kept"] == 1
+    assert SECRET not in json.dumps(results)
