@@ -9,7 +9,8 @@ Record = dict[str, Any]
 
 # The first of each is packline's own name.
 MESSAGES = ("messages", "conversations", "conversation")
-PROMPTS = ("prompt", "instruction", "question", "query", "problem", "user", "human", "input", "inputs")
+LEADS = ("prompt", "instruction", "question", "query", "problem")  # prompts that an `input` may follow
+PROMPTS = (*LEADS, "user", "human", "input", "inputs")
 COMPLETIONS = (
     "completion",
     "output",

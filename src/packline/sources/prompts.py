@@ -9,10 +9,9 @@ from typing import Any
 from packline.errors import Rejected
 from packline.sources.chats import as_text, missing, repeats, turns_under
 from packline.sources.jsonl import MAX_DEPTH, deeper_than, parse_leniently
-from packline.sources.keys import COMPLETIONS, PROMPTS, Record, keys_of
+from packline.sources.keys import COMPLETIONS, LEADS, PROMPTS, Record, keys_of
 from packline.sources.messages import NO_SCHEMA, role_of, unsupported
 
-_LEADS = PROMPTS[:5]  # that an `input` may follow
 _LIST = re.compile(r"\s*\[\s*[\[({\]]")
 _LONGEST_REPR = 1 << 20  # Python's parser takes hundreds of bytes for each one
 
@@ -61,7 +60,7 @@ def prompt_of(record: Record) -> list[Any]:
         return messages
     # Beside all of Alpaca's keys, `prompt` is those in some template.
     is_alpaca = record.get("instruction") and completion_key(record) == "output"
-    has_lead = any(record.get(name) not in (None, "") for name in _LEADS)
+    has_lead = any(record.get(name) not in (None, "") for name in LEADS)
     names = tuple(name for name in PROMPTS if name != "input" or not (has_lead or record.get(name) == ""))
     if (key := "instruction" if is_alpaca else _one_of(names, record, "prompt")) is None:
         return []

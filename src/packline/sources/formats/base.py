@@ -10,6 +10,7 @@ from msgspec import Struct
 from packline.sources.content import Content
 
 MAX_RECORD_BYTES = 16 << 20
+HOLE = bytes(16)  # what a crash or a broken download leaves in place of data
 
 
 class FileOptions(Struct, frozen=True, omit_defaults=True):

@@ -13,7 +13,9 @@ import msgspec
 
 from packline.errors import PacklineError
 from packline.sources.content import Content, as_file, damaged
-from packline.sources.formats.base import MAX_RECORD_BYTES, Line, Part, Unreadable, not_utf8, too_large
+from packline.sources.formats.base import HOLE, MAX_RECORD_BYTES, Line, Part, Unreadable, not_utf8, too_large
+
+_HOLE = HOLE.decode()
 
 
 class Quotes(Enum):
@@ -165,25 +167,28 @@ class Delimited(Part):
         except BadQuotes as error:
             problem = "never closes, as if cut short" if error.is_unclosed else "goes on after it closes"
             raise PacklineError(
-                f"{self.content.place}, line {error.line}: a quoted cell {problem}. Copy the file again, or "
+                f"{self._where(error.line)}: a quoted cell {problem}. Copy the file again, or "
                 'write each " inside a cell as "". If quotes are just text here, set the source\'s '
                 "`quotes` to false."
             ) from None
+
+    def _where(self, line: int) -> str:
+        return f"{self.content.place}, line {line}"
 
     def _require_one_row(self, row: Row) -> None:
         lines = re.split(r"\r?\n|\r", row.text.rstrip("\r\n"))
         if self.width > 1 and all(line.count("\t") == self.width - 1 and line[0] != "\t" for line in lines):
             raise PacklineError(
-                f"{self.content.place}, line {row.line}: these {row.lines:,} lines may be one row with a "
+                f"{self._where(row.line)}: these {row.lines:,} lines may be one row with a "
                 "quoted cell, or a row each. Set the source's `quotes` to true for the first, or to false."
             )
 
     def _record(self, row: Row) -> Line:
-        cells, where = row.cells, f"{self.content.place}, line {row.line}"
+        cells = row.cells
         if cells is None:
             return too_large(f"The row, of {row.lines:,} lines,", "Split it, or check its quotes.")
-        if "\0" * 16 in row.text:
-            raise damaged(where, "the row has a run of NUL bytes")
+        if _HOLE in row.text:
+            raise damaged(self._where(row.line), "the row has a run of NUL bytes")
         # Files that were joined end to end repeat their header.
         if (
             not any(map(str.strip, cells))
@@ -191,7 +196,9 @@ class Delimited(Part):
         ):
             return b""
         if len(cells) < self.width and not row.text.endswith(("\n", "\r")):
-            raise damaged(where, f"the last row breaks off after {len(cells)} of {self.width} cells")
+            raise damaged(
+                self._where(row.line), f"the last row breaks off after {len(cells)} of {self.width} cells"
+            )
         if len(cells) < self.width or any(map(str.strip, cells[self.width :])):
             return Unreadable(
                 "bad_row",

@@ -56,7 +56,7 @@ def detect(place: Place, options: FileOptions) -> Part:
     if options.format in (None, *_SEPARATORS):
         if options.format == "tsv":
             options = msgspec.structs.replace(options, separator=options.separator or "\t")
-        if table := find_table(content, options, _SEPARATORS.get(claimed or "")):
+        if table := find_table(content, head, options, _SEPARATORS.get(claimed or "")):
             return table
     # Anything could be read as text, so that is only done where nothing says otherwise.
     if claimed == "text" or (claimed is None and b"\0" not in head):

@@ -7,9 +7,7 @@ from typing import BinaryIO
 import msgspec
 
 from packline.sources.content import BLOCK_BYTES, damaged
-from packline.sources.formats.base import MAX_RECORD_BYTES, Line, Part, split_lines
-
-_HOLE = bytes(16)  # what a crash or a broken download leaves in place of data
+from packline.sources.formats.base import HOLE, MAX_RECORD_BYTES, Line, Part, split_lines
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class JsonLines(Part):
         blocks = self.content.text_blocks() if self.end is None else self._blocks(self.end)
         number, line = 0, b""
         for number, line in enumerate(split_lines(blocks)):
-            if b"\0" in line and _HOLE in line:
+            if b"\0" in line and HOLE in line:
                 raise damaged(self._where(number), "the line has a run of NUL bytes")
             yield line
         if not line.endswith(b"\n") and _breaks_off(line):

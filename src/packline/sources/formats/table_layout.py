@@ -32,10 +32,9 @@ class _Table(NamedTuple):
     named: int | None  # the row that names the columns which are needed
 
 
-def find_table(content: Content, options: FileOptions, usual: str | None) -> Delimited | None:
+def find_table(content: Content, head: bytes, options: FileOptions, usual: str | None) -> Delimited | None:
     """`usual` is the separator that the file's name suggests. Without one, prose gives None."""
     is_claimed = usual or options.separator or options.header is not None
-    head = head_of(content.text_blocks())
     table = _best_cut(head, options, usual)
     if len(table.rows) < 3 and len(head) == HEAD_BYTES and (is_claimed or options.columns):
         table = _best_cut(head_of(content.text_blocks(), MAX_RECORD_BYTES + HEAD_BYTES), options, usual)

@@ -7,7 +7,7 @@ from itertools import groupby, repeat
 import msgspec
 
 from packline.sources.content import damaged, head_of
-from packline.sources.formats.base import MAX_RECORD_BYTES, Line, Part, not_utf8, split_lines, too_large
+from packline.sources.formats.base import HOLE, MAX_RECORD_BYTES, Line, Part, not_utf8, split_lines, too_large
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class WholeText(Part):
             yield self._record(text, 1, "The file", "Set the source's `format` to paragraphs or lines.")
 
     def _record(self, text: bytes, line: int, what: str, remedy: str) -> Line:
-        if bytes(16) in text:
+        if HOLE in text:
             raise damaged(f"{self.content.place}, line {line}", "the text has a run of NUL bytes")
         if len(text) > MAX_RECORD_BYTES:
             return too_large(what, remedy)
