@@ -52,6 +52,7 @@ def test_spelling_and_unused_fields_change_nothing(line):
     [
         (GOOD[:-5], "broken_json", "column"),
         (GOOD + GOOD, "broken_json", "column"),
+        (GOOD + ",", "broken_json", "column"),
         (GOOD.encode().replace(b"Q", b"\xe9"), "bad_encoding", "UTF-8"),
         (reply(content="a\ud800b"), "bad_encoding", "surrogate"),
         ("[1]", "not_a_chat", "object"),
