@@ -24,6 +24,7 @@ def spark(tmp_path_factory):
     from pyspark.sql import SparkSession
 
     from packline.engines.spark import SparkEngine
+    from packline.engines.spark.sessions import Settings
 
     folder = tmp_path_factory.mktemp("spark")
     conf = {
@@ -31,7 +32,7 @@ def spark(tmp_path_factory):
         "spark.sql.shuffle.partitions": 4,
         "spark.driver.extraJavaOptions": f"-Dderby.stream.error.file={folder}/derby.log",
     }
-    engine = SparkEngine("tests", None, 2, conf)
+    engine = SparkEngine(Settings(workers=2, conf=conf))
     engine.map("start", abs, [0])
     yield SparkSession.getActiveSession()
     engine.close()

@@ -28,10 +28,10 @@ def need(present, what):
 
 def need_spark():
     from packline import RecipeError
-    from packline.engines.spark import require_spark
+    from packline.engines.spark.sessions import Settings, require_spark
 
     try:
-        require_spark()
+        require_spark(Settings())
     except RecipeError:
         need(False, "Java and PySpark")
 
@@ -138,6 +138,10 @@ def run(folder, records=None, **changes):
     from packline import run
 
     return run(write_recipe(folder, records, **changes))
+
+
+def built(result):
+    return {stage: counts["built"] for stage, counts in result.stages.items() if counts["built"]}
 
 
 def samples(result):

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -18,6 +17,7 @@ from tests.chat.templates import HIDDEN_RULE
 from tests.support import (
     EXAMPLE_MODEL,
     ROOT,
+    built,
     chat,
     messy_lines,
     origins,
@@ -38,10 +38,6 @@ MODEL = sentencepiece.SentencePieceProcessor(model_file=str(EXAMPLE_MODEL))
 
 def chatml(record):
     return "".join(f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in record["messages"])
-
-
-def built(result):
-    return {stage: counts["built"] for stage, counts in result.stages.items() if counts["built"]}
 
 
 @pytest.mark.parametrize("strategy", ["best_fit", "in_order", "none"])
@@ -228,31 +224,6 @@ def test_a_recipe_that_points_at_the_wrong_thing_is_refused_before_any_work(tmp_
     assert sorted(os.listdir(tmp_path)) == ["data", "recipe.yaml"]
 
 
-def test_a_rerun_builds_only_what_changed(tmp_path):
-    first = run(tmp_path / "a", random_chats(20, most_words=8))
-    shutil.move(tmp_path / "a", tmp_path / "b")
-    folder = tmp_path / "b"
-
-    again = run(folder, engine={"workers": 2}, max_rejected=0.2)
-    assert (built(again), again.fingerprint) == ({}, first.fingerprint)
-    assert list(built(run(folder, output={"format": "mindrecord"}))) == ["write", "verify"]
-    assert list(built(run(folder, pack={"length": 300}))) == ["pack", "write", "verify"]
-    assert list(built(run(folder, chat={"train_on": "last"}))) == ["tokenize", "pack", "write", "verify"]
-    write_lines(folder / "data" / "added.jsonl", [chat("Q", "A")])
-    assert run(folder).stages["tokenize"] | {"seconds": 0} == {"built": 1, "reused": 1, "seconds": 0}
-
-
-def test_an_edit_that_keeps_size_and_time_is_noticed(tmp_path):
-    recipe = write_recipe(tmp_path, [chat("Q", "A")])
-    path = tmp_path / "data" / "chats.jsonl"
-    packline.run(recipe)
-    first, stat = packline.run(recipe), path.stat()
-    path.write_text(path.read_text().replace('"A"', '"B"'))
-    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-
-    assert parquet_rows(packline.run(recipe)) != parquet_rows(first)
-
-
 def test_two_files_with_the_same_content_are_both_kept_and_traced(tmp_path):
     for name in "ab":
         write_lines(tmp_path / "data" / f"{name}.jsonl", [chat("Q", "A"), "{"])
@@ -276,15 +247,6 @@ def test_a_tokenizer_that_would_reject_every_chat_is_refused_at_once(tmp_path):
 
     with pytest.raises(RecipeError, match="tags as their own tokens"):
         run(tmp_path, [chat("Q", "A")], tokenizer={"path": "odd.json"})
-
-
-def test_shards_and_files_that_were_cut_short_are_built_again(tmp_path):
-    first = run(tmp_path, random_chats(20, most_words=8))
-    expected = version_bytes(first)
-    for path in [*tmp_path.glob(".packline/*/*/*.arrow"), *map(Path, first.splits["train"]["files"])]:
-        path.write_bytes(path.read_bytes()[:-9])
-
-    assert version_bytes(run(tmp_path)) == expected
 
 
 def test_the_manifest_describes_the_files_and_names_no_folder(tmp_path):
@@ -355,4 +317,4 @@ def test_the_examples_rows_never_change_under_one_fingerprint(tmp_path):
     result = packline.run(Recipe.load(ROOT / "recipes" / "example.yaml", places))
 
     rows = hashlib.sha256(json.dumps(parquet_rows(result)).encode()).hexdigest()[:16]
-    assert (result.fingerprint, rows) == ("41bfab66ea51fb95", "7643b852d6bc995e")
+    assert (result.fingerprint, rows) == ("0abdbf999c4373e1", "7643b852d6bc995e")

@@ -13,14 +13,16 @@ if TYPE_CHECKING:
     from packline.frames.stream import stream
     from packline.pipeline import run
     from packline.recipe import Recipe
+    from packline.snapshots import snapshot
 
-__all__ = ["PacklineError", "Recipe", "RecipeError", "export", "run", "stream"]
+__all__ = ["PacklineError", "Recipe", "RecipeError", "export", "run", "snapshot", "stream"]
 
 # Loaded on first use, so that `packline --help`, workers and DAG files start quickly.
 _HOMES = {
     "Recipe": "packline.recipe",
     "run": "packline.pipeline",
     "export": "packline.frames.export",
+    "snapshot": "packline.snapshots",
     "stream": "packline.frames.stream",
 }
 

@@ -16,6 +16,10 @@ class TransientError(PacklineError):
     """The machine failed, not the data: a full disk, a lost worker, the network. A retry may pass."""
 
 
+class Damaged(TransientError):
+    """A stored shard is gone, or is not what was written. The pipeline builds it again."""
+
+
 class Rejected(Exception):
     """One record can't be used. It is listed under `reason`, and the run goes on."""
 
@@ -32,6 +36,16 @@ def require_unicode(text: str, what: str) -> None:
         raise Rejected(
             "bad_encoding", f"{what} has half of a surrogate pair, {text[error.start]!r}. Remove it."
         ) from None
+
+
+@contextmanager
+def naming(path: object) -> Iterator[None]:
+    """A failed write, as to a full disk, doesn't say which file it was to."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
 
 
 @contextmanager

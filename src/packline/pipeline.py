@@ -5,30 +5,36 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
+
+import msgspec
 
 from packline.engines.base import Engine
 from packline.engines.local import LocalEngine
-from packline.engines.spark import require_spark
-from packline.errors import RecipeError, disk_errors
+from packline.engines.spark.sessions import require_spark
+from packline.errors import Damaged, PacklineError, RecipeError, TransientError, disk_errors
 from packline.places import Place, place_of
 from packline.places.disk import DiskPlace
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval, interval_of
 from packline.recipe.model import path_in
+from packline.recipe.problems import one_of
 from packline.records.trainers.base import Tally
+from packline.stages.cluster import needs_of, spark_engine, spark_settings
 from packline.stages.export import export
 from packline.stages.ledger import REJECTS, Ledger
 from packline.stages.manifests import Manifest, PackManifest, Records
 from packline.stages.pack import pack
-from packline.stages.queries import spark_engine
+from packline.stages.repair import discard_damaged, export_is_whole
 from packline.stages.result import Result, finish
 from packline.stages.run import Run
 from packline.stages.start import start
 from packline.stages.tokenize import tokenize
 from packline.stages.verify import check_file, check_task, verify
+from packline.stages.why import explain
 from packline.stages.write import file_task, write, write_file
 
 log = logging.getLogger("packline")
@@ -41,17 +47,25 @@ STAGES: dict[str, Callable[[Run, Engine], Manifest]] = {
     "verify": verify,
 }
 
+_REPAIRS = 2  # in one stage
 
-def run(recipe: Recipe | str | os.PathLike[str], *, date: datetime.date | str | None = None) -> Result:
+
+def run(
+    recipe: Recipe | str | os.PathLike[str],
+    *,
+    date: datetime.date | str | None = None,
+    rebuild: str | Sequence[str] = (),
+) -> Result:
     """Run every stage of a recipe, or of the recipe in a YAML file, and publish the output.
 
-    `date` is the day that `{{ ds }}` stands for, by default today in UTC. Progress goes to the `packline`
-    logger. Raises `RecipeError` before any work, and `PacklineError` if the run fails.
+    `date` is the day that `{{ ds }}` stands for, by default today in UTC. `rebuild` names stages that may
+    reuse nothing; the later ones follow if the result differs. Progress goes to the `packline` logger.
+    Raises `RecipeError` before any work, and `PacklineError` if the run fails.
     """
     if not isinstance(recipe, Recipe):
         recipe = Recipe.load(recipe)
     with disk_errors():
-        started = begin(recipe, interval_of(date))
+        started = begin(recipe, interval_of(date), rebuild=[rebuild] if isinstance(rebuild, str) else rebuild)
         with open_engine(started) as engine:
             for stage in STAGES:
                 run_stage(stage, started, engine)
@@ -87,26 +101,71 @@ def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Place]:
     return Ledger(run, packed.limits).records, written.tally, run.folder / REJECTS
 
 
-def begin(recipe: Recipe, interval: Interval | None, label: str = "") -> Run:
+def begin(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: Sequence[str] = ()) -> Run:
+    for stage in rebuild:
+        if stage not in STAGES:
+            raise RecipeError(f"rebuild: {one_of(stage, STAGES)}.".replace("?.", "?"))
     if recipe.engine.kind == "spark":
-        require_spark()
-    return start(recipe, interval, label)
+        require_spark(spark_settings(recipe))
+    return start(recipe, interval, label, rebuild)
 
 
 def run_stage(stage: str, run: Run, engine: Engine) -> Manifest:
+    """If it meets a damaged shard, the stages before it run again, and build what is lost."""
+    with run.lease.renewed():
+        for attempt in range(_REPAIRS + 1):
+            try:
+                if attempt:
+                    _repair(stage, run, engine)
+                return _commit(stage, run, engine)
+            except Damaged as error:
+                if attempt == _REPAIRS:
+                    raise TransientError(
+                        f"{error}, even after it was built again. Check the store's disk, and that every "
+                        "machine sees it alike."
+                    ) from None
+                log.warning(f"{error}. Checking the store, to build again what is lost.")
+    raise AssertionError
+
+
+def _commit(stage: str, run: Run, engine: Engine, first: Manifest | None = None) -> Manifest:
+    """`first` is the stage's manifest from earlier in this run, if it is being repaired."""
     began = time.monotonic()
     manifest = STAGES[stage](run, engine)
-    manifest.seconds = round(time.monotonic() - began, 3)
+    manifest.seconds = round(time.monotonic() - began + (first.seconds if first else 0), 3)
+    explain(run, stage, [None, *STAGES][list(STAGES).index(stage)], manifest)
+    if first:
+        manifest.why = first.why or ("it was missing or damaged" if manifest.built else "")
+        again = min(first.built, manifest.reused)
+        manifest.built, manifest.reused = manifest.built + again, manifest.reused - again
     run.commit(stage, manifest)
-    log.info(f"{stage}: {manifest.built:,} built, {manifest.reused:,} reused, {manifest.seconds:.1f} s")
+    counts = f"{manifest.built:,} built, {manifest.reused:,} reused, {manifest.seconds:.1f} s"
+    log.info(f"{stage}: {counts}" + f" ({manifest.why})" * bool(manifest.why))
     return manifest
+
+
+def _repair(stage: str, run: Run, engine: Engine) -> None:
+    discard_damaged(run, engine)
+    run = replace(run, job=msgspec.structs.replace(run.job, rebuild=[]))
+    for earlier in list(STAGES)[: list(STAGES).index(stage)]:
+        if earlier == "export" and export_is_whole(run):
+            continue  # it would read the sources, which may have moved on
+        first = run.manifest(earlier, Manifest)
+        if _commit(earlier, run, engine, first).fingerprint != first.fingerprint:
+            raise PacklineError(
+                f"Part of the store was lost, and {earlier} now gives another result: a source changed "
+                "during the run. Start the run again from export."
+            )
 
 
 def open_engine(run: Run) -> closing[Engine]:
     settings = run.recipe.engine
     if settings.kind == "spark":
-        return closing(spark_engine(run.recipe))
+        return closing(spark_engine(run.recipe, needs_of(run, sources=not run.resumed)))
     # A disk that holds the store has room for a shuffle, which the temporary folder may lack.
     root = run.store.root
-    scratch = root.path / "shuffle" if isinstance(root, DiskPlace) else Path(tempfile.gettempdir())
+    if isinstance(root, DiskPlace):
+        scratch = root.path / "shuffle" / run.job.run_id
+    else:
+        scratch = Path(tempfile.gettempdir(), f"packline-{run.job.run_id}")
     return closing(LocalEngine(settings.workers, scratch))

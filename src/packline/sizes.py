@@ -9,6 +9,11 @@ _UNITS = {"": 1, "b": 1} | {
 }
 
 
+def show_size(size: float) -> str:
+    unit = next((unit for unit in ("TB", "GB", "MB", "KB") if size >= _UNITS[unit.lower()]), None)
+    return f"{size / _UNITS[unit.lower()]:.1f} {unit}" if unit else f"{size:.0f} bytes"
+
+
 def parse_size(size: str) -> int:
     match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *([a-z]*)", size.strip().lower())
     if match is None or match[2] not in _UNITS:

@@ -169,7 +169,7 @@ def test_killing_a_task_stops_its_child_and_the_workers(tmp_path):
 
     threading.Thread(target=kill_when_working).start()
     try:
-        with pytest.raises(AirflowException, match="ended with status -9"):
+        with pytest.raises(AirflowException, match="was stopped"):
             operator.execute({})
     finally:
         ended.set()

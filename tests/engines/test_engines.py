@@ -11,6 +11,7 @@ from packline import PacklineError
 from packline.engines.base import Progress
 from packline.engines.local import LocalEngine
 from packline.engines.spark import SparkEngine
+from packline.engines.spark.sessions import Settings
 from packline.errors import TransientError
 from packline.places import place_of
 from packline.store.output import find_version
@@ -21,9 +22,9 @@ from tests.support import ROOT
 def engine(request, tmp_path):
     if request.param == "spark":
         request.getfixturevalue("spark")
-        made = SparkEngine("test", None, None, {})
+        made = SparkEngine(Settings())
     else:
-        made = LocalEngine(1 if request.param == "inline" else 2, tmp_path)
+        made = LocalEngine(1 if request.param == "inline" else 2, tmp_path / "shuffle")
     with closing(made):
         yield made
 
@@ -57,7 +58,7 @@ def test_a_task_error_arrives_with_its_own_message(engine):
 
 @pytest.mark.slow
 def test_spark_runs_tasks_on_its_executors(spark):
-    [pid] = SparkEngine("test", None, None, {}).map("test", partial(sys.call_tracing, os.getpid), [()])
+    [pid] = SparkEngine(Settings()).map("test", partial(sys.call_tracing, os.getpid), [()])
 
     assert "java" in [parent.name() for parent in psutil.Process(pid).parents()]
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC
@@ -14,6 +15,8 @@ from typing import Any, ClassVar
 import psutil
 from airflow.sdk import BaseHook, BaseOperator
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
+
+_SECONDS_TO_STOP = 3  # Airflow itself kills a task after five
 
 
 class _StageOperator(BaseOperator):
@@ -71,11 +74,18 @@ class _StageOperator(BaseOperator):
     def on_kill(self) -> None:
         if self._child is None or self._child.poll() is not None:
             return
+        family: list[psutil.Process] = []
         with suppress(psutil.NoSuchProcess):
             child = psutil.Process(self._child.pid)
-            for process in [child, *child.children(recursive=True)]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+            family = [child, *child.children(recursive=True)]
+            child.terminate()  # only the child can cancel a job on a Spark Connect server
+            deadline = time.monotonic() + _SECONDS_TO_STOP
+            while child.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.05)
+            family += child.children(recursive=True)
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 class ExportOperator(_StageOperator):

@@ -4,21 +4,20 @@ import argparse
 import json
 import os
 import re
-import signal
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from packline.cli import yizhao
-from packline.cli.console import show_log
+from packline.cli import gc, yizhao
+from packline.cli.console import STOPPED, show_log, stop_on_signals
 from packline.errors import PacklineError, RecipeError, disk_errors
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 when done, 1 if the run failed, and 2 for a bad call or recipe."""
     options = _parser().parse_args(arguments)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too stops the workers
+    stop_on_signals()
     try:
         with show_log():
             options.command(options)
@@ -31,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
-        print("packline: stopped. A rerun keeps the finished work.", file=sys.stderr)
+        print(f"packline: {STOPPED}", file=sys.stderr)
         return 130
     return 0
 
@@ -68,6 +67,13 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", help="run a recipe", description="Run a recipe and publish its output.")
     _add_recipe(run)
     run.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    run.add_argument(
+        "--rebuild",
+        action="append",
+        default=[],
+        metavar="STAGE",
+        help="do export, tokenize, pack, write or verify again, whatever is stored; may be repeated",
+    )
     run.set_defaults(command=_run)
 
     inspect = commands.add_parser(
@@ -85,6 +91,14 @@ def _parser() -> argparse.ArgumentParser:
     path = commands.add_parser("path", help="print the folder of an output's latest version")
     path.add_argument("output", metavar="OUTPUT", help="a recipe's output.path, or one version's folder")
     path.set_defaults(command=_path)
+
+    clear = commands.add_parser(
+        "gc",
+        help="delete abandoned work, and the shards that no version needs",
+        description="Delete abandoned work, and the shards that no version needs. It is safe beside runs.",
+    )
+    gc.add_flags(clear)
+    _add_overrides(clear)
 
     yizhao.add_flags(commands.add_parser("yizhao", help="write one MindRecord file, as YiZhao's script does"))
     return parser
@@ -147,7 +161,9 @@ def _run(options: argparse.Namespace) -> None:
 
     tune_process()
     with redirect_stdout(sys.stderr):  # a transform may print
-        result = run(Recipe.load(options.recipe, dict(options.set)), date=options.date)
+        result = run(
+            Recipe.load(options.recipe, dict(options.set)), date=options.date, rebuild=options.rebuild
+        )
     print(json.dumps(asdict(result)) if options.json else summary(result))
 
 

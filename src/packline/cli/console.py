@@ -1,11 +1,31 @@
-"""Progress and warnings on stderr."""
+"""Progress and warnings on stderr, and Ctrl-C."""
 
 import logging
+import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+STOPPED = "stopped. A rerun keeps the finished work."
+
 _SECONDS_BETWEEN_LINES = 5
+_SECONDS_TO_CLEAN_UP = 3
+
+
+def stop_on_signals() -> None:
+    """SIGTERM acts as Ctrl-C does, so it too stops the workers and the Spark job."""
+    first = None
+
+    def stop(*_: object) -> None:
+        nonlocal first
+        # Airflow sends two at once, and the second must not interrupt the cleaning up.
+        if first is None or time.monotonic() - first > _SECONDS_TO_CLEAN_UP:
+            first = time.monotonic()
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
 
 
 class _Console(logging.Handler):

@@ -11,14 +11,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from packline.cli.console import show_log
+from packline.cli.console import STOPPED, show_log, stop_on_signals
 from packline.cli.summary import summary
 from packline.errors import PacklineError, TransientError, disk_errors
 from packline.pipeline import STAGES, begin, open_engine, run_stage
 from packline.places import place_of
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
-from packline.recipe.model import read_spark_conf
+from packline.recipe.model import read_engine
 from packline.stages.manifests import Manifest, WriteManifest
 from packline.stages.result import finish
 from packline.stages.run import Run
@@ -70,7 +70,7 @@ def _begin(request: dict[str, Any]) -> Run:
 
 
 def _resume(request: dict[str, Any]) -> Run:
-    return resume(place_of(request["manifest"]), read_spark_conf(request["recipe"], request["overrides"]))
+    return resume(place_of(request["manifest"]), read_engine(request["recipe"], request["overrides"]))
 
 
 def _shards(run: Run, stage: str, manifest: Manifest) -> list[dict[str, Any]]:
@@ -82,7 +82,7 @@ def _shards(run: Run, stage: str, manifest: Manifest) -> list[dict[str, Any]]:
         ]
     return [
         {
-            "uri": str(run.store.path(shard.kind, shard.key, ".arrow")),
+            "uri": str(run.store.files(shard)[0]),
             "bytes": shard.size,
             "records": shard.records,
         }
@@ -99,9 +99,12 @@ def _cut_short(items: list[Any], most_bytes: int = _LIST_BYTES) -> list[Any]:
 
 
 if __name__ == "__main__":
+    stop_on_signals()
     try:
         with show_log(), disk_errors():
             reply = {"handoff": answer(json.load(sys.stdin))}
     except PacklineError as error:
         reply = {"failure": {"message": str(error), "retry": isinstance(error, TransientError)}}
+    except KeyboardInterrupt:
+        reply = {"failure": {"message": f"The stage was {STOPPED}", "retry": True}}
     Path(sys.argv[1]).write_text(json.dumps(reply))

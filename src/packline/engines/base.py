@@ -3,9 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
-from typing import Any, NamedTuple, Protocol, TypeVar
-
-from packline.errors import PacklineError
+from typing import Protocol, TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -34,19 +32,6 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Stop whatever was started, busy or not."""
-
-
-class Failure(NamedTuple):
-    """An expected error, carried back from another process as a value so that its message stays clean."""
-
-    error: PacklineError | OSError
-
-
-def attempt(function: Callable[..., R], *arguments: Any) -> R | Failure:
-    try:
-        return function(*arguments)
-    except (PacklineError, OSError) as error:
-        return Failure(error)
 
 
 class Progress:

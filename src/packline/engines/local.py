@@ -4,14 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any
 
-from packline.engines.base import Failure, Parcel, Progress, R, T, U
+from packline.engines.base import Parcel, Progress, R, T, U
 from packline.engines.spill import receive_from_files, send_to_file
 from packline.errors import TransientError
 
@@ -21,7 +20,10 @@ _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1", "OPENB
 
 class LocalEngine:
     """Workers are plain subprocesses. multiprocessing's would import the caller's script again, which runs
-    an unguarded `packline.run(...)` twice and breaks inside an Airflow task."""
+    an unguarded `packline.run(...)` twice and breaks inside an Airflow task.
+
+    `scratch` is a folder of its own for shuffles, which it makes and deletes.
+    """
 
     def __init__(self, workers: int | None, scratch: Path) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -67,7 +69,7 @@ class LocalEngine:
             self._workers[ours] = subprocess.Popen(
                 [sys.executable, "-P", "-m", "packline.engines.worker", str(theirs.fileno())],
                 env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
             )
@@ -80,7 +82,8 @@ class LocalEngine:
         receive: Callable[[U, list[bytes]], R],
         receivers: Sequence[U],
     ) -> list[R]:
-        folder = self._scratch / uuid.uuid4().hex
+        folder = self._scratch
+        shutil.rmtree(folder, ignore_errors=True)  # a killed attempt's
         folder.mkdir(parents=True)
         try:
             self.map(f"{label} (shuffle)", partial(send_to_file, folder, send), list(enumerate(senders)))
@@ -93,7 +96,7 @@ class LocalEngine:
         for process in self._workers.values():
             process.kill()
         for connection, process in self._workers.items():
-            process.wait()
+            process.communicate()
             connection.close()
         self._workers = {}
 
@@ -107,11 +110,11 @@ def _send(worker: Connection, call: Any) -> None:
 
 def _receive(worker: Connection) -> Any:
     try:
-        result = worker.recv()
+        result, error = worker.recv()
     except (EOFError, OSError):
         raise _lost_worker() from None
-    if isinstance(result, Failure):
-        raise result.error
+    if error:
+        raise error
     return result
 
 

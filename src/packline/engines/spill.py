@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from packline.engines.base import Parcel, R, T, U
+from packline.errors import naming
 
 
 def send_to_file(folder: Path, send: Callable[[T], Iterable[Parcel]], sender: tuple[int, T]) -> None:
     number, task = sender
-    with (folder / str(number)).open("wb") as file:
+    with naming(folder), (folder / str(number)).open("wb") as file:
         index = [(receiver, file.tell(), file.write(content)) for receiver, content in send(task)]
         file.write(np.append(np.array(index, np.int64), len(index)).tobytes())
 

@@ -12,7 +12,8 @@ import msgspec
 import pyarrow as pa
 
 from packline.engines.spark import SparkEngine
-from packline.errors import PacklineError, RecipeError, disk_errors
+from packline.engines.spark.fitness import Need
+from packline.errors import RecipeError, disk_errors
 from packline.frames.ordering import readable
 from packline.frames.shard_files import WRITERS, without_maps, write_shards
 from packline.places import Place, place_of
@@ -61,14 +62,13 @@ def export(
     if not max_bytes:
         raise RecipeError("max_shard_size is 0. Give a size such as 500MB.")
     df = readable(df)
-    folder, engine = place_of(path), SparkEngine.of(df.sparkSession)
+    folder = place_of(path)
     scratch = folder / f".partial-{uuid.uuid4().hex}"
+    engine = SparkEngine.of(df.sparkSession, [Need(str(folder), scratch / _PROBE, writes=True)])
     with disk_errors():
         earlier = _earlier_files(folder)
         try:
             (scratch / _PROBE).write_bytes(b"")
-            if not engine.is_local():
-                engine.map("export (probe)", _require_shared, [scratch])
             write = partial(_write_partition, scratch, format, max_bytes)
             written = [file for files in engine.map_partitions("export", write, df) for file in files]
             return _publish(folder, written, format, earlier)
@@ -87,19 +87,9 @@ def _earlier_files(folder: Place) -> list[str]:
     return shards
 
 
-def _require_shared(scratch: Place) -> None:
-    if (scratch / _PROBE).state() is None:
-        raise PacklineError(
-            f"An executor does not see the driver's {scratch.parent}. Export to object storage, or to a disk "
-            "that every machine mounts at that path."
-        )
-
-
 def _write_partition(
     scratch: Place, format: str, max_bytes: int, batches: Iterable[pa.RecordBatch]
 ) -> list[ExportedFile]:
-    _require_shared(scratch)
-
     def places() -> Iterator[Place]:
         while True:  # unique to this attempt: only the files of the one that Spark reports are kept
             yield scratch / uuid.uuid4().hex

@@ -1,9 +1,12 @@
 """A DataFrame's rows, a partition at a time."""
 
 import logging
+import uuid
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from packline.engines.spark.sessions import is_connect
 from packline.errors import RecipeError
 from packline.frames.ordering import readable
 from packline.store.files import digest
@@ -12,6 +15,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, Row
 
 log = logging.getLogger("packline")
+
+Partitions = tuple[int, Callable[[int], list["Row"]]]  # their number, and a way to get one
 
 
 def stream(
@@ -26,18 +31,39 @@ def stream(
         raise RecipeError(
             f"rank is {rank} and world_size {world_size}. Give a rank from 0 to world_size - 1."
         )
-    count, fetch = _partitions(readable(df))
-    if count < world_size:
-        log.warning(
-            f"{count} partitions leave some of {world_size} ranks no rows. Repartition the DataFrame."
-        )
-    order = list(range(count))
-    if seed is not None:
-        order.sort(key=lambda number: digest(str(seed), number))
-    return (row.asDict(recursive=True) for number in order[rank::world_size] for row in fetch(number))
+    return _rows(readable(df), seed, rank, world_size)
 
 
-def _partitions(df: "DataFrame") -> tuple[int, Callable[[int], list["Row"]]]:
-    """Their number, and a way to get one. The jobs share one plan, and so its shuffles."""
+def _rows(df: "DataFrame", seed: int | None, rank: int, world_size: int) -> Iterator[dict[str, Any]]:
+    with (_numbered_partitions if is_connect(df.sparkSession) else _partitions)(df) as (count, fetch):
+        if count < world_size:
+            log.warning(
+                f"{count} partitions leave some of {world_size} ranks no rows. Repartition the DataFrame."
+            )
+        order = list(range(count))
+        if seed is not None:
+            order.sort(key=lambda number: digest(str(seed), number))
+        for number in order[rank::world_size]:
+            yield from (row.asDict(recursive=True) for row in fetch(number))
+
+
+@contextmanager
+def _partitions(df: "DataFrame") -> Iterator[Partitions]:
+    """The jobs share one plan, and so its shuffles."""
     rows = df.rdd
-    return rows.getNumPartitions(), lambda number: rows.context.runJob(rows, iter, [number])
+    yield rows.getNumPartitions(), lambda number: rows.context.runJob(rows, iter, [number])
+
+
+@contextmanager
+def _numbered_partitions(df: "DataFrame") -> Iterator[Partitions]:
+    """Spark Connect can't run one partition alone. Uncached, each fetch would compute them all."""
+    from pyspark.sql import functions
+
+    name = f"partition_{uuid.uuid4().hex}"
+    numbered = df.withColumn(name, functions.spark_partition_id()).persist()
+    try:
+        last = numbered.select(functions.max(name)).collect()[0][0]
+        count = 0 if last is None else last + 1
+        yield count, lambda number: numbered.where(functions.col(name) == number).drop(name).collect()
+    finally:
+        numbered.unpersist()

@@ -1,23 +1,38 @@
 """What every kind of storage provides. None of it needs a folder to be renamed."""
 
 import posixpath
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Self
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Self, TypeVar
 
 from packline.errors import TransientError
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+SCRATCH = re.compile(r"\.partial-[0-9a-f]{32}")  # the name of a folder that files are staged in
+
 
 class FileState(NamedTuple):
     size: int
     identity: str  # changes with any write, even one that restores the modification time
+    modified: float  # in seconds since 1970
     settled: bool  # false so soon after a write that another might get the same identity
+
+
+class Entry(NamedTuple):
+    """A file that a walk found, or an empty folder, whose name then ends with a slash."""
+
+    name: str  # its path below the folder that was walked
+    size: int
+    modified: float
 
 
 @dataclass(frozen=True, order=True)
@@ -44,16 +59,27 @@ class Place(ABC):
         """The same place, without links."""
         return self
 
+    def settled_state(self) -> FileState | None:
+        """The state, once any later write is sure to change it."""
+        return self.state()
+
+    def each(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Each item's result, for a function that mostly waits for this storage."""
+        return list(map(function, items))
+
+    def sync(self) -> None:  # noqa: B027 (an object store needs nothing)
+        """Make a file that has been written survive a power cut."""
+
     def read_bytes(self) -> bytes:
         with self.open() as file:
             return file.read()
 
-    def write_bytes(self, data: bytes, *, durable: bool = False) -> None:
-        with self.staged(durable=durable) as scratch:
+    def write_bytes(self, data: bytes, *, durable: bool = False, within: "Place | None" = None) -> None:
+        with self.staged(durable=durable, within=within) as scratch:
             scratch.write_bytes(data)
 
     def changed(self) -> TransientError:
-        return TransientError(f"{self} changed while it was being read. Run again once it is complete.")
+        return TransientError(f"{self} changed while the run was using it. Run again once it is complete.")
 
     @abstractmethod
     def state(self) -> FileState | None:
@@ -62,6 +88,10 @@ class Place(ABC):
     @abstractmethod
     def children(self) -> dict[str, bool] | None:
         """The names in this folder, and whether each is a folder too. None if no folder is here."""
+
+    @abstractmethod
+    def walk(self) -> Iterator[Entry]:
+        """All that is below this folder, except links. If it is empty, one entry with no name."""
 
     @abstractmethod
     def open(self) -> BinaryIO:
@@ -76,10 +106,11 @@ class Place(ABC):
         """A path to the file or a copy of it, beside the files whose names go on with `endings`."""
 
     @abstractmethod
-    def staged(self, *, durable: bool = False) -> AbstractContextManager[Path]:
+    def staged(self, *, durable: bool = False, within: "Place | None" = None) -> AbstractContextManager[Path]:
         """Gives a scratch path with this name. If the block ends well, all written beside it is put here.
 
-        Each file appears whole or not at all. With `durable`, it survives a power cut too.
+        Each file appears whole or not at all. With `durable`, it survives a power cut too. A crash may
+        leave a scratch folder beside the file, or in `within`, which must be on the same disk.
         """
 
     @abstractmethod
@@ -87,15 +118,15 @@ class Place(ABC):
         """Replace the content with what `change` makes of it, unless that is None, with no write between."""
 
     @abstractmethod
-    def make_folder(self) -> None:
-        """Fails if nothing can be written below this place."""
-
-    @abstractmethod
     def move_to(self, target: Self) -> None: ...
 
     @abstractmethod
     def delete(self) -> None:
         """Delete this file, if it is there."""
+
+    @abstractmethod
+    def delete_if_empty(self) -> None:
+        """Delete this folder, if it is there and holds nothing."""
 
     @abstractmethod
     def delete_folder(self) -> None: ...

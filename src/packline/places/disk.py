@@ -7,14 +7,18 @@ import stat
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Self
 
-from packline.places.base import FileState, Place
+from packline.errors import naming
+from packline.places.base import Entry, FileState, Place
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+# A file's times move in steps of at most this many seconds.
+_FINE_TICK, _COARSE_TICK = 0.02, 2
 
 
 class DiskPlace(Place):
@@ -32,9 +36,16 @@ class DiskPlace(Place):
             return None
         if not stat.S_ISREG(found.st_mode):
             return None
-        tick = 20_000_000 if found.st_ctime_ns % 10**9 else 2 * 10**9
         identity = f"{found.st_dev}:{found.st_ino}:{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}"
-        return FileState(found.st_size, identity, time.time_ns() - found.st_ctime_ns > tick)
+        return FileState(found.st_size, identity, found.st_mtime, _seconds_to_settle(found) <= 0)
+
+    def settled_state(self) -> FileState | None:
+        if (state := self.state()) is None or state.settled:
+            return state
+        # A file server's clock may be far ahead of ours, and then waiting doesn't help.
+        if 0 < (seconds := _seconds_to_settle(os.stat(self.location))) <= _COARSE_TICK:
+            time.sleep(seconds)
+        return self.state()
 
     def children(self) -> dict[str, bool] | None:
         try:
@@ -42,6 +53,9 @@ class DiskPlace(Place):
                 return {entry.name: os.path.isdir(entry) for entry in entries}
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+    def walk(self) -> Iterator[Entry]:
+        return _walk(self.location, "")
 
     def open(self) -> BinaryIO:
         return self.path.open("rb")
@@ -56,21 +70,23 @@ class DiskPlace(Place):
         yield self.path
 
     @contextmanager
-    def staged(self, *, durable: bool = False) -> Iterator[Path]:
+    def staged(self, *, durable: bool = False, within: Place | None = None) -> Iterator[Path]:
         folder = self.path.parent
-        scratch = folder / f".partial-{uuid.uuid4().hex}"
+        scratch = Path(str(within or folder), f".partial-{uuid.uuid4().hex}")
         scratch.mkdir(parents=True)
         try:
-            yield scratch / self.name
-            written = sorted(scratch.iterdir())
-            for file in written if durable else []:
-                with file.open("rb") as opened:
-                    os.fsync(opened.fileno())
+            with naming(self):
+                yield scratch / self.name
+                written = sorted(scratch.iterdir())
+                for file in written if durable else []:
+                    _sync(file)
+            if within:
+                folder.mkdir(parents=True, exist_ok=True)
             for file in written:
                 file.replace(folder / file.name)
-        except OSError as error:
-            error.filename = error.filename or self.location
-            raise
+            if durable:
+                with suppress(OSError):  # not every file system can sync a folder
+                    _sync(folder)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
@@ -80,14 +96,45 @@ class DiskPlace(Place):
             if (new := change(self.read_bytes() if self.state() else None)) is not None:
                 self.write_bytes(new, durable=True)
 
-    def make_folder(self) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-
     def move_to(self, target: Self) -> None:
         os.replace(self.location, target.location)
 
     def delete(self) -> None:
         self.path.unlink(missing_ok=True)
 
+    def sync(self) -> None:
+        _sync(self.path)
+
+    def delete_if_empty(self) -> None:
+        with suppress(OSError):
+            self.path.rmdir()
+
     def delete_folder(self) -> None:
         shutil.rmtree(self.location, ignore_errors=True)
+
+
+def _seconds_to_settle(found: os.stat_result) -> float:
+    return found.st_ctime + (_FINE_TICK if found.st_ctime_ns % 10**9 else _COARSE_TICK) - time.time()
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _walk(folder: str, prefix: str) -> Iterator[Entry]:
+    """Running jobs may remove what has just been listed."""
+    entries = []
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as listing:
+        entries = list(listing)
+        if not entries:
+            yield Entry(prefix, 0, os.stat(folder).st_mtime)
+    for entry in entries:
+        with suppress(FileNotFoundError):
+            if entry.is_dir(follow_symlinks=False):
+                yield from _walk(entry.path, f"{prefix}{entry.name}/")
+            elif entry.is_file(follow_symlinks=False):
+                yield Entry(prefix + entry.name, entry.stat().st_size, entry.stat().st_mtime)

@@ -6,21 +6,26 @@ import os
 import random
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
-from packline.errors import PacklineError, RecipeError, TransientError
-from packline.places.base import FileState, Place
+from packline.errors import PacklineError, RecipeError, TransientError, naming
+from packline.places.base import Entry, FileState, Place, R, T
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _READ_BYTES = 1 << 20  # the least that one request fetches
 _SWAP_ATTEMPTS = 20
+_REQUESTS_AT_ONCE = 32
+
+_connecting = threading.Lock()
 
 
 class _Outdated(Exception):
@@ -44,16 +49,25 @@ class S3Place(Place):
         if not self._key:
             return None
         try:
-            size, tag = self._head()
+            size, tag, modified = self._head()
         except FileNotFoundError:
             return None
         # Not every server makes the ETag from the content, so it only counts for this key.
-        return FileState(size, f"{self}:{size}:{tag}", settled=True)
+        return FileState(size, f"{self}:{size}:{tag}", modified, settled=True)
 
-    def _head(self) -> tuple[int, str]:
+    def _head(self) -> tuple[int, str, float]:
         with _client(self) as s3:
             found = s3.head_object(**self._object)
-        return found["ContentLength"], found["ETag"]
+        return found["ContentLength"], found["ETag"], found["LastModified"].timestamp()
+
+    def each(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        if len(items) < 2:
+            return super().each(function, items)
+        results: list[R] = []
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            for start in range(0, len(items), 1000):  # a waiting item takes far more memory than its result
+                results += threads.map(function, items[start : start + 1000])
+        return results
 
     def children(self) -> dict[str, bool] | None:
         prefix = self._key and f"{self._key}/"
@@ -66,8 +80,16 @@ class S3Place(Place):
         # Some tools mark a folder with an empty object of its own name.
         return {name: is_folder for name, is_folder in found.items() if name} if found else None
 
+    def walk(self) -> Iterator[Entry]:
+        prefix = self._key and f"{self._key}/"
+        with _client(self) as s3:
+            for page in s3.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix):
+                for each in page.get("Contents", []):
+                    if name := each["Key"][len(prefix) :]:
+                        yield Entry(name, each["Size"], each["LastModified"].timestamp())
+
     def open(self) -> BinaryIO:
-        return io.BufferedReader(_RangeReader(self, *self._head()), _READ_BYTES)
+        return io.BufferedReader(_RangeReader(self, *self._head()[:2]), _READ_BYTES)
 
     def read_bytes(self) -> bytes:
         return self.get()[0]
@@ -88,20 +110,21 @@ class S3Place(Place):
     def on_disk(self, endings: Sequence[str] = ()) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="packline-") as scratch:
             for each in (self.parent / (self.name + ending) for ending in ("", *endings)):
-                with _client(each) as s3, Path(scratch, each.name).open("wb") as file:
+                with naming(scratch), _client(each) as s3, Path(scratch, each.name).open("wb") as file:
                     shutil.copyfileobj(s3.get_object(**each._object)["Body"], file, _READ_BYTES)
             yield Path(scratch, self.name)
 
     @contextmanager
-    def staged(self, *, durable: bool = False) -> Iterator[Path]:
+    def staged(self, *, durable: bool = False, within: Place | None = None) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="packline-") as scratch:
-            yield Path(scratch, self.name)
+            with naming(scratch):
+                yield Path(scratch, self.name)
             for path in sorted(Path(scratch).iterdir()):
                 target = self.parent / path.name
                 with _client(target) as s3, path.open("rb") as file:
                     s3.upload_fileobj(file, **target._object)
 
-    def write_bytes(self, data: bytes, *, durable: bool = False) -> None:
+    def write_bytes(self, data: bytes, *, durable: bool = False, within: Place | None = None) -> None:
         with _client(self) as s3:
             s3.put_object(**self._object, Body=data)
 
@@ -121,9 +144,6 @@ class S3Place(Place):
                 time.sleep(random.uniform(0, 0.05 * attempt))
         raise TransientError(f"{self} kept changing while this run tried to replace it. Run again.")
 
-    def make_folder(self) -> None:
-        (self / ".folder").write_bytes(b"")
-
     def move_to(self, target: Self) -> None:
         with _client(target) as s3:
             s3.copy(self._object, **target._object)
@@ -132,6 +152,9 @@ class S3Place(Place):
     def delete(self) -> None:
         with _client(self) as s3:
             s3.delete_object(**self._object)
+
+    def delete_if_empty(self) -> None:
+        """A folder is only the start of its files' names."""
 
     def delete_folder(self) -> None:
         for name, is_folder in (self.children() or {}).items():
@@ -183,7 +206,9 @@ def _client(place: S3Place) -> Iterator[Any]:
     except ImportError:
         raise RecipeError(f"{place} needs boto3. Install packline with its `s3` extra.") from None
     try:
-        yield _connect(frozenset(each for each in os.environ.items() if each[0].startswith("AWS_")))
+        with _connecting:
+            client = _connect(frozenset(each for each in os.environ.items() if each[0].startswith("AWS_")))
+        yield client
     except exceptions.ClientError as error:
         code, status = (
             error.response["Error"].get("Code"),
@@ -220,7 +245,8 @@ def _connect(settings: frozenset[tuple[str, str]]) -> Any:
     import boto3
     from botocore.config import Config
 
+    config = Config(retries={"mode": "standard"}, connect_timeout=10, max_pool_connections=_REQUESTS_AT_ONCE)
     try:
-        return boto3.Session().client("s3", config=Config(retries={"mode": "standard"}, connect_timeout=10))
+        return boto3.Session().client("s3", config=config)
     except ValueError:
         raise RecipeError("AWS_ENDPOINT_URL is not a URL. Write it like https://host:9000.") from None

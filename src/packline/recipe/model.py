@@ -13,6 +13,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     PrivateAttr,
+    field_serializer,
     model_validator,
 )
 
@@ -26,8 +27,8 @@ from packline.tokenizers import PRESETS
 
 
 def _master(master: str) -> str:
-    if not re.match(r"local\b|yarn$|(spark|k8s)://", master):
-        raise ValueError("expected local[N], spark://HOST:PORT, yarn or k8s://URL")
+    if not re.match(r"local\b|yarn$|(spark|k8s|sc)://", master):
+        raise ValueError("expected local[N], spark://HOST:PORT, sc://HOST:PORT, yarn or k8s://URL")
     return master
 
 
@@ -115,9 +116,13 @@ class OutputSettings(Section):
 class EngineSettings(Section):
     kind: Literal["local", "spark"] | None = None
     workers: int | None = Field(default=None, ge=1, le=4096)
-    master: Annotated[str, AfterValidator(_master)] | None = None
-    # It may hold passwords, so it is never printed or stored.
+    # These may hold passwords, so they are never printed or stored. Spark Connect's token follows a `;`.
+    master: Annotated[str, AfterValidator(_master)] | None = Field(default=None, repr=False)
     conf: dict[str, str | int | float | bool] = Field(default={}, repr=False, exclude=True)
+
+    @field_serializer("master")
+    def _address_alone(self, master: str | None) -> str | None:
+        return master and master.partition(";")[0]
 
     @model_validator(mode="before")
     @classmethod
@@ -130,6 +135,7 @@ class EngineSettings(Section):
 class ShardSettings(Section):
     source_size: Size = 16_000_000
     group_tokens: int = Field(default=16_000_000, ge=1, le=1 << 30)
+    compression: Literal["auto", "none", "gzip", "snappy", "lz4", "zstd"] = "auto"
 
 
 class Recipe(Section):
@@ -175,14 +181,14 @@ class Recipe(Section):
         return recipe
 
 
-def read_spark_conf(path: str, overrides: Mapping[str, Any]) -> Any:
-    """`engine.conf` alone, whatever has happened to the rest of the file since a run froze it."""
+def read_engine(path: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """`engine` alone, whatever has happened to the rest of the file since a run froze it."""
     keys = read_yaml(Path(path))[0] if os.path.exists(path) else {}
     apply_overrides(
         Recipe, keys, {key: value for key, value in overrides.items() if key.startswith("engine")}
     )
     engine = keys.get("engine")
-    return engine.get("conf") if isinstance(engine, dict) else None
+    return engine if isinstance(engine, dict) else {}
 
 
 def recipe_in(folder: Path, keys: Mapping[str, Any]) -> Recipe:

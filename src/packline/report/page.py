@@ -42,9 +42,9 @@ def render_report(
         _table("Rows", ["Split", "Files", "Rows", "Samples", "Tokens", "Padding", "Trained"], splits),
         _table(
             "Stages",
-            ["Stage", "Built", "Reused", "Seconds"],
+            ["Stage", "Built", "Reused", "Seconds", "Why"],
             [
-                (name, stage["built"], stage["reused"], stage["seconds"])
+                (name, stage["built"], stage["reused"], stage["seconds"], stage["why"])
                 for name, stage in result["stages"].items()
             ],
         ),

@@ -23,8 +23,8 @@ class Exported(NamedTuple):
 
 
 class Exporter:
-    def __init__(self, store: Store, rules: Rules, shard_bytes: int) -> None:
-        self._store, self._rules = store, rules
+    def __init__(self, store: Store, rules: Rules, shard_bytes: int, *, reuse: bool) -> None:
+        self._store, self._rules, self.reuse = store, rules, reuse
         self.rules_key, self.shard_bytes = digest(rules.portable()), shard_bytes
 
     def shards_of(self, lines: Iterable[Line]) -> list[Exported]:
@@ -32,9 +32,9 @@ class Exporter:
 
     def _shard(self, lines: list[Line]) -> Exported:
         key = digest("export", LOGIC, self.rules_key, lines)
-        if shard := self._store.find("export", key):
+        if self.reuse and (shard := self._store.find("export", key)):
             return Exported(shard, built=False)
-        reader, first = RecordReader(self._rules), 0
+        reader, first, outcome = RecordReader(self._rules), 0, ""
         kinds: Counter[int] = Counter()
         with self._store.writer("export", key, EXAMPLES) as writer:
             for some in stretches(lines, _BATCH_BYTES):
@@ -42,8 +42,14 @@ class Exporter:
                 writer.write(batch)
                 kinds.update(batch["kind"].to_numpy().tolist())
                 first += len(some)
+                if (
+                    self._rules.transform
+                ):  # it may read files, or call a library, that the key knows nothing of
+                    outcome = digest(outcome, batch.to_pydict(), dict(writer.reasons))
             records = kinds.total() - kinds[Kind.REJECTED]
-            shard = writer.commit(records, lines=len(lines), kinds=kinds, columns=reader.seen)
+            shard = writer.commit(
+                records, lines=len(lines), kinds=kinds, columns=reader.seen, outcome=outcome
+            )
         return Exported(shard, built=True)
 
 

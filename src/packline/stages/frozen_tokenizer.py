@@ -5,10 +5,11 @@ import pyarrow as pa
 
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
+from packline.errors import Damaged
 from packline.stages.choice import Choice, Facts, checked_encoder
 from packline.stages.manifests import FrozenTokenizer
 from packline.store.files import digest
-from packline.store.shards import Shard, Store
+from packline.store.shards import Store
 from packline.tokenizers import TokenizerFiles
 
 LOGIC = 2
@@ -25,8 +26,9 @@ class _Bundle(msgspec.Struct):
 def freeze_tokenizer(store: Store, choice: Choice) -> FrozenTokenizer:
     """Check that the tokenizer and template work together, and store them."""
     key = digest("tokenizer", LOGIC, choice.files, choice.settings)
-    shard = store.find("tokenizer", key)
-    if shard is None:
+    try:
+        facts = read_bundle(store, key).facts
+    except Damaged:
         encoder, facts = checked_encoder(choice)
         _keep(key, encoder)
         batch = pa.record_batch(
@@ -34,17 +36,19 @@ def freeze_tokenizer(store: Store, choice: Choice) -> FrozenTokenizer:
         )
         with store.writer("tokenizer", key, batch.schema) as writer:
             writer.write(batch)
-            shard = writer.commit(records=1)
-    facts = _read(store, shard).facts
+            writer.commit(records=1)
     facts.warn()
-    return FrozenTokenizer(shard, facts.pad_id, facts.vocab_size, choice.lacks(facts))
+    templates = digest(choice.settings.template, choice.settings.tool_template)
+    return FrozenTokenizer(
+        key, digest(choice.files), templates, facts.pad_id, facts.vocab_size, choice.lacks(facts)
+    )
 
 
-def load_encoder(store: Store, shard: Shard) -> Encoder:
-    if encoder := _loaded.get(shard.key):
+def load_encoder(store: Store, key: str) -> Encoder:
+    if encoder := _loaded.get(key):
         return encoder
-    bundle = _read(store, shard)
-    return _keep(shard.key, Encoder(bundle.files, bundle.settings))
+    bundle = read_bundle(store, key)
+    return _keep(key, Encoder(bundle.files, bundle.settings))
 
 
 def _keep(key: str, encoder: Encoder) -> Encoder:
@@ -53,5 +57,7 @@ def _keep(key: str, encoder: Encoder) -> Encoder:
     return encoder
 
 
-def _read(store: Store, shard: Shard) -> _Bundle:
+def read_bundle(store: Store, key: str) -> _Bundle:
+    if (shard := store.find("tokenizer", key)) is None:
+        raise Damaged(f"{store.path('tokenizer', key)} is gone or damaged")
     return msgspec.msgpack.decode(next(store.batches(shard))["msgpack"][0].as_py(), type=_Bundle)

@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from packline.engines.spark import require_spark
+from packline.engines.spark.sessions import require_spark
 from packline.errors import RecipeError
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval, fill_dates
@@ -12,8 +12,10 @@ from packline.recipe.source import Source
 from packline.sources.listing import list_files
 from packline.sources.rules import Rules
 from packline.sources.transform import read_transform
+from packline.stages.cluster import spark_settings
 from packline.stages.manifests import InputFile
 from packline.stages.run import Query
+from packline.store.lease import RUN_ID
 
 
 class Sources(NamedTuple):
@@ -27,7 +29,7 @@ def find_sources(recipe: Recipe, interval: Interval) -> Sources:
     for number, source in enumerate(recipe.sources):
         found.rules.append(_rules(recipe, number))
         if source.path is None:
-            require_spark(f"sources[{number}], which Spark reads,", "")
+            require_spark(spark_settings(recipe), f"sources[{number}], which Spark reads,", "")
             query = found.queries[number] = _query(source, number, interval)
             found.inputs.append(InputFile(number, query.name, query.name))
         else:
@@ -61,7 +63,7 @@ def _own_files(recipe: Recipe) -> str:
     output, store = (re.escape(str(place_in(recipe, each))) for each in (recipe.output.path, recipe.store))
     return "|".join(
         [
-            r"/runs/\d{8}T\d{6}-[^/]*[0-9a-f]{8}/[^/]+$",
+            rf"/(runs|shuffle)/{RUN_ID}/[^/]+$",
             rf"^{output}/(latest\.json$|[0-9a-f]{{16}}/)",
             rf"^{store}/\w+/([0-9a-f]{{2}}/)?[0-9a-f]{{32}}[./]",
         ]

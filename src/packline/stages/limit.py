@@ -54,13 +54,13 @@ def limit(run: Run, engine: Engine) -> list[Shard]:
     tokens, settings = run.manifest("tokenize", Manifest).shards, limit_of(run)
     if settings.overflow == "error":  # it is the ledger that fails the run
         settings = settings._replace(overflow="reject")
-    keys = [digest("limit", LOGIC, shard.key, settings) for shard in tokens]
+    keys = [digest("limit", LOGIC, shard.identity, settings) for shard in tokens]
 
     def build(missing: list[int]) -> list[Shard]:
         tasks = [_Task(run.store, keys[n], tokens[n], settings) for n in missing]
         return engine.map("pack (lengths)", _limit_shard, tasks)
 
-    return find_or_build(run.store, "limit", keys, build)[0]
+    return find_or_build(run, "limit", keys, build, stage="pack")[0]
 
 
 def _limit_shard(task: _Task) -> Shard:

@@ -17,7 +17,9 @@ class InputFile(Struct, frozen=True):
 
 
 class FrozenTokenizer(Struct, frozen=True):
-    shard: Shard  # holds the tokenizer's files and the template
+    key: str  # of the shard that holds the tokenizer's files and the template
+    files_digest: str
+    template_digest: str
     pad_id: int
     vocab_size: int
     lacks: dict[int, str]  # for each kind of record that it can't encode, why not
@@ -30,10 +32,13 @@ class Job(Struct, frozen=True):
     started: datetime
     interval_end: datetime
     recipe: dict[str, Any]
+    folder: str  # where its relative paths start
     output: str
     inputs: list[InputFile]
     rules: list[Rules]  # for each source
     tokenizer: FrozenTokenizer
+    rebuild: list[str]  # the stages that may reuse nothing
+    previous: str  # the id of the run that made the output's latest version, if any
 
 
 class Manifest(Struct, kw_only=True):
@@ -42,6 +47,8 @@ class Manifest(Struct, kw_only=True):
     built: int
     reused: int
     seconds: float = 0.0
+    changes: list[str] = []  # since the previous run, in all that this stage's result depends on
+    why: str = ""  # anything was built
 
 
 class Origin(Struct, frozen=True, array_like=True):
@@ -53,6 +60,7 @@ class Origin(Struct, frozen=True, array_like=True):
 
 class ExportManifest(Manifest):
     origins: list[Origin]
+    states: list[str]  # the identity that each input had while it was read. A query has none
 
 
 class PackManifest(Manifest):

@@ -119,22 +119,25 @@ def pack(run: Run, engine: Engine) -> PackManifest:
         count = min(ledger.records.kept, math.ceil(slots / group_tokens))
 
         def build(missing: list[int]) -> list[Shard]:
-            receivers = {number: n for n, number in enumerate(missing)}
-            send = partial(_deal, packer, f"{seed} deal", count, receivers)
+            receivers = np.full(count, -1, np.int32)
+            receivers[missing] = np.arange(len(missing))
+            send = partial(_deal, packer, f"{seed} deal", receivers)
             return engine.exchange("pack", send, kept, _pack_parcels, [group(n) for n in missing])
 
-    shards, built = find_or_build(store, "pack", [group(number).key for number in range(count)], build)
+    keys = [group(number).key for number in range(count)]
+    shards, built = find_or_build(run, "pack", keys, build, stage="pack")
     assert sum(shard.tokens for shard in shards) == slots
     return PackManifest(limits, fingerprint=fingerprint, shards=shards, built=built, reused=count - built)
 
 
-def _deal(packer: Packer, seed: str, groups: int, receivers: dict[int, int], kept: _Kept) -> Iterator[Parcel]:
-    dealt = np.repeat(deal(kept.first + np.arange(kept.limits.records), groups, seed), packer.width)
+def _deal(packer: Packer, seed: str, receivers: NDArray[np.int32], kept: _Kept) -> Iterator[Parcel]:
+    """`receivers` has the position of each group's task, or -1 if the group is in the store already."""
+    dealt = np.repeat(deal(kept.first + np.arange(kept.limits.records), len(receivers), seed), packer.width)
     order = np.argsort(dealt, kind="stable")
     samples, dealt = kept.take(order), dealt[order]
     ends_parcel = (np.diff(dealt) != 0) | (np.diff(samples.offsets[:-1] // _PARCEL_TOKENS) != 0)
     for start, stop in pairwise([0, *(np.flatnonzero(ends_parcel) + 1).tolist(), len(samples)]):
-        if (receiver := receivers.get(int(dealt[start]))) is not None:
+        if (receiver := int(receivers[dealt[start]])) >= 0:
             batch = pa.record_batch(sample_columns(samples.slice(start, stop)), schema=SAMPLES)
             yield receiver, batch.serialize().to_pybytes()
 

@@ -17,12 +17,13 @@ from packline.sources.formats.base import Line
 from packline.sources.formats.detect import detect
 from packline.sources.rules import FILTERS, RecordReader
 from packline.stages.choice import checked_encoder
+from packline.stages.cluster import spark_engine
 from packline.stages.examples import read_examples, tokenize_examples
 from packline.stages.export import state_of
 from packline.stages.inputs import find_sources
 from packline.stages.limit import apply_limit, limit_for
 from packline.stages.manifests import InputFile
-from packline.stages.queries import first_rows, spark_engine
+from packline.stages.queries import first_rows
 from packline.stages.start import choose
 from packline.store.shards import Note
 

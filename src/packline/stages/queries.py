@@ -10,34 +10,40 @@ import pyarrow as pa
 
 from packline.engines.base import Engine
 from packline.engines.spark import SparkEngine
-from packline.errors import RecipeError, TransientError
+from packline.errors import PacklineError, RecipeError, TransientError
 from packline.frames.ordering import in_buckets, lines_in, readable
 from packline.sources.formats.arrow_rows import json_rows
 from packline.sources.formats.base import Line
+from packline.sources.rules import Rules
+from packline.stages.cluster import needs_of, spark_engine
 from packline.stages.export_shards import Exported, Exporter
 from packline.stages.run import Query, Run
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-    from packline.recipe import Recipe
-
 
 _STRING_OR_NAME = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|--.*|((?:\w+|`[^`]*`|\.)+)""")
 
 
-def spark_engine(recipe: "Recipe") -> SparkEngine:
-    settings = recipe.engine
-    return SparkEngine(f"packline {recipe.name}", settings.master, settings.workers, settings.conf)
+def exporter_for(run: Run, rules: Rules) -> Exporter:
+    return Exporter(run.store, rules, run.recipe.shards.source_size, reuse="export" not in run.job.rebuild)
 
 
 def export_queries(run: Run, engine: Engine) -> dict[int, list[Exported]]:
     """The shards of each such source, by its number."""
-    size = run.recipe.shards.source_size
-    opened = nullcontext(engine) if isinstance(engine, SparkEngine) else closing(spark_engine(run.recipe))
+    if run.resumed and not all(source.path for source in run.recipe.sources):
+        raise PacklineError(
+            "A shard that export made is damaged or gone, and only that task can read a table again. Start "
+            "the run again from export."
+        )
+    shared = needs_of(run, sources=False)
+    opened = (
+        nullcontext(engine) if isinstance(engine, SparkEngine) else closing(spark_engine(run.recipe, shared))
+    )
     with opened as spark:
         return {
-            number: _export(spark, query, Exporter(run.store, run.job.rules[number], size))
+            number: _export(spark, query, exporter_for(run, run.job.rules[number]))
             for number, query in run.queries.items()
         }
 

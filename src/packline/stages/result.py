@@ -14,6 +14,8 @@ from packline.stages.run import Run, read_manifest
 from packline.store.files import write_json
 from packline.store.output import MANIFEST
 
+REPORT, SUMMARY = "report.html", "run.json"
+
 
 @dataclass(frozen=True)
 class Result:
@@ -41,7 +43,7 @@ def finish(run: Run, stage_names: list[str]) -> Result:
         output=str(folder),
         manifest=str(folder / MANIFEST),
         rejects=str(run.folder / REJECTS),
-        report=str(run.folder / "report.html"),
+        report=str(run.folder / REPORT),
         splits={
             name: {"files": [str(folder / each.file.name) for each in split.files]}
             | msgspec.structs.asdict(split.tally)
@@ -49,15 +51,14 @@ def finish(run: Run, stage_names: list[str]) -> Result:
         },
         records=msgspec.structs.asdict(version.records),
         stages={
-            name: {"built": each.built, "reused": each.reused, "seconds": each.seconds}
+            name: {"built": each.built, "reused": each.reused, "seconds": each.seconds, "why": each.why}
             for name, each in stages.items()
         },
     )
-    write_json(
-        run.folder / "run.json", asdict(result) | {"started": run.job.started, "inputs": run.job.inputs}
-    )
+    write_json(run.folder / SUMMARY, asdict(result) | {"started": run.job.started, "inputs": run.job.inputs})
     with (run.folder / REJECTS).open() as rejects:
         first_rejects = [json.loads(line) for line in islice(rejects, 20)]
     page = render_report(asdict(result), version.settings, first_rejects)
-    (run.folder / "report.html").write_bytes(page.encode(errors="backslashreplace"))
+    (run.folder / REPORT).write_bytes(page.encode(errors="backslashreplace"))
+    run.lease.update(ended=True, files=[])
     return result

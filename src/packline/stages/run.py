@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from packline.errors import PacklineError
@@ -11,6 +12,7 @@ from packline.records.formats.base import Format
 from packline.records.trainers.base import Trainer
 from packline.stages.manifests import Job, Manifest
 from packline.store.files import read_json, write_json
+from packline.store.lease import Lease
 from packline.store.output import Output
 from packline.store.shards import Shard, Store
 
@@ -43,6 +45,8 @@ class Run:
     store: Store
     # By source. They may hold secrets and only export needs them, so they are not part of the job.
     queries: dict[int, Query] = field(default_factory=dict)
+    # Picked up by another process, as under Airflow. That has no queries, and need not see the sources.
+    resumed: bool = False
 
     @property
     def output(self) -> Output:
@@ -52,6 +56,10 @@ class Run:
     def folder(self) -> Place:
         """For what belongs to this run alone and is meant for people: rejects, report and timings."""
         return self.output.run_folder(self.job.run_id)
+
+    @property
+    def lease(self) -> Lease:
+        return Lease(self.store.root / "runs" / self.job.run_id, self.folder)
 
     @property
     def trainer(self) -> Trainer:
@@ -66,7 +74,7 @@ class Run:
         return FORMATS[self.format_name]
 
     def path_of(self, stage: str) -> Place:
-        return self.store.root / "runs" / self.job.run_id / f"{stage}.json"
+        return self.lease.in_store / f"{stage}.json"
 
     def commit(self, stage: str, manifest: Manifest | Job) -> None:
         write_json(self.path_of(stage), manifest)
@@ -80,16 +88,22 @@ def read_manifest(path: Place, kind: type[M]) -> M:
     if manifest is None:
         raise PacklineError(
             f"{path} is missing or damaged. Run the stages in order from export, "
-            "on machines that see the same store."
+            "on machines that see the same store, and before `packline gc` finds the run expired."
         )
     return manifest
 
 
 def find_or_build(
-    store: Store, kind: str, keys: Sequence[str], build: Callable[[list[int]], list[Shard]]
+    run: Run, kind: str, keys: Sequence[str], build: Callable[[list[int]], list[Shard]], *, stage: str
 ) -> tuple[list[Shard], int]:
     """The shard of each key, and how many were built. `build` gets the positions of those missing."""
-    found = {key: store.find(kind, key) for key in keys}
-    missing = sorted({key: index for index, key in enumerate(keys) if found[key] is None}.values())
-    shards = {shard.key: shard for shard in [*found.values(), *(build(missing) if missing else [])] if shard}
-    return [shards[key] for key in keys], sum(found[key] is None for key in keys)
+    run.lease.hold(kind, keys)
+    positions = {key: index for index, key in enumerate(keys)}
+    wanted = [] if stage in run.job.rebuild else list(positions)
+    found = {
+        shard.key: shard for shard in run.store.root.each(partial(run.store.find, kind), wanted) if shard
+    }
+    built = sum(key not in found for key in keys)
+    if missing := sorted(index for key, index in positions.items() if key not in found):
+        found |= {shard.key: shard for shard in build(missing)}
+    return [found[key] for key in keys], built

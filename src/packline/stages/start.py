@@ -4,8 +4,10 @@ import json
 import logging
 import re
 import secrets
-from collections.abc import Mapping
+import socket
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,12 +17,14 @@ from packline.errors import RecipeError
 from packline.places import Place
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
-from packline.recipe.model import folder_of, path_in, place_in
+from packline.recipe.model import folder_of, path_in, place_in, recipe_in
 from packline.stages.choice import Choice
 from packline.stages.frozen_tokenizer import freeze_tokenizer
 from packline.stages.inputs import find_sources
 from packline.stages.manifests import Job
 from packline.stages.run import Run, read_manifest
+from packline.store.lease import Terms
+from packline.store.output import Output
 from packline.store.shards import Store
 from packline.tokenizers import PRESETS
 from packline.tokenizers.locate import read_template, read_tokenizer
@@ -29,27 +33,34 @@ from packline.tokenizers.ranks import Preset
 log = logging.getLogger("packline")
 
 
-def start(recipe: Recipe, interval: Interval | None, label: str = "") -> Run:
+def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: Sequence[str] = ()) -> Run:
     """`label` becomes part of the run's id."""
     started = datetime.now(UTC)
-    store, output = Store(place_in(recipe, recipe.store)), place_in(recipe, recipe.output.path)
+    store = Store(place_in(recipe, recipe.store), recipe.shards.compression)
+    output = place_in(recipe, recipe.output.path)
     for key, folder in {"store": store.root, "output.path": output}.items():
         if folder.state():
             raise RecipeError(f"{key}: {folder} is a file. Give a folder.")
     sources = find_sources(recipe, interval or Interval.today())
     parts = [f"{started:%Y%m%dT%H%M%S}", re.sub(r"[^A-Za-z0-9_.]+", "-", label)[:80], secrets.token_hex(4)]
+    tokenizer, latest = freeze_tokenizer(store, choose(recipe)), Output(output).latest()
     job = Job(
         run_id="-".join(filter(None, parts)),
         started=started,
         interval_end=interval.end if interval else started,
         recipe=_without_queries(recipe.model_dump(by_alias=True)),
+        folder=str(folder_of(recipe)),
         output=str(output),
         inputs=sources.inputs,
         rules=sources.rules,
-        tokenizer=freeze_tokenizer(store, choose(recipe)),
+        tokenizer=tokenizer,
+        rebuild=list(rebuild),
+        previous=latest.run_id if latest else "",
     )
     run = Run(job, recipe, store, sources.queries)
-    run.folder.make_folder()  # now, so that an output that can't be written costs no work
+    # This also shows that both can be written, before any work.
+    run.lease.take(Terms(str(store.root), job.output, socket.gethostname(), job.interval_end, started))
+    run.lease.hold("tokenizer", [tokenizer.key])
     run.commit("job", job)
     return run
 
@@ -61,11 +72,14 @@ def _without_queries(recipe: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def resume(manifest: Place, spark_conf: Mapping[str, Any] | None) -> Run:
-    """The run that committed this manifest. Spark's settings may hold secrets, so they were not frozen."""
+def resume(manifest: Place, engine: Mapping[str, Any]) -> Run:
+    """The run that committed this manifest. `engine` has what was not frozen, since it may be secret."""
     job = read_manifest(manifest.parent / "job.json", Job)
-    recipe = Recipe(**job.recipe | {"engine": job.recipe["engine"] | {"conf": spark_conf}})
-    return Run(job, recipe, Store(manifest.parent.parent.parent))
+    settings = job.recipe["engine"] | {"conf": engine.get("conf")}
+    if str(engine.get("master")).startswith(f"{settings['master']};"):
+        settings["master"] = engine["master"]
+    recipe = recipe_in(Path(job.folder), job.recipe | {"engine": settings})
+    return Run(job, recipe, Store(manifest.parent.parent.parent, recipe.shards.compression), resumed=True)
 
 
 def choose(recipe: Recipe) -> Choice:

@@ -15,7 +15,7 @@ from packline.stages.kinds import check_kinds, check_sources
 from packline.stages.manifests import ExportManifest, Manifest
 from packline.stages.run import Run, find_or_build
 from packline.stages.tables import TOKENS, token_columns
-from packline.store.files import digest
+from packline.store.files import checksum, digest
 from packline.store.shards import Shard, Store
 
 LOGIC = 2
@@ -28,7 +28,7 @@ class _Task:
     store: Store
     key: str
     examples: Shard
-    tokenizer: Shard
+    tokenizer: str
     train_on: TrainOn
     fill: bool
 
@@ -37,29 +37,31 @@ def tokenize(run: Run, engine: Engine) -> Manifest:
     exported = run.manifest("export", ExportManifest)
     check_sources(run, exported)
     check_kinds(run, exported)
-    try:
-        return _tokenize(run, engine, fill=True)
-    except FillingDiffers:
-        # Other shards may hold the same kind of chat, unnoticed, so all of them are made again.
-        log.warning(
-            "The chat template treats some contents specially, so every chat is rendered. That is slower."
-        )
-        return _tokenize(run, engine, fill=False)
+    attempt = digest(LOGIC, exported.fingerprint, run.job.tokenizer.key, run.recipe.chat.train_on)
+    run.lease.hold("unfillable", [attempt])
+    if not run.store.recall("unfillable", attempt, bool):
+        try:
+            return _tokenize(run, engine, exported, fill=True)
+        except FillingDiffers:
+            run.store.remember("unfillable", attempt, True)
+    # Other shards may hold the same kind of chat, unnoticed, so all of them are made again.
+    log.warning(
+        "The chat template treats some contents specially, so every chat is rendered. That is slower."
+    )
+    return _tokenize(run, engine, exported, fill=False)
 
 
-def _tokenize(run: Run, engine: Engine, fill: bool) -> Manifest:
-    exported = run.manifest("export", ExportManifest)
-    tokenizer, train_on = run.job.tokenizer.shard, run.recipe.chat.train_on
-    keys = [digest("tokenize", LOGIC, shard.key, tokenizer.key, train_on, fill) for shard in exported.shards]
+def _tokenize(run: Run, engine: Engine, exported: ExportManifest, fill: bool) -> Manifest:
+    tokenizer, train_on = run.job.tokenizer.key, run.recipe.chat.train_on
+    keys = [digest("tokenize", LOGIC, shard.identity, tokenizer, train_on, fill) for shard in exported.shards]
 
     def build(missing: list[int]) -> list[Shard]:
         tasks = [_Task(run.store, keys[n], exported.shards[n], tokenizer, train_on, fill) for n in missing]
         return engine.map("tokenize", _tokenize_shard, tasks)
 
-    shards, built = find_or_build(run.store, "tokenize", keys, build)
-    return Manifest(
-        fingerprint=digest(keys, exported.origins), shards=shards, built=built, reused=len(keys) - built
-    )
+    shards, built = find_or_build(run, "tokenize", keys, build, stage="tokenize")
+    fingerprint = digest([shard.identity for shard in shards], exported.origins)
+    return Manifest(fingerprint=fingerprint, shards=shards, built=built, reused=len(keys) - built)
 
 
 def _tokenize_shard(task: _Task) -> Shard:
@@ -76,4 +78,8 @@ def _tokenize_shard(task: _Task) -> Shard:
         # One batch, so that later stages can map the shard's tokens without joining them.
         samples = Samples.join(parts)
         writer.write(pa.record_batch([samples.lines, record_ids, *token_columns(samples)], schema=TOKENS))
-        return writer.commit(int(np.count_nonzero(samples.kinds != Kind.REJECTED)), tokens=len(samples.ids))
+        records = int(np.count_nonzero(samples.kinds != Kind.REJECTED))
+        # The key covers the tokenizer's files, but not the release of the library that reads them.
+        arrays = (samples.ids, samples.trained, samples.offsets, samples.lines)
+        outcome = digest([checksum(np.ascontiguousarray(each)) for each in arrays])
+        return writer.commit(records, tokens=len(samples.ids), outcome=outcome)

@@ -13,6 +13,7 @@ from packline.errors import PacklineError
 from packline.places import Place
 from packline.records.formats.base import Format
 from packline.records.trainers.base import Tally, Trainer
+from packline.stages.export import require_unchanged_inputs
 from packline.stages.ledger import Ledger
 from packline.stages.manifests import (
     ExportManifest,
@@ -25,8 +26,8 @@ from packline.stages.manifests import (
     WriteManifest,
 )
 from packline.stages.run import Run
-from packline.stages.write import SPLIT, settings
-from packline.store.files import read_json, sha256, write_json
+from packline.stages.write import SPLIT, file_key, settings
+from packline.store.files import read_json, sha256, to_json
 from packline.store.output import MANIFEST, Latest
 
 log = logging.getLogger("packline")
@@ -40,28 +41,44 @@ class CheckTask:
     format: Format
     length: int
     vocab_size: int
+    receipt: Place
+
+
+class _Unreadable(PacklineError):
+    """A file is not what was written."""
 
 
 def check_task(run: Run, folder: Place, written: RecordFile) -> CheckTask:
+    receipt = run.store.path("files", file_key(folder / written.file.name))
     return CheckTask(
-        folder, written, run.trainer, run.format, run.recipe.pack.length, run.job.tokenizer.vocab_size
+        folder,
+        written,
+        run.trainer,
+        run.format,
+        run.recipe.pack.length,
+        run.job.tokenizer.vocab_size,
+        receipt,
     )
 
 
 def verify(run: Run, engine: Engine) -> Manifest:
     written = run.manifest("write", WriteManifest)
     folder = run.output.version(written.fingerprint)
-    earlier = read_json(folder / MANIFEST, Version)
+    doom = run.output.doom(written.fingerprint)
+    earlier = None if doom.state() else read_json(folder / MANIFEST, Version)
     # The write stage has just compared the files of an existing version with their checksums.
     unchanged = earlier is not None and earlier.splits[SPLIT].files == written.files
-    tasks = (
-        [] if unchanged and not written.built else [check_task(run, folder, each) for each in written.files]
-    )
+    is_checked = unchanged and not written.built and "verify" not in run.job.rebuild
+    tasks = [] if is_checked else [check_task(run, folder, each) for each in written.files]
     engine.map("verify", check_file, tasks)
+    if not run.resumed:
+        require_unchanged_inputs(run)
     if not unchanged:
-        write_json(folder / MANIFEST, _version(run, written), durable=True)
+        (folder / MANIFEST).write_bytes(to_json(_version(run, written)), durable=True, within=folder.parent)
+        doom.delete()
 
-    latest = run.output.publish(Latest(written.fingerprint, run.job.interval_end, run.job.started))
+    job = run.job
+    latest = run.output.publish(Latest(written.fingerprint, job.interval_end, job.started, job.run_id))
     if latest.fingerprint != written.fingerprint:
         log.warning(
             f"latest stays at {latest.fingerprint}, which a run for a later time made "
@@ -87,6 +104,14 @@ def _version(run: Run, written: WriteManifest) -> Version:
 
 
 def check_file(task: CheckTask) -> None:
+    try:
+        _check_file(task)
+    except _Unreadable:
+        task.receipt.delete()  # or a rerun would take the file on trust
+        raise
+
+
+def _check_file(task: CheckTask) -> None:
     written = task.written
     with (
         (task.folder / written.file.name).on_disk(task.format.companions) as copy,
@@ -116,7 +141,7 @@ def _check_rows(task: CheckTask, copy: Path) -> None:
 
 
 def _damaged(path: Place, why: str) -> PacklineError:
-    return PacklineError(
+    return _Unreadable(
         f"{path} did not read back as written: {why}. Nothing was published. "
-        "Check the disk, delete the store, and run again."
+        "Check the disk, and run again: the file will be written anew."
     )

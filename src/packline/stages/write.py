@@ -48,6 +48,26 @@ class FileTask:
     name: str
     origins_name: str
 
+    @property
+    def names(self) -> list[str]:
+        return [*(self.name + ending for ending in ("", *self.format.companions)), self.origins_name]
+
+    @property
+    def key(self) -> str:
+        return file_key(self.folder / self.name)
+
+
+def file_key(file: Place) -> str:
+    """Of its receipt."""
+    return digest(str(file))
+
+
+class _Receipt(msgspec.Struct):
+    """Kept in the store, so that a killed run keeps its finished files, and a rerun need not read them."""
+
+    written: RecordFile
+    states: list[str | None]  # the identity of each of its parts, when they were last known to be right
+
 
 def settings(run: Run) -> dict[str, Any]:
     """Every setting that changes the records, given the inputs."""
@@ -57,7 +77,7 @@ def settings(run: Run) -> dict[str, Any]:
             str(number): _shown(rules) for number, rules in enumerate(run.job.rules) if rules != Rules()
         },
         "tokenizer": {
-            "digest": tokenizer.shard.key,
+            "digest": tokenizer.key,
             "vocab_size": tokenizer.vocab_size,
             "pad_id": tokenizer.pad_id,
         },
@@ -74,7 +94,7 @@ def settings(run: Run) -> dict[str, Any]:
             "format": run.format_name,
             "max_shard_size": recipe.output.max_shard_size,
         },
-        "shards": recipe.shards.model_dump(),
+        "shards": recipe.shards.model_dump(exclude={"compression"}),
     }
 
 
@@ -93,18 +113,45 @@ def write(run: Run, engine: Engine) -> WriteManifest:
     fingerprint = digest("write", LOGIC, packed.fingerprint, settings(run))[:16]
     folder = run.output.version(fingerprint)
     tasks = _plan(run, packed.shards, folder)
+    run.lease.update(version=fingerprint, files=[name for task in tasks for name in task.names])
+    run.lease.hold("files", [task.key for task in tasks])
 
-    version = read_json(folder / MANIFEST, Version)
-    earlier = version.splits[SPLIT].files if version else []
-    files = {each.file.name: each for each in earlier if _intact(run.store, folder, each)}
-    missing = [task for task in tasks if task.name not in files]
-    files |= {each.file.name: each for each in engine.map("write", write_file, missing)}
+    files: dict[str, RecordFile] = {}
+    expected: dict[str, RecordFile] = {}
+    if "write" not in run.job.rebuild and not run.output.doom(fingerprint).state():
+        version = read_json(folder / MANIFEST, Version)
+        expected = {each.file.name: each for each in version.splits[SPLIT].files} if version else {}
+        for receipt in filter(None, folder.each(_receipt_of, tasks)):
+            (files if receipt.states else expected)[receipt.written.file.name] = receipt.written
+    doubtful = [(task, expected.get(task.name)) for task in tasks if task.name not in files]
+    results = engine.map("write", _check_or_write, doubtful)
+    files |= {written.file.name: written for written, _ in results}
+    built = sum(is_new for _, is_new in results)
     return WriteManifest(
-        [files[task.name] for task in tasks],
-        fingerprint=fingerprint,
-        built=len(missing),
-        reused=len(tasks) - len(missing),
+        [files[task.name] for task in tasks], fingerprint=fingerprint, built=built, reused=len(tasks) - built
     )
+
+
+def _receipt_of(task: FileTask) -> _Receipt | None:
+    """Without its states, if the files have been touched since."""
+    receipt = task.store.recall("files", task.key, _Receipt)
+    return _Receipt(receipt.written, []) if receipt and receipt.states != _states(task) else receipt
+
+
+def _states(task: FileTask) -> list[str | None]:
+    return [state and state.identity for state in ((task.folder / name).state() for name in task.names)]
+
+
+def _check_or_write(doubtful: tuple[FileTask, RecordFile | None]) -> tuple[RecordFile, bool]:
+    """The file, and whether it had to be written."""
+    task, written = doubtful
+    states = _states(task)
+    if is_new := written is None or None in states or not _intact(task.folder, written):
+        written = write_file(task)
+        states = _states(task)
+    assert written
+    task.store.remember("files", task.key, _Receipt(written, states))
+    return written, is_new
 
 
 def _plan(run: Run, groups: list[Shard], folder: Place) -> list[FileTask]:
@@ -143,16 +190,11 @@ def _file_spec(run: Run) -> FileSpec:
     return FileSpec(run.trainer.column_names, run.recipe.pack.length, run.recipe.output.max_shard_size)
 
 
-def _intact(store: Store, folder: Place, record_file: RecordFile) -> bool:
-    for stored in record_file.parts:
-        state = (folder / stored.name).state()
-        if state is None:
-            return False
-        if store.recall(state, "sha256") != [stored.sha256]:
-            with (folder / stored.name).on_disk() as path:
-                if sha256(path) != stored.sha256:
-                    return False
-            store.remember(state, "sha256", [stored.sha256])
+def _intact(folder: Place, written: RecordFile) -> bool:
+    for stored in written.parts:
+        with (folder / stored.name).on_disk() as path:
+            if sha256(path) != stored.sha256:
+                return False
     return True
 
 
@@ -175,14 +217,14 @@ def write_file(task: FileTask) -> RecordFile:
     def stored(name: str, path: Path) -> StoredFile:
         return StoredFile(name, path.stat().st_size, sha256(path))
 
+    aside = task.folder.parent  # so that a task that is killed leaves no scraps in the version
     with (
-        (task.folder / task.name).staged(durable=True) as path,
-        (task.folder / task.origins_name).staged(durable=True) as origins_path,
+        (task.folder / task.name).staged(durable=True, within=aside) as path,
+        (task.folder / task.origins_name).staged(durable=True, within=aside) as origins_path,
     ):
         with arrow_writer(origins_path, ORIGINS) as origins:
             task.format.write(path, batches(origins), task.file_spec)
-        names = [task.name + ending for ending in ("", *task.format.companions)]
-        file, *companions = (stored(name, path.with_name(name)) for name in names)
+        file, *companions = (stored(name, path.with_name(name)) for name in task.names[:-1])
         return RecordFile(file, companions, stored(task.origins_name, origins_path), tally)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import xxhash
 
 from packline.errors import PacklineError
 from packline.places import Place
@@ -25,13 +26,47 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def checksum(data: Any) -> str:
+    """Of any buffer. It finds damage at ten times SHA-256's speed, but it is no proof against forgery."""
+    return xxhash.xxh3_64_hexdigest(data)
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
+
+
 def to_json(document: Any) -> bytes:
     fields = {"format_version": FORMAT_VERSION, **msgspec.to_builtins(document)}
     return msgspec.json.format(msgspec.json.encode(fields), indent=1) + b"\n"
 
 
-def write_json(place: Place, document: Any, *, durable: bool = False) -> None:
-    place.write_bytes(to_json(document), durable=durable)
+def write_json(place: Place, document: Any) -> None:
+    place.write_bytes(to_json(document))
+
+
+class _Sealed(msgspec.Struct):
+    format_version: int
+    checksum: str
+    content: msgspec.Raw
+
+
+def write_sealed(place: Place, document: Any) -> None:
+    place.write_bytes(seal(document))
+
+
+def seal(document: Any) -> bytes:
+    """JSON with its own checksum, for documents in which one wrong digit would go on to do harm."""
+    content = msgspec.json.encode(document)
+    return msgspec.json.encode(_Sealed(FORMAT_VERSION, checksum(content), msgspec.Raw(content)))
+
+
+def read_sealed(place: Place, kind: type[T]) -> T | None:
+    """The document, or None if it is absent or damaged."""
+    sealed = read_json(place, _Sealed)
+    if sealed is None or checksum(bytes(sealed.content)) != sealed.checksum:
+        return None
+    return msgspec.json.decode(sealed.content, type=kind)
 
 
 class _Versioned(msgspec.Struct):

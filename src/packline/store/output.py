@@ -18,6 +18,11 @@ class Latest(msgspec.Struct, frozen=True):
     fingerprint: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]+\Z")]
     interval_end: datetime
     started: datetime
+    run_id: str = ""
+
+    @property
+    def order(self) -> tuple[datetime, datetime]:
+        return self.interval_end, self.started
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,10 @@ class Output:
     def run_folder(self, run_id: str) -> Place:
         return self.root / "runs" / run_id
 
+    def doom(self, fingerprint: str) -> Place:
+        """While this file is there, `packline gc` may be deleting the version, so none of it is reused."""
+        return self.root / f".deleting-{fingerprint}.json"
+
     def latest(self) -> Latest | None:
         return read_json(self.root / LATEST, Latest)
 
@@ -40,7 +49,8 @@ class Output:
         def forward(data: bytes | None) -> bytes | None:
             nonlocal named
             old = from_json(self.root / LATEST, data, Latest) if data else None
-            named = old if old and (old.interval_end, old.started) > (new.interval_end, new.started) else new
+            stays = old and old.order > new.order and (self.version(old.fingerprint) / MANIFEST).state()
+            named = old if old and stays else new
             return to_json(new) if named is new else None
 
         (self.root / LATEST).swap(forward)

@@ -1,8 +1,10 @@
 """The store: Arrow shards under keys that say what they were made from. Deleting it only costs time.
 
-<kind>/<key>.arrow        the data
-<kind>/<key>.notes.arrow  the records that were left out, cut or warned of, if any
-<kind>/<key>.json         the receipt, written last: a shard exists once this does
+<kind>/<key>.<checksum>.arrow        the data
+<kind>/<key>.<checksum>.notes.arrow  the records that were left out, cut or warned of, if any
+<kind>/<key>.json                    the receipt, written last: a shard exists once this does
+
+A file's name holds its checksum, so two writers of one key can't spoil each other's shard.
 """
 
 from collections import Counter
@@ -10,19 +12,27 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import pyarrow as pa
 
-from packline.errors import PacklineError
-from packline.places import FileState, Place
-from packline.store.files import FORMAT_VERSION, digest, read_json, write_json
+from packline.errors import Damaged
+from packline.places import Place
+from packline.store.compression import FRAMES, codec_for, from_frames, to_frame
+from packline.store.files import FORMAT_VERSION, checksum, file_checksum, read_sealed, write_sealed
+
+T = TypeVar("T")
+
+# The folders that `packline gc` looks in. The last three have only small documents, and no data.
+SHARD_KINDS = ("export", "tokenize", "limit", "pack")
+KINDS = (*SHARD_KINDS, "tokenizer", "inputs", "unfillable", "files")
 
 _NOTES = pa.schema(
     [("line", pa.int64()), ("id", pa.string()), ("reason", pa.string()), ("message", pa.string())]
 )
 _NOTES_PER_BATCH = 10_000
+_ENDINGS = (".arrow", ".notes.arrow")
 
 
 class Note(NamedTuple):
@@ -34,73 +44,89 @@ class Note(NamedTuple):
     message: str
 
 
-class Shard(msgspec.Struct, frozen=True, omit_defaults=True):
+class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A shard's receipt. It holds no path, so it stays true when data or store are moved."""
 
     kind: str
     key: str
-    size: int  # in bytes, of the data and the notes
+    checksums: tuple[str, ...]  # of the data, and of the notes if there are any
+    size: int  # in bytes, of both
     records: int
     notes: dict[str, int] = {}  # how many, by reason
     lines: int = 0  # of the source, blank ones included
     tokens: int = 0  # from the limit on, the slots that they fill
     rows: int = 0
-    kinds: list[int] = []  # of the examples in it
-    columns: list[str] = []  # that the recipe names, and that some record had
+    kinds: tuple[int, ...] = ()  # of the examples in it
+    columns: tuple[str, ...] = ()  # that the recipe names, and that some record had
+    outcome: str = ""  # a digest of its content, where code that the key can't cover had a say in it
 
-
-class _Hashes(msgspec.Struct):
-    hashes: list[str]
+    @property
+    def identity(self) -> str:
+        """What the keys of the shards made from this one go by."""
+        return self.key + self.outcome
 
 
 @dataclass(frozen=True)
 class Store:
     root: Place
+    compression: str = "auto"  # of what it writes. It reads any
 
-    def path(self, kind: str, key: str, ending: str) -> Place:
-        return self.root / kind / key[:2] / f"{key}{ending}"
+    def path(self, kind: str, key: str, ending: str = ".json") -> Place:
+        return self.root / f"{kind}/{key[:2]}/{key}{ending}"
+
+    def files(self, shard: Shard) -> list[Place]:
+        """Its data, and then its notes if it has any."""
+        endings = zip(shard.checksums, _ENDINGS, strict=False)
+        return [self.path(shard.kind, shard.key, f".{each}{ending}") for each, ending in endings]
 
     def find(self, kind: str, key: str) -> Shard | None:
-        shard = read_json(self.path(kind, key, ".json"), Shard)
-        return shard if shard is not None and shard.size == self.size(kind, key, bool(shard.notes)) else None
+        """It goes by sizes. Checksums are compared when a shard is read, which a rerun rarely needs to."""
+        shard = self.recall(kind, key, Shard)
+        return shard if shard and shard.size == self._size(shard) else None
 
-    def size(self, kind: str, key: str, has_notes: bool) -> int:
-        states = [
-            self.path(kind, key, ending).state() for ending in [".arrow", ".notes.arrow"][: 1 + has_notes]
-        ]
-        return sum(state.size for state in states if state)
+    def _size(self, shard: Shard) -> int:
+        return sum(state.size for file in self.files(shard) if (state := file.state()))
+
+    def recall(self, kind: str, key: str, form: type[T]) -> T | None:
+        return read_sealed(self.path(kind, key), form)
+
+    def remember(self, kind: str, key: str, document: Any) -> None:
+        write_sealed(self.path(kind, key), document)
 
     @contextmanager
     def writer(self, kind: str, key: str, schema: pa.Schema) -> Iterator["ShardWriter"]:
         """Write a shard. The block ends by calling `commit`."""
-        with ExitStack() as files:
-            yield ShardWriter(self, kind, key, schema, files)
+        with ExitStack() as staging, ExitStack() as files:
+            yield ShardWriter(self, kind, key, schema, staging, files)
 
-    def batches(self, shard: Shard, ending: str = ".arrow") -> Iterator[pa.RecordBatch]:
-        """The shard's data, mapped into memory rather than copied."""
-        path = self.path(shard.kind, shard.key, ending)
-        try:
-            reader = pa.ipc.open_file(path.mapped())
-            for number in range(reader.num_record_batches):
-                yield reader.get_batch(number)
-        except (pa.ArrowInvalid, FileNotFoundError):
-            raise PacklineError(
-                f"{path} is damaged or gone. Delete it and run again. On a cluster, check that every "
-                "machine sees the store at this path."
-            ) from None
+    def batches(self, shard: Shard) -> Iterator[pa.RecordBatch]:
+        """The shard's data. Unless it is compressed, it is mapped into memory rather than copied."""
+        return _read(self.files(shard)[0], shard.checksums[0])
 
     def notes(self, shard: Shard) -> Iterator[Note]:
-        for batch in self.batches(shard, ".notes.arrow") if shard.notes else []:
+        for batch in _read(self.files(shard)[1], shard.checksums[1]) if shard.notes else []:
             yield from map(Note, *(column.to_pylist() for column in batch.columns))
 
-    def recall(self, file: FileState, purpose: str) -> list[str] | None:
-        """The hashes that were remembered for a file in just this state."""
-        known = read_json(self.path("hashes", digest(file.identity, purpose), ".json"), _Hashes)
-        return known.hashes if known else None
+    def check(self, shard: Shard) -> None:
+        for file, expected in zip(self.files(shard), shard.checksums, strict=True):
+            _checked(file, expected)
 
-    def remember(self, file: FileState, purpose: str, hashes: list[str]) -> None:
-        if file.settled:
-            write_json(self.path("hashes", digest(file.identity, purpose), ".json"), _Hashes(hashes))
+
+def _checked(file: Place, expected: str) -> pa.Buffer:
+    try:
+        data = file.mapped().read_buffer()
+    except FileNotFoundError:
+        raise Damaged(f"{file} is gone") from None
+    if checksum(data if data.size else b"") != expected:
+        raise Damaged(f"{file} is damaged")
+    return data
+
+
+def _read(file: Place, expected: str) -> Iterator[pa.RecordBatch]:
+    reader = pa.ipc.open_file(_checked(file, expected))
+    for number in range(reader.num_record_batches):
+        batch = reader.get_batch(number)
+        yield from from_frames(batch) if batch.schema.equals(FRAMES) else [batch]
 
 
 def arrow_writer(path: Path, schema: pa.Schema) -> pa.ipc.RecordBatchFileWriter:
@@ -108,28 +134,34 @@ def arrow_writer(path: Path, schema: pa.Schema) -> pa.ipc.RecordBatchFileWriter:
 
 
 class ShardWriter:
-    def __init__(self, store: Store, kind: str, key: str, schema: pa.Schema, files: ExitStack) -> None:
-        self._store, self._kind, self._key, self._files = store, kind, key, files
-        self._scratch = files.enter_context(store.path(kind, key, ".arrow").staged())
-        self._data = files.enter_context(arrow_writer(self._scratch, schema))
+    def __init__(
+        self, store: Store, kind: str, key: str, schema: pa.Schema, staging: ExitStack, files: ExitStack
+    ) -> None:
+        self._store, self._kind, self._key = store, kind, key
+        self._staging, self._files = staging, files
+        self._codec = codec_for(store.compression, store.root)
+        scratch = staging.enter_context(store.path(kind, key).staged())
+        self._paths = [scratch.with_name(key + ending) for ending in _ENDINGS]
+        self._data = files.enter_context(
+            arrow_writer(self._paths[0], schema if self._codec == "none" else FRAMES)
+        )
         self._notes: pa.ipc.RecordBatchFileWriter | None = None
         self._pending: list[Note] = []
-        self._reasons: Counter[str] = Counter()
+        self.reasons: Counter[str] = Counter()
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self._data.write_batch(batch)
+        self._data.write_batch(batch if self._codec == "none" else to_frame(batch, self._codec))
 
     def note(self, note: Note) -> None:
         """Notes must come in the order of their lines."""
         self._pending.append(note)
-        self._reasons[note.reason] += 1
+        self.reasons[note.reason] += 1
         if len(self._pending) == _NOTES_PER_BATCH:
             self._flush_notes()
 
     def _flush_notes(self) -> None:
         if self._notes is None:
-            path = self._scratch.with_suffix(".notes.arrow")
-            self._notes = self._files.enter_context(arrow_writer(path, _NOTES))
+            self._notes = self._files.enter_context(arrow_writer(self._paths[1], _NOTES))
         self._notes.write_batch(
             pa.record_batch(list(map(list, zip(*self._pending, strict=True))), schema=_NOTES)
         )
@@ -144,22 +176,28 @@ class ShardWriter:
         rows: int = 0,
         kinds: Iterable[int] = (),
         columns: Iterable[str] = (),
+        outcome: str = "",
     ) -> Shard:
         if self._pending:
             self._flush_notes()
         self._files.close()
-        size = self._store.size(self._kind, self._key, bool(self._reasons))
+        paths = self._paths[: 1 + bool(self.reasons)]
         shard = Shard(
             self._kind,
             self._key,
-            size,
+            tuple(map(file_checksum, paths)),
+            sum(path.stat().st_size for path in paths),
             records,
-            dict(self._reasons),
+            dict(self.reasons),
             lines,
             tokens,
             rows,
-            sorted(kinds),
-            sorted(columns),
+            tuple(sorted(kinds)),
+            tuple(sorted(columns)),
+            outcome,
         )
-        write_json(self._store.path(self._kind, self._key, ".json"), shard)
+        for path, file in zip(paths, self._store.files(shard), strict=True):
+            path.rename(path.with_name(file.name))
+        self._staging.close()
+        self._store.remember(self._kind, self._key, shard)
         return shard

@@ -1,0 +1,73 @@
+"""One pass of clearing: what counts as expired, and the tally of what went."""
+
+import os
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from packline.places import Place
+from packline.places.base import SCRATCH, Entry
+from packline.places.disk import DiskPlace
+
+
+class Sweep:
+    def __init__(self, expiry_hours: float, *, dry_run: bool) -> None:
+        self.dry_run = dry_run
+        self._cutoff = time.time() - 3600 * expiry_hours
+        self.versions: list[Place] = []  # that were deleted, whole or unfinished
+        self.files: Counter[str] = Counter()  # by what they were
+        self.bytes: Counter[str] = Counter()
+        self.kept_versions = 0
+        self.unfinished_runs: set[str] = set()  # whose leases were honoured
+        self.unseen_outputs: set[str] = set()  # whose shards were kept, in case
+
+    def has_expired(self, entries: Iterable[Entry]) -> bool:
+        return all(entry.modified < self._cutoff for entry in entries)
+
+    def delete(self, what: str, folder: Place, entries: list[Entry]) -> None:
+        self._count(what, entries)
+        if not self.dry_run:
+            folder.each(lambda entry: (folder / entry.name).delete(), entries)
+
+    def delete_scratch(self, folder: Place, entries: list[Entry]) -> None:
+        self._count("partial work", entries)
+        if not self.dry_run:
+            folder.delete_folder()
+
+    def delete_expired_scratch(self, folder: Place, entries: Iterable[Entry]) -> None:
+        """The folders among these entries in which a killed process was staging files."""
+        scratches = defaultdict(list)
+        for entry in entries:
+            parts = entry.name.split("/")[:-1]
+            if depth := next((n for n, part in enumerate(parts, 1) if SCRATCH.fullmatch(part)), 0):
+                scratches["/".join(parts[:depth])].append(entry)
+        for name, inside in scratches.items():
+            if self.has_expired(inside):
+                self.delete_scratch(folder / name, inside)
+
+    def prune(self, folder: Place) -> None:
+        if not self.dry_run:
+            folder.delete_if_empty()
+
+    def _count(self, what: str, entries: list[Entry]) -> None:
+        if entries:
+            self.files[what] += len(entries)
+            self.bytes[what] += sum(entry.size for entry in entries)
+
+
+def by_folder(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    """By the first part of each path, which it then loses."""
+    folders = defaultdict(list)
+    for entry in entries:
+        folder, slash, name = entry.name.partition("/")
+        if slash:
+            folders[folder].append(entry._replace(name=name))
+    return folders
+
+
+def moved_along(place: Place, old: Place, new: Place) -> Place:
+    """Where `place` is now, given that `old` has become `new` and may have taken it along."""
+    if not all(isinstance(each, DiskPlace) for each in (place, old, new)):
+        return place
+    moved = DiskPlace(os.path.normpath(os.path.join(new.location, os.path.relpath(str(place), str(old)))))
+    return place if moved.children() is None else moved

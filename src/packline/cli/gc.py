@@ -1,0 +1,92 @@
+"""`packline gc`: its flags, and what it prints."""
+
+import argparse
+import math
+from typing import TYPE_CHECKING
+
+from packline.errors import RecipeError, disk_errors
+
+if TYPE_CHECKING:
+    from packline.cleanup import Sweep
+
+_LEAST_HOURS = 0.1  # a running job renews its lease every minute
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", metavar="RECIPE|OUTPUT", help="a YAML file, or its output.path")
+    parser.add_argument(
+        "--keep", type=_versions, metavar="N", help="delete all but this output's N newest versions"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="say what would go, and delete nothing")
+    parser.add_argument(
+        "--expiry",
+        type=_hours,
+        metavar="HOURS",
+        help="how long an unfinished run may be idle before its work is cleared (default: 24)",
+    )
+    parser.set_defaults(command=_gc)
+
+
+def _versions(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected 1 or more, since the latest always stays; found {text!r}")
+    return int(text)
+
+
+def _hours(text: str) -> float:
+    try:
+        hours = float(text)
+    except ValueError:
+        hours = math.nan
+    if not hours >= _LEAST_HOURS:
+        raise argparse.ArgumentTypeError(
+            f"expected at least {_LEAST_HOURS}, or a running job would seem abandoned; found {text!r}"
+        )
+    return hours
+
+
+def _gc(options: argparse.Namespace) -> None:
+    from packline.cleanup import Sweep, clear
+    from packline.places import place_of
+    from packline.recipe.model import Recipe, place_in
+    from packline.store.lease import EXPIRY_HOURS
+    from packline.store.output import MANIFEST, Output
+
+    hours = options.expiry or EXPIRY_HOURS
+    sweep = Sweep(hours, dry_run=options.dry_run)
+    with disk_errors():
+        output, store = place_of(options.target), None
+        if output.state():
+            recipe = Recipe.load(options.target, dict(options.set))
+            output, store = place_in(recipe, recipe.output.path), place_in(recipe, recipe.store)
+        elif options.set:
+            raise RecipeError(f"--set goes with a recipe, and {output} is not a file. Check the path.")
+        elif (output / MANIFEST).state() and Output(output.parent).latest():
+            output = output.parent
+        clear(output, store, options.keep, sweep)
+    print(*_lines(sweep, hours), sep="\n")
+
+
+def _lines(sweep: "Sweep", hours: float) -> list[str]:
+    from packline.sizes import show_size
+
+    verb = "Would delete" if sweep.dry_run else "Deleted"
+    lines = [f"{verb} {show_size(sweep.bytes.total())}:" if sweep.files else "Nothing to delete."]
+    for what, count in sweep.files.items():
+        lines.append(f"  {what}: {_counted(count, 'file')}, {show_size(sweep.bytes[what])}")
+        lines += [f"    {folder}" for folder in sweep.versions if what == "versions"]
+    lines.append(f"This output keeps {_counted(sweep.kept_versions, 'version')}.")
+    if sweep.unfinished_runs:
+        lines.append(
+            f"Kept the work of {_counted(len(sweep.unfinished_runs), 'unfinished run')}, which expires after "
+            f"{hours:g} idle hours (see --expiry)."
+        )
+    lines += [
+        f"Kept the shards of {output}, which can't be seen from here. If it is gone, run gc on its recipe."
+        for output in sorted(sweep.unseen_outputs)
+    ]
+    return lines
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"

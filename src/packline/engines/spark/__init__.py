@@ -1,0 +1,133 @@
+"""The Spark engine: Spark's scheduler, retries and shuffle, through the DataFrame API, as Connect needs."""
+
+import logging
+import pickle
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from packline.engines.base import Parcel, R, T, U
+from packline.engines.spark import executor, sessions
+from packline.engines.spark.failures import explained
+from packline.engines.spark.fitness import Need, code_digest, compare_libraries, inspect_executor
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+log = logging.getLogger("packline")
+
+# A shuffle has a block for each pair of partitions, and the driver tracks them all. Past this many tasks, a
+# partition runs several.
+MAX_PARTITIONS = 5000
+
+_PATIENCE_SECONDS = 45
+
+
+class SparkEngine:
+    def __init__(self, settings: sessions.Settings, needs: Sequence[Need] = ()) -> None:
+        self._settings, self._needs = settings, tuple(needs)
+        self._session: SparkSession | None = None
+        self._ours = self._checked = False
+
+    @classmethod
+    def of(cls, session: "SparkSession", needs: Sequence[Need] = ()) -> "SparkEngine":
+        engine = cls(sessions.Settings(), needs)
+        engine._session = session
+        return engine
+
+    def map(self, label: str, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
+        if not tasks:
+            return []
+        with self.job(label, _partitions(tasks)) as spark:
+            return _collect(self._apply(_spread(spark, tasks), executor.run_tasks, function))
+
+    def exchange(
+        self,
+        label: str,
+        send: Callable[[T], Iterable[Parcel]],
+        senders: Sequence[T],
+        receive: Callable[[U, list[bytes]], R],
+        receivers: Sequence[U],
+    ) -> list[R]:
+        with self.job(label, _partitions(senders) + _partitions(receivers)) as spark:
+            parcels = self._apply(_spread(spark, senders), executor.run_senders, send)
+            # Each receiver's task travels with its parcels, so it runs even if it gets none.
+            rows = parcels.union(_frame(spark, receivers)).repartitionById(_partitions(receivers), "target")
+            if len(receivers) > MAX_PARTITIONS:
+                rows = rows.sortWithinPartitions("target")
+            return _collect(self._apply(rows, executor.run_receivers, receive))
+
+    def map_partitions(
+        self,
+        label: str,
+        function: Callable[[Iterable[pa.RecordBatch]], R],
+        frame: "DataFrame",
+        tasks: int | None = None,
+    ) -> list[R]:
+        """The result for each partition that has rows, in order."""
+        with self.job(label, tasks):
+            return _collect(self._apply(frame, executor.run_partition, function))
+
+    def _apply(self, frame: "DataFrame", runner: executor.Runner, function: Any) -> "DataFrame":
+        # Executors come and go, so each task checks its own. The sources matter only to some.
+        work = pickle.dumps(([need for need in self._needs if need.writes], runner, function))
+        return frame.mapInArrow(partial(executor.enter, code_digest(), work), executor.COLUMNS)
+
+    @contextmanager
+    def job(
+        self, label: str, tasks: int | None = None, secrets: Mapping[str, Any] = {}
+    ) -> Iterator["SparkSession"]:
+        """Gives the session, shows the job's progress, and turns Spark's errors into ours."""
+        with explained(label, {**self._settings.conf, **secrets}):
+            if self._session is None:
+                self._session, self._ours = sessions.open_session(self._settings)
+            if not self._checked:
+                self._check_executors(self._session)
+                self._checked = True
+            with sessions.watched(self._session, label, tasks):
+                yield self._session
+
+    def _check_executors(self, spark: "SparkSession") -> None:
+        if sessions.is_local(spark):
+            return
+        reminder = threading.Timer(
+            _PATIENCE_SECONDS,
+            log.warning,
+            ["No executor has answered yet. Check that the cluster has free cores and memory."],
+        )
+        reminder.start()
+        try:
+            with sessions.watched(spark, "checking the executors", None):
+                on_every_core = spark.range(100_000)
+                inspect = partial(inspect_executor, self._needs)
+                compare_libraries(_collect(self._apply(on_every_core, executor.run_partition, inspect)))
+        finally:
+            reminder.cancel()
+
+    def close(self) -> None:
+        if self._session is not None and self._ours:
+            sessions.close_session(self._session)
+        self._session = None
+
+
+def _partitions(tasks: Sequence[Any]) -> int:
+    return max(1, min(len(tasks), MAX_PARTITIONS))
+
+
+def _frame(spark: "SparkSession", tasks: Sequence[Any]) -> "DataFrame":
+    """Tasks go as rows. In a closure, every one of them would be sent to every other."""
+    rows = [(number, executor.TASK, 0, pickle.dumps(task)) for number, task in enumerate(tasks)]
+    table = pa.Table.from_batches([executor.batch_of(rows)] if rows else [], executor.SCHEMA)
+    return spark.createDataFrame(table)
+
+
+def _spread(spark: "SparkSession", tasks: Sequence[Any]) -> "DataFrame":
+    return _frame(spark, tasks).repartitionById(_partitions(tasks), "target")
+
+
+def _collect(frame: "DataFrame") -> list[Any]:
+    return [pickle.loads(row.content) for row in sorted(frame.collect(), key=lambda row: row.target)]

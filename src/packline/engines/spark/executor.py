@@ -1,0 +1,80 @@
+"""What runs on Spark's executors. Tasks, parcels and results all travel in rows of one shape."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+
+from packline.engines.base import Parcel, R, T, U
+from packline.engines.spark.failures import carried
+from packline.engines.spark.fitness import require_code, require_places
+
+# `target` is the position of a task, of a parcel's receiver, or of the task that gave a result.
+COLUMNS = "target int, sender long, sequence long, content binary"
+SCHEMA = pa.schema(
+    [("target", pa.int32()), ("sender", pa.int64()), ("sequence", pa.int64()), ("content", pa.binary())]
+)
+TASK = -1  # the `sender` of a row that holds a task, which so sorts before its parcels
+
+Row = tuple[int, int, int, bytes]
+Batches = Iterable[pa.RecordBatch]
+Runner = Callable[[Any, Batches], Iterator[pa.RecordBatch]]
+
+_BATCH_BYTES = 8 << 20
+
+
+def enter(code: str, work: bytes, batches: Batches) -> Iterator[pa.RecordBatch]:
+    """Every release must keep this name and these arguments, so that it can say that it is the wrong one."""
+    with carried():
+        require_code(code)
+        needs, runner, function = pickle.loads(work)
+        require_places(tuple(needs))
+        yield from runner(function, batches)
+
+
+def batch_of(rows: list[Row]) -> pa.RecordBatch:
+    return pa.record_batch(list(map(list, zip(*rows, strict=True))), schema=SCHEMA)
+
+
+def _rows(batches: Batches) -> Iterator[Row]:
+    return (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
+
+
+def _result(number: int, result: Any) -> pa.RecordBatch:
+    return batch_of([(number, 0, 0, pickle.dumps(result))])
+
+
+def run_tasks(function: Callable[[T], R], batches: Batches) -> Iterator[pa.RecordBatch]:
+    for number, _, _, task in _rows(batches):
+        yield _result(number, function(pickle.loads(task)))
+
+
+def run_partition(function: Callable[[Batches], R], batches: Batches) -> Iterator[pa.RecordBatch]:
+    from pyspark import TaskContext
+
+    context = TaskContext.get()
+    assert context is not None
+    yield _result(context.partitionId(), function(batches))
+
+
+def run_senders(send: Callable[[T], Iterable[Parcel]], batches: Batches) -> Iterator[pa.RecordBatch]:
+    rows: list[Row] = []
+    size = 0
+    for number, _, _, task in _rows(batches):
+        for sequence, (receiver, content) in enumerate(send(pickle.loads(task))):
+            rows.append((receiver, number, sequence, content))
+            size += len(content)
+            if size >= _BATCH_BYTES:
+                yield batch_of(rows)
+                rows, size = [], 0
+    if rows:
+        yield batch_of(rows)
+
+
+def run_receivers(receive: Callable[[U, list[bytes]], R], batches: Batches) -> Iterator[pa.RecordBatch]:
+    """A receiver's rows come together, in any order."""
+    for number, rows in groupby(_rows(batches), key=lambda row: row[0]):
+        task, *parcels = (content for *_, content in sorted(rows))
+        yield _result(number, receive(pickle.loads(task), parcels))

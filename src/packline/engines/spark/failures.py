@@ -1,0 +1,90 @@
+"""Errors on their way through Spark: ours arrive as they were raised, and Spark's lose their secrets."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from packline.engines.spark.fitness import INSTALL
+from packline.errors import PacklineError, RecipeError, TransientError, disk_errors
+
+_MARK = "packline task failed: "
+_SECRET_NAME = "(?i:secret|password|pwd|token|key|credential)"
+_WRONG_PYTHON = re.compile(
+    r"No module named|Cannot run program|PYTHON_VERSION_MISMATCH|Can't get attribute|PACKAGE_NOT_INSTALLED"
+)
+
+
+@contextmanager
+def carried() -> Iterator[None]:
+    """On an executor. The task must fail, so that Spark retries it and then ends the job, but only text
+    reaches the driver."""
+    try:
+        with disk_errors():
+            yield
+    except PacklineError as error:
+        raise RuntimeError(_MARK + json.dumps([type(error).__name__, str(error)])) from None
+
+
+@contextmanager
+def explained(label: str, secrets: Mapping[str, Any]) -> Iterator[None]:
+    """On the driver."""
+    from py4j.protocol import Py4JError  # type: ignore[import-untyped]
+    from pyspark.errors import AnalysisException, PySparkException
+
+    try:
+        with _no_query_logs():
+            yield
+    except AnalysisException as error:
+        # After its first line it quotes the query, which may hold a secret.
+        said = _hidden(re.split(r"\n|;|SQLSTATE", str(error).strip())[0], secrets)
+        raise RecipeError(
+            f"Spark refused it: {said}. Check the names, and the settings under `engine`."
+        ) from None
+    except (PySparkException, Py4JError) as error:
+        raise _ours(str(error)) or _sparks(label, str(error), secrets) from None
+
+
+def _ours(text: str) -> PacklineError | None:
+    if not (found := re.search(rf'{_MARK}(\["\w+", "(?:[^"\\]|\\.)*"\])', text)):
+        return None
+    name, message = json.loads(found[1])
+    kinds = [PacklineError]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return next((kind for kind in kinds if kind.__name__ == name), PacklineError)(message)
+
+
+def _sparks(label: str, text: str, secrets: Mapping[str, Any]) -> PacklineError:
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if wrong := [line for line in lines if _WRONG_PYTHON.search(line)]:
+        return RecipeError(f"An executor can't run packline: {_hidden(wrong[-1], secrets)}. {INSTALL}.")
+    named = [line for line in lines if re.search(r"(Error|Exception): ", line)]
+    said = _hidden(" ".join(dict.fromkeys(named[:1] + named[-1:] or lines[:1])), secrets)
+    return TransientError(
+        f"Spark failed in {label}: {said}. Check the settings under `engine`. For Spark's own log, set "
+        "spark.log.level to WARN in engine.conf."
+    )
+
+
+def _hidden(text: str, secrets: Mapping[str, Any]) -> str:
+    """Without the values of settings that are named like a secret, or the passwords in a URL."""
+    for key, value in secrets.items():
+        if value and re.search(_SECRET_NAME, key):
+            text = text.replace(str(value), "***")
+    text = re.sub(rf"({_SECRET_NAME}\w*=|://[^/@\s:]*:(?=\S*@))[^\s;&@]+", r"\1***", text)
+    return text[:1000].rstrip(". ")
+
+
+@contextmanager
+def _no_query_logs() -> Iterator[None]:
+    """PySpark logs a failed query with its plan and its arguments, which may hold secrets."""
+    from pyspark.logger import PySparkLogger
+
+    loggers = [PySparkLogger.getLogger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
+    with ExitStack() as restore:
+        for logger in loggers:
+            restore.callback(setattr, logger, "disabled", logger.disabled)
+            logger.disabled = True
+        yield

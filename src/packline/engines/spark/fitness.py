@@ -1,0 +1,101 @@
+"""Whether an executor can do the driver's work: the same code, and the same files."""
+
+import hashlib
+import logging
+import socket
+import sys
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
+from importlib import metadata, resources
+from importlib.resources.abc import Traversable
+from typing import NamedTuple
+
+from packline.errors import RecipeError
+from packline.places import Place
+
+log = logging.getLogger("packline")
+
+INSTALL = (
+    "Install the driver's packline on every executor, and name that Python in PYSPARK_PYTHON (under Spark "
+    "Connect, where the server starts)"
+)
+
+# Another release of these may give other ids or bytes.
+_LIBRARIES = ("jinja2", "pyarrow", "sentencepiece", "tokenizers")
+
+
+class Need(NamedTuple):
+    """A place that executors must share with the driver."""
+
+    what: str
+    file: Place  # one that the driver knows to be there
+    writes: bool
+
+
+@cache
+def code_digest() -> str:
+    """A version number would miss an install from another commit."""
+
+    def sources(folder: Traversable) -> Iterator[bytes]:
+        for each in sorted(folder.iterdir(), key=lambda each: each.name):
+            if each.is_dir():
+                yield from sources(each)
+            elif each.name.endswith(".py"):
+                yield each.read_bytes().replace(b"\r\n", b"\n")
+
+    return hashlib.sha256(b"".join(sources(resources.files("packline")))).hexdigest()[:12]
+
+
+def require_code(drivers: str) -> None:
+    if code_digest() != drivers:
+        raise RecipeError(
+            f"The executor on {socket.gethostname()} has another packline than the driver, in "
+            f"{sys.executable} (its code's digest is {code_digest()}, not {drivers}). {INSTALL}."
+        )
+
+
+@lru_cache(maxsize=4)
+def require_places(needs: tuple[Need, ...]) -> None:
+    for need in needs:
+        if need.file.state() is None:
+            raise RecipeError(
+                f"The executor on {socket.gethostname()} does not see {need.what}: it has no {need.file}. "
+                "Use S3, or a disk that every machine mounts at the same path."
+            )
+
+
+def inspect_executor(needs: Sequence[Need], batches: Iterable[object]) -> dict[str, str]:
+    """The check before any work. Returns the releases of its libraries."""
+    require_places(tuple(needs))
+    for need in needs:
+        if need.writes:
+            probe = need.file.parent / f".partial-{uuid.uuid4().hex}"
+            try:
+                (probe / "probe").write_bytes(b"")
+            except OSError as error:
+                raise RecipeError(
+                    f"The executor on {socket.gethostname()} can't write to {need.what} ({error.strerror}, "
+                    f"at {need.file.parent}). Give its user write access, and check the free space."
+                ) from None
+            finally:
+                probe.delete_folder()
+    return _releases()
+
+
+def _releases() -> dict[str, str]:
+    found = {}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+def compare_libraries(executors: Iterable[dict[str, str]]) -> None:
+    ours = _releases()
+    for name, release in sorted({each for found in executors for each in found.items()} - ours.items()):
+        log.warning(
+            f"An executor has {name} {release}, and the driver {ours.get(name)}. For the same bytes on every "
+            "engine, install the same release."
+        )

@@ -1,0 +1,205 @@
+"""Start, watch and stop a SparkSession, classic or Connect. Only this module knows how those two differ."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import sys
+import threading
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from packline.engines.base import Progress
+from packline.errors import RecipeError, TransientError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_ANY_SESSION = {"spark.sql.execution.arrow.pyspark.validateSchema.enabled": "true"}
+_CLASSIC = {
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    # It would log each failed task with a stack trace, and perhaps a secret. Our error says why a job failed.
+    "spark.log.level": "FATAL",
+    "spark.executorEnv.TOKENIZERS_PARALLELISM": "false",
+}
+_LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+_CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str = "packline"
+    master: str | None = field(default=None, repr=False)
+    workers: int | None = None
+    conf: Mapping[str, object] = field(default_factory=dict, repr=False)
+
+    @property
+    def remote(self) -> str | None:
+        """The address of a Spark Connect server, if the work goes to one."""
+        named = self.master or self.conf.get("spark.remote") or self.conf.get("spark.master")
+        address = str(named or os.environ.get("SPARK_REMOTE"))
+        return address if address.startswith("sc://") else None
+
+
+def require_spark(
+    settings: Settings,
+    user: str = "The spark engine",
+    otherwise: str = ", or set engine.kind to local",
+) -> None:
+    """Refuse early if Spark can't start here."""
+    is_remote = _CONNECT_MODE in os.environ or bool(settings.remote)
+    if not all(map(find_spec, ["pyspark", "pandas", *(["grpc", "grpc_status"] if is_remote else [])])):
+        raise RecipeError(
+            f"{user} needs PySpark and pandas. Install packline with its `spark` extra{otherwise}."
+        )
+    home = os.environ.get("JAVA_HOME")
+    if not is_remote and not shutil.which(os.path.join(home, "bin", "java") if home else "java"):
+        raise RecipeError(
+            f"{user} needs Java 17 or later, on the PATH or in JAVA_HOME. Install it{otherwise}."
+        )
+
+
+def is_connect(spark: "SparkSession") -> bool:
+    return type(spark).__module__.startswith("pyspark.sql.connect")
+
+
+def is_local(spark: "SparkSession") -> bool:
+    """Whether the executors are known to share this machine."""
+    return not is_connect(spark) and bool(re.fullmatch(r"local(\[.*\])?", str(spark.sparkContext.master)))
+
+
+def open_session(settings: Settings) -> tuple["SparkSession", bool]:
+    """The session, and whether it is ours to stop. A caller's is used as it is."""
+    from pyspark.sql import SparkSession
+
+    if session := SparkSession.getActiveSession():
+        return session, False
+    conf = {
+        key: str(each).lower() if type(each) is bool else str(each) for key, each in settings.conf.items()
+    }
+    if remote := settings.remote:
+        return _connect(settings.name, remote, _ANY_SESSION | conf), True
+    return _start(settings, conf), True
+
+
+def _start(settings: Settings, given: dict[str, str]) -> "SparkSession":
+    from pyspark.sql import SparkSession
+
+    # Otherwise workers run the first python3 on the PATH, which may lack packline.
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    conf = _ANY_SESSION | _CLASSIC
+    master = settings.master or given.get("spark.master", "")
+    if not master and "PYSPARK_GATEWAY_PORT" not in os.environ:  # else spark-submit has chosen one
+        master = f"local[{settings.workers or '*'}]"
+    if master.startswith("spark://"):
+        _require_listener(master)
+    if re.match(r"local|spark://(127\.0\.0\.1|localhost):", master):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        conf |= _LOOPBACK
+    conf |= given | ({"spark.master": master} if master else {})
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    session = SparkSession.builder.appName(settings.name).config(map=dict(conf)).getOrCreate()
+    if on_interrupt is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, on_interrupt)  # Spark's own handler outlives its session
+    return session
+
+
+def _require_listener(master: str) -> None:
+    """Spark would try for a minute, and then not say why it gave up."""
+    for address in master.removeprefix("spark://").split(","):
+        host, _, port = address.rstrip("/").rpartition(":")
+        with suppress(OSError, ValueError, OverflowError):
+            return socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    raise TransientError(f"No Spark master answers at {master}. Check engine.master, and that it is running.")
+
+
+def _connect(name: str, remote: str, conf: dict[str, str]) -> Any:
+    from pyspark.errors import PySparkException
+    from pyspark.sql import SparkSession
+    from pyspark.sql.connect.client.retries import DefaultPolicy
+
+    session = SparkSession.builder.remote(remote).create()
+    patient = session.client.get_retry_policies()
+    try:
+        # By default a client tries for ten minutes, which suits a job but not a mistyped address.
+        session.client.set_retry_policies([DefaultPolicy(max_retries=4)])
+        _ = session.version
+    except PySparkException as error:
+        session.release_session_on_close = False  # type: ignore[attr-defined]
+        close_session(session)
+        code = re.search(r"StatusCode\.(\w+)", str(error))
+        raise TransientError(
+            f"The Spark Connect server at {remote.partition(';')[0]} did not take a session "
+            f"({code[1] if code else type(error).__name__}). Check the address and the token, and that it "
+            "is running."
+        ) from None
+    session.client.set_retry_policies(patient)
+    for key, value in {"spark.app.name": name, **conf}.items():
+        with suppress(PySparkException):  # some settings are fixed when the server starts
+            session.conf.set(key, value)
+    return session
+
+
+def close_session(spark: "SparkSession") -> None:
+    spark.stop()
+    if is_connect(spark):
+        os.environ.pop(_CONNECT_MODE, None)  # or this process could never start a classic session
+
+
+def watched(spark: "SparkSession", label: str, tasks: int | None) -> AbstractContextManager[None]:
+    """Report the progress of the jobs that the block starts, and cancel them if it fails."""
+    watch = _watched_connect if is_connect(spark) else _watched_classic
+    return watch(spark, f"packline-{uuid.uuid4().hex}", Progress(label, tasks))
+
+
+@contextmanager
+def _watched_classic(spark: "SparkSession", tag: str, progress: Progress) -> Iterator[None]:
+    context, stop = spark.sparkContext, threading.Event()
+
+    def watch() -> None:
+        tracker = context.statusTracker()
+        done: dict[int, int] = {}
+        with suppress(Exception):  # a JVM that dies is reported by the job itself
+            while not stop.wait(1):
+                for stage in {*tracker.getActiveStageIds(), *done}:
+                    if info := tracker.getStageInfo(stage):
+                        done[stage] = info.numCompletedTasks
+                progress.update(sum(done.values()))
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    context.addJobTag(tag)
+    watcher.start()
+    try:
+        yield
+    except BaseException:
+        with suppress(Exception):
+            context.cancelJobsWithTag(tag)
+        raise
+    finally:
+        stop.set()
+        watcher.join()
+        with suppress(Exception):
+            context.removeJobTag(tag)
+
+
+@contextmanager
+def _watched_connect(spark: Any, tag: str, progress: Progress) -> Iterator[None]:
+    def show(stages: Any, **_: Any) -> None:
+        progress.update(sum(stage.num_completed_tasks for stage in stages or []))
+
+    spark.addTag(tag)
+    spark.registerProgressHandler(show)
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):  # the server outlives us, and would go on with the job
+        spark.interruptTag(tag)
+        raise
+    finally:
+        spark.removeProgressHandler(show)
+        spark.removeTag(tag)

@@ -1,0 +1,165 @@
+"""Compute once, then read: `packline.snapshot`.
+
+<path>/<fingerprint>/snapshot.json  lists the parts of each shard; the snapshot exists once this does
+<path>/<fingerprint>/<writer>/      one writer's parts, which are shards of a store
+"""
+
+import json
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from packline.errors import Damaged, PacklineError, RecipeError, disk_errors
+from packline.places import Place, place_of
+from packline.snapshots.code import Code, code_of
+from packline.snapshots.writer import MANIFEST, Manifest, Writer, clear_expired
+from packline.store.compression import COMPRESSIONS, codec_for
+from packline.store.files import digest, read_sealed
+from packline.store.shards import Shard, Store
+
+log = logging.getLogger("packline")
+
+Batches = Iterator[pa.RecordBatch]
+ShardFunc = Callable[[pa.RecordBatch], Any]
+ReaderFunc = Callable[[list[Batches]], Iterable[pa.RecordBatch]]
+
+
+def snapshot(
+    make_batches: Callable[[], Iterable[pa.RecordBatch]],
+    path: str | os.PathLike[str],
+    *,
+    key: Any = None,
+    compression: str = "auto",
+    shard_func: ShardFunc | None = None,
+    reader_func: ReaderFunc | None = None,
+) -> Batches:
+    """Yield the Arrow record batches of `make_batches()`, from a snapshot under `path` if there is one.
+
+    If not, they are written as they pass, and the snapshot exists once the iterator has ended. It is found by
+    `key`, which is any JSON value, and by the code of `make_batches` and `shard_func`. Put in `key` whatever
+    else decides the batches.
+
+    `compression` is auto, none, gzip, snappy, lz4 or zstd. `shard_func(batch)` gives each row's shard as an
+    integer. `reader_func(shards)` gets an iterator for each shard, and yields the batches in its own order.
+    With neither, batches are read as they were written.
+    """
+    if compression not in COMPRESSIONS:
+        raise RecipeError(f"compression is {compression!r:.40}. Give one of: {', '.join(COMPRESSIONS)}.")
+    optional = {"shard_func": shard_func, "reader_func": reader_func}
+    given = {"make_batches": make_batches} | {
+        name: each for name, each in optional.items() if each is not None
+    }
+    for name, function in given.items():
+        if not callable(function):
+            raise RecipeError(
+                f"{name} is a {type(function).__name__}. Give the function, without calling it."
+            )
+    try:
+        spelled = json.dumps(json.loads(json.dumps(key)), sort_keys=True)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RecipeError(f"key is not a JSON value ({error}). Give text, numbers, lists or dicts.") from None
+    root, code = place_of(path), code_of(make_batches, shard_func)
+    folder = root / digest("snapshot", spelled, code.digest)
+
+    def batches() -> Batches:
+        with disk_errors():
+            clear_expired(root)
+            manifest = _manifest_in(folder)
+        if manifest is None:
+            yield from _write(make_batches, Writer(folder, codec_for(compression, root)), shard_func, code)
+        else:
+            _warn_of_other_values(manifest, code, folder)
+            shards = [_read(folder, parts) for parts in manifest.shards]
+            yield from reader_func(shards) if reader_func else chain(*shards)
+
+    return batches()
+
+
+def _manifest_in(folder: Place) -> Manifest | None:
+    """A part that is gone or cut short is named now, rather than hours into the reading."""
+    if (folder / MANIFEST).state() is None:
+        return None
+    if (manifest := read_sealed(folder / MANIFEST, Manifest)) is None:
+        raise _damaged(f"{folder / MANIFEST} is damaged", folder)
+    parts = [*chain(*manifest.shards)]
+    files = [Store(folder).files(part)[0] for part in parts]
+    for part, file, state in zip(parts, files, folder.each(lambda file: file.state(), files), strict=True):
+        if state is None or state.size != part.size:
+            raise _damaged(f"{file} is {'damaged' if state else 'gone'}", folder)
+    return manifest
+
+
+def _read(folder: Place, parts: list[Shard]) -> Batches:
+    try:
+        with disk_errors():
+            for part in parts:
+                yield from Store(folder).batches(part)
+    except Damaged as error:
+        raise _damaged(str(error), folder) from None
+
+
+def _damaged(what: str, folder: Place) -> PacklineError:
+    return PacklineError(f"{what}. Restore it, or delete {folder} to compute the snapshot again.")
+
+
+def _warn_of_other_values(manifest: Manifest, code: Code, folder: Place) -> None:
+    if names := sorted(
+        name for name, value in code.values.items() if manifest.values.get(name, value) != value
+    ):
+        log.warning(
+            f"The snapshot in {folder} was made with another value of {', '.join(names)}. If that changes "
+            "the batches, put it in `key`."
+        )
+
+
+def _write(
+    make_batches: Callable[[], Iterable[pa.RecordBatch]],
+    writer: Writer,
+    shard_func: ShardFunc | None,
+    code: Code,
+) -> Batches:
+    try:
+        made = make_batches()
+        if isinstance(made, pa.RecordBatch | pa.Table) or not isinstance(made, Iterable):
+            raise RecipeError(f"make_batches returned a {type(made).__name__}. Have it yield record batches.")
+        for batch in made:
+            if not isinstance(batch, pa.RecordBatch):
+                raise RecipeError(
+                    f"make_batches gave a {type(batch).__name__}. Have it yield record batches, "
+                    "as from pyarrow.record_batch(columns) or a table's to_batches()."
+                )
+            pieces = _dealt(batch, shard_func) if shard_func else [(None, batch)]
+            with disk_errors():  # only around our own work: the caller's errors stay as they are
+                for number, piece in pieces:
+                    writer.add(number, piece)
+            yield batch
+        with disk_errors():
+            writer.commit(code.values)
+    finally:
+        writer.close()
+
+
+def _dealt(batch: pa.RecordBatch, shard_func: ShardFunc) -> list[tuple[int | None, pa.RecordBatch]]:
+    """The batch's rows by shard, each in its order."""
+    if not len(batch):
+        return []
+    given = shard_func(batch)
+    try:
+        numbers = np.asarray(given)
+    except (ValueError, TypeError):
+        numbers = np.asarray(None)
+    if numbers.shape != (len(batch),) or numbers.dtype.kind not in "iu" or np.ma.is_masked(given):
+        raise RecipeError(
+            f"shard_func must give one integer for each row, with no nulls. For a batch of {len(batch):,} "
+            f"rows it gave a {type(given).__name__} of {numbers.dtype}, with the shape {numbers.shape}."
+        )
+    order = np.argsort(numbers, kind="stable")
+    names, starts = np.unique(numbers[order], return_index=True)
+    return [
+        (int(name), batch.take(rows)) for name, rows in zip(names, np.split(order, starts[1:]), strict=True)
+    ]

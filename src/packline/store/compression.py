@@ -1,0 +1,41 @@
+"""Batches compressed one by one. Arrow's own buffer compression lacks gzip and snappy.
+
+A frame is a row of `FRAMES`. Its data is an Arrow IPC stream of one batch, so it needs no other to be read.
+"""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from packline.places import Place
+from packline.places.disk import DiskPlace
+
+COMPRESSIONS = ("auto", "none", "gzip", "snappy", "lz4", "zstd")
+
+FRAMES = pa.schema([("codec", pa.string()), ("size", pa.int64()), ("data", pa.large_binary())])
+
+_LEVELS = {"gzip": 3}  # Arrow's default of 9 is many times slower, for a few percent
+
+
+def codec_for(compression: str, place: Place) -> str:
+    """A plain file on a disk is read without a copy. Over a network, fewer bytes matter more."""
+    if compression != "auto":
+        return compression
+    return "none" if isinstance(place, DiskPlace) else "zstd"
+
+
+def to_frame(batch: pa.RecordBatch, codec: str) -> pa.RecordBatch:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    plain = sink.getvalue()
+    data = plain if codec == "none" else pa.Codec(codec, _LEVELS.get(codec)).compress(plain)
+    return pa.record_batch([[codec], [plain.size], [memoryview(data)]], schema=FRAMES)
+
+
+def from_frames(frames: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    for codec, size, data in zip(*frames.columns, strict=True):
+        plain = data.as_buffer()
+        if codec.as_py() != "none":
+            plain = pa.Codec(codec.as_py()).decompress(plain, size.as_py())
+        yield pa.ipc.open_stream(plain).read_next_batch()
