@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pyarrow as pa
@@ -97,6 +98,13 @@ def messy_lines(count, seed=0):
             reasons[number] = rng.choice(list(bad))
         lines.append(bad[reasons[number]] if number in reasons else json.dumps(record, ensure_ascii=False))
     return lines, reasons
+
+
+def age(folder, hours):
+    """As if all in the folder had been written that long ago."""
+    then = time.time() - 3600 * hours
+    for path in folder.rglob("*"):
+        os.utime(path, (then, then), follow_symlinks=False)
 
 
 def write_lines(path, records):

@@ -15,6 +15,7 @@ from packline.engines.local import LocalEngine
 from packline.stages import tokenize
 from tests.chat.templates import HIDDEN_RULE
 from tests.support import (
+    YIZHAO,
     built,
     chat,
     messy_lines,
@@ -27,7 +28,7 @@ from tests.support import (
     write_recipe,
 )
 from tests.support import packline as command
-from tests.tokenizers.samples import byte_level_spec, write_ranks
+from tests.tokenizers.samples import byte_level_spec
 
 SMALL = {"shards": {"source_size": 3000, "group_tokens": 1500}, "max_rejected": 0.5}
 
@@ -53,7 +54,11 @@ KEYS = {
     "sources.name": ("tickets", []),
     "sources.format": ("lines", EVERYTHING),
     "sources.encoding": ("cp1252", EVERYTHING, CSV),
-    "sources.separator": (";", EVERYTHING, CSV | {"sources.0.columns": {"text": 1}, "sources.0.header": False}),
+    "sources.separator": (
+        ";",
+        EVERYTHING,
+        CSV | {"sources.0.columns": {"text": 1}, "sources.0.header": False},
+    ),
     "sources.header": (False, EVERYTHING, CSV | {"sources.0.columns": {"text": 1}, "sources.0.header": True}),
     "sources.quotes": (False, EVERYTHING, CSV),
     "sources.schema": ("messages", EVERYTHING),
@@ -118,7 +123,7 @@ def test_a_key_rebuilds_just_the_stages_that_it_decides(tmp_path, request, key):
     (tmp_path / "same.py").write_text("def same(record):\n    return record\n")
     (tmp_path / "odd.jinja").write_text(HIDDEN_RULE)
     (tmp_path / "other.json").write_text(json.dumps(byte_level_spec()))
-    write_ranks(tmp_path / "ranks.txt")
+    shutil.copy(YIZHAO / "tokenizer.model", tmp_path / "ranks.txt")
     if key in NEED_SPARK:
         spark = request.getfixturevalue("spark")
         spark.sql(SQL).createOrReplaceTempView("some_chats")
@@ -202,15 +207,17 @@ def test_adding_a_file_tokenizes_that_file_alone(tmp_path, name):
         ("data/chats.jsonl", '"A"', '"B"', "chats.jsonl changed"),
         ("t.jinja", "'!oo'", "'?oo'", "the chat template changed"),
         ("fix.py", "'so'", "'is'", "sources[0].transform changed"),
-        ("tokenizer.json", '"add_prefix_space": false', '"add_prefix_space":  true', "the tokenizer changed"),
+        ("tokenizer.json", '"<|im_start|>"', '"<|im_stars|>"', "the tokenizer changed"),
     ],
 )
 def test_an_edit_that_keeps_size_and_time_is_noticed_and_named(tmp_path, name, old, new, why):
-    (tmp_path / "t.jinja").write_text(HIDDEN_RULE.replace("'!' if", "'!oo' if") + "{{ '!oo' }}")
+    (tmp_path / "t.jinja").write_text("{{ '!oo' }}" + HIDDEN_RULE)
     (tmp_path / "fix.py").write_text("def fix(record):\n    return record | {'system': 'so'}\n")
     (tmp_path / "tokenizer.json").write_text(json.dumps(byte_level_spec()))
     settings = {"tokenizer": {"path": "tokenizer.json"}, "chat": {"template": "t.jinja"}}
-    recipe = write_recipe(tmp_path, [chat("Q", "A")], sources=[{"path": "data", "transform": "fix:fix"}], **settings)
+    recipe = write_recipe(
+        tmp_path, [chat("Q", "A")], sources=[{"path": "data", "transform": "fix:fix"}], **settings
+    )
     first, path = packline.run(recipe), tmp_path / name
     stat = path.stat()
     path.write_text(path.read_text().replace(old, new))
@@ -242,7 +249,9 @@ def test_a_run_says_why_each_stage_was_built(tmp_path, monkeypatch):
     assert reasons()["export"] == "b.jsonl changed; c.jsonl changed; d.jsonl changed; 3 more changes"
     assert reasons(pack={"length": 300}, output={"format": "mindrecord"}) == {
         "pack": "pack.length changed from 256 to 300",
-        **dict.fromkeys(FROM_WRITE, "pack.length changed from 256 to 300; output.format changed from unset to mindrecord"),
+        **dict.fromkeys(
+            FROM_WRITE, "pack.length changed from 256 to 300; output.format changed from unset to mindrecord"
+        ),
     }
 
 
@@ -254,7 +263,9 @@ def test_rebuild_forces_one_stage(tmp_path, stage):
 
     again = packline.run(recipe, rebuild=stage)
 
-    assert built(again) == {name: built(first)[name] for name in (FROM_WRITE if stage == "write" else [stage])}
+    assert built(again) == {
+        name: built(first)[name] for name in (FROM_WRITE if stage == "write" else [stage])
+    }
     assert again.stages[stage]["why"] == "a rebuild was asked for"
     assert version_bytes(again) == expected
 
@@ -276,7 +287,9 @@ def test_later_stages_follow_a_rebuild_that_gives_another_result(tmp_path):
     assert "export: 1 built, 0 reused" in done.stderr and "(a rebuild was asked for)" in done.stderr
     assert version_bytes(first) == old
     assert json.loads(done.stdout)["fingerprint"] == packline.run(recipe).fingerprint != first.fingerprint
-    assert parquet_rows(packline.run(recipe)) == parquet_rows(run(tmp_path / "b", [chat("Q", "A", system="New")]))
+    assert parquet_rows(packline.run(recipe)) == parquet_rows(
+        run(tmp_path / "b", [chat("Q", "A", system="New")])
+    )
 
 
 def test_an_unknown_stage_is_refused(tmp_path):

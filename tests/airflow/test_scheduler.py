@@ -3,47 +3,26 @@
 import json
 import os
 import secrets
-import socket
 import subprocess
 import sys
-import time
 import urllib.request
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import packline
+from tests.processes import free_port, stop, wait_for
 from tests.support import ROOT, messy_lines, need_spark, version_bytes, write_recipe
 
 pytestmark = pytest.mark.slow
 
 
-def wait_for(what, check, seconds):
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        with suppress(OSError):
-            if found := check():
-                return found
-        time.sleep(1)
-    pytest.fail(f"gave up waiting for {what}")
-
-
-def stop(process):
-    family = [process, *process.children(recursive=True)]
-    for each in family:
-        with suppress(psutil.NoSuchProcess):
-            each.kill()
-    process.wait()
-
-
 @pytest.fixture
 def api(tmp_path):
     """Starts Airflow on loopback with the recipes in tmp_path/recipes, and gives a way to call it."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     password = secrets.token_hex(8)
     (tmp_path / "passwords.json").write_text(json.dumps({"admin": password}))
     environment = os.environ | {

@@ -49,6 +49,20 @@ def test_parcels_arrive_by_sender_and_then_in_the_order_sent(engine):
     ]
 
 
+@pytest.mark.slow
+def test_spark_runs_several_tasks_in_a_partition_when_there_are_many(spark, monkeypatch):
+    monkeypatch.setattr("packline.engines.spark.MAX_PARTITIONS", 2)
+    engine, senders = SparkEngine(Settings()), [[(n % 5, bytes([s, n])) for n in range(9)] for s in range(5)]
+
+    received = engine.exchange("test", iter, senders, slice, list("abcdef"))
+
+    assert engine.map("test", abs, range(0, -7, -1)) == list(range(7))
+    assert [(each.start, each.stop) for each in received] == [
+        (name, [content for parcels in senders for to, content in parcels if to == number])
+        for number, name in enumerate("abcdef")
+    ]
+
+
 def test_a_task_error_arrives_with_its_own_message(engine):
     with pytest.raises(PacklineError, match=f"^{ROOT} holds no finished output"):
         engine.map("test", find_version, [place_of(ROOT)] * 2)

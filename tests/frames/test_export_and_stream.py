@@ -100,12 +100,12 @@ def test_a_failed_export_leaves_the_earlier_one_and_never_replaces_anothers_file
 
 @slow
 def test_on_a_cluster_executors_must_see_the_path(tmp_path, spark, monkeypatch):
-    monkeypatch.setattr("packline.engines.spark.SparkEngine.is_local", lambda _: False)
+    monkeypatch.setattr("packline.engines.spark.sessions.is_local", lambda _: False)
     assert packline.export(spark.range(1), tmp_path)[0].rows == 1
 
     # The driver's writes go nowhere, as if to a disk of its own.
     monkeypatch.setattr("packline.places.disk.DiskPlace.write_bytes", lambda *_, **__: None)
-    with pytest.raises(PacklineError, match="An executor does not see"):
+    with pytest.raises(PacklineError, match=r"The executor on .* does not see"):
         packline.export(spark.range(1), tmp_path)
 
 

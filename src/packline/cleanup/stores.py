@@ -93,9 +93,8 @@ def _home_of(terms: Terms, store: Place, output: Place, sweep: Sweep) -> Place |
     """The output folder that still has this run's version, or may have."""
 
     def has_it(folder: Place) -> bool:
-        return folder / terms.version not in sweep.versions and bool(
-            (folder / terms.version / MANIFEST).state()
-        )
+        would_be_gone = sweep.dry_run and folder / terms.version in sweep.versions
+        return not would_be_gone and bool((folder / terms.version / MANIFEST).state())
 
     home = moved_along(place_of(terms.output), place_of(terms.store), store)
     if home.real() != output.real():

@@ -91,6 +91,7 @@ class DiskPlace(Place):
             shutil.rmtree(scratch, ignore_errors=True)
 
     def swap(self, change: Callable[[bytes | None], bytes | None]) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.with_name(".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if (new := change(self.read_bytes() if self.state() else None)) is not None:
