@@ -3,6 +3,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 JUDGES := .venvs/mindspore/ready .venvs/transformers/ready .venvs/material/ready
+SIDE_BY_SIDE := --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-slow lint install pins clean
 
@@ -10,10 +11,10 @@ demo: .venv/ready ## Run the example's DAG under Airflow and Spark
 	@$(BIN)/python examples/demo.py
 
 test: .venv/ready ## The quick tests
-	$(BIN)/python -m pytest -m "not slow and not conformance"
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not slow and not conformance"
 
 test-slow: .venv/ready $(JUDGES) .venvs/s3/ready ## Spark, S3, a real scheduler, fresh installs, each format's own reader, and real templates
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m slow
 	.venvs/transformers/bin/python -m pytest tests/chat tests/tokenizers tests/conformance
 
 lint: .venv/ready

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from packline import RecipeError
-from packline.engines.spark import require_spark
+from packline.engines.spark.sessions import Settings, require_spark
 
 ROOT = Path(__file__).resolve().parent.parent
 HOME = ROOT / ".airflow"
@@ -38,7 +38,7 @@ def airflow(environment: dict[str, str], *arguments: str) -> None:
 
 def main() -> None:
     try:
-        require_spark()
+        require_spark(Settings())
         engine = "spark"
     except RecipeError:
         print("Spark needs Java 17 or later, and there is none here. Using the local engine instead.")

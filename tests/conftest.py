@@ -5,7 +5,7 @@ import tempfile
 import pytest
 
 from tests.s3_server import bucket, point_aws_at_loopback, s3  # noqa: F401
-from tests.support import need_spark
+from tests.support import QUICK_JAVA, need_spark
 
 # Airflow reads these when it is first imported. It must never touch the developer's own home or database.
 _home = tempfile.TemporaryDirectory(prefix="airflow-home-")
@@ -30,7 +30,7 @@ def spark(tmp_path_factory):
     conf = {
         "spark.sql.warehouse.dir": folder / "warehouse",
         "spark.sql.shuffle.partitions": 4,
-        "spark.driver.extraJavaOptions": f"-Dderby.stream.error.file={folder}/derby.log",
+        "spark.driver.extraJavaOptions": f"{QUICK_JAVA} -Dderby.stream.error.file={folder}/derby.log",
     }
     engine = SparkEngine(Settings(workers=2, conf=conf))
     engine.map("start", abs, [0])

@@ -11,12 +11,9 @@ from pathlib import Path
 import psutil
 
 from tests.processes import free_port, stop, wait_for
-from tests.support import need_spark
+from tests.support import QUICK_JAVA, need_spark
 
 TOKEN = "connect-token-0123456789"
-
-# The tests are short, so compiling for speed would cost more than it gains.
-QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
 def _start(servers, folder, name, program, *arguments, host="127.0.0.1"):

@@ -1,4 +1,4 @@
-"""A real Spark Connect server. Each client is a process of its own, since Connect is a mode of the process."""
+"""A real Spark Connect server. A client needs its own process, since PySpark has one mode at a time."""
 
 import json
 import os

@@ -10,9 +10,9 @@ import pytest
 
 import packline
 from packline import Recipe
-from tests.clusters.servers import QUICK_JAVA, standalone
+from tests.clusters.servers import standalone
 from tests.processes import free_port, stop, stuck_recipe, stuck_workers, wait_for
-from tests.support import EXAMPLE_MODEL, chat, need_spark, version_bytes, write_recipe
+from tests.support import EXAMPLE_MODEL, QUICK_JAVA, chat, need_spark, version_bytes, write_recipe
 from tests.support import packline as command
 
 pytestmark = pytest.mark.slow

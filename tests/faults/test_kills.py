@@ -181,7 +181,8 @@ def test_a_run_killed_while_writing_to_s3_leaves_a_whole_output(story, recipe, b
     assert not any(rerun.stages[stage]["built"] for stage in PHASES[:number])
 
     clear(place_of(places["output.path"]), None, 1, Sweep(24, dry_run=False))
-    assert place_of(places["output.path"]).children().keys() == {"latest.json", "runs", rerun.fingerprint}
+    left = {entry.name.split("/")[0] for entry in place_of(places["output.path"]).walk()}
+    assert left == {"latest.json", "runs", rerun.fingerprint}
     assert not any(stage["built"] for stage in packline.run(Recipe.load(recipe, places)).stages.values())
 
 

@@ -112,7 +112,9 @@ def _keyed_lines(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             int.from_bytes(hashlib.sha256(line or b"").digest()[:8]) >> (64 - _KEY_BITS) for line in lines
         ]
         columns = [pa.array(keys, pa.int64()), pa.array(lines, pa.binary()), *batch.columns[1:]]
-        yield pa.record_batch(columns, names=["key", "line", *batch.schema.names[1:]])
+        # Spark also compares which columns may hold nulls.
+        fields = [("key", pa.int64()), ("line", pa.binary()), *list(batch.schema)[1:]]
+        yield pa.record_batch(columns, schema=pa.schema(fields))
 
 
 def lines_in(bucket: Iterable[pa.RecordBatch]) -> Iterator[Line]:

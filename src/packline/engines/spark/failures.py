@@ -1,6 +1,7 @@
 """Errors on their way through Spark: ours arrive as they were raised, and Spark's lose their secrets."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -34,7 +35,7 @@ def explained(label: str, secrets: Mapping[str, Any]) -> Iterator[None]:
     from pyspark.errors import AnalysisException, PySparkException
 
     try:
-        with _no_query_logs():
+        with _quiet_logs():
             yield
     except AnalysisException as error:
         # After its first line it quotes the query, which may hold a secret.
@@ -78,12 +79,19 @@ def _hidden(text: str, secrets: Mapping[str, Any]) -> str:
 
 
 @contextmanager
-def _no_query_logs() -> Iterator[None]:
-    """PySpark logs a failed query with its plan and its arguments, which may hold secrets."""
+def _quiet_logs() -> Iterator[None]:
+    """PySpark logs a failed query with its plan and its arguments, which may hold secrets. Py4J logs
+    Ctrl-C with a traceback."""
     from pyspark.logger import PySparkLogger
 
     loggers = [PySparkLogger.getLogger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return "py4j" not in record.pathname
+
     with ExitStack() as restore:
+        logging.root.addFilter(is_wanted)
+        restore.callback(logging.root.removeFilter, is_wanted)
         for logger in loggers:
             restore.callback(setattr, logger, "disabled", logger.disabled)
             logger.disabled = True

@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 import uuid
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -129,7 +130,8 @@ def _connect(name: str, remote: str, conf: dict[str, str]) -> Any:
     try:
         # By default a client tries for ten minutes, which suits a job but not a mistyped address.
         session.client.set_retry_policies([DefaultPolicy(max_retries=4)])
-        _ = session.version
+        with warnings.catch_warnings(action="ignore"):
+            _ = session.version
     except PySparkException as error:
         session.release_session_on_close = False  # type: ignore[attr-defined]
         close_session(session)
