@@ -70,10 +70,10 @@ def main() -> None:
             path = Path(scratch) / f"chats.{format}"
             WRITERS[format](path, lines_of(options.corpus, int(options.gigabytes * 1e9)))
             before = cpu_seconds()
-            seconds, peak = run_packline(path, tokenizer, [])
+            seconds, *peaks = run_packline(path, tokenizer, [])
             print(
                 f"{format:8} {path.stat().st_size / 1e6:,.0f} MB in {seconds:.0f} s, largest process "
-                f"{peak / 1e6:.0f} MB, {(cpu_seconds() - before) / seconds:.2f} cores busy",
+                f"{max(peaks) / 1e6:.0f} MB, {(cpu_seconds() - before) / seconds:.2f} cores busy",
                 flush=True,
             )
 

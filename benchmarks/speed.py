@@ -24,7 +24,13 @@ WORKERS = 2
 
 class Measure(NamedTuple):
     seconds: float
-    peak_bytes: int  # the largest resident size that any one process reached
+    # The largest resident size of any one of the commands' own processes, and of those that they started.
+    driver_bytes: int
+    worker_bytes: int
+
+    @property
+    def peak_bytes(self) -> int:
+        return max(self.driver_bytes, self.worker_bytes)
 
 
 def measure(commands: list[list[str]]) -> Measure:
@@ -33,19 +39,19 @@ def measure(commands: list[list[str]]) -> Measure:
     running = [
         psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for command in commands
     ]
-    peak = 0
+    driver = worker = 0
     while alive := [process for process in running if process.poll() is None]:
         with suppress(psutil.Error, OSError):
-            peak = max(
-                peak, *(high_water(each) for top in alive for each in [top, *top.children(recursive=True)])
-            )
+            driver = max(driver, *map(high_water, alive))
+            workers = [each for top in alive for each in top.children(recursive=True)]
+            worker = max([worker, *map(high_water, workers)])
         with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
             alive[0].wait(0.1)
     seconds = time.perf_counter() - started
     for command, process in zip(commands, running, strict=True):
         if process.returncode:
             sys.exit(f"This failed: {' '.join(command)}")
-    return Measure(seconds, peak)
+    return Measure(seconds, driver, worker)
 
 
 def high_water(process: psutil.Process) -> int:
@@ -59,21 +65,28 @@ def run_floor(files: list[Path], tokenizer: Path) -> Measure:
     return measure([floor + [str(file) for file in files[n::WORKERS]] for n in range(WORKERS)])
 
 
+def write_recipe(folder: Path, corpus: Path, tokenizer: Path) -> Path:
+    keys = {
+        "name": "benchmark",
+        "sources": [{"path": str(corpus)}],
+        "tokenizer": {"path": str(tokenizer)},
+        "pack": {"length": 8192},
+        "output": {"path": "out"},
+        "engine": {"kind": "local", "workers": WORKERS},
+    }
+    (folder / "recipe.yaml").write_text(json.dumps(keys))
+    return folder / "recipe.yaml"
+
+
+def run_recipe(recipe: Path, settings: list[str]) -> Measure:
+    return measure(
+        [[sys.executable, "-m", "packline", "run", str(recipe), *(f"--set={s}" for s in settings)]]
+    )
+
+
 def run_packline(corpus: Path, tokenizer: Path, settings: list[str]) -> Measure:
     with tempfile.TemporaryDirectory() as scratch:
-        recipe = Path(scratch) / "recipe.yaml"
-        keys = {
-            "name": "benchmark",
-            "sources": [{"path": str(corpus)}],
-            "tokenizer": {"path": str(tokenizer)},
-            "pack": {"length": 8192},
-            "output": {"path": "out"},
-            "engine": {"kind": "local", "workers": WORKERS},
-        }
-        recipe.write_text(json.dumps(keys))
-        return measure(
-            [[sys.executable, "-m", "packline", "run", str(recipe), *(f"--set={s}" for s in settings)]]
-        )
+        return run_recipe(write_recipe(Path(scratch), corpus, tokenizer), settings)
 
 
 def add_tokenizer(parser: argparse.ArgumentParser) -> None:
