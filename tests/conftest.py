@@ -5,7 +5,7 @@ import tempfile
 import pytest
 
 from tests.s3_server import bucket, point_aws_at_loopback, s3  # noqa: F401
-from tests.support import QUICK_JAVA, need_spark
+from tests.support import need_spark
 
 # Airflow reads these when it is first imported. It must never touch the developer's own home or database.
 _home = tempfile.TemporaryDirectory(prefix="airflow-home-")
@@ -13,6 +13,12 @@ for _name in [name for name in os.environ if name.startswith("AIRFLOW")]:
     del os.environ[_name]
 os.environ["AIRFLOW_HOME"] = _home.name
 os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
+# The tests start many JVMs for little work each, so have them start quickly rather than run quickly.
+os.environ["JAVA_TOOL_OPTIONS"] = (
+    "-XX:+IgnoreUnrecognizedVMOptions -XX:TieredStopAtLevel=1 -XX:+UseSerialGC "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child process would compile packline again
 point_aws_at_loopback()  # now, so that Spark's workers inherit it
 logging.getLogger("py4j").setLevel(logging.WARNING)  # it logs at exit, when pytest has closed the streams
 
@@ -30,7 +36,7 @@ def spark(tmp_path_factory):
     conf = {
         "spark.sql.warehouse.dir": folder / "warehouse",
         "spark.sql.shuffle.partitions": 4,
-        "spark.driver.extraJavaOptions": f"{QUICK_JAVA} -Dderby.stream.error.file={folder}/derby.log",
+        "spark.driver.extraJavaOptions": f"-Dderby.stream.error.file={folder}/derby.log",
     }
     engine = SparkEngine(Settings(workers=2, conf=conf))
     engine.map("start", abs, [0])

@@ -17,8 +17,6 @@ YIZHAO = ROOT / "tests" / "data" / "yizhao"
 EXAMPLE_MODEL = ROOT / "examples" / "tokenizer.model"
 MATERIAL = ROOT / ".venvs" / "material" / "files"  # real templates and tokenizers, from other packages
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# The tests are short, so compiling for speed would cost more than it gains.
-QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 WORDS = ["the", "chain", "is", "water", "42", "Why", "blue", "茶", "é", "🙂", "a,b", "{x}", "%s", "\n", "  "]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from tests.processes import free_port, stop, wait_for
-from tests.support import QUICK_JAVA, need_spark
+from tests.support import need_spark
 
 TOKEN = "connect-token-0123456789"
 
@@ -24,7 +24,7 @@ def _start(servers, folder, name, program, *arguments, host="127.0.0.1"):
         "SPARK_HOME": str(home),
         "SPARK_LOCAL_IP": host,
         "SPARK_LOCAL_DIRS": str(folder),
-        "SPARK_DAEMON_JAVA_OPTS": f"{QUICK_JAVA} -Dspark.master.rest.enabled=false",
+        "SPARK_DAEMON_JAVA_OPTS": "-Dspark.master.rest.enabled=false",
         "PYSPARK_PYTHON": sys.executable,
     }
     log = servers.enter_context((folder / f"{name}.log").open("w"))
@@ -78,7 +78,6 @@ def connect_server(folder):
         "spark.connect.grpc.binding.port": port,
         "spark.connect.authenticate.token": TOKEN,
         "spark.driver.host": "127.0.0.1",
-        "spark.driver.extraJavaOptions": QUICK_JAVA,
         "spark.sql.shuffle.partitions": 4,
         "spark.ui.enabled": "false",
     }

@@ -9,15 +9,14 @@ import psutil
 import pytest
 
 import packline
-from packline import Recipe
+from packline import Recipe, RecipeError
 from tests.clusters.servers import standalone
 from tests.processes import free_port, stop, stuck_recipe, stuck_workers, wait_for
-from tests.support import EXAMPLE_MODEL, QUICK_JAVA, chat, need_spark, version_bytes, write_recipe
+from tests.support import EXAMPLE_MODEL, chat, need_spark, version_bytes, write_recipe
 from tests.support import packline as command
 
 pytestmark = pytest.mark.slow
 
-QUICK = {f"spark.{side}.extraJavaOptions": QUICK_JAVA for side in ("driver", "executor")}
 EAGER_SPECULATION = {
     "spark.speculation": True,
     "spark.speculation.interval": "10ms",
@@ -42,7 +41,7 @@ def local_bytes(recipe):
 def test_a_cluster_gives_the_local_bytes_without_seeing_the_tokenizer_or_the_transform(tmp_path, master):
     (tmp_path / "go").touch()
     (tmp_path / "tokenizer.model").write_bytes(EXAMPLE_MODEL.read_bytes())
-    recipe = stuck_recipe(tmp_path, engine={"master": master, "conf": QUICK})
+    recipe = stuck_recipe(tmp_path, engine={"master": master})
     # In any other process, these paths lead to that process's working folder.
     private = [
         *("--set", "tokenizer.path=/proc/self/cwd/tokenizer.model"),
@@ -58,7 +57,7 @@ def test_a_cluster_gives_the_local_bytes_without_seeing_the_tokenizer_or_the_tra
 def test_so_it_does_with_speculation_and_an_executor_killed_in_the_middle_of_a_stage(tmp_path, master):
     (events := tmp_path / "events").mkdir()
     log = {"enabled": True, "dir": str(events), "compress": False, "rolling.enabled": False}
-    conf = QUICK | EAGER_SPECULATION | {f"spark.eventLog.{key}": value for key, value in log.items()}
+    conf = EAGER_SPECULATION | {f"spark.eventLog.{key}": value for key, value in log.items()}
     recipe = stuck_recipe(
         tmp_path, engine={"master": master, "conf": conf}, output={"max_shard_size": "20KB"}
     )
@@ -78,16 +77,12 @@ def test_so_it_does_with_speculation_and_an_executor_killed_in_the_middle_of_a_s
     assert '"Speculative":true' in happened and '"Reason":"ExecutorLostFailure"' in happened
 
 
-def test_an_executor_without_packline_is_told_apart_from_a_failed_job(tmp_path, monkeypatch):
-    need_spark()
+def test_an_executor_without_packline_is_told_apart_from_a_failed_job(tmp_path, spark, monkeypatch):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
-    monkeypatch.setenv("PYSPARK_PYTHON", str(tmp_path / "bare" / "bin" / "python"))
+    monkeypatch.setattr(spark.sparkContext, "pythonExec", str(tmp_path / "bare" / "bin" / "python"))
 
-    done = command("run", write_recipe(tmp_path, [chat("Q", "A")], engine={"kind": "spark", "conf": QUICK}))
-
-    assert done.returncode == 2
-    assert "An executor can't run packline" in done.stderr and "PYSPARK_PYTHON" in done.stderr
-    assert "Traceback" not in done.stderr
+    with pytest.raises(RecipeError, match=r"An executor can't run packline: .* PYSPARK_PYTHON"):
+        packline.run(write_recipe(tmp_path, [chat("Q", "A")], engine={"kind": "spark"}))
 
 
 @pytest.mark.parametrize("scheme", ["spark", "sc"])

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import psutil
@@ -174,6 +175,26 @@ def test_a_write_that_the_disk_refuses_is_named_and_leaves_the_last_output(
     assert json.loads((tmp_path / "out" / "latest.json").read_text())["fingerprint"] == good.fingerprint
     assert version_bytes(good) == expected
     assert not list(tmp_path.rglob(".partial-*"))
+
+
+@pytest.mark.slow
+def test_ctrl_c_cancels_the_job_in_a_callers_session_and_leaves_that_running(tmp_path, spark):
+    recipe, workers = stuck_recipe(tmp_path, engine={"kind": "spark"}), []
+
+    def interrupt_when_working():
+        try:
+            workers.extend(wait_for("two tasks", lambda: stuck_workers(tmp_path), 120))
+        finally:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt_when_working).start()
+    with pytest.raises(KeyboardInterrupt):
+        packline.run(recipe)
+    signal.signal(signal.SIGINT, usual)
+
+    assert wait_for("the tasks to end", lambda: workers and have_ended(workers), 30)
+    assert spark.range(3).count() == 3
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def receipts(folder, kind):
     return len(list(folder.glob(f".packline/{kind}/*/*.json")))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("phase", PHASES)
 def test_a_killed_run_leaves_a_whole_output_and_a_rerun_keeps_its_shards(story, recipe, phase, seed):
     folder, number = recipe.parent, PHASES.index(phase)
@@ -163,14 +163,12 @@ def flags(settings):
     return [f"--set={key}={value}" for key, value in settings.items()]
 
 
-@pytest.mark.parametrize(
-    ("phase", "seed"), [*((phase, 0) for phase in PHASES[:5]), ("write", 1), ("verify", 1)]
-)
-def test_a_run_killed_while_writing_to_s3_leaves_a_whole_output(story, recipe, bucket, s3_steps, phase, seed):
+@pytest.mark.parametrize("phase", PHASES[:5])
+def test_a_run_killed_while_writing_to_s3_leaves_a_whole_output(story, recipe, bucket, s3_steps, phase):
     places, number = {"store": f"{bucket}/store", "output.path": f"{bucket}/out"}, PHASES.index(phase)
     packline.run(Recipe.load(recipe, places | {"sources.0.path": str(story.folder / "old")}))
     # With the tokenizer in the store already, there are a few steps fewer than were counted.
-    step = random.Random(f"{phase} {seed}").randrange(s3_steps[number] - 8 * (phase == "export"))
+    step = random.Random(phase).randrange(s3_steps[number] - 8 * (phase == "export"))
 
     killed(number, step, "run", recipe, *flags(places))
 

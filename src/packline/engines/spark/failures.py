@@ -44,7 +44,16 @@ def explained(label: str, secrets: Mapping[str, Any]) -> Iterator[None]:
             f"Spark refused it: {said}. Check the names, and the settings under `engine`."
         ) from None
     except (PySparkException, Py4JError) as error:
+        if _follows_interrupt(error):
+            raise KeyboardInterrupt from None
         raise _ours(str(error)) or _sparks(label, str(error), secrets) from None
+
+
+def _follows_interrupt(error: BaseException | None) -> bool:
+    """Py4J drops its connection on Ctrl-C, and PySpark's cleaning up may then fail on it."""
+    return error is not None and (
+        isinstance(error, KeyboardInterrupt) or _follows_interrupt(error.__context__)
+    )
 
 
 def _ours(text: str) -> PacklineError | None:

@@ -173,16 +173,14 @@ def _watched_classic(spark: "SparkSession", tag: str, progress: Progress) -> Ite
                     if info := tracker.getStageInfo(stage):
                         done[stage] = info.numCompletedTasks
                 progress.update(sum(done.values()))
+            # None is left if the block went well. Ctrl-C breaks the other thread's connection, but not ours.
+            context.cancelJobsWithTag(tag)
 
     watcher = threading.Thread(target=watch, daemon=True)
     context.addJobTag(tag)
     watcher.start()
     try:
         yield
-    except BaseException:
-        with suppress(Exception):
-            context.cancelJobsWithTag(tag)
-        raise
     finally:
         stop.set()
         watcher.join()
