@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import packline
 from packline import PacklineError, Recipe
 from packline.pipeline import STAGES, begin, open_engine, run_stage
 from packline.stages.result import finish
