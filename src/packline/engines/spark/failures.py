@@ -93,8 +93,8 @@ def _quiet_logs() -> Iterator[None]:
     Ctrl-C with a traceback."""
     from pyspark.logger import PySparkLogger
 
-    loggers = [PySparkLogger.getLogger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
-    loggers += [logging.getLogger(name) for name in ("py4j.java_gateway", "py4j.clientserver")]
+    loggers = [logging.getLogger(name) for name in ("py4j.java_gateway", "py4j.clientserver")]
+    loggers += [PySparkLogger.getLogger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
 
     def is_wanted(record: logging.LogRecord) -> bool:
         return "py4j" not in record.pathname
