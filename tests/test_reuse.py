@@ -246,13 +246,22 @@ def test_a_run_says_why_each_stage_was_built(tmp_path, monkeypatch):
     assert reasons() == dict.fromkeys(FROM_TOKENIZE, "packline or a library changed")
     for path in (tmp_path / "data").iterdir():
         write_lines(path, [chat("Why", path.name)])
-    assert reasons()["export"] == "b.jsonl changed; c.jsonl changed; d.jsonl changed; 3 more changes"
+    assert reasons()["export"] == "b.jsonl changed; c.jsonl changed; d.jsonl changed; 3 more files differ"
     assert reasons(pack={"length": 300}, output={"format": "mindrecord"}) == {
         "pack": "pack.length changed from 256 to 300",
         **dict.fromkeys(
-            FROM_WRITE, "pack.length changed from 256 to 300; output.format changed from unset to mindrecord"
+            FROM_WRITE, "output.format changed from unset to mindrecord; pack.length changed from 256 to 300"
         ),
     }
+
+
+def test_sources_that_change_places_are_not_taken_for_changed_files(tmp_path):
+    a, b = ({"path": str(write_lines(tmp_path / f"{name}.jsonl", [chat("Q", name, n=1)]))} for name in "ab")
+    run(tmp_path, sources=[a])
+
+    assert run(tmp_path, sources=[b | {"where": {"n": 1}}, a]).stages["pack"]["why"] == "b.jsonl is new"
+    swapped = run(tmp_path, sources=[a, b | {"where": {"n": 1}}])
+    assert swapped.stages["pack"]["why"] == "the order of the inputs changed"
 
 
 @pytest.mark.parametrize("stage", EVERYTHING)
@@ -266,7 +275,7 @@ def test_rebuild_forces_one_stage(tmp_path, stage):
     assert built(again) == {
         name: built(first)[name] for name in (FROM_WRITE if stage == "write" else [stage])
     }
-    assert again.stages[stage]["why"] == "a rebuild was asked for"
+    assert {again.stages[name]["why"] for name in built(again)} == {"a rebuild was asked for"}
     assert version_bytes(again) == expected
 
 
@@ -285,6 +294,7 @@ def test_later_stages_follow_a_rebuild_that_gives_another_result(tmp_path):
     done = command("run", recipe, "--rebuild", "export", "--json")
 
     assert "export: 1 built, 0 reused" in done.stderr and "(a rebuild was asked for)" in done.stderr
+    assert json.loads(done.stdout)["stages"]["pack"]["why"] == "a transform gave another result"
     assert version_bytes(first) == old
     assert json.loads(done.stdout)["fingerprint"] == packline.run(recipe).fingerprint != first.fingerprint
     assert parquet_rows(packline.run(recipe)) == parquet_rows(

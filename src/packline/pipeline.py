@@ -34,7 +34,7 @@ from packline.stages.run import Run
 from packline.stages.start import start
 from packline.stages.tokenize import tokenize
 from packline.stages.verify import check_file, check_task, verify
-from packline.stages.why import explain
+from packline.stages.why import LOST, explain
 from packline.stages.write import file_task, write, write_file
 
 log = logging.getLogger("packline")
@@ -133,9 +133,9 @@ def _commit(stage: str, run: Run, engine: Engine, first: Manifest | None = None)
     began = time.monotonic()
     manifest = STAGES[stage](run, engine)
     manifest.seconds = round(time.monotonic() - began + (first.seconds if first else 0), 3)
-    explain(run, stage, [None, *STAGES][list(STAGES).index(stage)], manifest)
+    explain(run, stage, _before(stage), manifest)
     if first:
-        manifest.why = first.why or ("it was missing or damaged" if manifest.built else "")
+        manifest.why = first.why or (LOST if manifest.built else "")
         again = min(first.built, manifest.reused)
         manifest.built, manifest.reused = manifest.built + again, manifest.reused - again
     run.commit(stage, manifest)
@@ -144,10 +144,14 @@ def _commit(stage: str, run: Run, engine: Engine, first: Manifest | None = None)
     return manifest
 
 
+def _before(stage: str) -> list[str]:
+    return list(STAGES)[: list(STAGES).index(stage)]
+
+
 def _repair(stage: str, run: Run, engine: Engine) -> None:
     discard_damaged(run, engine)
     run = replace(run, job=msgspec.structs.replace(run.job, rebuild=[]))
-    for earlier in list(STAGES)[: list(STAGES).index(stage)]:
+    for earlier in _before(stage):
         if earlier == "export" and export_is_whole(run):
             continue  # it would read the sources, which may have moved on
         first = run.manifest(earlier, Manifest)

@@ -1,15 +1,18 @@
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
 
 import packline
 from packline import PacklineError, Recipe
-from packline.cleanup import outputs, stores
+from packline.cleanup import Sweep, outputs, stores
 from packline.cli import main
 from packline.pipeline import STAGES, begin, open_engine, run_stage
+from packline.places import Place
+from packline.places.disk import DiskPlace
 from packline.stages.result import finish
 from packline.store import lease
 from tests.processes import wait_for
@@ -97,7 +100,9 @@ def test_the_latest_stays_when_a_backfill_is_newer(tmp_path, gc):
     assert [str(path) for path in tmp_path.glob("out/*/manifest.json")] == [latest.manifest]
 
 
-@pytest.mark.parametrize("move", ["nothing", "everything", "the store", "this output"])
+@pytest.mark.parametrize(
+    "move", ["nothing", "everything", "the store", "the store into a project", "this output"]
+)
 def test_every_recipes_versions_are_honoured(tmp_path, gc, move):
     root, store, output = tmp_path / "root", "../store", "out"
     versions(root / "a", "A", "B", store=store)
@@ -107,6 +112,9 @@ def test_every_recipes_versions_are_honoured(tmp_path, gc, move):
         root = root.rename(tmp_path / "moved")
     elif move == "the store":
         store = str((root / "store").rename(tmp_path / "moved"))
+    elif move == "the store into a project":  # from where each output seems to be this project's
+        (root / "b" / "b").symlink_to(root / "a")
+        store = str((root / "store").rename(root / "b" / "store"))
     elif move == "this output":
         output = str((root / "a" / "out").rename(tmp_path / "moved"))
 
@@ -218,6 +226,7 @@ def test_a_version_that_a_run_publishes_while_gc_is_deleting_it_ends_whole(tmp_p
     old, _ = versions(tmp_path, "A", "B")
     expected, step, results = version_bytes(old), getattr(outputs, moment), []
     age(tmp_path / "out", hours=1)
+    monkeypatch.setattr(DiskPlace, "locked", Place.locked)  # as in S3
 
     def run_first(*arguments):
         results.extend([] if results else versions(tmp_path, "A"))
@@ -228,6 +237,48 @@ def test_a_version_that_a_run_publishes_while_gc_is_deleting_it_ends_whole(tmp_p
 
     assert json.loads((tmp_path / "out" / "latest.json").read_text())["fingerprint"] == old.fingerprint
     assert version_bytes(*results) == expected
+    assert built(*versions(tmp_path, "A")) == {}
+
+
+def test_on_a_disk_a_run_waits_for_a_gc_that_stalls_just_before_it_deletes(tmp_path, gc, monkeypatch):
+    old, _ = versions(tmp_path, "A", "B")
+    expected, delete, runs = version_bytes(old), Sweep.delete, []
+
+    def stall(sweep, what, folder, entries):
+        if not runs and any(entry.name.startswith("train") for entry in entries):
+            runs.append(threads.submit(versions, tmp_path, "A"))
+            wait(runs, timeout=1)
+        delete(sweep, what, folder, entries)
+
+    monkeypatch.setattr(Sweep, "delete", stall)
+    with ThreadPoolExecutor() as threads:
+        gc(tmp_path / "recipe.yaml", "--keep", 1)
+
+    assert version_bytes(*runs[0].result()) == expected
+
+
+def test_the_folders_of_a_run_that_is_just_starting_stay(tmp_path, gc):
+    versions(tmp_path, "A")
+    folders = [tmp_path / name / "runs" / "20260101T000000-abcdef12" for name in ("out", ".packline")]
+    for folder in folders:
+        folder.mkdir()
+
+    gc(tmp_path / "recipe.yaml")
+    assert all(map(Path.exists, folders))
+    age(tmp_path, hours=25)
+    gc(tmp_path / "recipe.yaml")
+    assert not any(map(Path.exists, folders))
+
+
+def test_a_shard_that_was_built_again_in_another_form_is_kept_once(tmp_path, gc):
+    versions(tmp_path, "A")
+    age(tmp_path / ".packline", hours=1)
+    plain = shards(tmp_path / ".packline")
+    packline.run(Recipe.load(tmp_path / "recipe.yaml", {"shards.compression": "zstd"}), rebuild=list(STAGES))
+
+    gc(tmp_path / "recipe.yaml")
+
+    assert len(plain) == len(left := shards(tmp_path / ".packline")) and plain != left
     assert built(*versions(tmp_path, "A")) == {}
 
 
@@ -244,7 +295,7 @@ def test_a_long_stage_renews_its_lease(tmp_path, monkeypatch):
 
 
 def test_a_wrong_call_is_refused(tmp_path, gc):
-    assert "not a recipe, nor the output folder" in gc(tmp_path, status=2)
+    assert "not a recipe, nor an output folder" in gc(tmp_path, status=2)
     for flags in (["--keep", 0], ["--keep", -1], ["--expiry", 0], ["--expiry", "nan"]):
         with pytest.raises(SystemExit, match="2"):
             gc(tmp_path, *flags)

@@ -94,6 +94,20 @@ def test_a_damaged_record_file_is_written_again(tmp_path, harm):
     assert (again.stages["write"]["built"], version_bytes(again)) == (1, expected)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [('"read": 1', '"read": 2'), ('"train"', '"trbin"'), ('"rows": 1', '"rows": 3'), ("{", "")],
+)
+def test_a_damaged_manifest_is_written_again(tmp_path, old, new):
+    first = run(tmp_path, [chat("Q", "A")])
+    expected, manifest = version_bytes(first), Path(first.manifest)
+    manifest.write_text(manifest.read_text().replace(old, new))
+
+    again = run(tmp_path)
+
+    assert (again.records, version_bytes(again)) == (first.records, expected)
+
+
 def in_separate_tasks(recipe, between):
     """As the operators do it, with a fault before the stages that follow export."""
     started = begin(Recipe.load(recipe), None)

@@ -38,9 +38,10 @@ SETTINGS = {
 def story(tmp_path_factory):
     """A folder with an old output, whose data has been replaced since, and what the two versions hold."""
     folder = tmp_path_factory.mktemp("story")
-    recipe = write_recipe(folder / "start", random_chats(9, seed=9, most_words=3), **SETTINGS)
-    shutil.copytree(folder / "start" / "data", folder / "old")
+    recipe = write_recipe(folder / "first", random_chats(9, seed=9, most_words=3), **SETTINGS)
+    shutil.copytree(folder / "first" / "data", folder / "old")
     old = version_bytes(packline.run(recipe))
+    (folder / "first").rename(folder / "start")  # so that its copies can't see the output that it records
     write_lines(folder / "start" / "data" / "chats.jsonl", messy_lines(80)[0])
     shutil.copytree(folder / "start", folder / "undisturbed")
     steps = killed(-1, 0, "run", folder / "undisturbed" / "recipe.yaml")

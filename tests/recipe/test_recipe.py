@@ -48,6 +48,8 @@ def load(tmp_path, text=TEXT, overrides=None):
         ("name: demo", "name: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("path: out", f"path: out\n  max_shard_size: {'9' * 400}MB", "Write it like 500MB"),
         ("name: demo", "name: demo\nengine: {master: cluster}", "engine.master: expected local[N]"),
+        ("name: demo", "name: demo\nengine: {master: 'sc://a:1;token=b'}", "engine.master: expected sc://"),
+        ("name: demo", "name: demo\nengine: {master: 'sc://a:1/?token=b'}", "engine.master: expected sc://"),
         ("512", "512\n  overflow: splitt", "Did you mean split?"),
         ("pack:", "chat: {date: today}\npack:", "line 6: chat.date: 'today' is not a date"),
         ("pack:", "chat: {variables: [a]}\npack:", "chat.variables: expected keys with values"),

@@ -105,10 +105,10 @@ def test_a_new_key_makes_a_new_snapshot(tmp_path, source):
     assert len(source.calls) == len(keys)
 
 
-def digest_of(code):
+def read(code):
     module = {"__name__": "theirs", "partial": partial}
     exec(code, module)
-    return code_of(module["make"]).digest
+    return code_of(module["make"])
 
 
 @pytest.mark.parametrize(
@@ -124,13 +124,35 @@ def digest_of(code):
         "class Maker:\n def make(self): return self.more()\n def more(self): return 1\nmake = Maker().make",
         "class Maker:\n def __call__(self): return 1\nmake = Maker()",
         "make = partial(range, 1)",
+        "import datetime\nmake = partial(print, day=datetime.date(2026, 2, 1))",
+        "class C:\n def go(self): return 1\nc = C()\ndef make(): return c.go()",
+        "STEPS = {'a': [lambda: 1]}\ndef make(): return STEPS",
+        "import functools\nclass C:\n @functools.cached_property\n def n(self): return 1\ndef make(): C().n",
+        "class Base:\n def n(self): return 1\nclass C(Base): pass\ndef make(): C().n()",
         "def wrap(f): return lambda: f()\nmake = wrap(lambda: 1)",
         "import functools\n@functools.cache\ndef helper(): return 1\ndef make(): return helper()",
     ],
 )
 def test_the_fingerprint_follows_the_code_but_not_its_place_or_comments(code):
-    assert digest_of(code) == digest_of(f"# moved down\n\n{code}  # and explained")
-    assert digest_of(code) != digest_of(code.replace("1", "2"))
+    assert read(code) == read(f"# moved down\n\n{code}  # and explained")
+    assert read(code).digest != read(code.replace("1", "2")).digest
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "N = 1\ndef make(): return N",
+        "FILES = ['1.csv']\ndef make(): return FILES",
+        "def make(files=['1.csv']): return files",
+        "make = partial(print, {'file': '1.csv'})",
+        "class C:\n N = 1\ndef make(): return C.N",
+        "class C:\n def go(self): return self.name\nc = C()\nc.name = '1'\nmake = c.go",
+    ],
+)
+def test_a_variable_is_noticed_but_is_no_part_of_the_fingerprint(code):
+    one, other = read(code), read(code.replace("1", "2"))
+
+    assert one.digest == other.digest and one.values != other.values
 
 
 def test_another_value_of_a_variable_is_warned_of_unless_it_is_in_the_key(tmp_path, caplog):

@@ -1,6 +1,7 @@
 """Clear an output folder: old versions, unfinished ones, and the folders of their runs."""
 
 import re
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from packline.stages.ledger import CUTS, REJECTS, WARNINGS
 from packline.stages.manifests import Version
 from packline.stages.result import REPORT, SUMMARY
 from packline.store.files import read_json, write_json
-from packline.store.lease import IN_OUTPUT, RUN_ID, Terms
+from packline.store.lease import IN_OUTPUT, IN_STORE, RUN_ID, Terms
 from packline.store.output import MANIFEST, Output
 
 _VERSION = re.compile(r"[0-9a-f]{16}")
@@ -24,7 +25,7 @@ _FILES_AT_ONCE = 32
 
 
 class _Run(NamedTuple):
-    terms: Terms
+    terms: Terms | None  # none if it is just starting, or the folder is not ours
     entries: list[Entry]
 
 
@@ -33,80 +34,80 @@ class _Doom(msgspec.Struct):
 
 
 def store_of(output: Output) -> Place:
-    runs = _runs(output)
+    runs = {name: run.terms for name, run in _runs(output).items() if run.terms}
     if not runs:
-        raise RecipeError(f"{output.root} is not a recipe, nor the output folder of one. Give either.")
-    terms = max((run.terms for run in runs.values()), key=lambda terms: terms.started)
-    return moved_along(place_of(terms.store), place_of(terms.output), output.root)
+        raise RecipeError(f"{output.root} is not a recipe, nor an output folder with its runs. Give either.")
+    name, terms = max(runs.items(), key=lambda run: run[1].started)
+    moved = moved_along(place_of(terms.store), place_of(terms.output), output.root)
+    return moved if (moved / "runs" / name / IN_STORE).state() else place_of(terms.store)
 
 
 def clear_output(output: Output, keep: int | None, sweep: Sweep) -> None:
     runs = _runs(output)  # first, so that the version of each run that has ended is among the names
-    names = output.root.children() or {}
-    going = {name for name, run in runs.items() if not run.terms.ended and not sweep.has_expired(run.entries)}
+    names = list(output.root.children() or {})
+    over = {name: run for name, run in runs.items() if sweep.is_over(run.terms, run.entries)}
+    sweep.unfinished_runs |= {name for name, run in runs.items() if run.terms and name not in over}
+    leases = [run.terms for run in runs.values() if run.terms]
     whole = {name for name in names if _VERSION.fullmatch(name) and (output.version(name) / MANIFEST).state()}
 
-    doomed = {fingerprint: _files_of(output, fingerprint) for fingerprint in _old(output, whole, runs, keep)}
-    for terms in (run.terms for run in runs.values()):
-        if terms.files and terms.version in names and terms.version not in whole:
-            doomed[terms.version] = terms.files
-    for found in filter(None, map(_DOOM.fullmatch, names)):
-        doom = read_json(output.doom(found[1]), _Doom)
-        doomed[found[1]] = doom.files if doom else []
-    over = runs.keys() - going
+    doomed = {
+        terms.version: terms.files for terms in leases if terms.files and terms.version in {*names} - whole
+    }
+    doomed |= _old(output, whole, leases, keep, sweep) if keep else {}
+    doomed |= _half_deleted(output, names)
     for fingerprint, files in sorted(doomed.items()):
-        if files and _delete_version(output, fingerprint, files, over, sweep):
-            whole.discard(fingerprint)
+        with nullcontext() if sweep.dry_run else output.root.locked():
+            if _delete_version(output, fingerprint, files, set(over), sweep):
+                whole.discard(fingerprint)
+    sweep.kept_versions = len(whole)
 
-    for name in over:
-        if runs[name].terms.version not in whole and _is_untouched(output, name, runs[name]):
-            _delete_run(output.run_folder(name), runs[name].entries, sweep)
+    for name, run in over.items():
+        _clear_run(output.run_folder(name), run, whole, sweep)
     for name in filter(SCRATCH.fullmatch, names):
         if sweep.has_expired(entries := list((output.root / name).walk())):
             sweep.delete_scratch(output.root / name, entries)
-    for name, entries in by_folder((output.root / "runs").walk()).items():
-        if re.fullmatch(RUN_ID, name) and name not in going:
-            sweep.delete_expired_scratch(output.run_folder(name), entries)
-            sweep.prune(output.run_folder(name))
-    sweep.kept_versions = len(whole)
-    sweep.unfinished_runs |= going
 
 
 def _runs(output: Output) -> dict[str, _Run]:
     found = by_folder((output.root / "runs").walk())
     names = [name for name in found if re.fullmatch(RUN_ID, name)]
     terms = output.root.each(lambda name: read_json(output.run_folder(name) / IN_OUTPUT, Terms), names)
-    return {name: _Run(each, found[name]) for name, each in zip(names, terms, strict=True) if each}
+    return {name: _Run(each, found[name]) for name, each in zip(names, terms, strict=True)}
 
 
-def _old(output: Output, whole: set[str], runs: dict[str, _Run], keep: int | None) -> list[str]:
-    """All but the newest, in the order that `latest` goes by."""
-    if keep is None:
-        return []
+def _old(
+    output: Output, whole: set[str], leases: list[Terms], keep: int, sweep: Sweep
+) -> dict[str, list[str]]:
+    """The files of all but the newest versions, in the order that `latest` goes by."""
     latest = output.latest()
-    orders = {}
-    for terms in sorted((run.terms for run in runs.values() if run.terms.ended), key=lambda each: each.order):
-        orders[terms.version] = terms.order
+    orders = {
+        terms.version: terms.order for terms in sorted(leases, key=lambda each: each.order) if terms.ended
+    }
 
     def rank(fingerprint: str) -> tuple[bool, tuple[datetime, datetime]]:
         state = (output.version(fingerprint) / MANIFEST).state()
         made = datetime.fromtimestamp(state.modified if state else 0, UTC)
         return bool(latest and latest.fingerprint == fingerprint), orders.get(fingerprint, (made, made))
 
-    return sorted((each for each in whole if _files_of(output, each)), key=rank, reverse=True)[keep:]
+    ours = {}
+    for fingerprint in sorted(whole, key=rank, reverse=True):
+        version = read_json(output.version(fingerprint) / MANIFEST, Version)
+        if version and version.fingerprint == fingerprint:
+            files = (file for split in version.splits.values() for file in split.files)
+            ours[fingerprint] = [part.name for file in files for part in file.parts]
+        else:
+            sweep.notes.add(f"Kept {output.version(fingerprint)}, whose manifest is damaged or is another's.")
+    return dict(list(ours.items())[keep:])
 
 
-def _files_of(output: Output, fingerprint: str) -> list[str]:
-    """None, unless the manifest is ours and is that version's."""
-    version = read_json(output.version(fingerprint) / MANIFEST, Version)
-    if version is None or version.fingerprint != fingerprint:
-        return []
-    return [part.name for split in version.splits.values() for file in split.files for part in file.parts]
+def _half_deleted(output: Output, names: list[str]) -> dict[str, list[str]]:
+    marked = [found[1] for name in names if (found := _DOOM.fullmatch(name))]
+    return {each: doom.files for each in marked if (doom := read_json(output.doom(each), _Doom))}
 
 
 def _delete_version(output: Output, fingerprint: str, files: list[str], over: set[str], sweep: Sweep) -> bool:
-    """We mark the version and then look for a lease. A run takes its lease and then looks for the mark. So
-    one of the two sees the other, and a run that sees the mark writes every file anew."""
+    """S3 has no lock, so we mark the version and then look for a lease. A run takes its lease and then looks
+    for the mark. One of the two sees the other, and a run that sees the mark writes every file anew."""
     folder, doom = output.version(fingerprint), output.doom(fingerprint)
     if _is_used(output, fingerprint, over) or folder.real() != output.root.real() / fingerprint:
         return False
@@ -123,9 +124,8 @@ def _delete_version(output: Output, fingerprint: str, files: list[str], over: se
     rest = [entry for entry in entries if entry.name != MANIFEST]
     for start in range(0, len(rest), _FILES_AT_ONCE):
         _delete_unless_rewritten(folder, rest[start : start + _FILES_AT_ONCE], sweep)
-    for name in {name.rpartition("/")[0] for name in files} - {""}:
-        if ".." not in name:
-            sweep.prune(folder / name)
+    for name in {name.rpartition("/")[0] for name in files if ".." not in name} - {""}:
+        sweep.prune(folder / name)
     sweep.prune(folder)
     if not sweep.dry_run:
         doom.delete()
@@ -150,12 +150,11 @@ def _is_used(output: Output, fingerprint: str, over: set[str]) -> bool:
     return fingerprint in {latest and latest.fingerprint, *(terms and terms.version for terms in leases)}
 
 
-def _is_untouched(output: Output, name: str, run: _Run) -> bool:
-    return sorted(output.run_folder(name).walk()) == sorted(run.entries)
-
-
-def _delete_run(folder: Place, entries: list[Entry], sweep: Sweep) -> None:
-    # The lease goes last, since it is the proof that the rest is ours.
-    for names in (_RUN_FILES, [IN_OUTPUT]):
-        sweep.delete("records of runs", folder, [entry for entry in entries if entry.name in names])
+def _clear_run(folder: Place, run: _Run, versions: set[str], sweep: Sweep) -> None:
+    """Its lists and report stay as long as its version does."""
+    is_ours_to_delete = run.terms and run.terms.version not in versions
+    if is_ours_to_delete and sorted(folder.walk()) == sorted(run.entries):  # or it has woken up
+        for names in (_RUN_FILES, [IN_OUTPUT]):  # the lease last, since it proves that the rest is ours
+            sweep.delete("records of runs", folder, [entry for entry in run.entries if entry.name in names])
+    sweep.delete_expired_scratch(folder, run.entries)
     sweep.prune(folder)

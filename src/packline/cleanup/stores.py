@@ -13,7 +13,7 @@ from packline.places.disk import DiskPlace
 from packline.store.files import read_json
 from packline.store.lease import IN_STORE, RUN_ID, Terms, holds_in
 from packline.store.output import MANIFEST
-from packline.store.shards import KINDS
+from packline.store.shards import KINDS, Store
 
 _STORED = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{30})(\.json|\.[0-9a-f]{16}(\.notes)?\.arrow)")
 _RUN_FILE = re.compile(rf"(job|holds-({'|'.join(KINDS)})|{'|'.join(STAGES)})\.json")
@@ -56,25 +56,17 @@ def clear_store(store: Place, output: Place, sweep: Sweep) -> None:
     """`output` is the one that has just been cleared."""
     shuffles = by_folder((store / "shuffle").walk())  # before the runs, so that none is of a run not seen
     needed = _Needed(store)
-    going: set[str] = set()
-    makers: dict[tuple[Place, str], list[tuple[bool, object, str]]] = defaultdict(list)
-    for run_id, entries in needed.runs.items():
-        terms = read_json(store / "runs" / run_id / IN_STORE, Terms)
-        ours = [entry for entry in entries if entry.name == IN_STORE or _RUN_FILE.fullmatch(entry.name)]
-        if not (terms and terms.ended) and not sweep.has_expired(ours):
-            going.add(run_id)
-        elif terms and terms.version and (home := _home_of(terms, store, output, sweep)):
-            makers[home, terms.version].append((terms.ended, terms.order, run_id))
-    # All the runs that made one version need the same shards.
-    for run_id in going | {max(runs)[-1] for runs in makers.values()}:
+    for run_id in _runs_to_honour(store, needed.runs, output, sweep):
         needed.honour(run_id)
-    sweep.unfinished_runs |= going
-
     for kind in KINDS:
-        _clear_kind(store / kind, kind, needed, sweep)
+        _clear_kind(Store(store), kind, needed, sweep)
     needed.refresh()
     for run_id, entries in shuffles.items():
-        if re.fullmatch(RUN_ID, run_id) and run_id not in going and sweep.has_expired(entries):
+        if (
+            re.fullmatch(RUN_ID, run_id)
+            and run_id not in sweep.unfinished_runs
+            and sweep.has_expired(entries)
+        ):
             sweep.delete_scratch(store / "shuffle" / run_id, entries)
     for run_id, entries in needed.runs.items():
         folder = store / "runs" / run_id
@@ -85,33 +77,50 @@ def clear_store(store: Place, output: Place, sweep: Sweep) -> None:
                 "records of runs", folder, [each for each in entries if _RUN_FILE.fullmatch(each.name)]
             )
             sweep.delete("records of runs", folder, [each for each in entries if each.name == IN_STORE])
-            if sweep.has_expired(entries) or any(each.name == IN_STORE for each in entries):
-                sweep.prune(folder)
+            sweep.prune(folder)
+
+
+def _runs_to_honour(store: Place, runs: dict[str, list[Entry]], output: Place, sweep: Sweep) -> set[str]:
+    """Those that are unfinished, and for each version that exists, one or two that made it."""
+    going: set[str] = set()
+    makers: dict[tuple[Place, str], dict[str, Terms]] = defaultdict(dict)
+    for run_id, entries in runs.items():
+        terms = read_json(store / "runs" / run_id / IN_STORE, Terms)
+        if not sweep.is_over(terms, entries):
+            going.add(run_id)
+            sweep.unfinished_runs |= {run_id} if terms else set()
+        elif terms and terms.version and (home := _home_of(terms, store, output, sweep)):
+            makers[home, terms.version][run_id] = terms
+    # They all need the same shards. But the last one knows the files as they are now, and `latest` may name
+    # another.
+    last = {max(made, key=lambda run: (made[run].ended, made[run].started)) for made in makers.values()}
+    return going | last | {max(made, key=lambda run: made[run].order) for made in makers.values()}
 
 
 def _home_of(terms: Terms, store: Place, output: Place, sweep: Sweep) -> Place | None:
     """The output folder that still has this run's version, or may have."""
-
-    def has_it(folder: Place) -> bool:
-        would_be_gone = sweep.dry_run and folder / terms.version in sweep.versions
-        return not would_be_gone and bool((folder / terms.version / MANIFEST).state())
-
-    home = moved_along(place_of(terms.output), place_of(terms.store), store)
-    if home.real() != output.real():
+    recorded, is_unseen = place_of(terms.output), False
+    # It may have moved with the store, or have become the one that is being cleared.
+    for home in (recorded, moved_along(recorded, place_of(terms.store), store), output):
+        home = output if home.real() == output.real() else home
         try:
-            if has_it(home):
+            would_be_gone = sweep.dry_run and home / terms.version in sweep.versions
+            if not would_be_gone and (home / terms.version / MANIFEST).state():
                 return home
-            is_elsewhere = isinstance(home, DiskPlace) and terms.host != socket.gethostname()
-            is_unseen = is_elsewhere and home.children() is None
         except (OSError, PacklineError):
             is_unseen = True
-        if is_unseen and not has_it(output):
-            sweep.unseen_outputs.add(str(home))
-            return home
-    return output if has_it(output) else None  # it may be that very folder, moved
+    if isinstance(recorded, DiskPlace) and terms.host != socket.gethostname() and recorded != output:
+        is_unseen = is_unseen or recorded.children() is None
+    if is_unseen:
+        sweep.notes.add(
+            f"Kept the shards of {recorded}, which can't be seen from here. "
+            "If it is gone, run gc on its recipe."
+        )
+    return recorded if is_unseen else None
 
 
-def _clear_kind(folder: Place, kind: str, needed: _Needed, sweep: Sweep) -> None:
+def _clear_kind(store: Store, kind: str, needed: _Needed, sweep: Sweep) -> None:
+    folder = store.root / kind
     entries = list(folder.walk())
     sweep.delete_expired_scratch(folder, entries)
     files = defaultdict(list)
@@ -129,3 +138,16 @@ def _clear_kind(folder: Place, kind: str, needed: _Needed, sweep: Sweep) -> None
                 entry for key in keys for entry in files[key] if entry.name.endswith(".json") == receipts
             ]
             sweep.delete("shards", folder, doomed)
+    if not sweep.unfinished_runs:  # which may still be reading the older files
+        for key in files.keys() - set(unneeded):
+            sweep.delete("shards", folder, _superseded(store, kind, key, files[key]))
+
+
+def _superseded(store: Store, kind: str, key: str, entries: list[Entry]) -> list[Entry]:
+    """The files of a shard that was built again with other bytes, as under another compression."""
+    data = [entry for entry in entries if entry.name.endswith(".arrow")]
+    if sum(".notes." not in entry.name for entry in data) < 2 or not (shard := store.find(kind, key)):
+        return []
+    current = {file.name for file in store.files(shard)}
+    written = max((entry.modified for entry in entries if entry not in data), default=0)
+    return [each for each in data if each.name.partition("/")[2] not in current and each.modified < written]

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from packline.places import Place
 from packline.places.base import SCRATCH, Entry
 from packline.places.disk import DiskPlace
+from packline.store.lease import Terms
 
 
 class Sweep:
@@ -19,10 +20,14 @@ class Sweep:
         self.bytes: Counter[str] = Counter()
         self.kept_versions = 0
         self.unfinished_runs: set[str] = set()  # whose leases were honoured
-        self.unseen_outputs: set[str] = set()  # whose shards were kept, in case
+        self.notes: set[str] = set()  # on what was kept, in case
 
     def has_expired(self, entries: Iterable[Entry]) -> bool:
         return all(entry.modified < self._cutoff for entry in entries)
+
+    def is_over(self, terms: Terms | None, entries: Iterable[Entry]) -> bool:
+        """Whether the run with this lease and these files has ended, or has been abandoned."""
+        return bool(terms and terms.ended) or self.has_expired(entries)
 
     def delete(self, what: str, folder: Place, entries: list[Entry]) -> None:
         self._count(what, entries)
@@ -66,8 +71,7 @@ def by_folder(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 
 
 def moved_along(place: Place, old: Place, new: Place) -> Place:
-    """Where `place` is now, given that `old` has become `new` and may have taken it along."""
+    """Where `place` would be, if it came along when `old` became `new`."""
     if not all(isinstance(each, DiskPlace) for each in (place, old, new)):
         return place
-    moved = DiskPlace(os.path.normpath(os.path.join(new.location, os.path.relpath(str(place), str(old)))))
-    return place if moved.children() is None else moved
+    return DiskPlace(os.path.normpath(os.path.join(new.location, os.path.relpath(str(place), str(old)))))

@@ -64,10 +64,10 @@ def _gc(options: argparse.Namespace) -> None:
         elif (output / MANIFEST).state() and Output(output.parent).latest():
             output = output.parent
         clear(output, store, options.keep, sweep)
-    print(*_lines(sweep, hours), sep="\n")
+    print(*_lines(sweep, output, hours), sep="\n")
 
 
-def _lines(sweep: "Sweep", hours: float) -> list[str]:
+def _lines(sweep: "Sweep", output: object, hours: float) -> list[str]:
     from packline.sizes import show_size
 
     verb = "Would delete" if sweep.dry_run else "Deleted"
@@ -75,17 +75,13 @@ def _lines(sweep: "Sweep", hours: float) -> list[str]:
     for what, count in sweep.files.items():
         lines.append(f"  {what}: {_counted(count, 'file')}, {show_size(sweep.bytes[what])}")
         lines += [f"    {folder}" for folder in sweep.versions if what == "versions"]
-    lines.append(f"This output keeps {_counted(sweep.kept_versions, 'version')}.")
+    lines.append(f"{output} keeps {_counted(sweep.kept_versions, 'version')}.")
     if sweep.unfinished_runs:
         lines.append(
             f"Kept the work of {_counted(len(sweep.unfinished_runs), 'unfinished run')}, which expires after "
             f"{hours:g} idle hours (see --expiry)."
         )
-    lines += [
-        f"Kept the shards of {output}, which can't be seen from here. If it is gone, run gc on its recipe."
-        for output in sorted(sweep.unseen_outputs)
-    ]
-    return lines
+    return lines + sorted(sweep.notes)
 
 
 def _counted(count: int, thing: str) -> str:

@@ -4,7 +4,7 @@ import posixpath
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Self, TypeVar
@@ -66,6 +66,10 @@ class Place(ABC):
     def each(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Each item's result, for a function that mostly waits for this storage."""
         return list(map(function, items))
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Waits for this folder's lock, if its storage has locks."""
+        return nullcontext()
 
     def sync(self) -> None:  # noqa: B027 (an object store needs nothing)
         """Make a file that has been written survive a power cut."""

@@ -90,10 +90,15 @@ class DiskPlace(Place):
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
-    def swap(self, change: Callable[[bytes | None], bytes | None]) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.with_name(".lock").open("a") as lock:
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / ".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def swap(self, change: Callable[[bytes | None], bytes | None]) -> None:
+        with self.parent.locked():
             if (new := change(self.read_bytes() if self.state() else None)) is not None:
                 self.write_bytes(new, durable=True)
 

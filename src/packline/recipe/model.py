@@ -29,6 +29,12 @@ from packline.tokenizers import PRESETS
 def _master(master: str) -> str:
     if not re.match(r"local\b|yarn$|(spark|k8s|sc)://", master):
         raise ValueError("expected local[N], spark://HOST:PORT, sc://HOST:PORT, yarn or k8s://URL")
+    if master.startswith("sc:") and not re.fullmatch(
+        r"sc://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/(;\w+=[^;]*)*)?", master
+    ):
+        raise ValueError(
+            "expected sc://HOST:PORT, or with parameters sc://HOST:PORT/;token=TOKEN;use_ssl=true"
+        )
     return master
 
 

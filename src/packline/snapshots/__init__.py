@@ -17,7 +17,7 @@ import pyarrow as pa
 from packline.errors import Damaged, PacklineError, RecipeError, disk_errors
 from packline.places import Place, place_of
 from packline.snapshots.code import Code, code_of
-from packline.snapshots.writer import MANIFEST, Manifest, Writer, clear_expired
+from packline.snapshots.writer import MANIFEST, Manifest, Writer, clear_expired, snapshots_in
 from packline.store.compression import COMPRESSIONS, codec_for
 from packline.store.files import digest, read_sealed
 from packline.store.shards import Shard, Store
@@ -68,8 +68,8 @@ def snapshot(
 
     def batches() -> Batches:
         with disk_errors():
-            clear_expired(root)
             manifest = _manifest_in(folder)
+            clear_expired([folder] if manifest else snapshots_in(root))
         if manifest is None:
             yield from _write(make_batches, Writer(folder, codec_for(compression, root)), shard_func, code)
         else:

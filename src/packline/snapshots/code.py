@@ -1,113 +1,140 @@
 """A function's code as a digest, which its file's name, its place there and its comments play no part in."""
 
 import dis
-import inspect
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from packline.store.files import digest
 
-_SCALARS = (type(None), type(...), bool, int, float, complex, str, bytes, range, PurePath)
+_LITERALS = (type(None), type(...), int, float, complex, str, bytes)
+_SCALARS = (*_LITERALS, range, PurePath, date, time, timedelta, Decimal, Enum)
+_WRAPPERS = {property: "fget", cached_property: "func", staticmethod: "__func__", classmethod: "__func__"}
+_MOST_ITEMS, _MOST_DEPTH = 1000, 3  # that are looked at in a container, which may hold a whole dataset
 
 
 class Code(NamedTuple):
     digest: str
-    # A digest of each constant that it reads from outside. Only the caller knows if they decide the result.
+    # A digest of each variable that it reads from outside. Only the caller knows if they decide the result:
+    # one may as well be a counter or the name of a log.
     values: dict[str, str]
 
 
 def code_of(*functions: Any) -> Code:
     reader = _Reader()
-    return Code(digest([reader.describe(each) for each in functions]), reader.values)
+    for function in functions:
+        reader.follow(function, is_given=True)
+    return Code(digest(reader.pieces), reader.values)
 
 
 class _Reader:
     def __init__(self) -> None:
+        self.pieces: list[Any] = []
         self.values: dict[str, str] = {}
-        self._seen: dict[int, int] = {}
+        self._modules: set[str] = set()  # of the functions that were given or captured
+        self._seen: dict[int, Any] = {}
 
-    def describe(self, thing: Any) -> Any:
-        """Code and constants in full, and anything that can change by its type alone."""
-        if isinstance(thing, _SCALARS):
-            return repr(thing)
-        if isinstance(thing, tuple | frozenset):
-            items = [self.describe(each) for each in thing]
-            return items if isinstance(thing, tuple) else sorted(map(digest, items))
-        if isinstance(thing, CodeType):
-            names = thing.co_names, thing.co_freevars, thing.co_argcount
-            return thing.co_code, thing.co_exceptiontable, names, self.describe(thing.co_consts)
-        if isinstance(thing, partial):
-            return self.describe((thing.func, thing.args, tuple(sorted(thing.keywords.items()))))
-        if isinstance(thing, MethodType):
-            return self.describe((thing.__func__, _class_of(thing.__self__)))
-        if isinstance(thing, FunctionType | type):
-            if id(thing) in self._seen:
-                return self._seen[id(thing)]
-            self._seen[id(thing)] = len(self._seen)
-            return self._class(thing) if isinstance(thing, type) else self._function(thing)
-        if callable(thing):
-            wrapped = getattr(thing, "__wrapped__", None)
-            return str(getattr(thing, "__qualname__", "")), self.describe((wrapped, type(thing)))
-        return type(thing).__qualname__
+    def follow(self, thing: Any, *, is_given: bool = False, depth: int = 0) -> None:
+        """Take in the code that this leads to. What is only named, in another module, goes by its name."""
+        if isinstance(thing, (*_SCALARS, ModuleType)) or id(thing) in self._seen or depth > _MOST_DEPTH:
+            return
+        self._seen[id(thing)] = thing  # kept, so that its id is not used again
+        follow = partial(self.follow, is_given=is_given)
+        if isinstance(thing, list | tuple | dict):
+            for item in islice(thing.values() if isinstance(thing, dict) else thing, _MOST_ITEMS):
+                follow(item, depth=depth + 1)
+        elif isinstance(thing, partial):
+            follow(thing.func)
+            self._arguments({f"argument {n}": each for n, each in enumerate(thing.args, 1)} | thing.keywords)
+        elif isinstance(thing, MethodType):
+            follow(thing.__func__)
+            self.follow(thing.__self__)
+        elif type(thing) in _WRAPPERS:
+            follow(getattr(thing, _WRAPPERS[type(thing)]))
+        elif isinstance(thing, FunctionType) and (is_given or thing.__module__ in self._modules):
+            self._function(thing)
+        elif isinstance(thing, type) and thing.__module__ in self._modules:
+            self._members(thing.__name__, thing, depth)
+            self.follow(thing.__bases__)
+        elif callable(thing) and "__wrapped__" in getattr(thing, "__dict__", {}):
+            follow(thing.__wrapped__)
+        elif callable(thing) and hasattr(thing, "__qualname__"):
+            self.pieces.append([str(getattr(thing, "__module__", "")), str(thing.__qualname__)])
+        else:
+            if callable(thing) and is_given:
+                follow(type(thing).__call__)
+            if type(thing).__module__ in self._modules:
+                self.follow(type(thing))
+                self._members(type(thing).__name__, thing, depth)
 
-    def _class(self, kind: type) -> Any:
-        own = [each for each in kind.__mro__ if each.__module__ == kind.__module__]
-        members = [(name, member) for each in own for name, member in sorted(vars(each).items())]
-        functions = [(name, getattr(each, "__func__", getattr(each, "fget", each))) for name, each in members]
-        return kind.__qualname__, [
-            (name, self.describe(each)) for name, each in functions if isinstance(each, FunctionType)
-        ]
+    def _function(self, function: FunctionType) -> None:
+        self._modules.add(function.__module__)
+        self.pieces.append(_spelled(function.__code__))
+        names = reversed(function.__code__.co_varnames[: function.__code__.co_argcount])
+        defaults = dict(zip(names, reversed(function.__defaults__ or ()), strict=False))
+        self._arguments(defaults | (function.__kwdefaults__ or {}))
+        for name, value, is_captured in _variables(function):
+            self._variable(name, value, is_given=is_captured)
 
-    def _function(self, function: FunctionType) -> Any:
-        """With the functions and classes that it uses, if they are captured or from its own module."""
-        defaults = function.__defaults__, tuple(sorted((function.__kwdefaults__ or {}).items()))
-        used = []
-        for name, value, is_global in _variables(function):
+    def _arguments(self, arguments: dict[str, Any]) -> None:
+        """Those that can't change count as code."""
+        for name, value in sorted(arguments.items()):
             if _is_constant(value):
-                self.values[name] = digest(self.values.get(name), self.describe(value))
-            elif isinstance(inner := _unwrapped(value), FunctionType | type) and (
-                not is_global or inner.__module__ == function.__module__
-            ):
-                used.append((name, self.describe(value)))
-            elif callable(value) and is_global:
-                used.append(
-                    (name, [str(getattr(inner, each, "")) for each in ("__module__", "__qualname__")])
-                )
-        return self.describe((function.__code__, defaults)), used
+                self.pieces.append([name, _spelled(value)])
+            else:
+                self._variable(name, value, is_given=True)
 
+    def _members(self, owner: str, thing: Any, depth: int) -> None:
+        for name, member in sorted(getattr(thing, "__dict__", {}).items()):
+            if callable(member) or not name.startswith("__"):
+                self._variable(f"{owner}.{name}", member, is_given=False, depth=depth + 1)
 
-def _class_of(owner: Any) -> type:
-    return owner if isinstance(owner, type) else type(owner)
-
-
-def _unwrapped(value: Any) -> Any:
-    value = value.func if isinstance(value, partial) else value
-    return (
-        inspect.unwrap(value)
-        if callable(value) and "__wrapped__" in getattr(value, "__dict__", {})
-        else value
-    )
+    def _variable(self, name: str, value: Any, *, is_given: bool, depth: int = 0) -> None:
+        self.values[name] = digest(self.values.get(name), _spelled(value))
+        self.follow(value, is_given=is_given, depth=depth)
 
 
 def _is_constant(value: Any) -> bool:
-    return isinstance(value, _SCALARS) or (isinstance(value, tuple) and all(map(_is_constant, value)))
+    return isinstance(value, _SCALARS) or (
+        isinstance(value, tuple | frozenset) and all(map(_is_constant, value))
+    )
+
+
+def _spelled(value: Any, depth: int = 0) -> Any:
+    """The same in every process. Of anything but code and plain data, only the type."""
+    if isinstance(value, CodeType):
+        names = value.co_names, value.co_freevars, value.co_argcount
+        return value.co_code, value.co_exceptiontable, names, _spelled(value.co_consts)
+    if isinstance(value, _SCALARS):
+        return repr(value)
+    if isinstance(value, tuple):
+        return [_spelled(each, depth) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted(digest(_spelled(each, depth)) for each in value)
+    if isinstance(value, list | dict) and depth < _MOST_DEPTH:
+        items = islice(value.items() if isinstance(value, dict) else value, _MOST_ITEMS)
+        return len(value), [_spelled(each, depth + 1) for each in items]
+    return type(value).__qualname__
 
 
 def _variables(function: FunctionType) -> Iterator[tuple[str, Any, bool]]:
-    """What it reads from outside and doesn't assign: each name, its value, and whether it is a global."""
+    """What it reads from outside and doesn't assign: each name, its value, and whether it is captured."""
     steps = list(_instructions(function.__code__))
     assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not yet set
             if name not in assigned:
-                yield name, cell.cell_contents, False
+                yield name, cell.cell_contents, True
     read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
     for name in sorted((read - assigned) & function.__globals__.keys()):
-        yield name, function.__globals__[name], True
+        yield name, function.__globals__[name], False
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -93,10 +93,14 @@ class Writer:
                 (self._folder / self._name).delete_folder()
 
 
-def clear_expired(root: Place) -> None:
+def snapshots_in(root: Place) -> list[Place]:
+    return [root / name for name in root.children() or {} if _FINGERPRINT.fullmatch(name)]
+
+
+def clear_expired(folders: list[Place]) -> None:
     """Delete the parts of writers that were killed. A reader that may not write leaves them."""
     cutoff = time.time() - 3600 * EXPIRY_HOURS
-    for folder in (root / name for name in root.children() or {} if _FINGERPRINT.fullmatch(name)):
+    for folder in folders:
         with suppress(OSError, PacklineError):
             writers = set(filter(_WRITER.fullmatch, folder.children() or {}))
             for name in writers - _committed(folder, writers):

@@ -5,6 +5,7 @@ import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -66,15 +67,16 @@ def verify(run: Run, engine: Engine) -> Manifest:
     folder = run.output.version(written.fingerprint)
     doom = run.output.doom(written.fingerprint)
     earlier = None if doom.state() else read_json(folder / MANIFEST, Version)
-    # The write stage has just compared the files of an existing version with their checksums.
-    unchanged = earlier is not None and earlier.splits[SPLIT].files == written.files
+    version = _version(run, written)
+    # The write stage has just made sure that the files of an existing version are as they were.
+    unchanged = earlier is not None and _without_names(earlier) == _without_names(version)
     is_checked = unchanged and not written.built and "verify" not in run.job.rebuild
     tasks = [] if is_checked else [check_task(run, folder, each) for each in written.files]
     engine.map("verify", check_file, tasks)
     if not run.resumed:
         require_unchanged_inputs(run)
     if not unchanged:
-        (folder / MANIFEST).write_bytes(to_json(_version(run, written)), durable=True, within=folder.parent)
+        (folder / MANIFEST).write_bytes(to_json(version), durable=True, within=folder.parent)
         doom.delete()
 
     job = run.job
@@ -88,11 +90,21 @@ def verify(run: Run, engine: Engine) -> Manifest:
     return Manifest(fingerprint=written.fingerprint, built=len(tasks), reused=reused)
 
 
+def _without_names(version: Version) -> bytes:
+    """A version keeps the names that its inputs had when it was made."""
+    inputs = [msgspec.structs.replace(each, name="", source=0) for each in version.inputs]
+    return msgspec.json.encode(msgspec.structs.replace(version, inputs=inputs), order="sorted")
+
+
 def _version(run: Run, written: WriteManifest) -> Version:
     limits = run.manifest("pack", PackManifest).limits
     records = Ledger(run, limits).records
     tally = sum((each.tally for each in written.files), Tally())
-    assert tally.tokens == sum(shard.tokens for shard in limits)
+    if tally.tokens != sum(shard.tokens for shard in limits):
+        raise PacklineError(
+            f"The counts in {run.output.version(written.fingerprint) / MANIFEST} are not those of the "
+            "records. Run again with --rebuild write."
+        )
     exported = run.manifest("export", ExportManifest)
     lines = [0] * len(run.job.inputs)
     for origin, shard in zip(exported.origins, exported.shards, strict=True):
@@ -143,5 +155,5 @@ def _check_rows(task: CheckTask, copy: Path) -> None:
 def _damaged(path: Place, why: str) -> PacklineError:
     return _Unreadable(
         f"{path} did not read back as written: {why}. Nothing was published. "
-        "Check the disk, and run again: the file will be written anew."
+        "Check the disk, and run again with --rebuild write."
     )

@@ -1,6 +1,7 @@
 """Why a stage built anything: what differs from the run that made the output's latest version."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -9,7 +10,9 @@ from packline.stages.manifests import ExportManifest, Job, Manifest
 from packline.stages.run import Run
 from packline.store.files import digest, read_json
 
-_MOST_CHANGES = 3
+LOST = "it was missing or damaged"
+
+_MOST_FILES = 3
 
 
 class _Digest(NamedTuple):
@@ -23,6 +26,7 @@ class _Summary(Struct):
 
     fingerprint: str
     changes: list[str] = []
+    why: str = ""
 
 
 def _section(job: Job, name: str, *without: str) -> dict[str, Any]:
@@ -40,15 +44,12 @@ def _for_export(job: Job) -> dict[str, Any]:
 
 
 def _for_tokenize(job: Job) -> dict[str, Any]:
-    contents = {
-        "the tokenizer": job.tokenizer.files_digest,
-        "the chat template": job.tokenizer.template_digest,
+    return {
+        "the tokenizer": _Digest(job.tokenizer.files_digest),
+        "the chat template": _Digest(job.tokenizer.template_digest),
+        **_section(job, "tokenizer", "path"),
+        **_section(job, "chat", "template"),
     }
-    return (
-        {name: _Digest(value) for name, value in contents.items()}
-        | _section(job, "tokenizer", "path")
-        | _section(job, "chat", "template")
-    )
 
 
 def _for_pack(job: Job) -> dict[str, Any]:
@@ -63,51 +64,63 @@ _FACTS: dict[str, Callable[[Job], dict[str, Any]]] = {
     "tokenize": _for_tokenize,
     "pack": _for_pack,
     "write": lambda job: _section(job, "output", "path"),
+    "verify": lambda job: {},
 }
 
 
-def explain(run: Run, stage: str, before: str | None, manifest: Manifest) -> None:
-    """Fill in the manifest's `changes` and `why`. `before` is the stage that this one follows."""
+def explain(run: Run, stage: str, earlier_stages: list[str], manifest: Manifest) -> None:
+    """Fill in the manifest's `changes` and `why`."""
     folder = run.store.root / "runs" / (run.job.previous or "none")
-    job, earlier = read_json(folder / "job.json", Job), read_json(folder / f"{stage}.json", _Summary)
-    if job is None or earlier is None:
+    job, last = read_json(folder / "job.json", Job), read_json(folder / f"{stage}.json", _Summary)
+    before = run.manifest(earlier_stages[-1], _Summary) if earlier_stages else _Summary("")
+    if job is None or last is None:
         why = "the store knows no earlier run of this output"
-    elif earlier.fingerprint == manifest.fingerprint:
-        why = "it was missing or damaged"
+    elif last.fingerprint == manifest.fingerprint:
+        why = before.why if stage == "verify" and before.why else LOST  # it checks what was written again
     else:
-        changes = run.manifest(before, _Summary).changes if before else []
-        changes += _differences(*map(_FACTS.get(stage, lambda _: {}), (job, run.job)))
-        if isinstance(manifest, ExportManifest) and not changes:
-            exported = read_json(folder / "export.json", ExportManifest)
-            changes += _input_changes(_contents(job, exported or manifest), _contents(run.job, manifest))
-        changes = list(dict.fromkeys(changes)) or ["packline or a library changed"]
-        if len(changes) > _MOST_CHANGES + 1:
-            changes[_MOST_CHANGES:] = [f"{len(changes) - _MOST_CHANGES:,} more changes"]
-        manifest.changes, why = changes, "; ".join(changes)
+        own = _differences(_FACTS[stage](job), _FACTS[stage](run.job))
+        if isinstance(manifest, ExportManifest) and (
+            old := read_json(folder / "export.json", ExportManifest)
+        ):
+            own = _export_changes(job, old, run.job, manifest, own)
+        manifest.changes = list(dict.fromkeys(own + before.changes)) or ["packline or a library changed"]
+        why = "; ".join(manifest.changes)
     if manifest.built:
         manifest.why = "a rebuild was asked for" if stage in run.job.rebuild else why
 
 
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    for name in sorted(old.keys() & new.keys()):
-        if old[name] != new[name]:
-            values = ["unset" if each is None else each for each in (old[name], new[name])]
-            is_short = all(isinstance(each, int | str) and len(str(each)) <= 30 for each in values)
-            yield f"{name} changed" + " from {} to {}".format(*values) * is_short
+def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    def said(name: str) -> str:
+        values = ["unset" if each is None else each for each in (old[name], new[name])]
+        is_short = all(isinstance(each, int | str) and len(str(each)) <= 30 for each in values)
+        return f"{name} changed" + " from {} to {}".format(*values) * is_short
+
+    return [said(name) for name in sorted(old.keys() & new.keys()) if old[name] != new[name]]
 
 
-def _contents(job: Job, exported: ExportManifest) -> dict[tuple[int, str], str]:
-    """Of each input, by its source and name."""
-    contents = [""] * len(job.inputs)
+def _export_changes(
+    old_job: Job, old: ExportManifest, new_job: Job, new: ExportManifest, settings: list[str]
+) -> list[str]:
+    was, now = _contents(old_job, old), _contents(new_job, new)
+    differing = [name for name in now if name in was and was[name] != now[name]]
+    # A file's shards also differ when it is read in another way, so then it is not blamed.
+    files = [f"{name} changed" for name in differing if not settings]
+    files += [f"{name} is new" for name in now if name not in was]
+    files += [f"{name} is gone" for name in was if name not in now]
+    if len(files) > _MOST_FILES + 1:
+        files[_MOST_FILES:] = [f"{len(files) - _MOST_FILES:,} more files differ"]
+    if changes := settings * bool(differing) + files:
+        return changes
+    same_order = [shard.key for shard in old.shards] == [shard.key for shard in new.shards]
+    return ["a transform gave another result" if same_order else "the order of the inputs changed"]
+
+
+def _contents(job: Job, exported: ExportManifest) -> dict[str, list[str]]:
+    """A digest of each input, by its name, which several sources may share."""
+    digests = [""] * len(job.inputs)
     for origin, shard in zip(exported.origins, exported.shards, strict=True):
-        contents[origin.input] = digest(contents[origin.input], shard.identity)
-    return {(file.source, file.name): content for file, content in zip(job.inputs, contents, strict=True)}
-
-
-def _input_changes(old: dict[tuple[int, str], str], new: dict[tuple[int, str], str]) -> list[str]:
-    changes = [
-        f"{name} {'changed' if (source, name) in old else 'is new'}"
-        for (source, name), content in new.items()
-        if old.get((source, name)) != content
-    ]
-    return changes + [f"{name} is gone" for source, name in old if (source, name) not in new]
+        digests[origin.input] = digest(digests[origin.input], shard.key)
+    contents = defaultdict(list)
+    for file, content in zip(job.inputs, digests, strict=True):
+        contents[file.name].append(content)
+    return {name: sorted(each) for name, each in contents.items()}

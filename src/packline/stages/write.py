@@ -116,13 +116,8 @@ def write(run: Run, engine: Engine) -> WriteManifest:
     run.lease.update(version=fingerprint, files=[name for task in tasks for name in task.names])
     run.lease.hold("files", [task.key for task in tasks])
 
-    files: dict[str, RecordFile] = {}
-    expected: dict[str, RecordFile] = {}
-    if "write" not in run.job.rebuild and not run.output.doom(fingerprint).state():
-        version = read_json(folder / MANIFEST, Version)
-        expected = {each.file.name: each for each in version.splits[SPLIT].files} if version else {}
-        for receipt in filter(None, folder.each(_receipt_of, tasks)):
-            (files if receipt.states else expected)[receipt.written.file.name] = receipt.written
+    may_reuse = not run.output.is_doomed(fingerprint) and "write" not in run.job.rebuild
+    files, expected = _written_before(folder, tasks) if may_reuse else ({}, {})
     doubtful = [(task, expected.get(task.name)) for task in tasks if task.name not in files]
     results = engine.map("write", _check_or_write, doubtful)
     files |= {written.file.name: written for written, _ in results}
@@ -132,10 +127,22 @@ def write(run: Run, engine: Engine) -> WriteManifest:
     )
 
 
-def _receipt_of(task: FileTask) -> _Receipt | None:
-    """Without its states, if the files have been touched since."""
-    receipt = task.store.recall("files", task.key, _Receipt)
-    return _Receipt(receipt.written, []) if receipt and receipt.states != _states(task) else receipt
+def _written_before(
+    folder: Place, tasks: list[FileTask]
+) -> tuple[dict[str, RecordFile], dict[str, RecordFile]]:
+    """By name: the files that are untouched since they were written, and what all the known ones held."""
+
+    def look(task: FileTask) -> tuple[RecordFile, bool] | None:
+        receipt = task.store.recall("files", task.key, _Receipt)
+        return (receipt.written, receipt.states == _states(task)) if receipt else None
+
+    version = read_json(folder / MANIFEST, Version)
+    listed = [file for split in version.splits.values() for file in split.files] if version else []
+    found = list(filter(None, folder.each(look, tasks)))
+    return (
+        {written.file.name: written for written, is_untouched in found if is_untouched},
+        {written.file.name: written for written in listed + [written for written, _ in found]},
+    )
 
 
 def _states(task: FileTask) -> list[str | None]:
@@ -146,12 +153,12 @@ def _check_or_write(doubtful: tuple[FileTask, RecordFile | None]) -> tuple[Recor
     """The file, and whether it had to be written."""
     task, written = doubtful
     states = _states(task)
-    if is_new := written is None or None in states or not _intact(task.folder, written):
-        written = write_file(task)
-        states = _states(task)
-    assert written
-    task.store.remember("files", task.key, _Receipt(written, states))
-    return written, is_new
+    if written and None not in states and _intact(task, written):
+        task.store.remember("files", task.key, _Receipt(written, states))
+        return written, False
+    written = write_file(task)
+    task.store.remember("files", task.key, _Receipt(written, _states(task)))
+    return written, True
 
 
 def _plan(run: Run, groups: list[Shard], folder: Place) -> list[FileTask]:
@@ -190,10 +197,12 @@ def _file_spec(run: Run) -> FileSpec:
     return FileSpec(run.trainer.column_names, run.recipe.pack.length, run.recipe.output.max_shard_size)
 
 
-def _intact(folder: Place, written: RecordFile) -> bool:
+def _intact(task: FileTask, written: RecordFile) -> bool:
+    if [stored.name for stored in written.parts] != task.names:
+        return False
     for stored in written.parts:
-        with (folder / stored.name).on_disk() as path:
-            if sha256(path) != stored.sha256:
+        with (task.folder / stored.name).on_disk() as path:
+            if (path.stat().st_size, sha256(path)) != (stored.size, stored.sha256):
                 return False
     return True
 

@@ -39,6 +39,11 @@ class Output:
         """While this file is there, `packline gc` may be deleting the version, so none of it is reused."""
         return self.root / f".deleting-{fingerprint}.json"
 
+    def is_doomed(self, fingerprint: str) -> bool:
+        """On a disk this waits for a gc that is deleting, so a mark is that of one that was killed."""
+        with self.root.locked():
+            return bool(self.doom(fingerprint).state())
+
     def latest(self) -> Latest | None:
         return read_json(self.root / LATEST, Latest)
 

@@ -125,7 +125,12 @@ def _connect(name: str, remote: str, conf: dict[str, str]) -> Any:
     from pyspark.sql import SparkSession
     from pyspark.sql.connect.client.retries import DefaultPolicy
 
-    session = SparkSession.builder.remote(remote).create()
+    try:
+        session = SparkSession.builder.remote(remote).create()
+    except (ValueError, PySparkException):  # its message would quote the token
+        raise RecipeError(
+            "Spark Connect's address is not valid. Write it like sc://HOST:PORT/;token=…"
+        ) from None
     patient = session.client.get_retry_policies()
     try:
         # By default a client tries for ten minutes, which suits a job but not a mistyped address.
@@ -137,7 +142,7 @@ def _connect(name: str, remote: str, conf: dict[str, str]) -> Any:
         close_session(session)
         code = re.search(r"StatusCode\.(\w+)", str(error))
         raise TransientError(
-            f"The Spark Connect server at {remote.partition(';')[0]} did not take a session "
+            f"The Spark Connect server at {re.split('[;?]', remote)[0]} did not take a session "
             f"({code[1] if code else type(error).__name__}). Check the address and the token, and that it "
             "is running."
         ) from None
