@@ -236,7 +236,7 @@ def test_a_run_says_why_each_stage_was_built(tmp_path, monkeypatch):
 
     for name in "abcdefg":
         write_lines(tmp_path / "data" / f"{name}.jsonl", [chat("Q", name)])
-    assert reasons() == dict.fromkeys(EVERYTHING, "the store knows no earlier run of this output")
+    assert reasons() == dict.fromkeys(EVERYTHING, "first run")
     assert reasons() == {}
     (tmp_path / "data" / "a.jsonl").unlink()
     assert reasons() == dict.fromkeys(FROM_PACK, "a.jsonl is gone")

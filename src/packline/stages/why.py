@@ -74,7 +74,7 @@ def explain(run: Run, stage: str, earlier_stages: list[str], manifest: Manifest)
     job, last = read_json(folder / "job.json", Job), read_json(folder / f"{stage}.json", _Summary)
     before = run.manifest(earlier_stages[-1], _Summary) if earlier_stages else _Summary("")
     if job is None or last is None:
-        why = "the store knows no earlier run of this output"
+        why = "first run"
     elif last.fingerprint == manifest.fingerprint:
         why = before.why if stage == "verify" and before.why else LOST  # it checks what was written again
     else:

@@ -140,7 +140,7 @@ class ShardWriter:
         self._store, self._kind, self._key = store, kind, key
         self._staging, self._files = staging, files
         self._codec = codec_for(store.compression, store.root)
-        scratch = staging.enter_context(store.path(kind, key).staged())
+        scratch = staging.enter_context(store.path(kind, key, ".arrow").staged())
         self._paths = [scratch.with_name(key + ending) for ending in _ENDINGS]
         self._data = files.enter_context(
             arrow_writer(self._paths[0], schema if self._codec == "none" else FRAMES)
