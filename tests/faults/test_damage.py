@@ -139,6 +139,14 @@ def test_a_later_task_fails_rather_than_mix_in_a_changed_source(tmp_path):
         in_separate_tasks(write_recipe(tmp_path, [chat("Q", "A")]), lose_and_edit)
 
 
+@pytest.mark.slow
+def test_a_later_task_says_that_it_cannot_read_a_table_again(tmp_path, spark):
+    recipe = write_recipe(tmp_path, sources=[{"sql": "SELECT 'Q' AS prompt, 'A' AS completion"}])
+
+    with pytest.raises(PacklineError, match="only that task can read a table again"):
+        in_separate_tasks(recipe, lambda: shutil.rmtree(tmp_path / ".packline" / "export"))
+
+
 def test_a_disk_that_damages_everything_fails_the_run(tmp_path, monkeypatch):
     run(tmp_path, [chat("Q", "A")])
     commit = ShardWriter.commit

@@ -48,29 +48,44 @@ class _Task(NamedTuple):
     size: int  # of the whole file
 
 
-def export(run: Run, engine: Engine) -> ExportManifest:
-    files = {file: None for file in run.job.inputs if run.recipe.sources[file.source].path}
-    # Whichever of the inputs and the store is in object storage sets the pace.
-    places = [run.store.root, *(place_of(file.path) for file in files)]
-    slowest = next((place for place in places if not isinstance(place, DiskPlace)), places[0])
-    inputs = dict(zip(files, slowest.each(partial(_input, run), list(files)), strict=True))
-    run.lease.hold("inputs", [each.key for each in inputs.values()])
-    run.lease.hold("export", None)  # a key is not known until its lines have been read
-    plans = dict(zip(files, slowest.each(partial(_plan, run.store), list(inputs.values())), strict=True))
-    tables = export_queries(run, engine)
-    parts = iter(engine.map("export", _export_part, [task for _, tasks in plans.values() for task in tasks]))
-    found = {
-        file: known + [each for _ in tasks for each in next(parts)] for file, (known, tasks) in plans.items()
-    }
-    slowest.each(
-        lambda file: _remember(run.store, inputs[file], found[file]),
-        [file for file in files if plans[file][1]],
-    )
+class _Plan(NamedTuple):
+    remembered: list[Exported]
+    tasks: list[_Task]  # none if the file is remembered
 
+
+def export(run: Run, engine: Engine) -> ExportManifest:
+    files = [file for file in run.job.inputs if run.recipe.sources[file.source].path]
+    slowest = _slowest([run.store.root, *(place_of(file.path) for file in files)])
+    inputs = slowest.each(partial(_input, run), files)
+    run.lease.hold("inputs", [each.key for each in inputs])
+    run.lease.hold("export", None)  # a key is not known until its lines have been read
+    plans = slowest.each(partial(_plan, run.store), inputs)
+    tables = export_queries(run, engine)
+    parts = iter(engine.map("export", _export_part, [task for plan in plans for task in plan.tasks]))
+    found = [plan.remembered + [each for _ in plan.tasks for each in next(parts)] for plan in plans]
+    read = [number for number, plan in enumerate(plans) if plan.tasks]
+    slowest.each(lambda number: _remember(run.store, inputs[number], found[number]), read)
+
+    by_file = dict(zip(files, found, strict=True))
+    states = {file: each.state.identity for file, each in zip(files, inputs, strict=True)}
+    manifest = _manifest(
+        run,
+        [by_file[file] if file in by_file else tables[file.source] for file in run.job.inputs],
+        [states.get(file, "") for file in run.job.inputs],
+    )
+    run.lease.hold("export", [shard.key for shard in manifest.shards])
+    return manifest
+
+
+def _slowest(places: list[Place]) -> Place:
+    """If any is in object storage, requests are made side by side."""
+    return next((place for place in places if not isinstance(place, DiskPlace)), places[0])
+
+
+def _manifest(run: Run, by_input: list[list[Exported]], states: list[str]) -> ExportManifest:
     exported: list[Exported] = []
     origins = []
-    for number, file in enumerate(run.job.inputs):
-        made = found[file] if file in found else tables[file.source]
+    for number, (file, made) in enumerate(zip(run.job.inputs, by_input, strict=True)):
         if not any(each.shard.records or each.shard.notes for each in made):
             log.warning(f"{file.path} holds no record.")
         line = 1
@@ -79,13 +94,12 @@ def export(run: Run, engine: Engine) -> ExportManifest:
             line += each.shard.lines
         exported += made
     shards = [each.shard for each in exported]
-    run.lease.hold("export", [shard.key for shard in shards])
     # By key, since of two stretches with the same content, either may have found the other's shard.
     new = {each.shard.key for each in exported if each.built}
     built = sum(shard.key in new for shard in shards)
     return ExportManifest(
         origins,
-        [inputs[file].state.identity if file in inputs else "" for file in run.job.inputs],
+        states,
         fingerprint=digest([shard.identity for shard in shards], origins),
         shards=shards,
         built=built,
@@ -100,14 +114,13 @@ def _input(run: Run, file: InputFile) -> _Input:
     )
 
 
-def _plan(store: Store, file: _Input) -> tuple[list[Exported], list[_Task]]:
-    """The file's shards if they are remembered, or else the tasks that read it."""
+def _plan(store: Store, file: _Input) -> _Plan:
     if file.exporter.reuse and (keys := store.recall("inputs", file.key, list[str])) is not None:
         shards = [shard for shard in store.root.each(partial(store.find, "export"), keys) if shard]
         if len(shards) == len(keys):
-            return [Exported(shard, built=False) for shard in shards], []
+            return _Plan([Exported(shard, built=False) for shard in shards], [])
     parts = detect(file.place, file.options).cut(file.state.size, file.exporter.shard_bytes)
-    return [], [_Task(file.exporter, part, file.state.size) for part in parts]
+    return _Plan([], [_Task(file.exporter, part, file.state.size) for part in parts])
 
 
 def state_of(place: Place) -> FileState:
@@ -128,7 +141,7 @@ def require_unchanged_inputs(run: Run) -> None:
         (place_of(file.path), state) for file, state in zip(run.job.inputs, states, strict=True) if state
     ]
     if files:
-        files[0][0].each(lambda file: _require_state(*file), files)
+        _slowest([place for place, _ in files]).each(lambda file: _require_state(*file), files)
 
 
 def _require_state(place: Place, identity: str) -> None:
