@@ -26,9 +26,9 @@ from packline.engines.spark import SparkEngine
 from packline.engines.spark.sessions import Settings
 from packline.pipeline import STAGES, begin, run_stage
 from packline.records.trainers.base import Tally
-from packline.stages import write
 from packline.stages.export_shards import Exported
 from packline.stages.manifests import RecordFile, StoredFile
+from packline.stages.record_file import FileTask, Receipt, states_of
 from packline.stages.result import finish
 from packline.stages.run import Run
 from packline.store.files import digest
@@ -93,13 +93,13 @@ class StandIn:
         self._store.remember(kind, key, shard)
         return shard
 
-    def _file(self, task: write.FileTask) -> RecordFile:
+    def _file(self, task: FileTask) -> RecordFile:
         rows = sum(stop - start for _, start, stop in task.stretches)
         for name in task.names:
             sparse(Path(str(task.folder / name)), SHARD_BYTES)
         file, origins = (StoredFile(name, SHARD_BYTES, digest(name) * 2) for name in task.names)
         written = RecordFile(file, [], origins, Tally(rows, rows * 39, rows * LENGTH, rows * 5000))
-        self._store.remember("files", task.key, write._Receipt(written, write._states(task)))
+        self._store.remember("files", task.key, Receipt(written, states_of(task)))
         return written
 
 

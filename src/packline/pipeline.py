@@ -28,6 +28,7 @@ from packline.stages.export import export
 from packline.stages.ledger import REJECTS, Ledger
 from packline.stages.manifests import Manifest, PackManifest, Records
 from packline.stages.pack import pack
+from packline.stages.record_file import write_file
 from packline.stages.repair import discard_damaged, export_is_whole
 from packline.stages.result import Result, finish
 from packline.stages.run import Run
@@ -35,7 +36,7 @@ from packline.stages.start import start
 from packline.stages.tokenize import tokenize
 from packline.stages.verify import check_file, check_task, verify
 from packline.stages.why import LOST, explain
-from packline.stages.write import file_task, write, write_file
+from packline.stages.write import file_task, write
 
 log = logging.getLogger("packline")
 

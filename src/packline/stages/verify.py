@@ -26,8 +26,9 @@ from packline.stages.manifests import (
     VersionInput,
     WriteManifest,
 )
+from packline.stages.record_file import file_key
 from packline.stages.run import Run
-from packline.stages.write import SPLIT, file_key, settings
+from packline.stages.write import SPLIT, settings
 from packline.store.files import read_json, sha256, to_json
 from packline.store.output import MANIFEST, Latest
 

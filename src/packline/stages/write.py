@@ -2,71 +2,31 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
-import pyarrow as pa
 
 from packline.engines.base import Engine
-from packline.packing.samples import Rows
 from packline.places import Place
-from packline.records.formats.base import FileSpec, Format
-from packline.records.trainers.base import RowSpec, Tally, Trainer
+from packline.records.formats.base import FileSpec
+from packline.records.trainers.base import RowSpec
 from packline.sources.rules import Rules
 from packline.stages.limit import limit_of
-from packline.stages.manifests import PackManifest, RecordFile, StoredFile, Version, WriteManifest
+from packline.stages.manifests import PackManifest, RecordFile, Version, WriteManifest
 from packline.stages.pack import shuffle_seed
+from packline.stages.record_file import FileTask, Receipt, check_or_write, states_of
 from packline.stages.run import Run
-from packline.stages.tables import ORIGINS, read_samples
-from packline.store.files import digest, read_json, sha256
+from packline.store.files import digest, read_json
 from packline.store.output import MANIFEST
-from packline.store.shards import Shard, Store, arrow_writer
+from packline.store.shards import Shard
 
 LOGIC = 1
 
 SPLIT = "train"
 
-_BATCH_SLOTS = 1 << 20  # a whole group's columns at once would take far more memory
 # A small output gets a few files all the same, so that several cores can write and read it.
 _FEW_FILES, _SMALLEST_FILE_BYTES = 4, 16_000_000
-
-
-@dataclass(frozen=True)
-class FileTask:
-    store: Store
-    stretches: list[tuple[Shard, int, int]]  # a group, its first row and its last + 1
-    trainer: Trainer
-    row_spec: RowSpec
-    format: Format
-    file_spec: FileSpec
-    folder: Place
-    name: str
-    origins_name: str
-
-    @property
-    def names(self) -> list[str]:
-        return [*(self.name + ending for ending in ("", *self.format.companions)), self.origins_name]
-
-    @property
-    def key(self) -> str:
-        return file_key(self.folder / self.name)
-
-
-def file_key(file: Place) -> str:
-    """Of its receipt."""
-    return digest(str(file))
-
-
-class _Receipt(msgspec.Struct):
-    """Kept in the store, so that a killed run keeps its finished files, and a rerun need not read them."""
-
-    written: RecordFile
-    states: list[str | None]  # the identity of each of its parts, when they were last known to be right
 
 
 def settings(run: Run) -> dict[str, Any]:
@@ -119,7 +79,7 @@ def write(run: Run, engine: Engine) -> WriteManifest:
     may_reuse = not run.output.is_doomed(fingerprint) and "write" not in run.job.rebuild
     files, expected = _written_before(folder, tasks) if may_reuse else ({}, {})
     doubtful = [(task, expected.get(task.name)) for task in tasks if task.name not in files]
-    results = engine.map("write", _check_or_write, doubtful)
+    results = engine.map("write", check_or_write, doubtful)
     files |= {written.file.name: written for written, _ in results}
     built = sum(is_new for _, is_new in results)
     return WriteManifest(
@@ -133,8 +93,8 @@ def _written_before(
     """By name: the files that are untouched since they were written, and what all the known ones held."""
 
     def look(task: FileTask) -> tuple[RecordFile, bool] | None:
-        receipt = task.store.recall("files", task.key, _Receipt)
-        return (receipt.written, receipt.states == _states(task)) if receipt else None
+        receipt = task.store.recall("files", task.key, Receipt)
+        return (receipt.written, receipt.states == states_of(task)) if receipt else None
 
     version = read_json(folder / MANIFEST, Version)
     listed = [file for split in version.splits.values() for file in split.files] if version else []
@@ -143,22 +103,6 @@ def _written_before(
         {written.file.name: written for written, is_untouched in found if is_untouched},
         {written.file.name: written for written in listed + [written for written, _ in found]},
     )
-
-
-def _states(task: FileTask) -> list[str | None]:
-    return [state and state.identity for state in ((task.folder / name).state() for name in task.names)]
-
-
-def _check_or_write(doubtful: tuple[FileTask, RecordFile | None]) -> tuple[RecordFile, bool]:
-    """The file, and whether it had to be written."""
-    task, written = doubtful
-    states = _states(task)
-    if written and None not in states and _intact(task, written):
-        task.store.remember("files", task.key, _Receipt(written, states))
-        return written, False
-    written = write_file(task)
-    task.store.remember("files", task.key, _Receipt(written, _states(task)))
-    return written, True
 
 
 def _plan(run: Run, groups: list[Shard], folder: Place) -> list[FileTask]:
@@ -195,52 +139,3 @@ def file_task(run: Run, stretches: list[tuple[Shard, int, int]], path: Place, or
 
 def _file_spec(run: Run) -> FileSpec:
     return FileSpec(run.trainer.column_names, run.recipe.pack.length, run.recipe.output.max_shard_size)
-
-
-def _intact(task: FileTask, written: RecordFile) -> bool:
-    if [stored.name for stored in written.parts] != task.names:
-        return False
-    for stored in written.parts:
-        with (task.folder / stored.name).on_disk() as path:
-            if (path.stat().st_size, sha256(path)) != (stored.size, stored.sha256):
-                return False
-    return True
-
-
-def write_file(task: FileTask) -> RecordFile:
-    tally = Tally()  # counted from the samples, so that verify checks the trainer and the format against it
-
-    def batches(origins: pa.ipc.RecordBatchFileWriter) -> Iterator[pa.RecordBatch]:
-        nonlocal tally
-        for rows in _row_batches(task):
-            samples = rows.samples
-            slots = samples.lengths - task.trainer.label_only_tokens
-            columns = [rows.numbers + tally.rows, samples.inputs, samples.lines, slots]
-            origins.write_batch(pa.record_batch(columns, schema=ORIGINS))
-            trained = np.count_nonzero(samples.trained) - np.count_nonzero(
-                samples.trained[samples.offsets[:-1]]
-            )
-            tally += Tally(len(rows), len(samples), int(slots.sum()), int(trained))
-            yield task.trainer.columns(rows, task.row_spec)
-
-    def stored(name: str, path: Path) -> StoredFile:
-        return StoredFile(name, path.stat().st_size, sha256(path))
-
-    aside = task.folder.parent  # so that a task that is killed leaves no scraps in the version
-    with (
-        (task.folder / task.name).staged(durable=True, within=aside) as path,
-        (task.folder / task.origins_name).staged(durable=True, within=aside) as origins_path,
-    ):
-        with arrow_writer(origins_path, ORIGINS) as origins:
-            task.format.write(path, batches(origins), task.file_spec)
-        file, *companions = (stored(name, path.with_name(name)) for name in task.names[:-1])
-        return RecordFile(file, companions, stored(task.origins_name, origins_path), tally)
-
-
-def _row_batches(task: FileTask) -> Iterator[Rows]:
-    step = max(1, _BATCH_SLOTS // task.row_spec.length)
-    for group, start, stop in task.stretches:
-        batch = next(task.store.batches(group))
-        rows = Rows(read_samples(batch), batch["row"].to_numpy())
-        for first in range(start, stop, step):
-            yield rows.slice(first, min(first + step, stop))

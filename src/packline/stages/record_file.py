@@ -1,0 +1,118 @@
+"""Write one record file with its origins, unless it is there already, and leave a receipt in the store."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from packline.packing.samples import Rows
+from packline.places import Place
+from packline.records.formats.base import FileSpec, Format
+from packline.records.trainers.base import RowSpec, Tally, Trainer
+from packline.stages.manifests import RecordFile, StoredFile
+from packline.stages.tables import ORIGINS, read_samples
+from packline.store.files import digest, sha256
+from packline.store.shards import Shard, Store, arrow_writer
+
+_BATCH_SLOTS = 1 << 20  # a whole group's columns at once would take far more memory
+
+
+@dataclass(frozen=True)
+class FileTask:
+    store: Store
+    stretches: list[tuple[Shard, int, int]]  # a group, its first row and its last + 1
+    trainer: Trainer
+    row_spec: RowSpec
+    format: Format
+    file_spec: FileSpec
+    folder: Place
+    name: str
+    origins_name: str
+
+    @property
+    def names(self) -> list[str]:
+        return [*(self.name + ending for ending in ("", *self.format.companions)), self.origins_name]
+
+    @property
+    def key(self) -> str:
+        return file_key(self.folder / self.name)
+
+
+def file_key(file: Place) -> str:
+    """Of its receipt."""
+    return digest(str(file))
+
+
+class Receipt(msgspec.Struct):
+    """Kept in the store, so that a killed run keeps its finished files, and a rerun need not read them."""
+
+    written: RecordFile
+    states: list[str | None]  # the identity of each of its parts, when they were last known to be right
+
+
+def states_of(task: FileTask) -> list[str | None]:
+    return [state and state.identity for state in ((task.folder / name).state() for name in task.names)]
+
+
+def check_or_write(doubtful: tuple[FileTask, RecordFile | None]) -> tuple[RecordFile, bool]:
+    """The file, and whether it had to be written."""
+    task, written = doubtful
+    states = states_of(task)
+    if written and None not in states and _intact(task, written):
+        task.store.remember("files", task.key, Receipt(written, states))
+        return written, False
+    written = write_file(task)
+    task.store.remember("files", task.key, Receipt(written, states_of(task)))
+    return written, True
+
+
+def _intact(task: FileTask, written: RecordFile) -> bool:
+    if [stored.name for stored in written.parts] != task.names:
+        return False
+    for stored in written.parts:
+        with (task.folder / stored.name).on_disk() as path:
+            if (path.stat().st_size, sha256(path)) != (stored.size, stored.sha256):
+                return False
+    return True
+
+
+def write_file(task: FileTask) -> RecordFile:
+    tally = Tally()  # counted from the samples, so that verify checks the trainer and the format against it
+
+    def batches(origins: pa.ipc.RecordBatchFileWriter) -> Iterator[pa.RecordBatch]:
+        nonlocal tally
+        for rows in _row_batches(task):
+            samples = rows.samples
+            slots = samples.lengths - task.trainer.label_only_tokens
+            columns = [rows.numbers + tally.rows, samples.inputs, samples.lines, slots]
+            origins.write_batch(pa.record_batch(columns, schema=ORIGINS))
+            trained = np.count_nonzero(samples.trained) - np.count_nonzero(
+                samples.trained[samples.offsets[:-1]]
+            )
+            tally += Tally(len(rows), len(samples), int(slots.sum()), int(trained))
+            yield task.trainer.columns(rows, task.row_spec)
+
+    def stored(name: str, path: Path) -> StoredFile:
+        return StoredFile(name, path.stat().st_size, sha256(path))
+
+    aside = task.folder.parent  # so that a task that is killed leaves no scraps in the version
+    with (
+        (task.folder / task.name).staged(durable=True, within=aside) as path,
+        (task.folder / task.origins_name).staged(durable=True, within=aside) as origins_path,
+    ):
+        with arrow_writer(origins_path, ORIGINS) as origins:
+            task.format.write(path, batches(origins), task.file_spec)
+        file, *companions = (stored(name, path.with_name(name)) for name in task.names[:-1])
+        return RecordFile(file, companions, stored(task.origins_name, origins_path), tally)
+
+
+def _row_batches(task: FileTask) -> Iterator[Rows]:
+    step = max(1, _BATCH_SLOTS // task.row_spec.length)
+    for group, start, stop in task.stretches:
+        batch = next(task.store.batches(group))
+        rows = Rows(read_samples(batch), batch["row"].to_numpy())
+        for first in range(start, stop, step):
+            yield rows.slice(first, min(first + step, stop))
