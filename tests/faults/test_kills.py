@@ -99,13 +99,12 @@ def test_a_killed_run_leaves_a_whole_output_and_a_rerun_keeps_its_shards(story, 
 def test_workers_end_with_a_killed_driver(story, recipe, seed):
     command = [sys.executable, "-m", "packline", "run", recipe, "--set", "engine.workers=2"]
     with psutil.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as driver:
+        workers = wait_for("two workers", lambda: len(found := driver.children()) == 2 and found, 20)
         next(line for line in driver.stderr if line.startswith(f"{PHASES[seed]}:"))
-        workers = driver.children()
         time.sleep(random.Random(seed).uniform(0, 0.02))
         driver.kill()
 
     wait_for("the workers to end", lambda: have_ended(workers), 10)
-    assert len(workers) == 2
     assert latest_bytes(recipe.parent / "out") in (story.old, story.new)
     assert version_bytes(packline.run(recipe)) == story.new
 

@@ -50,9 +50,8 @@ def clear_output(output: Output, keep: int | None, sweep: Sweep) -> None:
     leases = [run.terms for run in runs.values() if run.terms]
     whole = {name for name in names if _VERSION.fullmatch(name) and (output.version(name) / MANIFEST).state()}
 
-    doomed = {
-        terms.version: terms.files for terms in leases if terms.files and terms.version in {*names} - whole
-    }
+    unfinished = set(names) - whole
+    doomed = {terms.version: terms.files for terms in leases if terms.files and terms.version in unfinished}
     doomed |= _old(output, whole, leases, keep, sweep) if keep else {}
     doomed |= _half_deleted(output, names)
     for fingerprint, files in sorted(doomed.items()):
