@@ -18,6 +18,9 @@ EXAMPLE_MODEL = ROOT / "examples" / "tokenizer.model"
 MATERIAL = ROOT / ".venvs" / "material" / "files"  # real templates and tokenizers, from other packages
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+# Settings under which a few dozen messy lines make several shards and groups.
+SMALL = {"shards": {"source_size": 3000, "group_tokens": 1500}, "max_rejected": 0.5}
+
 WORDS = ["the", "chain", "is", "water", "42", "Why", "blue", "茶", "é", "🙂", "a,b", "{x}", "%s", "\n", "  "]
 
 

@@ -17,6 +17,7 @@ from tests.chat.templates import HIDDEN_RULE
 from tests.support import (
     EXAMPLE_MODEL,
     ROOT,
+    SMALL,
     built,
     chat,
     messy_lines,
@@ -32,7 +33,6 @@ from tests.support import (
 )
 from tests.tokenizers.samples import byte_level_spec
 
-SMALL = {"shards": {"source_size": 3000, "group_tokens": 1500}, "max_rejected": 0.5}
 MODEL = sentencepiece.SentencePieceProcessor(model_file=str(EXAMPLE_MODEL))
 
 

@@ -15,6 +15,7 @@ from packline.engines.local import LocalEngine
 from packline.stages import tokenize
 from tests.chat.templates import HIDDEN_RULE
 from tests.support import (
+    SMALL,
     YIZHAO,
     built,
     chat,
@@ -29,8 +30,6 @@ from tests.support import (
 )
 from tests.support import packline as command
 from tests.tokenizers.samples import byte_level_spec
-
-SMALL = {"shards": {"source_size": 3000, "group_tokens": 1500}, "max_rejected": 0.5}
 
 FROM_WRITE = ["write", "verify"]
 FROM_PACK = ["pack", *FROM_WRITE]

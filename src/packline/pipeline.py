@@ -113,20 +113,21 @@ def begin(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
 
 def run_stage(stage: str, run: Run, engine: Engine) -> Manifest:
     """If it meets a damaged shard, the stages before it run again, and build what is lost."""
+    repairs = 0
     with run.lease.renewed():
-        for attempt in range(_REPAIRS + 1):
+        while True:
             try:
-                if attempt:
+                if repairs:
                     _repair(stage, run, engine)
                 return _commit(stage, run, engine)
             except Damaged as error:
-                if attempt == _REPAIRS:
+                if repairs == _REPAIRS:
                     raise TransientError(
                         f"{error}, even after it was built again. Check the store's disk, and that every "
                         "machine sees it alike."
                     ) from None
                 log.warning(f"{error}. Checking the store, to build again what is lost.")
-    raise AssertionError
+                repairs += 1
 
 
 def _commit(stage: str, run: Run, engine: Engine, first: Manifest | None = None) -> Manifest:

@@ -22,6 +22,7 @@ from packline.stages.start import resume
 from packline.store.shards import KINDS, ShardWriter
 from tests.processes import have_ended, stop, stuck_recipe, stuck_workers, wait_for
 from tests.support import (
+    SMALL,
     built,
     chat,
     messy_lines,
@@ -32,8 +33,6 @@ from tests.support import (
     version_bytes,
     write_recipe,
 )
-
-SMALL = {"shards": {"source_size": 3000, "group_tokens": 1500}, "max_rejected": 0.5}
 
 
 def flip_a_bit(path):

@@ -17,6 +17,7 @@ from packline.errors import RecipeError, disk_errors
 from packline.frames.ordering import readable
 from packline.frames.shard_files import WRITERS, without_maps, write_shards
 from packline.places import Place, place_of
+from packline.places.base import scratch_name
 from packline.sizes import parse_size
 from packline.store.files import read_json, write_json
 
@@ -63,7 +64,7 @@ def export(
         raise RecipeError("max_shard_size is 0. Give a size such as 500MB.")
     df = readable(df)
     folder = place_of(path)
-    scratch = folder / f".partial-{uuid.uuid4().hex}"
+    scratch = folder / scratch_name()
     engine = SparkEngine.of(df.sparkSession, [Need(str(folder), scratch / _PROBE, writes=True)])
     with disk_errors():
         earlier = _earlier_files(folder)

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -18,6 +19,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 SCRATCH = re.compile(r"\.partial-[0-9a-f]{32}")  # the name of a folder that files are staged in
+
+
+def scratch_name() -> str:
+    return f".partial-{uuid.uuid4().hex}"
 
 
 class FileState(NamedTuple):

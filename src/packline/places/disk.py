@@ -5,14 +5,13 @@ import os
 import shutil
 import stat
 import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Self
 
 from packline.errors import naming
-from packline.places.base import Entry, FileState, Place
+from packline.places.base import Entry, FileState, Place, scratch_name
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -72,7 +71,7 @@ class DiskPlace(Place):
     @contextmanager
     def staged(self, *, durable: bool = False, within: Place | None = None) -> Iterator[Path]:
         folder = self.path.parent
-        scratch = Path(str(within or folder), f".partial-{uuid.uuid4().hex}")
+        scratch = Path(str(within or folder), scratch_name())
         scratch.mkdir(parents=True)
         try:
             with naming(self):

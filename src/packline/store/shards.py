@@ -1,8 +1,10 @@
 """The store: Arrow shards under keys that say what they were made from. Deleting it only costs time.
 
-<kind>/<key>.<checksum>.arrow        the data
-<kind>/<key>.<checksum>.notes.arrow  the records that were left out, cut or warned of, if any
-<kind>/<key>.json                    the receipt, written last: a shard exists once this does
+In <kind>/<the key's first two digits>/:
+
+<key>.<checksum>.arrow        the data
+<key>.<checksum>.notes.arrow  the records that were left out, cut or warned of, if any
+<key>.json                    the receipt, written last: a shard exists once this does
 
 A file's name holds its checksum, so two writers of one key can't spoil each other's shard.
 """

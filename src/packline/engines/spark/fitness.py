@@ -4,7 +4,6 @@ import hashlib
 import logging
 import socket
 import sys
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 from packline.errors import RecipeError
 from packline.places import Place
+from packline.places.base import scratch_name
 
 log = logging.getLogger("packline")
 
@@ -71,7 +71,7 @@ def inspect_executor(needs: Sequence[Need], batches: Iterable[object]) -> dict[s
     require_places(tuple(needs))
     for need in needs:
         if need.writes:
-            probe = need.file.parent / f".partial-{uuid.uuid4().hex}"
+            probe = need.file.parent / scratch_name()
             try:
                 (probe / "probe").write_bytes(b"")
             except OSError as error:
