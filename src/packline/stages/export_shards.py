@@ -42,9 +42,8 @@ class Exporter:
                 writer.write(batch)
                 kinds.update(batch["kind"].to_numpy().tolist())
                 first += len(some)
-                if (
-                    self._rules.transform
-                ):  # it may read files, or call a library, that the key knows nothing of
+                # A transform may read files, or call a library, that the key knows nothing of.
+                if self._rules.transform:
                     outcome = digest(outcome, batch.to_pydict(), dict(writer.reasons))
             records = kinds.total() - kinds[Kind.REJECTED]
             shard = writer.commit(
