@@ -2,10 +2,10 @@
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
-JUDGES := .venvs/mindspore/ready .venvs/transformers/ready .venvs/material/ready
+JUDGES := $(foreach name,mindspore tensorflow torch transformers material,.venvs/$(name)/ready)
 SIDE_BY_SIDE := --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-slow lint install pins clean
+.PHONY: demo test test-slow lint install judges pins clean
 
 demo: .venv/ready ## Run the example's DAG under Airflow and Spark
 	@$(BIN)/python examples/demo.py
@@ -13,7 +13,7 @@ demo: .venv/ready ## Run the example's DAG under Airflow and Spark
 test: .venv/ready ## The quick tests
 	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not slow and not conformance"
 
-test-slow: .venv/ready $(JUDGES) .venvs/s3/ready ## Spark, S3, a real scheduler, fresh installs, each format's own reader, and real templates
+test-slow: install judges ## Spark, S3, a real scheduler, fresh installs, each format's own reader, and real templates
 	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m slow
 	.venvs/transformers/bin/python -m pytest tests/chat tests/tokenizers tests/conformance
 
@@ -24,6 +24,8 @@ lint: .venv/ready
 	$(BIN)/lint-imports --no-logo
 
 install: .venv/ready
+
+judges: $(JUDGES) .venvs/s3/ready
 
 define new_environment
 	@test -n "$(PYTHON)" || { echo "packline needs Python 3.11 or later. Install it, or set PYTHON."; exit 1; }
@@ -36,20 +38,37 @@ endef
 	$(BIN)/python -m pip install --quiet -c requirements/dev.txt -e ".[airflow,spark,s3,dev]"
 	@touch $@
 
-.venvs/mindspore/ready: requirements/mindspore.txt
+# The judges take several gigabytes, which uv installs ten times as fast as pip.
+UV := .venvs/uv/bin/uv
+UV_INSTALL = $(UV) pip install --quiet --python $(@D)/bin/python $(addprefix --find-links=,$(PIP_FIND_LINKS))
+
+.venvs/uv/ready: requirements/uv.txt
 	$(new_environment)
-	$(@D)/bin/python -m pip install --quiet --no-compile -r $<
+	$(@D)/bin/python -m pip install --quiet -r $<
+	@touch $@
+
+.venvs/mindspore/ready .venvs/tensorflow/ready: .venvs/%/ready: requirements/%.txt .venvs/uv/ready
+	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
+	$(UV_INSTALL) -r $<
+	@touch $@
+
+# The pins are only constraints, so that a CPU build of torch leaves CUDA's packages out.
+TORCH := torch==2.13.0 trl brotli catalogue pillow python-snappy zstd
+.venvs/torch/ready: requirements/torch.txt requirements/torch-readers.txt .venvs/uv/ready
+	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
+	$(UV_INSTALL) -c requirements/torch.txt $(TORCH)
+	$(UV_INSTALL) --no-deps -r requirements/torch-readers.txt
 	@touch $@
 
 # transformers holds tokenizers below 1.0, so this is also where packline is tested with that one.
-.venvs/transformers/ready: pyproject.toml requirements/transformers.txt
-	$(new_environment)
-	$(@D)/bin/python -m pip install --quiet -r requirements/transformers.txt -e .
+.venvs/transformers/ready: requirements/transformers.txt pyproject.toml .venvs/uv/ready
+	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
+	$(UV_INSTALL) -r $< -e .
 	@touch $@
 
-.venvs/material/ready: requirements/material.txt
-	$(new_environment)
-	$(@D)/bin/python -m pip install --quiet --no-compile --no-deps --target $(@D)/files -r $<
+.venvs/material/ready: requirements/material.txt .venvs/uv/ready
+	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
+	$(UV_INSTALL) --no-deps --target $(@D)/files -r $<
 	@touch $@
 
 # A real S3 server. Without micromamba, the tests that need it use a `weed` on the PATH, or are skipped.
@@ -58,10 +77,12 @@ endef
 		micromamba create --yes --quiet -p $(abspath $(@D)) -c conda-forge --override-channels seaweedfs=4.18 \
 		&& touch $@; fi
 
-PIN := uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate
-pins: ## Move every pinned version to the newest that fits (needs uv)
+PIN := $(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate
+pins: .venvs/uv/ready ## Move every pinned version to the newest that fits
 	$(PIN) --all-extras pyproject.toml -o requirements/dev.txt
 	echo mindspore | $(PIN) - -o requirements/mindspore.txt
+	echo tensorflow-cpu | $(PIN) - -o requirements/tensorflow.txt
+	printf '%s\n' $(TORCH) | $(PIN) - -o requirements/torch.txt
 	printf '%s\n' 'transformers>=5' datasets pytest tiktoken | $(PIN) - pyproject.toml -o requirements/transformers.txt
 
 clean:

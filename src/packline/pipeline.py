@@ -22,21 +22,24 @@ from packline.recipe import Recipe
 from packline.recipe.dates import Interval, interval_of
 from packline.recipe.model import path_in
 from packline.recipe.problems import one_of
+from packline.records import FORMATS, format_for
 from packline.records.trainers.base import Tally
 from packline.stages.cluster import needs_of, spark_engine, spark_settings
 from packline.stages.export import export
+from packline.stages.file_plan import RowRange
 from packline.stages.ledger import REJECTS, Ledger
 from packline.stages.manifests import Manifest, PackManifest, Records
 from packline.stages.pack import pack
-from packline.stages.record_file import write_file
+from packline.stages.read_back import Written
+from packline.stages.record_file import FileTask, write_file
 from packline.stages.repair import discard_damaged, export_is_whole
 from packline.stages.result import Result, finish
 from packline.stages.run import Run
 from packline.stages.start import start
 from packline.stages.tokenize import tokenize
-from packline.stages.verify import check_file, check_task, verify
+from packline.stages.verify import check_new_file, verify
 from packline.stages.why import LOST, explain
-from packline.stages.write import file_task, write
+from packline.stages.write import layout_of, write
 
 log = logging.getLogger("packline")
 
@@ -80,7 +83,8 @@ def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Place]:
     """
     run = begin(recipe, None)
     sources = [path_in(recipe, recipe.tokenizer.path), *(Path(file.path) for file in run.job.inputs)]
-    for path in (target, *(target.with_name(target.name + ending) for ending in run.format.companions)):
+    companions = FORMATS[format_for(recipe.output.trainer, recipe.output.format)].companions(target.name)
+    for path in (target, *map(target.with_name, companions)):
         if path.exists() and any(map(path.samefile, sources)):
             raise RecipeError(
                 f"Writing {target} would overwrite {path}, which is an input. Choose another name."
@@ -91,9 +95,9 @@ def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Place]:
     packed = run.manifest("pack", PackManifest)
     folder = run.store.root / "file"
     log.info(f"write: {sum(group.rows for group in packed.shards):,} rows")
-    stretches = [(group, 0, group.rows) for group in packed.shards]
-    written = write_file(file_task(run, stretches, folder / target.name, "origins/0"))
-    check_file(check_task(run, folder, written))
+    stretches, layout = [RowRange(group, 0, group.rows) for group in packed.shards], layout_of(run, packed)
+    written = write_file(FileTask(run.store, stretches, layout, folder, target.name, "origins/0"))
+    check_new_file(run.store, Written(folder, written, layout))
     # Two files can't be swapped at once. Without its index a file fails to open; with an old one it misreads.
     for companion in written.companions:
         target.with_name(companion.name).unlink(missing_ok=True)

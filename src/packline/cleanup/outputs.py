@@ -92,8 +92,7 @@ def _old(
     for fingerprint in sorted(whole, key=rank, reverse=True):
         version = read_json(output.version(fingerprint) / MANIFEST, Version)
         if version and version.fingerprint == fingerprint:
-            files = (file for split in version.splits.values() for file in split.files)
-            ours[fingerprint] = [part.name for file in files for part in file.parts]
+            ours[fingerprint] = [file.name for file in version.stored_files]
         else:
             sweep.notes.add(f"Kept {output.version(fingerprint)}, whose manifest is damaged or is another's.")
     return dict(list(ours.items())[keep:])

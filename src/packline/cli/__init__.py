@@ -13,6 +13,8 @@ from packline.cli import gc, yizhao
 from packline.cli.console import STOPPED, show_log, stop_on_signals
 from packline.errors import PacklineError, RecipeError, disk_errors
 
+_OUTPUT = "a recipe's output.path, or one version's folder"
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 when done, 1 if the run failed, and 2 for a bad call or recipe."""
@@ -65,7 +67,9 @@ def _parser() -> argparse.ArgumentParser:
     init.set_defaults(command=_init)
 
     run = commands.add_parser("run", help="run a recipe", description="Run a recipe and publish its output.")
-    _add_recipe(run)
+    run.add_argument("recipe", metavar="RECIPE", help="a YAML file")
+    _add_overrides(run)
+    _add_date(run)
     run.add_argument("--json", action="store_true", help="print the result as one JSON object")
     run.add_argument(
         "--rebuild",
@@ -78,18 +82,27 @@ def _parser() -> argparse.ArgumentParser:
 
     inspect = commands.add_parser(
         "inspect",
-        help="show a recipe's first samples, and which tokens are trained",
-        description="Show each source's first samples, and which tokens are trained. Nothing is written.",
+        help="show a recipe's first samples, or a written row, and which tokens are trained",
+        description="Show each source's first samples, or an output's row, and which tokens are trained.",
     )
-    _add_recipe(inspect)
-    inspect.add_argument(
-        "-n", "--records", type=_count, default=3, metavar="N", help="of each source (default: 3)"
-    )
+    inspect.add_argument("target", metavar="RECIPE|OUTPUT", help=f"a YAML file; or {_OUTPUT}")
+    _add_overrides(inspect)
+    _add_date(inspect)
+    inspect.add_argument("-n", "--records", type=_count, metavar="N", help="of each source (default: 3)")
+    inspect.add_argument("--row", type=_row, metavar="N", help="of an output, from 0 (default: 0)")
     inspect.add_argument("--full", action="store_true", help="don't shorten long stretches of text")
     inspect.set_defaults(command=_inspect)
 
+    verify = commands.add_parser(
+        "verify",
+        help="read an output back, and name any file that is damaged",
+        description="Read every file of an output, or of a copy, and check it against the manifest.",
+    )
+    verify.add_argument("output", metavar="OUTPUT", help=_OUTPUT)
+    verify.set_defaults(command=_verify)
+
     path = commands.add_parser("path", help="print the folder of an output's latest version")
-    path.add_argument("output", metavar="OUTPUT", help="a recipe's output.path, or one version's folder")
+    path.add_argument("output", metavar="OUTPUT", help=_OUTPUT)
     path.set_defaults(command=_path)
 
     clear = commands.add_parser(
@@ -104,9 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_recipe(command: argparse.ArgumentParser) -> None:
-    command.add_argument("recipe", metavar="RECIPE", help="a YAML file")
-    _add_overrides(command)
+def _add_date(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--date", metavar="DAY", help="the day that {{ ds }} stands for (default: today in UTC)"
     )
@@ -126,6 +137,12 @@ def _add_overrides(command: argparse.ArgumentParser) -> None:
 def _count(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) <= 1_000_000:
         raise argparse.ArgumentTypeError(f"expected a number from 1 to 1,000,000, found {text!r}")
+    return int(text)
+
+
+def _row(text: str) -> int:
+    if not text.isdecimal() or len(text) > 18:
+        raise argparse.ArgumentTypeError(f"expected a row's number, from 0, found {text!r:.40}")
     return int(text)
 
 
@@ -168,16 +185,38 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _inspect(options: argparse.Namespace) -> None:
+    is_folder = "://" in options.target or os.path.isdir(os.path.expanduser(options.target))
+    if not is_folder and options.row is None:
+        _inspect_recipe(options)
+    elif os.path.isfile(options.target):
+        raise RecipeError(f"--row is for an output, and {options.target} is a file. Give {_OUTPUT}.")
+    elif options.set or options.date or options.records:
+        raise RecipeError("--set, --date and -n are for a recipe. For an output, choose a row with --row.")
+    else:
+        from packline.cli.outputs import inspect_row
+
+        inspect_row(options.target, options.row or 0, shorten=not options.full)
+
+
+def _inspect_recipe(options: argparse.Namespace) -> None:
     from packline import Recipe
     from packline.cli.inspect import show
     from packline.recipe.dates import interval_of
     from packline.stages.preview import Preview
 
-    recipe = Recipe.load(options.recipe, dict(options.set))
+    recipe = Recipe.load(options.target, dict(options.set))
     with disk_errors():
         preview = Preview(recipe, interval_of(options.date))
-        records = preview.records(options.records)
-    show(records, preview.encoder, shorten=not options.full)
+        records = preview.records(options.records or 3)
+    show(records, preview.vocabulary, shorten=not options.full)
+
+
+def _verify(options: argparse.Namespace) -> None:
+    from packline.cli.outputs import verify_output
+    from packline.engines.process import tune_process
+
+    tune_process()
+    verify_output(options.output)
 
 
 def _path(options: argparse.Namespace) -> None:

@@ -68,7 +68,7 @@ def init(
     folder.mkdir(parents=True, exist_ok=True)
     target.write_text(text, encoding="utf-8")
     print(text)
-    show([shown], preview.encoder, shorten=True)
+    show([shown], preview.vocabulary, shorten=True)
     print(f"\nWrote {target}. If that sample is right, go on with: packline run {shlex.quote(str(target))}")
 
 

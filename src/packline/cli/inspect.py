@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from packline.chat.encoder import Encoder
+from packline.chat.vocabulary import Vocabulary
 from packline.packing.samples import Kind, Samples
 from packline.stages.preview import Previewed
 from packline.tokenizers.base import any_of
@@ -19,10 +19,10 @@ _SIDES = {Kind.CHOSEN: " (chosen)", Kind.REJECTED: " (rejected)"}
 
 
 class Painter:
-    def __init__(self, encoder: Encoder, *, colour: bool, shorten: bool) -> None:
-        self._bytes = encoder.tokenizer.token_bytes()
-        self._controls = set(encoder.controls.values())
-        self._lookalike = re.compile(any_of([*encoder.controls, "⟦", "⟧"]))
+    def __init__(self, vocabulary: Vocabulary, *, colour: bool, shorten: bool) -> None:
+        self._bytes, self._controls = vocabulary
+        spelled = [self._bytes[each].decode(errors="replace") for each in self._controls]
+        self._lookalike = re.compile(any_of([*filter(None, spelled), "⟦", "⟧"]))
         self._colour, self._shorten = colour, shorten
 
     def legend(self) -> str:
@@ -55,9 +55,9 @@ class Painter:
         return "\n".join(f"\x1b[{style}m{line}\x1b[0m" for line in text.replace("\n", "⏎\n").split("\n"))
 
 
-def show(records: Sequence[Previewed], encoder: Encoder, *, shorten: bool) -> None:
+def show(records: Sequence[Previewed], vocabulary: Vocabulary, *, shorten: bool) -> None:
     colour = not os.environ.get("NO_COLOR") and (sys.stdout.isatty() or bool(os.environ.get("FORCE_COLOR")))
-    painter = Painter(encoder, colour=colour, shorten=shorten)
+    painter = Painter(vocabulary, colour=colour, shorten=shorten)
     text = "\n".join([painter.legend(), *(line for record in records for line in _lines(record, painter))])
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))

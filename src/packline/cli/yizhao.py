@@ -88,5 +88,5 @@ def _convert(options: argparse.Namespace, target: Path, aside: Path, scratch: Pa
         engine={"workers": options.num_proc},
     )
     records, tally, rejects = run_to_file(recipe, target)
-    print(*record_lines(msgspec.structs.asdict(records), rejects), sep="\n")
+    print(*record_lines(records, rejects), sep="\n")
     print(f"{row_line(msgspec.structs.asdict(tally), options.seq_length)}: {target}")

@@ -29,7 +29,13 @@ def offsets_of(lengths: Ints) -> Ints:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
-def _gather(values: NDArray[Any], starts: Ints, lengths: Ints) -> NDArray[Any]:
+def stretch_starts(offsets: Ints, size: int) -> list[int]:
+    """Cut items into stretches of about this size: the first item of each, and then the number of items."""
+    firsts = np.searchsorted(offsets, np.arange(0, offsets[-1], size))
+    return list(dict.fromkeys([*firsts.tolist(), len(offsets) - 1]))
+
+
+def gather(values: NDArray[Any], starts: Ints, lengths: Ints) -> NDArray[Any]:
     """These stretches of `values`, end to end. They must not overlap.
 
     Arrow's `take` on byte strings is one copy for each stretch, with no Python in between.
@@ -79,8 +85,8 @@ class Samples:
         lengths = self.lengths[indices] if lengths is None else lengths
         starts = self.offsets[indices]
         return Samples(
-            _gather(self.ids, starts, lengths),
-            _gather(self.trained, starts, lengths),
+            gather(self.ids, starts, lengths),
+            gather(self.trained, starts, lengths),
             offsets_of(lengths),
             self.inputs[indices],
             self.lines[indices],
@@ -131,6 +137,21 @@ class Rows:
 
     def __len__(self) -> int:
         return int(self.numbers[-1]) + 1 if len(self.numbers) else 0
+
+    @property
+    def firsts(self) -> Ints:
+        """Each row's first sample, and then the number of samples."""
+        return np.searchsorted(self.numbers, np.arange(len(self) + 1))
+
+    @property
+    def offsets(self) -> Ints:
+        """Where each row's tokens start, and then where the last ends."""
+        return self.samples.offsets[self.firsts]
+
+    def starts(self, sizes: Ints) -> Ints:
+        """Where each sample starts in its row, if they have these sizes."""
+        offsets = offsets_of(sizes)
+        return offsets[:-1] - offsets[self.firsts[self.numbers]]
 
     def slice(self, start: int, stop: int) -> "Rows":
         first, last = np.searchsorted(self.numbers, [start, stop]).tolist()

@@ -111,8 +111,8 @@ class Place(ABC):
         """The whole file, mapped into memory rather than copied."""
 
     @abstractmethod
-    def on_disk(self, endings: Sequence[str] = ()) -> AbstractContextManager[Path]:
-        """A path to the file or a copy of it, beside the files whose names go on with `endings`."""
+    def on_disk(self, companions: Sequence[str] = ()) -> AbstractContextManager[Path]:
+        """A path to the file or a copy of it, beside these other files of its folder."""
 
     @abstractmethod
     def staged(self, *, durable: bool = False, within: "Place | None" = None) -> AbstractContextManager[Path]:

@@ -65,7 +65,7 @@ class DiskPlace(Place):
         return pa.memory_map(self.location)
 
     @contextmanager
-    def on_disk(self, endings: Sequence[str] = ()) -> Iterator[Path]:
+    def on_disk(self, companions: Sequence[str] = ()) -> Iterator[Path]:
         yield self.path
 
     @contextmanager

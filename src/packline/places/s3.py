@@ -107,9 +107,9 @@ class S3Place(Place):
             return pa.memory_map(str(path))  # the mapping outlives the file's name
 
     @contextmanager
-    def on_disk(self, endings: Sequence[str] = ()) -> Iterator[Path]:
+    def on_disk(self, companions: Sequence[str] = ()) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="packline-") as scratch:
-            for each in (self.parent / (self.name + ending) for ending in ("", *endings)):
+            for each in (self.parent / name for name in (self.name, *companions)):
                 with naming(scratch), _client(each) as s3, Path(scratch, each.name).open("wb") as file:
                     shutil.copyfileobj(s3.get_object(**each._object)["Body"], file, _READ_BYTES)
             yield Path(scratch, self.name)

@@ -13,7 +13,10 @@ from pydantic import (
     BeforeValidator,
     Field,
     PrivateAttr,
+    ValidationError,
+    ValidationInfo,
     field_serializer,
+    field_validator,
     model_validator,
 )
 
@@ -22,7 +25,7 @@ from packline.recipe.base import LocalPath, Location, Section, Size, Text, name_
 from packline.recipe.loading import apply_overrides, read_yaml
 from packline.recipe.problems import explained
 from packline.recipe.source import Source
-from packline.records import FORMATS, TRAINERS
+from packline.records import FORMATS, GZIP_FORMATS, TRAINERS, format_for
 from packline.tokenizers import PRESETS
 
 
@@ -99,24 +102,28 @@ class ChatSettings(Section):
 
 
 class PackSettings(Section):
-    length: int = Field(ge=2, le=1 << 23)
+    length: int | None = Field(default=None, ge=2, le=1 << 23)  # `Recipe` knows whether it is needed
     strategy: Literal["best_fit", "in_order", "concat", "none"] = "best_fit"
     overflow: Literal["reject", "truncate", "split", "error"] | None = None
-    seed: int = Field(0, ge=-(1 << 63), lt=1 << 64)
+    seed: int = Field(default=0, ge=-(1 << 63), lt=1 << 64)
     shuffle: bool | None = None
-
-    @model_validator(mode="after")
-    def _best_fit_shuffles(self) -> Self:
-        if self.strategy == "best_fit" and self.shuffle is False:
-            raise ValueError("best_fit always shuffles. To keep the input's order, set strategy: in_order")
-        return self
 
 
 class OutputSettings(Section):
     path: Location
     trainer: Annotated[str, name_in(TRAINERS)] = "generic"
     format: Annotated[str, name_in(FORMATS)] | None = None
+    compression: Literal["gzip"] | None = None
     max_shard_size: Size = 500_000_000
+
+    @model_validator(mode="after")
+    def _can_compress(self) -> Self:
+        if self.compression and (name := format_for(self.trainer, self.format)) not in GZIP_FORMATS:
+            raise ValueError(
+                f"the readers of {name} files can't open them gzipped. Remove compression, "
+                f"or set format to {' or '.join(GZIP_FORMATS)}"
+            )
+        return self
 
 
 class EngineSettings(Section):
@@ -154,14 +161,28 @@ class Recipe(Section):
     sources: list[Source] = Field(min_length=1)
     tokenizer: TokenizerSettings
     chat: ChatSettings = Field(default_factory=ChatSettings)
-    pack: PackSettings
     output: OutputSettings
+    pack: PackSettings = Field(default_factory=PackSettings, validate_default=True)
     max_rejected: float = Field(0.01, ge=0, le=1)
     store: Location = ".packline"
     engine: EngineSettings = Field(default_factory=EngineSettings)
     shards: ShardSettings = Field(default_factory=ShardSettings)
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @field_validator("pack")
+    @classmethod
+    def _suits_the_trainer(cls, pack: PackSettings, earlier: ValidationInfo) -> PackSettings:
+        output = earlier.data.get("output")
+        if output and TRAINERS[output.trainer].whole_documents:
+            return pack
+        if pack.length is None:
+            raise ValidationError.from_exception_data(
+                "pack", [{"type": "missing", "loc": ("length",), "input": None}]
+            )
+        if pack.strategy == "best_fit" and pack.shuffle is False:
+            raise ValueError("best_fit always shuffles. To keep the input's order, set strategy: in_order")
+        return pack
 
     def __init__(self, /, **keys: Any) -> None:
         with explained(Recipe, lambda _: "The recipe"):

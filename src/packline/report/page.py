@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
+from packline.records.layout import Layout
+
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
 body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
@@ -15,9 +17,12 @@ td.number { text-align: right; font-variant-numeric: tabular-nums; white-space: 
 
 
 def render_report(
-    result: Mapping[str, Any], settings: Mapping[str, Any], rejects: Sequence[Mapping[str, Any]]
+    result: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    layout: Layout,
+    rejects: Sequence[Mapping[str, Any]],
 ) -> str:
-    records, length = result["records"], settings["pack"]["length"]
+    records, length = result["records"], layout.rows.length
     fates = [
         ("read", records["read"]),
         ("kept", records["kept"]),
@@ -32,7 +37,7 @@ def render_report(
     splits = [
         (
             *(name, len(split["files"]), split["rows"], split["samples"], split["tokens"]),
-            f"{1 - split['tokens'] / (split['rows'] * length):.2%}",
+            f"{1 - split['tokens'] / (split['rows'] * length):.2%}" if layout.profile.padded else "none",
             f"{split['trained_tokens'] / split['tokens']:.1%}",
         )
         for name, split in result["splits"].items()

@@ -1,18 +1,51 @@
 """Check that the recipe suits the records that export found, before any is tokenized."""
 
 import logging
+from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from packline.errors import PacklineError, RecipeError
 from packline.packing.samples import Kind
+from packline.records import PAIR_TRAINERS, TRAINERS, profile_for
+from packline.records.trainers.base import Trainer
 from packline.sources.chats import BAD_ANSWER
 from packline.stages.manifests import ExportManifest
 from packline.stages.run import Run
+
+if TYPE_CHECKING:
+    from packline.recipe import Recipe
 
 log = logging.getLogger("packline")
 
 
 def kinds_in(exported: ExportManifest) -> set[Kind]:
     return {Kind(kind) for shard in exported.shards for kind in shard.kinds}
+
+
+def trainer_for(recipe: "Recipe", kinds: Collection[Kind]) -> Trainer:
+    return profile_for(recipe.output.trainer, recipe.output.format, pairs=Kind.CHOSEN in kinds)
+
+
+def what_is_lost(recipe: "Recipe", kind: Kind) -> str | None:
+    """Why the recipe's trainer and format can't take this kind of record, and what can."""
+    name = recipe.output.trainer
+    if kind == Kind.CHOSEN and name not in PAIR_TRAINERS:
+        return (
+            f"this is a preference pair, and the {name} trainer would learn its rejected reply. "
+            f"Set output.trainer to {' or '.join(PAIR_TRAINERS)}."
+        )
+    if kind == Kind.TEXT or trainer_for(recipe, [kind]).keeps_mask:
+        return None
+    what = "chat" if kind == Kind.CHAT else "preference pair"
+    culprit, remedy = (
+        ("format", f"Remove output.format, to get the {name} trainer's own.")
+        if TRAINERS[name].keeps_mask
+        else ("trainer", "For chats, set output.trainer to megatron_bridge.")
+    )
+    return (
+        f"this is a {what}, but the megatron {culprit} stores tokens alone, which is enough only for plain "
+        f"text. The loss mask and the boundaries of samples would be lost. {remedy}"
+    )
 
 
 def check_sources(run: Run, exported: ExportManifest) -> None:
@@ -57,10 +90,11 @@ def check_kinds(run: Run, exported: ExportManifest) -> None:
             "could not tell their samples apart. Give each kind its own recipe, or set `schema` on the "
             "source to reject the other kind."
         )
-    if Kind.CHOSEN in kinds and not run.trainer.takes_pairs:
-        raise RecipeError(
-            f"{first(Kind.CHOSEN)} is a preference pair, and the {recipe.output.trainer} trainer would "
-            "learn its rejected reply. Set output.trainer to generic."
-        )
-    if kinds and Kind.TEXT not in kinds and recipe.pack.strategy == "concat":
+    for kind in sorted(kinds):
+        if problem := what_is_lost(recipe, kind):
+            raise RecipeError(f"{first(kind)}: {problem}")
+    trainer = trainer_for(recipe, kinds)
+    if trainer.whole_documents and recipe.pack.length:
+        log.warning("The megatron trainer stores whole documents, so pack.length and strategy play no part.")
+    if kinds and Kind.TEXT not in kinds and recipe.pack.strategy == "concat" and trainer.packs:
         log.warning("pack.strategy: concat cuts only text between rows. Chats stay whole, as under in_order.")

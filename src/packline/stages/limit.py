@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from packline.engines.base import Engine
+from packline.packing.pairs import needs_a_mask, trained_span
 from packline.packing.samples import Ints, Kind, Samples, samples_per_record
-from packline.records import TRAINERS
-from packline.stages.kinds import kinds_in
+from packline.stages.kinds import kinds_in, trainer_for
 from packline.stages.manifests import ExportManifest, Manifest
 from packline.stages.run import Run, find_or_build
 from packline.stages.tables import LIMITS, read_samples
@@ -22,15 +22,25 @@ if TYPE_CHECKING:
 
 LOGIC = 2
 
+NO_LIMIT = (1 << 31) - 1  # far more tokens than the largest record has
+
 TOO_LONG = "too_long"
 NOTHING_TO_TRAIN = "nothing_to_train"
+BAD_PAIR = "bad_pair"
 TRUNCATED = "truncated"  # its record is kept
+
+_ALIKE = "The template prints both sides of the pair alike. Remove the record."
+_UNMASKED = (
+    "TRL trains all that follows a pair's prompt, and this one has more there than replies, such as a user's "
+    "turn or a tool's result. End each side with its first reply, or set output.trainer to generic."
+)
 
 
 class Limit(NamedTuple):
     length: int
     label_only: int
     overflow: Literal["reject", "truncate", "split", "error"]
+    sides_apart: bool = False  # each side of a pair has the length to itself, and keeps no mask
 
 
 @dataclass(frozen=True)
@@ -42,8 +52,12 @@ class _Task:
 
 
 def limit_for(recipe: "Recipe", kinds: Collection[Kind]) -> Limit:
+    trainer = trainer_for(recipe, kinds)
+    if trainer.whole_documents or recipe.pack.length is None:
+        return Limit(NO_LIMIT, 0, "reject")
     overflow = recipe.pack.overflow or ("split" if Kind.TEXT in kinds else "reject")
-    return Limit(recipe.pack.length, TRAINERS[recipe.output.trainer].label_only_tokens, overflow)
+    sides_apart = Kind.CHOSEN in kinds and not trainer.packs
+    return Limit(recipe.pack.length, trainer.label_only_tokens, overflow, sides_apart)
 
 
 def limit_of(run: Run) -> Limit:
@@ -78,39 +92,41 @@ def _limit_shard(task: _Task) -> Shard:
 
 def apply_limit(samples: Samples, limit: Limit) -> tuple[Ints, list[tuple[int, str, str]]]:
     """How many tokens of each sample are kept, or 0. Then each loss: its sample, reason and message."""
-    width = samples_per_record(samples.kinds)
-    slots = (samples.lengths - limit.label_only).reshape(-1, width)
+    width, (first_trained, trained_end, _) = samples_per_record(samples.kinds), trained_span(samples)
+    apart = limit.sides_apart and width == 2
+    # With no mask, what the template prints after a reply's stop token would be trained.
+    slots = ((trained_end if apart else samples.lengths) - limit.label_only).reshape(-1, width)
+    needed = slots.max(axis=1) if apart else slots.sum(axis=1)
     is_text = samples.kinds[::width] == Kind.TEXT
-    too_long = (slots.sum(axis=1) > limit.length) & ~(is_text & (limit.overflow == "split"))
-    # Each side of a pair may keep half a row, and whatever the other side leaves of its half.
-    others = slots.sum(axis=1, keepdims=True) - slots
+    too_long = (needed > limit.length) & ~(is_text & (limit.overflow == "split"))
+    # Sides that share a row may each keep half of it, and whatever the other leaves of its half.
+    others = 0 if apart else needed[:, None] - slots
     allowed = np.maximum(limit.length // width, limit.length - others)
     kept = (np.where(too_long[:, None], np.minimum(slots, allowed), slots) + limit.label_only).ravel()
-    # Nothing predicts a sample's first token, so its flag doesn't count.
-    trained_at, starts = np.flatnonzero(samples.trained), samples.offsets[:-1]
-    trains = np.searchsorted(trained_at, starts + kept) > np.searchsorted(trained_at, starts + 1)
-    trains = trains.reshape(-1, width).all(axis=1)
-    alike = np.zeros(len(slots), np.bool_)
+    trains = np.asarray((first_trained < kept).reshape(-1, width).all(axis=1))
+    alike, unmasked = np.zeros((2, len(slots)), np.bool_)
     if width == 2:
         alike[:] = list(_alike(samples, kept))
+    if apart:
+        unmasked = trains & needs_a_mask(samples.take(np.arange(len(samples)), kept))
 
     problems = []
-    for record in np.flatnonzero(too_long | ~trains | alike).tolist():
-        what = "text" if is_text[record] else "chat" if width == 1 else "pair, with both sides,"
-        sizes = f"The {what} has {slots[record].sum():,} tokens, and a row holds {limit.length:,}."
+    for record in np.flatnonzero(too_long | ~trains | alike | unmasked).tolist():
+        pair = "pair's prompt, with its longer reply," if apart else "pair, with both sides,"
+        what = "text" if is_text[record] else "chat" if width == 1 else pair
+        sizes = f"The {what} has {needed[record]:,} tokens, and a row holds {limit.length:,}."
         if too_long[record] and limit.overflow != "truncate":
             remedy = "split or truncate" if is_text[record] else "truncate"
             reason, message = TOO_LONG, f"{sizes} Raise pack.length, or set pack.overflow to {remedy}."
         elif too_long[record] and (alike[record] or not trains[record]):
             left = "its sides don't differ" if trains[record] else "it has no reply left"
             reason, message = NOTHING_TO_TRAIN, f"{sizes} Cut to fit, {left}."
+        elif alike[record]:
+            reason, message = BAD_PAIR, _ALIKE
+        elif unmasked[record]:
+            reason, message = BAD_PAIR, _UNMASKED
         elif too_long[record]:
             reason, message = TRUNCATED, f"{sizes} The rest was cut."
-        elif alike[record]:
-            reason, message = (
-                "bad_pair",
-                "The template prints both sides of the pair alike. Remove the record.",
-            )
         else:
             reason, message = NOTHING_TO_TRAIN, "No token is trained. Check the replies, and their switches."
         problems.append((record * width, reason, message))

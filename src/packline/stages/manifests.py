@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from packline.records.layout import Layout
 from packline.records.trainers.base import Tally
 from packline.sources.rules import Rules
 from packline.store.shards import Shard
@@ -65,6 +66,7 @@ class ExportManifest(Manifest):
 
 class PackManifest(Manifest):
     limits: list[Shard]  # for each token shard, how much of each sample is kept
+    sources: list[int] = []  # for each group, if the trainer keeps them apart
 
 
 class StoredFile(Struct, frozen=True):
@@ -85,6 +87,7 @@ class RecordFile(Struct, frozen=True):
 
 
 class WriteManifest(Manifest):
+    layout: Layout
     files: list[RecordFile]
 
 
@@ -97,6 +100,12 @@ class Records(Struct, frozen=True):
     filtered: dict[str, int]
     truncated: int
     warnings: dict[str, int] = {}
+
+    @property
+    def sentence(self) -> str:
+        rejected, filtered = sum(self.rejected.values()), sum(self.filtered.values())
+        fates = f"{self.kept:,} kept, {rejected:,} rejected" + f", {filtered:,} filtered" * bool(filtered)
+        return f"Read {self.read:,} records: {fates}."
 
 
 class VersionInput(Struct, frozen=True):
@@ -117,4 +126,14 @@ class Version(Struct, frozen=True):
     settings: dict[str, Any]
     inputs: list[VersionInput]
     records: Records
+    layout: Layout
     splits: dict[str, Split]
+    other_files: list[StoredFile] = []  # the card, the vocabulary, and the format's lists of its files
+
+    @property
+    def record_files(self) -> list[RecordFile]:
+        return [file for split in self.splits.values() for file in split.files]
+
+    @property
+    def stored_files(self) -> list[StoredFile]:
+        return [*(part for file in self.record_files for part in file.parts), *self.other_files]

@@ -8,26 +8,27 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.engines.base import Engine, Parcel
-from packline.packing.samples import Ints, Samples, samples_per_record
+from packline.packing.samples import Ints, Kind, Samples, samples_per_record
 from packline.packing.shuffle import deal
 from packline.packing.strategies import Packer, Stretch
-from packline.stages.kinds import kinds_in
+from packline.records import TRAINERS
+from packline.stages.kinds import kinds_in, trainer_for
 from packline.stages.ledger import Ledger
-from packline.stages.limit import limit
+from packline.stages.limit import NO_LIMIT, limit, limit_for
 from packline.stages.manifests import ExportManifest, Manifest, Origin, PackManifest
 from packline.stages.run import Run, find_or_build
 from packline.stages.tables import ROWS, SAMPLES, read_samples, sample_columns
 from packline.store.files import digest
 from packline.store.shards import Shard, Store
 
-LOGIC = 2
+LOGIC = 3
 
 _PARCEL_TOKENS = 1 << 20  # small enough for Spark's default heap, however large a shard is
 
@@ -68,7 +69,15 @@ class _Group:
 
 def shuffle_seed(run: Run) -> int | None:
     settings = run.recipe.pack
-    return settings.seed if settings.shuffle or settings.strategy == "best_fit" else None
+    is_best_fit = settings.strategy == "best_fit" and not TRAINERS[run.recipe.output.trainer].whole_documents
+    return settings.seed if settings.shuffle or is_best_fit else None
+
+
+def packer_for(run: Run, kinds: set[Kind]) -> Packer:
+    width, (length, label_only, *_) = samples_per_record(kinds), limit_for(run.recipe, kinds)
+    if trainer_for(run.recipe, kinds).packs:
+        return Packer(length, run.recipe.pack.strategy, label_only, width)
+    return Packer(NO_LIMIT, "none", label_only, width)
 
 
 def pack(run: Run, engine: Engine) -> PackManifest:
@@ -77,10 +86,9 @@ def pack(run: Run, engine: Engine) -> PackManifest:
     ledger.write_lists()
     ledger.check()
 
-    store, settings, group_tokens = run.store, run.recipe.pack, run.recipe.shards.group_tokens
+    store, group_tokens = run.store, run.recipe.shards.group_tokens
     seed, exported = shuffle_seed(run), run.manifest("export", ExportManifest)
-    width = samples_per_record(kinds_in(exported))
-    packer = Packer(settings.length, settings.strategy, run.trainer.label_only_tokens, width)
+    packer = packer_for(run, kinds_in(exported))
     firsts = accumulate((shard.records for shard in limits), initial=0)
     kept = [
         _Kept(store, tokens, lengths, origin, first)
@@ -89,13 +97,17 @@ def pack(run: Run, engine: Engine) -> PackManifest:
         )
         if lengths.records
     ]
-    slots = sum(shard.tokens for shard in limits)
+    # No group has samples of two parts.
+    by_source = TRAINERS[run.recipe.output.trainer].whole_documents
+    sources = [file.source if by_source else 0 for file in run.job.inputs]
+    parts = {source: list(part) for source, part in groupby(kept, lambda each: sources[each.origin.input])}
     fingerprint = digest(
         "pack",
         LOGIC,
         [shard.key for shard in limits],
         exported.origins,
-        settings.strategy,
+        by_source and sources,
+        packer.strategy,
         seed,
         group_tokens,
     )
@@ -106,33 +118,55 @@ def pack(run: Run, engine: Engine) -> PackManifest:
         )
 
     if seed is None:
-        plan = [
-            [(kept[stretch.shard], stretch) for stretch in stretches]
-            for stretches in packer.ordered_groups((each.lengths_and_kinds() for each in kept), group_tokens)
-        ]
-        count = len(plan)
+        plans = [_in_order(part, packer, group_tokens) for part in parts.values()]
+        counts, plan = list(map(len, plans)), [stretches for each in plans for stretches in each]
 
         def build(missing: list[int]) -> list[Shard]:
             return engine.map("pack", _pack_stretches, [(group(n), plan[n]) for n in missing])
 
     else:
-        count = min(ledger.records.kept, math.ceil(slots / group_tokens))
+        counts = [_groups_to_deal(part, group_tokens) for part in parts.values()]
+        ranges = (range(*ends) for ends in pairwise(accumulate(counts, initial=0)))
+        senders = [
+            (each, groups) for part, groups in zip(parts.values(), ranges, strict=True) for each in part
+        ]
 
         def build(missing: list[int]) -> list[Shard]:
-            receivers = np.full(count, -1, np.int32)
+            receivers = np.full(sum(counts), -1, np.int32)
             receivers[missing] = np.arange(len(missing))
             send = partial(_deal, packer, f"{seed} deal", receivers)
-            return engine.exchange("pack", send, kept, _pack_parcels, [group(n) for n in missing])
+            return engine.exchange("pack", send, senders, _pack_parcels, [group(n) for n in missing])
 
-    keys = [group(number).key for number in range(count)]
+    keys = [group(number).key for number in range(sum(counts))]
     shards, built = find_or_build(run, "pack", keys, build, stage="pack")
-    assert sum(shard.tokens for shard in shards) == slots
-    return PackManifest(limits, fingerprint=fingerprint, shards=shards, built=built, reused=count - built)
+    assert sum(shard.tokens for shard in shards) == sum(shard.tokens for shard in limits)
+    return PackManifest(
+        limits,
+        np.repeat(list(parts), counts).tolist() if by_source else [],
+        fingerprint=fingerprint,
+        shards=shards,
+        built=built,
+        reused=len(keys) - built,
+    )
 
 
-def _deal(packer: Packer, seed: str, receivers: NDArray[np.int32], kept: _Kept) -> Iterator[Parcel]:
+def _in_order(part: list[_Kept], packer: Packer, group_tokens: int) -> list[list[tuple[_Kept, Stretch]]]:
+    groups = packer.ordered_groups((each.lengths_and_kinds() for each in part), group_tokens)
+    return [[(part[stretch.shard], stretch) for stretch in stretches] for stretches in groups]
+
+
+def _groups_to_deal(part: list[_Kept], group_tokens: int) -> int:
+    records, slots = sum(each.limits.records for each in part), sum(each.limits.tokens for each in part)
+    return min(records, math.ceil(slots / group_tokens))
+
+
+def _deal(
+    packer: Packer, seed: str, receivers: NDArray[np.int32], sender: tuple[_Kept, range]
+) -> Iterator[Parcel]:
     """`receivers` has the position of each group's task, or -1 if the group is in the store already."""
-    dealt = np.repeat(deal(kept.first + np.arange(kept.limits.records), len(receivers), seed), packer.width)
+    kept, groups = sender
+    dealt = groups.start + deal(kept.first + np.arange(kept.limits.records), len(groups), seed)
+    dealt = np.repeat(dealt, packer.width)
     order = np.argsort(dealt, kind="stable")
     samples, dealt = kept.take(order), dealt[order]
     ends_parcel = (np.diff(dealt) != 0) | (np.diff(samples.offsets[:-1] // _PARCEL_TOKENS) != 0)
@@ -159,4 +193,10 @@ def _pack_group(group: _Group, samples: Samples) -> Shard:
     slots = int(group.packer.slots(rows.samples.lengths).sum())
     with group.store.writer("pack", group.key, ROWS) as writer:
         writer.write(pa.record_batch([*sample_columns(rows.samples), rows.numbers], schema=ROWS))
-        return writer.commit(len(rows.samples), tokens=slots, rows=len(rows))
+        return writer.commit(
+            len(rows.samples),
+            tokens=slots,
+            rows=len(rows),
+            row_tokens=int(np.diff(rows.offsets).max(initial=0)),
+            row_samples=int(np.diff(rows.firsts).max(initial=0)),
+        )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from packline.chat.vocabulary import Vocabulary
 from packline.errors import PacklineError, RecipeError
 from packline.packing.samples import Kind, Samples
 from packline.places import place_of
@@ -21,6 +22,7 @@ from packline.stages.cluster import spark_engine
 from packline.stages.examples import read_examples, tokenize_examples
 from packline.stages.export import state_of
 from packline.stages.inputs import find_sources
+from packline.stages.kinds import what_is_lost
 from packline.stages.limit import apply_limit, limit_for
 from packline.stages.manifests import InputFile
 from packline.stages.queries import first_rows
@@ -45,7 +47,8 @@ class Preview:
         self._recipe = recipe
         self._sources = find_sources(recipe, interval or Interval.today())
         choice = choose(recipe)
-        self.encoder, facts = checked_encoder(choice)
+        self._encoder, facts = checked_encoder(choice)
+        self.vocabulary = Vocabulary.of(self._encoder)
         facts.warn()
         self._lacks = choice.lacks(facts)
 
@@ -89,9 +92,9 @@ class Preview:
 
     def _record(self, place: str, batch: pa.RecordBatch, notes: list[Note]) -> Previewed:
         kinds = list(map(Kind, batch["kind"].to_pylist()))
-        if kinds and kinds[0] in self._lacks:
-            raise RecipeError(f"{place}: {self._lacks[kinds[0]]}")
-        samples, _, later = tokenize_examples(self.encoder, batch, self._recipe.chat.train_on, fill=False)
+        if kinds and (problem := self._lacks.get(kinds[0]) or what_is_lost(self._recipe, kinds[0])):
+            raise RecipeError(f"{place}: {problem}")
+        samples, _, later = tokenize_examples(self._encoder, batch, self._recipe.chat.train_on, fill=False)
         kept, problems = apply_limit(samples, limit_for(self._recipe, kinds))
         said = [(note.reason, note.message) for note in notes + later] + [each[1:] for each in problems]
         return Previewed(place, samples.take(np.flatnonzero(kept), kept[kept > 0]), said)

@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from packline.packing.samples import Rows
+from packline.packing.samples import Rows, stretch_starts
 from packline.places import Place
-from packline.records.formats.base import FileSpec, Format
-from packline.records.trainers.base import RowSpec, Tally, Trainer
+from packline.records.layout import Layout
+from packline.records.trainers.base import Tally
+from packline.stages.file_plan import RowRange
 from packline.stages.manifests import RecordFile, StoredFile
-from packline.stages.tables import ORIGINS, read_samples
+from packline.stages.read_back import problem_with_bytes
+from packline.stages.tables import ORIGINS, read_rows
 from packline.store.files import digest, sha256
-from packline.store.shards import Shard, Store, arrow_writer
+from packline.store.shards import Store, arrow_writer
 
 _BATCH_SLOTS = 1 << 20  # a whole group's columns at once would take far more memory
 
@@ -23,18 +26,15 @@ _BATCH_SLOTS = 1 << 20  # a whole group's columns at once would take far more me
 @dataclass(frozen=True)
 class FileTask:
     store: Store
-    stretches: list[tuple[Shard, int, int]]  # a group, its first row and its last + 1
-    trainer: Trainer
-    row_spec: RowSpec
-    format: Format
-    file_spec: FileSpec
+    stretches: list[RowRange]
+    layout: Layout
     folder: Place
     name: str
     origins_name: str
 
     @property
     def names(self) -> list[str]:
-        return [*(self.name + ending for ending in ("", *self.format.companions)), self.origins_name]
+        return [self.name, *self.layout.file_format.companions(self.name), self.origins_name]
 
     @property
     def key(self) -> str:
@@ -72,28 +72,22 @@ def check_or_write(doubtful: tuple[FileTask, RecordFile | None]) -> tuple[Record
 def _intact(task: FileTask, written: RecordFile) -> bool:
     if [stored.name for stored in written.parts] != task.names:
         return False
-    for stored in written.parts:
-        with (task.folder / stored.name).on_disk() as path:
-            if (path.stat().st_size, sha256(path)) != (stored.size, stored.sha256):
-                return False
-    return True
+    return not any(problem_with_bytes(task.folder, stored) for stored in written.parts)
 
 
 def write_file(task: FileTask) -> RecordFile:
+    layout, trainer = task.layout, task.layout.profile
     tally = Tally()  # counted from the samples, so that verify checks the trainer and the format against it
 
     def batches(origins: pa.ipc.RecordBatchFileWriter) -> Iterator[pa.RecordBatch]:
         nonlocal tally
         for rows in _row_batches(task):
             samples = rows.samples
-            slots = samples.lengths - task.trainer.label_only_tokens
+            slots = samples.lengths - trainer.label_only_tokens
             columns = [rows.numbers + tally.rows, samples.inputs, samples.lines, slots]
             origins.write_batch(pa.record_batch(columns, schema=ORIGINS))
-            trained = np.count_nonzero(samples.trained) - np.count_nonzero(
-                samples.trained[samples.offsets[:-1]]
-            )
-            tally += Tally(len(rows), len(samples), int(slots.sum()), int(trained))
-            yield task.trainer.columns(rows, task.row_spec)
+            tally += trainer.tally(rows)
+            yield trainer.columns(rows, layout.rows)
 
     def stored(name: str, path: Path) -> StoredFile:
         return StoredFile(name, path.stat().st_size, sha256(path))
@@ -104,15 +98,14 @@ def write_file(task: FileTask) -> RecordFile:
         (task.folder / task.origins_name).staged(durable=True, within=aside) as origins_path,
     ):
         with arrow_writer(origins_path, ORIGINS) as origins:
-            task.format.write(path, batches(origins), task.file_spec)
+            layout.file_format.write(path, batches(origins), layout.file_spec)
         file, *companions = (stored(name, path.with_name(name)) for name in task.names[:-1])
         return RecordFile(file, companions, stored(task.origins_name, origins_path), tally)
 
 
 def _row_batches(task: FileTask) -> Iterator[Rows]:
-    step = max(1, _BATCH_SLOTS // task.row_spec.length)
     for group, start, stop in task.stretches:
-        batch = next(task.store.batches(group))
-        rows = Rows(read_samples(batch), batch["row"].to_numpy())
-        for first in range(start, stop, step):
-            yield rows.slice(first, min(first + step, stop))
+        rows = read_rows(next(task.store.batches(group))).slice(start, stop)
+        padded = task.layout.profile.padded
+        offsets = np.arange(len(rows) + 1) * task.layout.rows.length if padded else rows.offsets
+        yield from (rows.slice(*ends) for ends in pairwise(stretch_starts(offsets, _BATCH_SLOTS)))

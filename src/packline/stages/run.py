@@ -7,9 +7,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from packline.errors import PacklineError
 from packline.places import Place, place_of
-from packline.records import FORMATS, TRAINERS
-from packline.records.formats.base import Format
-from packline.records.trainers.base import Trainer
 from packline.stages.manifests import Job, Manifest
 from packline.store.files import read_json, write_json
 from packline.store.lease import Lease
@@ -60,18 +57,6 @@ class Run:
     @property
     def lease(self) -> Lease:
         return Lease(self.store.root / "runs" / self.job.run_id, self.folder)
-
-    @property
-    def trainer(self) -> Trainer:
-        return TRAINERS[self.recipe.output.trainer]
-
-    @property
-    def format_name(self) -> str:
-        return self.recipe.output.format or self.trainer.default_format
-
-    @property
-    def format(self) -> Format:
-        return FORMATS[self.format_name]
 
     def path_of(self, stage: str) -> Place:
         return self.lease.in_store / f"{stage}.json"

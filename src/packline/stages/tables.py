@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from packline.packing.samples import Samples
+from packline.packing.samples import Rows, Samples
 
 # `line` counts from 0 at the start of the shard, and `id` is the record's own, as JSON text. `fields` and
 # `tools` are JSON text too, since a struct would give each record the keys of all the others.
@@ -50,3 +50,7 @@ def read_samples(batch: pa.RecordBatch) -> Samples:
         batch["line"].to_numpy(),
         batch["kind"].to_numpy(),
     )
+
+
+def read_rows(batch: pa.RecordBatch) -> Rows:
+    return Rows(read_samples(batch), batch["row"].to_numpy())

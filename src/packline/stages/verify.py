@@ -1,66 +1,36 @@
 """Verify: read every new file back, then make the version exist and move `latest`."""
 
 import logging
-import sqlite3
-from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 import msgspec
-import numpy as np
-import pyarrow as pa
 
 from packline.engines.base import Engine
 from packline.errors import PacklineError
 from packline.places import Place
-from packline.records.formats.base import Format
-from packline.records.trainers.base import Tally, Trainer
+from packline.records.trainers.base import Tally
 from packline.stages.export import require_unchanged_inputs
 from packline.stages.ledger import Ledger
 from packline.stages.manifests import (
     ExportManifest,
     Manifest,
     PackManifest,
-    RecordFile,
     Split,
+    StoredFile,
     Version,
     VersionInput,
     WriteManifest,
 )
+from packline.stages.other_files import other_files, stored
+from packline.stages.read_back import Written, problem_with, problem_with_bytes
 from packline.stages.record_file import file_key
 from packline.stages.run import Run
 from packline.stages.write import SPLIT, settings
-from packline.store.files import read_json, sha256, to_json
+from packline.store.files import read_json, to_json
 from packline.store.output import MANIFEST, Latest
+from packline.store.shards import Store
 
 log = logging.getLogger("packline")
-
-
-@dataclass(frozen=True)
-class CheckTask:
-    folder: Place
-    written: RecordFile
-    trainer: Trainer
-    format: Format
-    length: int
-    vocab_size: int
-    receipt: Place
-
-
-class _Unreadable(PacklineError):
-    """A file is not what was written."""
-
-
-def check_task(run: Run, folder: Place, written: RecordFile) -> CheckTask:
-    receipt = run.store.path("files", file_key(folder / written.file.name))
-    return CheckTask(
-        folder,
-        written,
-        run.trainer,
-        run.format,
-        run.recipe.pack.length,
-        run.job.tokenizer.vocab_size,
-        receipt,
-    )
 
 
 def verify(run: Run, engine: Engine) -> Manifest:
@@ -70,13 +40,16 @@ def verify(run: Run, engine: Engine) -> Manifest:
     earlier = None if doom.state() else read_json(folder / MANIFEST, Version)
     version = _version(run, written)
     # The write stage has just made sure that the files of an existing version are as they were.
-    unchanged = earlier is not None and _without_names(earlier) == _without_names(version)
+    unchanged = earlier is not None and _what_it_holds(earlier) == _what_it_holds(version)
     is_checked = unchanged and not written.built and "verify" not in run.job.rebuild
-    tasks = [] if is_checked else [check_task(run, folder, each) for each in written.files]
-    engine.map("verify", check_file, tasks)
+    tasks = [] if is_checked else [Written(folder, each, written.layout) for each in written.files]
+    engine.map("verify", partial(check_new_file, run.store), tasks)
     if not run.resumed:
         require_unchanged_inputs(run)
-    if not unchanged:
+    if earlier and unchanged:
+        version = earlier
+    if not unchanged or any(problem_with_bytes(folder, file) for file in version.other_files):
+        version = msgspec.structs.replace(version, other_files=_write_other_files(run, folder, version))
         (folder / MANIFEST).write_bytes(to_json(version), durable=True, within=folder.parent)
         doom.delete()
 
@@ -91,10 +64,12 @@ def verify(run: Run, engine: Engine) -> Manifest:
     return Manifest(fingerprint=written.fingerprint, built=len(tasks), reused=reused)
 
 
-def _without_names(version: Version) -> bytes:
+def _what_it_holds(version: Version) -> bytes:
     """A version keeps the names that its inputs had when it was made."""
     inputs = [msgspec.structs.replace(each, name="", source=0) for each in version.inputs]
-    return msgspec.json.encode(msgspec.structs.replace(version, inputs=inputs), order="sorted")
+    return msgspec.json.encode(
+        msgspec.structs.replace(version, inputs=inputs, other_files=[]), order="sorted"
+    )
 
 
 def _version(run: Run, written: WriteManifest) -> Version:
@@ -113,48 +88,30 @@ def _version(run: Run, written: WriteManifest) -> Version:
     inputs = [
         VersionInput(file.source, file.name, count) for file, count in zip(run.job.inputs, lines, strict=True)
     ]
-    return Version(written.fingerprint, settings(run), inputs, records, {SPLIT: Split(tally, written.files)})
+    splits = {SPLIT: Split(tally, written.files)}
+    return Version(written.fingerprint, settings(run), inputs, records, written.layout, splits)
 
 
-def check_file(task: CheckTask) -> None:
-    try:
-        _check_file(task)
-    except _Unreadable:
-        task.receipt.delete()  # or a rerun would take the file on trust
-        raise
+def check_new_file(store: Store, written: Written) -> None:
+    if problem := problem_with(written):
+        store.path(
+            "files", file_key(written.folder / written.file.file.name)
+        ).delete()  # or a rerun trusts it
+        raise _not_published(problem)
 
 
-def _check_file(task: CheckTask) -> None:
-    written = task.written
-    with (
-        (task.folder / written.file.name).on_disk(task.format.companions) as copy,
-        (task.folder / written.origins.name).on_disk() as origins,
-    ):
-        for stored in written.parts:
-            if sha256(origins if stored is written.origins else copy.with_name(stored.name)) != stored.sha256:
-                raise _damaged(task.folder / stored.name, "its checksum is not that of what was written")
-        _check_rows(task, copy)
+def _write_other_files(run: Run, folder: Place, version: Version) -> list[StoredFile]:
+    contents = other_files(run, version)
+    run.lease.update(files=[*(file.name for file in version.stored_files), *contents])
+    files = [stored(name, data) for name, data in contents.items()]
+    for file in files:
+        (folder / file.name).write_bytes(contents[file.name], durable=True, within=folder.parent)
+        if problem := problem_with_bytes(folder, file):
+            raise _not_published(problem)
+    return files
 
 
-def _check_rows(task: CheckTask, copy: Path) -> None:
-    path = task.folder / task.written.file.name
-    tally = Tally()
-    try:
-        for batch in task.format.read(copy):
-            if any((np.diff(column.offsets.to_numpy()) != task.length).any() for column in batch.columns):
-                raise _damaged(path, f"a row is not {task.length:,} long")
-            ids = batch["input_ids"].flatten().to_numpy()
-            if ids.min() < 0 or ids.max() >= task.vocab_size:
-                raise _damaged(path, f"it holds an id outside the vocabulary of {task.vocab_size:,}")
-            tally += task.trainer.tally(batch)
-    except (ValueError, KeyError, pa.ArrowException, sqlite3.Error) as error:
-        raise _damaged(path, str(error)) from None
-    if tally != task.written.tally:
-        raise _damaged(path, f"it holds {tally}, but {task.written.tally} went in")
-
-
-def _damaged(path: Place, why: str) -> PacklineError:
-    return _Unreadable(
-        f"{path} did not read back as written: {why}. Nothing was published. "
-        "Check the disk, and run again with --rebuild write."
+def _not_published(problem: str) -> PacklineError:
+    return PacklineError(
+        f"{problem}. Nothing was published. Check the disk, and run again with --rebuild write."
     )

@@ -56,6 +56,7 @@ def _for_pack(job: Job) -> dict[str, Any]:
     return _section(job, "pack") | {
         "shards.group_tokens": job.recipe["shards"]["group_tokens"],
         "output.trainer": job.recipe["output"]["trainer"],
+        "output.format": _Digest(job.recipe["output"]["format"] == "megatron"),  # see `profile_for`
     }
 
 

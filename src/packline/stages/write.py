@@ -1,37 +1,41 @@
 """Write: rows to one trainer's columns in one file format, with each sample's origin beside them."""
 
-import math
-from bisect import bisect_right
-from itertools import accumulate, pairwise
+import logging
+import re
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
 from packline.engines.base import Engine
+from packline.packing.samples import Kind
 from packline.places import Place
-from packline.records.formats.base import FileSpec
+from packline.records import format_for
+from packline.records.layout import Layout
 from packline.records.trainers.base import RowSpec
 from packline.sources.rules import Rules
-from packline.stages.limit import limit_of
-from packline.stages.manifests import PackManifest, RecordFile, Version, WriteManifest
-from packline.stages.pack import shuffle_seed
+from packline.stages.file_plan import plan_files
+from packline.stages.kinds import kinds_in
+from packline.stages.limit import NO_LIMIT, limit_for, limit_of
+from packline.stages.manifests import ExportManifest, PackManifest, RecordFile, Version, WriteManifest
+from packline.stages.pack import packer_for, shuffle_seed
 from packline.stages.record_file import FileTask, Receipt, check_or_write, states_of
 from packline.stages.run import Run
 from packline.store.files import digest, read_json
 from packline.store.output import MANIFEST
-from packline.store.shards import Shard
 
-LOGIC = 1
+log = logging.getLogger("packline")
+
+LOGIC = 2
 
 SPLIT = "train"
-
-# A small output gets a few files all the same, so that several cores can write and read it.
-_FEW_FILES, _SMALLEST_FILE_BYTES = 4, 16_000_000
 
 
 def settings(run: Run) -> dict[str, Any]:
     """Every setting that changes the records, given the inputs."""
-    recipe, tokenizer = run.recipe, run.job.tokenizer
+    recipe, tokenizer, limit = run.recipe, run.job.tokenizer, limit_of(run)
+    rows = {"length": limit.length, "strategy": recipe.pack.strategy, "overflow": limit.overflow}
     return {
         "sources": {
             str(number): _shown(rules) for number, rules in enumerate(run.job.rules) if rules != Rules()
@@ -43,19 +47,34 @@ def settings(run: Run) -> dict[str, Any]:
         },
         "chat": recipe.chat.model_dump(exclude={"template"}),
         "pack": {
-            "length": recipe.pack.length,
-            "strategy": recipe.pack.strategy,
-            "overflow": limit_of(run).overflow,
+            **(dict.fromkeys(rows) if limit.length == NO_LIMIT else rows),
             "shuffle": shuffle_seed(run) is not None,
             "seed": shuffle_seed(run),
         },
-        "output": {
-            "trainer": recipe.output.trainer,
-            "format": run.format_name,
-            "max_shard_size": recipe.output.max_shard_size,
-        },
+        "output": recipe.output.model_dump(exclude={"path"})
+        | {"format": format_for(recipe.output.trainer, recipe.output.format)},
         "shards": recipe.shards.model_dump(exclude={"compression"}),
     }
+
+
+def layout_of(run: Run, packed: PackManifest) -> Layout:
+    kinds, output = kinds_in(run.manifest("export", ExportManifest)), run.recipe.output
+    length = limit_for(run.recipe, kinds).length
+    rows = RowSpec(
+        length=max(group.row_tokens for group in packed.shards) if length == NO_LIMIT else length,
+        packed=packer_for(run, kinds).strategy != "none",
+        pad_id=run.job.tokenizer.pad_id,
+        most_samples=max(group.row_samples for group in packed.shards),
+    )
+    return Layout(
+        trainer=output.trainer,
+        format=format_for(output.trainer, output.format),
+        gzip=output.compression == "gzip",
+        pairs=Kind.CHOSEN in kinds,
+        rows=rows,
+        vocab_size=run.job.tokenizer.vocab_size,
+        max_shard_size=output.max_shard_size,
+    )
 
 
 def _shown(rules: Rules) -> dict[str, Any]:
@@ -70,9 +89,9 @@ def _shown(rules: Rules) -> dict[str, Any]:
 
 def write(run: Run, engine: Engine) -> WriteManifest:
     packed = run.manifest("pack", PackManifest)
-    fingerprint = digest("write", LOGIC, packed.fingerprint, settings(run))[:16]
-    folder = run.output.version(fingerprint)
-    tasks = _plan(run, packed.shards, folder)
+    fingerprint = digest("write", LOGIC, packed.fingerprint, settings(run), _stems(run, packed))[:16]
+    folder, layout = run.output.version(fingerprint), layout_of(run, packed)
+    tasks = _plan(run, packed, layout, folder)
     run.lease.update(version=fingerprint, files=[name for task in tasks for name in task.names])
     run.lease.hold("files", [task.key for task in tasks])
 
@@ -82,9 +101,9 @@ def write(run: Run, engine: Engine) -> WriteManifest:
     results = engine.map("write", check_or_write, doubtful)
     files |= {written.file.name: written for written, _ in results}
     built = sum(is_new for _, is_new in results)
-    return WriteManifest(
-        [files[task.name] for task in tasks], fingerprint=fingerprint, built=built, reused=len(tasks) - built
-    )
+    in_order = [files[task.name] for task in tasks]
+    _warn_of_large(in_order, layout.max_shard_size)
+    return WriteManifest(layout, in_order, fingerprint=fingerprint, built=built, reused=len(tasks) - built)
 
 
 def _written_before(
@@ -97,7 +116,7 @@ def _written_before(
         return (receipt.written, receipt.states == states_of(task)) if receipt else None
 
     version = read_json(folder / MANIFEST, Version)
-    listed = [file for split in version.splits.values() for file in split.files] if version else []
+    listed = version.record_files if version else []
     found = list(filter(None, folder.each(look, tasks)))
     return (
         {written.file.name: written for written, is_untouched in found if is_untouched},
@@ -105,37 +124,29 @@ def _written_before(
     )
 
 
-def _plan(run: Run, groups: list[Shard], folder: Place) -> list[FileTask]:
-    """Files of equal row counts, sized as if nothing compressed, so each is written under its final name."""
-    firsts = list(accumulate((group.rows for group in groups), initial=0))
-    rows, spec = firsts[-1], _file_spec(run)
-    few = min(_FEW_FILES, rows, rows * spec.row_bytes // _SMALLEST_FILE_BYTES)
-    count = max(few, math.ceil(rows / run.format.rows_per_file(spec)))
-    tasks = []
-    for number, (start, stop) in enumerate(pairwise(rows * n // count for n in range(count + 1))):
-        stretches = [
-            (groups[n], max(start, firsts[n]) - firsts[n], min(stop, firsts[n + 1]) - firsts[n])
-            for n in range(bisect_right(firsts, start) - 1, bisect_right(firsts, stop - 1))
-        ]
-        name = f"{SPLIT}-{number:05d}-of-{count:05d}{run.format.suffix}"
-        tasks.append(file_task(run, stretches, folder / name, f"origins/{number:05d}.origins"))
+def _plan(run: Run, packed: PackManifest, layout: Layout, folder: Place) -> list[FileTask]:
+    tasks: list[FileTask] = []
+    for stem, part in groupby(zip(_stems(run, packed), packed.shards, strict=True), itemgetter(0)):
+        files = plan_files(run.store, [group for _, group in part], layout)
+        for number, stretches in enumerate(files):
+            name = f"{stem}-{number:05d}-of-{len(files):05d}{layout.file_format.suffix}"
+            origins_name = f"origins/{len(tasks):05d}.origins"
+            tasks.append(FileTask(run.store, stretches, layout, folder, name, origins_name))
     return tasks
 
 
-def file_task(run: Run, stretches: list[tuple[Shard, int, int]], path: Place, origins_name: str) -> FileTask:
-    row_spec = RowSpec(run.recipe.pack.length, run.recipe.pack.strategy != "none", run.job.tokenizer.pad_id)
-    return FileTask(
-        run.store,
-        stretches,
-        run.trainer,
-        row_spec,
-        run.format,
-        _file_spec(run),
-        path.parent,
-        path.name,
-        origins_name,
+def _stems(run: Run, packed: PackManifest) -> list[str]:
+    """For each group, how the names of its files start. Megatron splits a list of them at spaces."""
+    names = ["_".join(["", *re.findall("[A-Za-z0-9]+", each.name or "")])[:60] for each in run.recipe.sources]
+    return [f"{SPLIT}-source{number}{names[number]}" for number in packed.sources] or [SPLIT] * len(
+        packed.shards
     )
 
 
-def _file_spec(run: Run) -> FileSpec:
-    return FileSpec(run.trainer.column_names, run.recipe.pack.length, run.recipe.output.max_shard_size)
+def _warn_of_large(files: list[RecordFile], most_bytes: int) -> None:
+    if large := [each.file for each in files if each.file.size > most_bytes]:
+        log.warning(
+            f"{large[0].name} takes {large[0].size:,} bytes, since no file is smaller than one row and its "
+            f"format's header. To keep within output.max_shard_size, raise it above "
+            f"{max(each.size for each in large):,}."
+        )

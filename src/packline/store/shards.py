@@ -61,6 +61,8 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     kinds: tuple[int, ...] = ()  # of the examples in it
     columns: tuple[str, ...] = ()  # that the recipe names, and that some record had
     outcome: str = ""  # a digest of its content, where code that the key can't cover had a say in it
+    row_tokens: int = 0  # the most in one row
+    row_samples: int = 0  # likewise
 
     @property
     def identity(self) -> str:
@@ -179,6 +181,8 @@ class ShardWriter:
         kinds: Iterable[int] = (),
         columns: Iterable[str] = (),
         outcome: str = "",
+        row_tokens: int = 0,
+        row_samples: int = 0,
     ) -> Shard:
         if self._pending:
             self._flush_notes()
@@ -197,6 +201,8 @@ class ShardWriter:
             tuple(sorted(kinds)),
             tuple(sorted(columns)),
             outcome,
+            row_tokens,
+            row_samples,
         )
         for path, file in zip(paths, self._store.files(shard), strict=True):
             path.rename(path.with_name(file.name))

@@ -1,36 +1,99 @@
 """What every file format provides."""
 
+import glob
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import pyarrow as pa
 
+Row = TypeVar("Row", bytes, memoryview)
+
+_READ_BYTES = 2 << 20
+
 
 class FileSpec(msgspec.Struct, frozen=True):
-    """What all files of one output have in common. Each column is a list of int32."""
+    """What all files of one output have in common. Each column is a list of int32, and none is empty."""
 
-    columns: tuple[str, ...]
-    length: int  # the most values in one column of a row
+    widths: dict[str, int]  # for each column, the most values that it holds in one row
+    vocab_size: int
     max_bytes: int
 
     @property
-    def row_bytes(self) -> int:
-        return 4 * self.length * len(self.columns)
+    def row_values(self) -> int:
+        return sum(self.widths.values())
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([(name, pa.list_(pa.int32())) for name in self.widths])
 
 
-class Format(Protocol):
+class Room(NamedTuple):
+    """Whatever they hold, rows keep a file within `max_bytes` while their costs add up to `total` at most."""
+
+    total: int
+    per_row: int
+    per_value: float
+
+    def rows(self, spec: FileSpec) -> int:
+        """How many of the largest fit. A file holds one even if it doesn't."""
+        return max(1, int(self.total // (self.per_row + self.per_value * spec.row_values)))
+
+
+class Listed(NamedTuple):
+    name: str
+    size: int
+    rows: int
+    tokens: int
+
+
+class Format(ABC):
     suffix: str
-    companions: tuple[str, ...]  # endings of the files that stand beside each record file
+    tokens_only = False  # it has no place for a second column
+    read_by_datasets = False
 
-    def rows_per_file(self, spec: FileSpec) -> int:
-        """The most rows that keep a file within `max_bytes`, whatever they hold. At least one."""
+    @abstractmethod
+    def room(self, spec: FileSpec) -> Room: ...
 
+    @abstractmethod
     def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> None:
         """`path` may be in a scratch folder, but has the file's final name."""
 
-    def read(self, path: Path) -> Iterator[pa.RecordBatch]: ...
+    @abstractmethod
+    def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
+        """Raises `ValueError` where the format's own reader would fail or misread."""
 
-    def how_to_load(self, folder: str, split: str) -> Sequence[str]:
+    @abstractmethod
+    def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
         """Lines of Python that open a split with the format's own reader."""
+
+    def companions(self, name: str) -> list[str]:
+        """The files that stand beside a record file."""
+        return []
+
+    def listings(self, split: str, files: Sequence[Listed], spec: FileSpec) -> dict[str, bytes]:
+        """By name, the files through which a trainer finds these record files."""
+        return {}
+
+    def pattern(self, folder: str, split: str) -> str:
+        return f"{glob.escape(folder)}/{split}-*{self.suffix}"
+
+
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(otherwise)
+
+
+def in_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Enough encoded rows at a time for NumPy to decode them quickly."""
+    chunk, size = [], 0
+    for row in rows:
+        chunk.append(row)
+        size += len(row)
+        if size >= _READ_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

@@ -2,25 +2,24 @@
 
     file     = u64 length | header JSON | zeros up to header_size | pages, each page_size apart
     blob row = u64 length | for each column by name: u64 big-endian length | the array
+               or u64 length | the array, if there is one column
     raw row  = u64 length | msgpack {"id": 0}, which stands in for the scalar columns that we don't have
 
 A blob page holds one group of rows, and a raw page the raw rows of whole groups. Both files hold the
 record file's name, so they can be moved but not renamed.
 """
 
-import glob
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from packline.errors import PacklineError
-from packline.records.formats.base import FileSpec
+from packline.records.formats.base import FileSpec, Format, Room, in_chunks, require
 from packline.records.formats.mindrecord_arrays import narrow, widen
 
 _RAW_ROW = (5).to_bytes(8, "little") + b"\x81\xa2id\x00"
@@ -28,11 +27,15 @@ _INDEX_COLUMNS = [
     *["ROW_ID", "PAGE_ID_RAW", "PAGE_OFFSET_RAW", "PAGE_OFFSET_RAW_END"],
     *["ROW_GROUP_ID", "PAGE_ID_BLOB", "PAGE_OFFSET_BLOB", "PAGE_OFFSET_BLOB_END"],
 ]
-_READ_BYTES = 1 << 22
+_VALUE_BYTES = 4.25  # at most, with its width code
+
+
+def _row_overhead(spec: FileSpec) -> int:
+    return 8 + len(spec.widths) * (8 + 4 + 1)
 
 
 def _largest_row(spec: FileSpec) -> int:
-    return 8 + len(spec.columns) * (8 + 4 + (spec.length + 3) // 4) + spec.row_bytes
+    return _row_overhead(spec) + int(_VALUE_BYTES * spec.row_values)
 
 
 def sizes(spec: FileSpec) -> tuple[int, int]:
@@ -44,19 +47,24 @@ def sizes(spec: FileSpec) -> tuple[int, int]:
     return min(header, 1 << 27), page
 
 
-class MindRecord:
+class MindRecord(Format):
     suffix = ".mindrecord"
-    companions: tuple[str, ...] = (".db",)
 
-    def rows_per_file(self, spec: FileSpec) -> int:
+    def companions(self, name: str) -> list[str]:
+        return [f"{name}.db"]
+
+    def room(self, spec: FileSpec) -> Room:
+        """A closed page lacks less than a row, and two in a row hold more than one could.
+
+        Besides those, a file has one open page of each kind, however small the limit is.
+        """
         header, page = sizes(spec)
-        rows_per_page = page // _largest_row(spec)
-        groups_per_raw_page = max(1, page // (len(_RAW_ROW) * rows_per_page) // 2)
-        pages = (spec.max_bytes - header) // page - 1
-        return rows_per_page * max(1, pages * groups_per_raw_page // (groups_per_raw_page + 1))
+        closed = max(0, (spec.max_bytes - header) // page - 2)
+        total = max(page, closed * max(page - _largest_row(spec), page // 2))
+        return Room(total, _row_overhead(spec) + 2 * len(_RAW_ROW), _VALUE_BYTES)
 
     def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> None:
-        names = sorted(spec.columns)
+        names = sorted(spec.widths)
         try:
             with path.open("wb") as file, closing(_new_index(path)) as index:
                 pages = _Pages(file, index, *sizes(spec))
@@ -64,42 +72,48 @@ class MindRecord:
                 for batch in batches:
                     for arrays in zip(*(narrow(batch[name]) for name in names), strict=True):
                         saved -= sum(map(len, arrays))
-                        pages.add(b"".join(len(array).to_bytes(8, "big") + array for array in arrays))
+                        pages.add(_join_row(arrays))
                     saved += sum(4 * len(batch[name].flatten()) for name in names)
                 pages.finish(path.name, names, saved)
                 index.commit()
         except sqlite3.OperationalError as error:  # how SQLite reports a full disk
             raise OSError(None, str(error), f"{path}.db") from None
 
-    def read(self, path: Path) -> Iterator[pa.RecordBatch]:
+    def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
         """Find each row through the index, as MindSpore does."""
         index_uri = f"{path.absolute().as_uri()}.db?mode=ro&immutable=1"
         with path.open("rb") as file, closing(sqlite3.connect(index_uri, uri=True)) as index:
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             names = header["schema"][0]["blob_fields"]
-            if index.execute("SELECT NAME FROM SHARD_NAME").fetchall() != [(path.name,)]:
-                raise ValueError("its index was written for a file of another name")
+            is_ours = index.execute("SELECT NAME FROM SHARD_NAME").fetchall() == [(path.name,)]
+            require(is_ours, "its index was written for a file of another name")
 
-            def read_row(page: int, start: int, end: int) -> list[memoryview]:
+            def read_row(page: int, start: int, end: int) -> memoryview:
                 file.seek(header["header_size"] + page * header["page_size"] + start + 8)
-                return _split_row(memoryview(file.read(end - start - 8)))
+                return memoryview(file.read(end - start - 8))
 
             places = index.execute(f"SELECT {', '.join(_INDEX_COLUMNS[5:])} FROM INDEXES ORDER BY ROW_ID")
-            while first := places.fetchone():
-                chunk = [first, *islice(places, _READ_BYTES // 2 // (first[2] - first[1]))]
-                columns = zip(*(read_row(*place) for place in chunk), strict=True)
+            for chunk in in_chunks(read_row(*place) for place in places):
+                columns = zip(*(_split_row(row, len(names)) for row in chunk), strict=True)
                 yield pa.RecordBatch.from_arrays([widen(column) for column in columns], names)
 
-    def how_to_load(self, folder: str, split: str) -> Sequence[str]:
-        pattern = f"{glob.escape(folder)}/{split}-*{self.suffix}"
+    def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
         return [
             "from glob import glob",
             "from mindspore.dataset import MindDataset",
-            f"rows = MindDataset(sorted(glob({pattern!r})), shuffle=False)",
+            f"rows = MindDataset(sorted(glob({self.pattern(folder, split)!r})), shuffle=False)",
         ]
 
 
-def _split_row(row: memoryview) -> list[memoryview]:
+def _join_row(arrays: Sequence[bytes]) -> bytes:
+    if len(arrays) == 1:
+        return arrays[0]
+    return b"".join(part for array in arrays for part in (len(array).to_bytes(8, "big"), array))
+
+
+def _split_row(row: memoryview, columns: int) -> list[memoryview]:
+    if columns == 1:
+        return [row]
     arrays = []
     while row:
         end = 8 + int.from_bytes(row[:8], "big")

@@ -1,13 +1,13 @@
 """The `generic` trainer, for models that shift the labels themselves."""
 
-import numpy as np
 import pyarrow as pa
 
-from packline.packing.samples import Rows
-from packline.records.trainers.base import NO_LOSS, Grid, RowSpec, Tally, tally_padded, to_batch
+from packline.packing.samples import Ints, Rows
+from packline.records.trainers.base import RowSpec, Tokens, Trainer
+from packline.records.trainers.columns import NO_LOSS, Grid, unshifted_labels
 
 
-class Generic:
+class Generic(Trainer):
     """For two samples in a row of 7, where capitals are trained:
 
     input_ids     a B C d E . .
@@ -16,24 +16,22 @@ class Generic:
     segment_ids   1 1 1 2 2 0 0
     """
 
-    default_format = "parquet"
-    column_names: tuple[str, ...] = ("input_ids", "labels", "position_ids", "segment_ids")
-    label_only_tokens = 0
-    takes_pairs = True
+    padded = True
+
+    def widths(self, spec: RowSpec) -> dict[str, int]:
+        return dict.fromkeys(["input_ids", "labels", "position_ids", "segment_ids"], spec.length)
 
     def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
-        samples = rows.samples
-        labels = np.where(samples.trained, samples.ids, np.int32(NO_LOSS))
-        labels[samples.offsets[:-1]] = NO_LOSS  # or one sample would be trained to predict the next
-        grid = Grid(rows.numbers, samples.lengths, spec.length)
-        return to_batch(
+        grid = Grid(rows.numbers, rows.samples.lengths, spec.length)
+        return pa.record_batch(
             {
-                "input_ids": grid.place(samples.ids, spec.pad_id),
-                "labels": grid.place(labels, NO_LOSS),
+                "input_ids": grid.place(rows.samples.ids, spec.pad_id),
+                "labels": grid.place(unshifted_labels(rows.samples), NO_LOSS),
                 "position_ids": grid.positions(),
                 "segment_ids": grid.segments(),
             }
         )
 
-    def tally(self, batch: pa.RecordBatch) -> Tally:
-        return tally_padded(batch, "segment_ids")
+    def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
+        grid = Grid(row_numbers, slots, spec.length)
+        return grid.take(batch, "input_ids"), grid.take(batch, "labels") != NO_LOSS

@@ -1,13 +1,13 @@
 """The `yizhao` trainer, which takes labels that are already shifted."""
 
-import numpy as np
 import pyarrow as pa
 
-from packline.packing.samples import Rows
-from packline.records.trainers.base import NO_LOSS, Grid, RowSpec, Tally, tally_padded, to_batch
+from packline.packing.samples import Ints, Rows
+from packline.records.trainers.base import RowSpec, Tokens, Trainer
+from packline.records.trainers.columns import NO_LOSS, Grid, shift, unshift
 
 
-class Yizhao:
+class Yizhao(Trainer):
     """A sample's last token is only a label. For samples `a b C D` and `e F G`, where capitals are trained:
 
         input_ids       a b C e F . .
@@ -19,24 +19,24 @@ class Yizhao:
     """
 
     default_format = "mindrecord"
-    column_names: tuple[str, ...] = ("input_ids", "labels", "attention_mask", "loss_mask")
     label_only_tokens = 1
-    takes_pairs = False
+    padded = True
+
+    def widths(self, spec: RowSpec) -> dict[str, int]:
+        return dict.fromkeys(["input_ids", "labels", "attention_mask", "loss_mask"], spec.length)
 
     def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
-        samples = rows.samples
-        firsts, lasts = samples.offsets[:-1], samples.offsets[1:] - 1
-        trained = np.delete(samples.trained, firsts)
-        labels = np.where(trained, np.delete(samples.ids, firsts), np.int32(NO_LOSS))
-        grid = Grid(rows.numbers, samples.lengths - 1, spec.length, pad_left=not spec.packed)
-        return to_batch(
+        inputs, labels = shift(rows.samples)
+        grid = Grid(rows.numbers, rows.samples.lengths - 1, spec.length, pad_left=not spec.packed)
+        return pa.record_batch(
             {
-                "input_ids": grid.place(np.delete(samples.ids, lasts), spec.pad_id),
+                "input_ids": grid.place(inputs, spec.pad_id),
                 "labels": grid.place(labels, NO_LOSS),
                 "attention_mask": grid.segments(),
-                "loss_mask": grid.place(trained, 0),
+                "loss_mask": grid.place(labels != NO_LOSS, 0),
             }
         )
 
-    def tally(self, batch: pa.RecordBatch) -> Tally:
-        return tally_padded(batch, "attention_mask")
+    def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
+        grid = Grid(row_numbers, slots, spec.length, pad_left=not spec.packed)
+        return unshift(grid.take(batch, "input_ids"), grid.take(batch, "labels"), slots, spec.pad_id)

@@ -1,0 +1,111 @@
+"""`packline verify` and `packline inspect` on a finished output, wherever it has been copied to."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+
+from packline.cli.inspect import show
+from packline.engines.local import LocalEngine
+from packline.errors import PacklineError, RecipeError, disk_errors
+from packline.packing.samples import Samples
+from packline.places import Place, place_of
+from packline.records.trainers.base import Tally
+from packline.stages.manifests import Version
+from packline.stages.other_files import VOCABULARY, read_vocabulary
+from packline.stages.preview import Previewed
+from packline.stages.read_back import (
+    Unreadable,
+    Written,
+    checked_rows,
+    intact,
+    problem_with,
+    problem_with_bytes,
+    read_version,
+)
+from packline.stages.write import SPLIT
+from packline.store.output import MANIFEST, find_version
+
+
+@contextmanager
+def _opened(output: str) -> Iterator[tuple[Place, Version]]:
+    try:
+        with disk_errors():
+            folder = find_version(place_of(output))
+            yield folder, read_version(folder)
+    except Unreadable as error:
+        raise PacklineError(
+            f"{error}.\nCopy the version again, or run its recipe again, which rewrites what is damaged."
+        ) from None
+
+
+def verify_output(output: str) -> None:
+    with _opened(output) as (folder, version):
+        tasks = [Written(folder, file, version.layout) for file in version.record_files]
+        with closing(LocalEngine(None, Path(tempfile.gettempdir(), "unused"))) as engine:
+            problems = engine.map("verify", problem_with, tasks)
+        problems += [problem_with_bytes(folder, file) for file in version.other_files]
+        if found := [*filter(None, problems), *_strays(folder, version), *_wrong_sums(folder, version)]:
+            raise Unreadable(".\n".join(found))
+    print(f"{folder} is intact, in all {len(version.stored_files):,} files.")
+    for name, split in version.splits.items():
+        print(f"{name}: {split.tally}")
+
+
+def _strays(folder: Place, version: Version) -> Iterator[str]:
+    listed, suffix = {file.name for file in version.stored_files}, version.layout.file_format.suffix
+    for name in sorted(folder.children() or {}):
+        if name not in listed and any(fnmatchcase(name, f"{split}-*{suffix}") for split in version.splits):
+            yield f"{folder / name} is not of this version, but a trainer would read it. Move it away"
+
+
+def _wrong_sums(folder: Place, version: Version) -> Iterator[str]:
+    records = version.records
+    left_out = sum(records.rejected.values()) + sum(records.filtered.values())
+    if records.read != records.kept + left_out or any(
+        split.tally != sum((file.tally for file in split.files), Tally()) for split in version.splits.values()
+    ):
+        yield f"{folder / MANIFEST} is damaged: its counts don't add up"
+
+
+def inspect_row(output: str, row: int, *, shorten: bool) -> None:
+    with _opened(output) as (folder, version):
+        split, in_file = version.splits[SPLIT], row
+        for file in split.files:
+            if in_file < file.tally.rows:
+                break
+            in_file -= file.tally.rows
+        else:
+            raise RecipeError(f"--row: {folder} has the rows 0 to {split.tally.rows - 1}. Give one of those.")
+        samples = _samples_in(Written(folder, file, version.layout), in_file)
+        with intact(folder, *(each for each in version.other_files if each.name == VOCABULARY)) as path:
+            vocabulary = read_vocabulary(path)
+    print(f"Row {row} of {split.tally.rows:,}, which is row {in_file} of {file.file.name}.")
+    places = _places(samples, version)
+    show(
+        [Previewed(place, samples.slice(n, n + 1), []) for n, place in enumerate(places)],
+        vocabulary,
+        shorten=shorten,
+    )
+
+
+def _samples_in(written: Written, row: int) -> Samples:
+    """As far as they reach the model."""
+    for rows in checked_rows(written):
+        if row < len(rows):
+            break
+        row -= len(rows)
+    samples = rows.slice(row, row + 1).samples
+    unused = written.layout.profile.label_only_tokens * (samples.trained[samples.offsets[1:] - 1] == 0)
+    return samples.take(np.arange(len(samples)), samples.lengths - unused)
+
+
+def _places(samples: Samples, version: Version) -> Iterator[str]:
+    """A file's name is below its source's folder, so several sources may each have a file of that name."""
+    several = len({each.source for each in version.inputs}) > 1
+    for number, line in zip(samples.inputs.tolist(), samples.lines.tolist(), strict=True):
+        file = version.inputs[number]
+        yield f"sources[{file.source}], " * several + f"{file.name}, line {line}"

@@ -1,0 +1,46 @@
+"""All that decides how an output's rows become bytes. Its manifest holds this, so they can be read back."""
+
+import msgspec
+
+from packline.records import FORMATS, GZIP_FORMATS, TRAINERS, profile_for
+from packline.records.formats.base import FileSpec, Format
+from packline.records.trainers.base import RowSpec, Trainer
+
+
+class Layout(msgspec.Struct, frozen=True):
+    trainer: str
+    format: str
+    gzip: bool
+    pairs: bool
+    rows: RowSpec
+    vocab_size: int
+    max_shard_size: int
+
+    @property
+    def is_known(self) -> bool:
+        return self.trainer in TRAINERS and self.format in (GZIP_FORMATS if self.gzip else FORMATS)
+
+    @property
+    def profile(self) -> Trainer:
+        return profile_for(self.trainer, self.format, pairs=self.pairs)
+
+    @property
+    def file_format(self) -> Format:
+        return (GZIP_FORMATS if self.gzip else FORMATS)[self.format]
+
+    @property
+    def file_spec(self) -> FileSpec:
+        return FileSpec(self.profile.widths(self.rows), self.vocab_size, self.max_shard_size)
+
+    @property
+    def has_even_rows(self) -> bool:
+        """Whether rows are padded or packed, and so of about one size."""
+        return self.profile.padded or self.rows.packed
+
+    def how_to_load(self, folder: str, split: str) -> list[str]:
+        lines = []
+        if "://" in folder:  # not every reader can open a URI
+            uri, folder = folder, folder.rpartition("/")[2]
+            lines.append(f"# First copy {uri!r} here, as with `aws s3 sync`.")
+        lines += self.file_format.how_to_load(folder, split, self.file_spec)
+        return [*lines, *self.profile.how_to_train(folder, self.format, self.rows)]

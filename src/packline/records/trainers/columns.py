@@ -1,0 +1,82 @@
+"""What the profiles build their columns from: labels, padding and rows of any length."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from packline.packing.samples import Ints, Rows, Samples, offsets_of
+from packline.records.trainers.base import Tokens
+
+NO_LOSS = -100
+
+Values = NDArray[np.int32]
+
+
+def values_of(batch: pa.RecordBatch, name: str) -> Values:
+    """A column's rows, end to end."""
+    values: Values = batch[name].flatten().to_numpy()
+    return values
+
+
+def lists(values: NDArray[Any], offsets: NDArray[Any]) -> pa.ListArray:
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), values.astype(np.int32, copy=False))
+
+
+def per_token(rows: Rows, values: NDArray[Any]) -> pa.ListArray:
+    return lists(values, rows.offsets)
+
+
+def per_sample(rows: Rows, values: NDArray[Any]) -> pa.ListArray:
+    return lists(values, rows.firsts)
+
+
+def unshifted_labels(samples: Samples) -> Values:
+    labels = np.where(samples.trained, samples.ids, np.int32(NO_LOSS))
+    labels[samples.offsets[:-1]] = NO_LOSS  # or one sample would be trained to predict the next
+    return labels
+
+
+def shift(samples: Samples) -> tuple[Values, Values]:
+    """Inputs without each sample's last token, and labels without its first."""
+    firsts, lasts = samples.offsets[:-1], samples.offsets[1:] - 1
+    return np.delete(samples.ids, lasts), np.delete(unshifted_labels(samples), firsts)
+
+
+def unshift(inputs: Values, labels: Values, slots: Ints, pad_id: int) -> Tokens:
+    """A last token that is not trained was never stored, so the pad id stands in for it."""
+    offsets = offsets_of(slots)
+    lasts = labels[offsets[1:] - 1]
+    ids = np.insert(inputs, offsets[1:], np.where(lasts == NO_LOSS, pad_id, lasts))
+    return ids, np.insert(labels != NO_LOSS, offsets[:-1], False)
+
+
+class Grid:
+    """Places values in rows of one length, with padding on one side."""
+
+    def __init__(self, row_numbers: Ints, slots: Ints, length: int, *, pad_left: bool = False) -> None:
+        """`row_numbers` and `slots` give each sample's row, and how much of it the sample fills."""
+        self._row_numbers, self._slots = row_numbers, slots
+        used = np.bincount(row_numbers, slots).astype(np.int32)[:, None]
+        place = np.arange(length, dtype=np.int32)
+        self._filled = (place >= length - used if pad_left else place < used).ravel()
+        self._offsets = np.arange(len(used) + 1) * length
+
+    def place(self, values: NDArray[Any], padding: int) -> pa.ListArray:
+        column = np.full(len(self._filled), padding, np.int32)
+        column[self._filled] = values
+        return lists(column, self._offsets)
+
+    def take(self, batch: pa.RecordBatch, name: str) -> Values:
+        """The inverse of `place`."""
+        return values_of(batch, name)[self._filled]
+
+    def segments(self) -> pa.ListArray:
+        """1 on a row's first sample, 2 on the next, and 0 on padding."""
+        segments = np.arange(len(self._slots)) - np.searchsorted(self._row_numbers, self._row_numbers) + 1
+        return self.place(np.repeat(segments.astype(np.int32), self._slots), 0)
+
+    def positions(self) -> pa.ListArray:
+        starts = (np.cumsum(self._slots) - self._slots).astype(np.int32)
+        return self.place(np.arange(self._slots.sum(), dtype=np.int32) - np.repeat(starts, self._slots), 0)

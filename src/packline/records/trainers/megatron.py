@@ -1,0 +1,32 @@
+"""The `megatron` trainer, for pretraining code that cuts its own windows from a stream of tokens."""
+
+import numpy as np
+import pyarrow as pa
+
+from packline.packing.samples import Ints, Rows
+from packline.records.trainers.base import RowSpec, Tokens, Trainer
+from packline.records.trainers.columns import per_token, values_of
+
+
+class TokensAlone(Trainer):
+    """A row's tokens, without padding. All of a text is trained, and its end token marks where it ends."""
+
+    default_format = "megatron"
+    keeps_mask = False
+
+    def widths(self, spec: RowSpec) -> dict[str, int]:
+        return {"input_ids": spec.length}
+
+    def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
+        return pa.record_batch({"input_ids": per_token(rows, rows.samples.ids)})
+
+    def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
+        ids = values_of(batch, "input_ids")
+        return ids, np.ones(len(ids), np.bool_)
+
+
+class Megatron(TokensAlone):
+    """A row is one whole document."""
+
+    packs = False
+    whole_documents = True

@@ -1,0 +1,66 @@
+"""The `mindformers` trainer, for MindFormers' `GPTModel`, which takes labels that are already shifted."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from packline.packing.samples import Ints, Rows
+from packline.records.trainers.base import RowSpec, Tokens, Trainer
+from packline.records.trainers.columns import NO_LOSS, Grid, shift, unshift
+
+_USUAL_ENDS = 128  # the width that MindFormers' own packer gives `actual_seq_len`
+
+
+class MindFormers(Trainer):
+    """A sample's last token is only a label. For samples `a b C D` and `e F G`, where capitals are trained:
+
+    input_ids       a b C e F . .
+    labels          - C D F G - -      (- is -100)
+    loss_mask       0 1 1 1 1 0 0
+    position_ids    0 1 2 0 1 0 0
+    actual_seq_len  3 5 7 7 7 …
+    """
+
+    default_format = "mindrecord"
+    label_only_tokens = 1
+    padded = True
+
+    def widths(self, spec: RowSpec) -> dict[str, int]:
+        # The last end must be the row's, since MindFormers counts on from it through a batch.
+        ends = (spec.most_samples // _USUAL_ENDS + 1) * _USUAL_ENDS
+        names = ["input_ids", "labels", "loss_mask", "position_ids"]
+        return dict.fromkeys(names, spec.length) | {"actual_seq_len": ends}
+
+    def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
+        (inputs, labels), slots = shift(rows.samples), rows.samples.lengths - 1
+        grid = Grid(rows.numbers, slots, spec.length)
+        ends = Grid(rows.numbers, np.ones_like(slots), self.widths(spec)["actual_seq_len"])
+        return pa.record_batch(
+            {
+                "input_ids": grid.place(inputs, spec.pad_id),
+                "labels": grid.place(labels, NO_LOSS),
+                "loss_mask": grid.place(labels != NO_LOSS, 0),
+                "position_ids": grid.positions(),
+                "actual_seq_len": ends.place(rows.starts(slots) + slots, spec.length),
+            }
+        )
+
+    def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
+        grid = Grid(row_numbers, slots, spec.length)
+        return unshift(grid.take(batch, "input_ids"), grid.take(batch, "labels"), slots, spec.pad_id)
+
+    def how_to_train(self, folder: str, format_name: str, spec: RowSpec) -> Sequence[str]:
+        if format_name != "mindrecord":
+            return []
+        names = ", ".join(self.widths(spec))
+        return [
+            f"# In MindFormers, with seq_length: {spec.length} and use_eod_attn_mask_compression: True,",
+            "# train_dataset has:",
+            "#   data_loader:",
+            "#     type: MindDataset",
+            f"#     dataset_dir: {folder!r}",
+            "#     create_compressed_eod_mask: True",
+            f"#   input_columns: [{names}]",
+            f"#   construct_args_key: [{names}]",
+        ]

@@ -1,0 +1,53 @@
+"""What a version holds beside its records and origins: a card, the vocabulary, and its format's listings."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from packline.chat.vocabulary import Vocabulary
+from packline.records.formats.base import Listed
+from packline.report.card import render_card
+from packline.stages.frozen_tokenizer import load_encoder
+from packline.stages.manifests import StoredFile, Version
+from packline.stages.run import Run
+from packline.store.files import FORMAT_VERSION
+
+CARD, VOCABULARY = "README.md", "tokens.vocabulary"
+
+
+def other_files(run: Run, version: Version) -> dict[str, bytes]:
+    layout, tallies = version.layout, {name: split.tally for name, split in version.splits.items()}
+    vocabulary = Vocabulary.of(load_encoder(run.store, run.job.tokenizer.key))
+    files = {
+        CARD: render_card(version.fingerprint, layout, tallies, version.records.sentence).encode(),
+        VOCABULARY: _to_arrow(vocabulary),
+    }
+    for name, split in version.splits.items():
+        listed = [
+            Listed(each.file.name, each.file.size, each.tally.rows, each.tally.tokens) for each in split.files
+        ]
+        files |= layout.file_format.listings(name, listed, layout.file_spec)
+    return files
+
+
+def stored(name: str, data: bytes) -> StoredFile:
+    return StoredFile(name, len(data), hashlib.sha256(data).hexdigest())
+
+
+def _to_arrow(vocabulary: Vocabulary) -> bytes:
+    controls = np.isin(np.arange(len(vocabulary.tokens)), list(vocabulary.controls))
+    batch = pa.record_batch(
+        {"bytes": pa.array(vocabulary.tokens, pa.binary()), "control": controls},
+        metadata={"format_version": str(FORMAT_VERSION)},
+    )
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return bytes(sink.getvalue())
+
+
+def read_vocabulary(path: Path) -> Vocabulary:
+    table = pa.ipc.open_file(path.read_bytes()).read_all()
+    return Vocabulary(table["bytes"].to_pylist(), set(np.flatnonzero(table["control"].to_numpy()).tolist()))
