@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -40,9 +41,19 @@ def need_spark():
         need(False, "Java and PySpark")
 
 
-def judge(name, *arguments):
+def need_smollm2():
+    from packline import PacklineError
+    from packline.tokenizers.locate import read_tokenizer
+
+    try:
+        read_tokenizer(SMOLLM2, ROOT, None)
+    except PacklineError as error:
+        need(False, f"the Hugging Face hub ({error})")
+
+
+def judge(name, *arguments, environment=None):
     """Run a script from judges/ in the environment of the library that it speaks for."""
-    environment = {"datasets": "transformers"}.get(name, name)
+    environment = environment or {"datasets": "transformers"}.get(name, name)
     python = ROOT / ".venvs" / environment / "bin" / "python"
     need(python.exists(), f"the {environment} environment, which `make test-slow` builds")
     script = ROOT / "tests" / "judges" / f"{name}_judge.py"
@@ -149,6 +160,13 @@ def run(folder, records=None, **changes):
     from packline import run
 
     return run(write_recipe(folder, records, **changes))
+
+
+def printed_lines(result):
+    """The code that `packline run` ends with."""
+    from packline.cli.summary import summary
+
+    return textwrap.dedent(summary(result).split("Load them with:\n")[1])
 
 
 def built(result):

@@ -255,7 +255,8 @@ def test_the_manifest_describes_the_files_and_names_no_folder(tmp_path):
     text = Path(result.manifest).read_text()
     manifest = json.loads(text)
     [file] = manifest["splits"]["train"]["files"]
-    described = {each["name"]: each for each in [file["file"], *file["companions"], file["origins"]]}
+    listed = [file["file"], *file["companions"], file["origins"], *manifest["other_files"]]
+    described = {each["name"]: each for each in listed}
     assert (manifest["format_version"], manifest["settings"]["pack"]["length"]) == (1, 256)
     assert described == {
         name: {"name": name, "size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
@@ -317,4 +318,4 @@ def test_the_examples_rows_never_change_under_one_fingerprint(tmp_path):
     result = packline.run(Recipe.load(ROOT / "recipes" / "example.yaml", places))
 
     rows = hashlib.sha256(json.dumps(parquet_rows(result)).encode()).hexdigest()[:16]
-    assert (result.fingerprint, rows) == ("0abdbf999c4373e1", "7643b852d6bc995e")
+    assert (result.fingerprint, rows) == ("bcbd34cda4015c11", "7643b852d6bc995e")

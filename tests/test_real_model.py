@@ -7,9 +7,17 @@ from pathlib import Path
 import pytest
 
 import packline
-from packline import PacklineError
-from tests.support import ROOT, SMOLLM2, judge, need, random_chats, read_lines, version_bytes, write_recipe
-from tests.support import packline as command
+from tests.support import (
+    ROOT,
+    SMOLLM2,
+    judge,
+    need,
+    need_smollm2,
+    random_chats,
+    read_lines,
+    version_bytes,
+    write_recipe,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -18,13 +26,8 @@ OTHER_PYTHON = ROOT / ".venvs" / "transformers" / "bin" / "python"
 
 @pytest.fixture(scope="module")
 def recipe(tmp_path_factory):
-    from packline.tokenizers.locate import read_tokenizer
-
+    need_smollm2()
     folder = tmp_path_factory.mktemp("smollm2")
-    try:
-        read_tokenizer(SMOLLM2, folder, None)
-    except PacklineError as error:
-        need(False, f"the Hugging Face hub ({error})")
     records = read_lines(ROOT / "examples" / "chats.jsonl")[:-1] + random_chats(1000)
     for record in records[::3]:  # an edge of the mask inside a token
         record["messages"][-1]["content"] = "\n " + record["messages"][-1]["content"]
@@ -66,21 +69,3 @@ def test_the_older_tokenizers_gives_the_same_bytes(recipe):
 
     newer = packline.run(recipe)
     assert version_bytes(type(newer)(**older)) == version_bytes(newer)
-
-
-@pytest.mark.parametrize(("name", "environment"), [("parquet", "transformers"), ("mindrecord", "mindspore")])
-def test_the_printed_lines_load_the_records(tmp_path, name, environment):
-    python = ROOT / ".venvs" / environment / "bin" / "python"
-    need(python.exists(), f"the {environment} environment, which `make test-slow` builds")
-    output = {"format": name, "max_shard_size": "60KB"}
-    printed = command(
-        "run", write_recipe(tmp_path / "it's here", random_chats(50, most_words=8), output=output)
-    ).stdout
-    lines = [line.strip() for line in printed.split("Load them with:\n")[1].splitlines()]
-
-    script = "\n".join(
-        ["import os; os.environ['HF_DATASETS_CACHE'] = 'cache'", *lines, "print(len(list(rows)))"]
-    )
-    rows = subprocess.check_output([python, "-c", script], text=True, cwd=tmp_path).split()[-1]
-
-    assert f"train: {rows} rows" in printed

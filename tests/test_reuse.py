@@ -84,6 +84,7 @@ KEYS = {
     "output.path": ("elsewhere", FROM_WRITE),
     "output.trainer": ("yizhao", FROM_PACK),  # its samples take one slot less
     "output.format": ("mindrecord", FROM_WRITE),
+    "output.compression": ("gzip", FROM_WRITE, {"output.format": "tfrecord"}),
     "output.max_shard_size": ("5KB", FROM_WRITE),
     "max_rejected": (0.2, []),
     "store": ("another", ["export", "tokenize", "pack"]),

@@ -20,7 +20,7 @@ def yizhao(folder, data, *flags):
 
 
 def our_rows(path):
-    return [row for batch in FORMATS["mindrecord"].read(path) for row in batch.to_pylist()]
+    return [row for batch in FORMATS["mindrecord"].read(path, spec=None) for row in batch.to_pylist()]
 
 
 @pytest.mark.slow

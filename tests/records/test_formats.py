@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from packline.records import FORMATS
+from packline.records import FORMATS, GZIP_FORMATS
+from packline.records.formats import varints
 from packline.records.formats.base import FileSpec
 from packline.records.formats.mindrecord import sizes
 from packline.records.formats.mindrecord_arrays import narrow, widen
@@ -15,6 +16,7 @@ from tests.support import judge, mind_dataset
 
 EDGES = [0, 1, -1, -100, 127, 128, -128, -129, 32767, 32768, -32768, -32769, 70000, 2**31 - 1, -(2**31)]
 COLUMN = pa.list_(pa.int32())
+EVERY_FORMAT = FORMATS | {"tfrecord.gz": GZIP_FORMATS["tfrecord"]}
 
 
 def random_batch(rows, length, values=EDGES):
@@ -24,8 +26,8 @@ def random_batch(rows, length, values=EDGES):
 
 
 def write(name, path, batch, length, max_bytes):
-    spec = FileSpec(tuple(batch.schema.names), length, max_bytes)
-    FORMATS[name].write(path, [batch.slice(start, 50) for start in range(0, len(batch), 50)], spec)
+    spec = FileSpec(dict.fromkeys(batch.schema.names, length), 1 << 24, max_bytes)
+    EVERY_FORMAT[name].write(path, [batch.slice(start, 50) for start in range(0, len(batch), 50)], spec)
     return spec
 
 
@@ -53,18 +55,53 @@ def test_narrowing_a_whole_column_equals_narrowing_value_by_value():
         assert widen([memoryview(row) for row in narrowed]).to_pylist() == rows
 
 
-@pytest.mark.parametrize("name", FORMATS)
-@pytest.mark.parametrize(("length", "max_bytes"), [(3, 200_000), (100, 150_000), (5000, 1_000_000)])
+def plain_varint(value):
+    value %= 1 << 64
+    groups = [value >> shift & 0x7F for shift in range(0, max(1, value.bit_length()), 7)]
+    return bytes([group | 0x80 for group in groups[:-1]] + groups[-1:])
+
+
+@pytest.mark.parametrize("values", [EDGES, [-128, -100, 0, 127, 128, 16383, 16384, 2**19 - 1]])
+def test_the_varints_of_a_whole_column_equal_those_made_value_by_value(values):
+    rng = np.random.default_rng(0)
+    rows = [rng.choice(values, length).tolist() for length in rng.integers(1, 12, 200)]
+
+    encoded = varints.encode(pa.array(rows, COLUMN)[3:])
+
+    assert list(map(bytes, encoded)) == [b"".join(map(plain_varint, row)) for row in rows[3:]]
+    assert varints.decode(encoded).to_pylist() == rows[3:]
+
+
+@pytest.mark.parametrize("value", [2**31, 2**32 + 5, 2**40, -(2**31) - 1, -(2**62), 2**63 - 1])
+def test_a_varint_beyond_int32_is_refused_and_not_wrapped_around(value):
+    with pytest.raises(ValueError, match="32 bits"):
+        varints.decode([memoryview(plain_varint(7) + plain_varint(value))])
+
+
+@pytest.mark.parametrize("name", EVERY_FORMAT)
+@pytest.mark.parametrize(("length", "max_bytes"), [(1, 150_000), (100, 200_000), (5000, 1_000_000)])
 def test_a_full_file_of_the_largest_values_stays_within_its_size(tmp_path, name, length, max_bytes):
-    rows = FORMATS[name].rows_per_file(FileSpec(("labels", "input_ids"), length, max_bytes))
-    batch = random_batch(rows, length, values=np.arange(100_000, 300_000))
+    file_format, path = EVERY_FORMAT[name], tmp_path / "file.bin"
+    names = ["input_ids"] if file_format.tokens_only else ["labels", "input_ids"]
+    spec = FileSpec(dict.fromkeys(names, length), 1 << 24, max_bytes)
+    values = np.random.default_rng(0).integers(100_000, 1 << 24, 100_000)
+    batch = random_batch(file_format.room(spec).rows(spec), length, -values if "tf" in name else values)
+    batch = batch.select(names)
 
-    write(name, tmp_path / "file", batch, length, max_bytes)
+    write(name, path, batch, length, max_bytes)
 
-    assert max_bytes / 5 < (tmp_path / "file").stat().st_size <= max_bytes
-    assert [
-        row for part in FORMATS[name].read(tmp_path / "file") for row in part.to_pylist()
-    ] == batch.to_pylist()
+    assert max_bytes / 20 < max(each.stat().st_size for each in tmp_path.iterdir()) <= max_bytes
+    assert [row for part in file_format.read(path, spec) for row in part.to_pylist()] == batch.to_pylist()
+
+
+@pytest.mark.parametrize(("vocab_size", "code", "width"), [(65_499, 8, 2), (65_500, 4, 4)])
+def test_megatron_files_take_two_bytes_a_token_only_for_a_small_vocabulary(tmp_path, vocab_size, code, width):
+    spec = FileSpec({"input_ids": 2}, vocab_size, 1000)
+
+    FORMATS["megatron"].write(tmp_path / "a.bin", [pa.record_batch([[[1, 65_498]]], spec.schema)], spec)
+
+    assert (tmp_path / "a.bin").read_bytes() == b"".join(n.to_bytes(width, "little") for n in (1, 65_498))
+    assert (tmp_path / "a.idx").read_bytes()[17] == code
 
 
 @pytest.mark.slow

@@ -19,8 +19,8 @@ def test_a_writer_that_loses_a_row_is_caught(tmp_path, monkeypatch, name):
         FORMATS[name], "write", lambda path, rows, spec: write(path, (b[1:] for b in rows), spec)
     )
 
-    with pytest.raises(PacklineError, match=f"00001.{name} did not read back"):
-        packline.run(write_recipe(tmp_path, random_chats(20, most_words=8), output={"format": name}))
+    with pytest.raises(PacklineError, match=f"00001{FORMATS[name].suffix} did not read back"):
+        packline.run(write_recipe(tmp_path, [{"text": "so " * 600}], output={"format": name}))
 
     assert_nothing_published(tmp_path)
 

@@ -47,7 +47,10 @@ def _front_matter(fingerprint: str, layout: Layout, splits: Mapping[str, Tally])
         *(f'  - {{split: "{name}", path: "{name}-*{suffix}"}}' for name in splits),
         "dataset_info:",
         "  splits:",
-        *(f'  - {{name: "{name}", num_examples: {each.rows}}}' for name, each in splits.items()),
+        *(
+            f'  - {{name: "{name}", num_examples: {each.rows}, num_bytes: 0}}'
+            for name, each in splits.items()
+        ),
         "---",
         "",
     ]

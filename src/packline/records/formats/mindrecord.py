@@ -85,8 +85,7 @@ class MindRecord(Format):
         with path.open("rb") as file, closing(sqlite3.connect(index_uri, uri=True)) as index:
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             names = header["schema"][0]["blob_fields"]
-            is_ours = index.execute("SELECT NAME FROM SHARD_NAME").fetchall() == [(path.name,)]
-            require(is_ours, "its index was written for a file of another name")
+            _check_pages(path, header, index)
 
             def read_row(page: int, start: int, end: int) -> memoryview:
                 file.seek(header["header_size"] + page * header["page_size"] + start + 8)
@@ -103,6 +102,16 @@ class MindRecord(Format):
             "from mindspore.dataset import MindDataset",
             f"rows = MindDataset(sorted(glob({self.pattern(folder, split)!r})), shuffle=False)",
         ]
+
+
+def _check_pages(path: Path, header: dict[str, Any], index: sqlite3.Connection) -> None:
+    names = index.execute("SELECT NAME FROM SHARD_NAME").fetchall()
+    require(names == [(path.name,)], "its index was written for a file of another name")
+    pages, last = header["page"], header["page"][-1]
+    end = header["header_size"] + last["page_id"] * header["page_size"] + last["page_size"]
+    require(end == path.stat().st_size, "it does not end where its last page does")
+    [(rows,)] = index.execute("SELECT COUNT(*) FROM INDEXES")
+    require(rows == max(page["end_row_id"] for page in pages), "its index and its header list other rows")
 
 
 def _join_row(arrays: Sequence[bytes]) -> bytes:

@@ -1,5 +1,6 @@
 """Parquet and Arrow, as Hugging Face `datasets` and most other tools read them."""
 
+import glob
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -33,7 +34,10 @@ class _Table(Format):
         return Room(spec.max_bytes - metadata, 4 * len(spec.widths), 4)
 
     def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
-        return ["from datasets import load_dataset", f"rows = load_dataset({folder!r}, split={split!r})"]
+        arguments = f"{folder!r}, split={split!r}"
+        if glob.escape(folder) != folder:  # `datasets` would take the folder's name for a pattern
+            arguments = f"{self.suffix[1:]!r}, data_files={self.pattern(folder, split)!r}, split='train'"
+        return ["from datasets import load_dataset", f"rows = load_dataset({arguments})"]
 
 
 class Parquet(_Table):

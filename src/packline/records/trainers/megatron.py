@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from packline.packing.samples import Ints, Rows
+from packline.packing.samples import Ints, Rows, Samples
 from packline.records.trainers.base import RowSpec, Tokens, Trainer
 from packline.records.trainers.columns import per_token, values_of
 
@@ -23,6 +23,9 @@ class TokensAlone(Trainer):
     def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
         ids = values_of(batch, "input_ids")
         return ids, np.ones(len(ids), np.bool_)
+
+    def trained_tokens(self, samples: Samples) -> int:
+        return len(samples.ids) - len(samples)
 
 
 class Megatron(TokensAlone):

@@ -20,6 +20,17 @@ from packline.records.trainers.columns import (
 _FORMATS_READ = ("parquet", "arrow")
 
 
+def _train(trainer: str, config: str, *settings: str) -> list[str]:
+    """TRL's default `max_length` would cut the rows, and it refuses a CPU unless that is asked for."""
+    return [
+        "import torch",
+        "use_cpu = not torch.accelerator.is_available()",
+        f"args = {config}({', '.join(['max_length=None', *settings, 'use_cpu=use_cpu'])})",
+        f"trainer = {trainer}(model, args=args, train_dataset=rows, processing_class=tokenizer)",
+        "trainer.train()",
+    ]
+
+
 class Trl(Trainer):
     """For `SFTTrainer`. Unpacked rows have no `seq_lengths`. Where capitals are trained:
 
@@ -48,9 +59,7 @@ class Trl(Trainer):
             return []
         return [
             "from trl import SFTConfig, SFTTrainer",
-            "args = SFTConfig(max_length=None, dataset_kwargs={'skip_prepare_dataset': True})",
-            "trainer = SFTTrainer(model, args=args, train_dataset=rows, processing_class=tokenizer)",
-            "trainer.train()",
+            *_train("SFTTrainer", "SFTConfig", "dataset_kwargs={'skip_prepare_dataset': True}"),
         ]
 
 
@@ -100,7 +109,5 @@ class TrlPairs(Trainer):
             "class TokenizedDPOTrainer(DPOTrainer):",
             "    def _prepare_dataset(self, dataset, *args, **kwargs):",
             "        return dataset",
-            "args = DPOConfig(max_length=None)",
-            "trainer = TokenizedDPOTrainer(model, args=args, train_dataset=rows, processing_class=tokenizer)",
-            "trainer.train()",
+            *_train("TokenizedDPOTrainer", "DPOConfig"),
         ]
