@@ -27,6 +27,7 @@ Columns = dict[str, np.ndarray]
 
 def ours(name: str, columns: Columns, path: Path) -> float:
     import pyarrow as pa
+    import pyarrow.compute  # or Arrow would import it on the clock
 
     from packline.engines.process import tune_process
     from packline.records import FORMATS

@@ -2,6 +2,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -46,8 +47,8 @@ def test_an_array_is_narrowed_as_mindspore_does_it():
 
 def test_narrowing_a_whole_column_equals_narrowing_value_by_value():
     rng = np.random.default_rng(0)
-    for lengths in [rng.integers(1, 12, 200), [8] * 20]:
-        rows = [rng.choice(EDGES, length).tolist() for length in lengths]
+    for lengths, values in product([rng.integers(1, 12, 200), [8] * 20], [EDGES, EDGES[:5], EDGES[:9]]):
+        rows = [rng.choice(values, length).tolist() for length in lengths]
 
         narrowed = narrow(pa.array(rows, COLUMN))
 
@@ -61,7 +62,10 @@ def plain_varint(value):
     return bytes([group | 0x80 for group in groups[:-1]] + groups[-1:])
 
 
-@pytest.mark.parametrize("values", [EDGES, [-128, -100, 0, 127, 128, 16383, 16384, 2**19 - 1]])
+@pytest.mark.parametrize(
+    "values",
+    [EDGES, [0, 127], [0, 128], [-1, 0], [-129, 0], [-128, -100, 0, 127, 128, 16383, 16384, 2**19 - 1]],
+)
 def test_the_varints_of_a_whole_column_equal_those_made_value_by_value(values):
     rng = np.random.default_rng(0)
     rows = [rng.choice(values, length).tolist() for length in rng.integers(1, 12, 200)]

@@ -11,7 +11,10 @@ import pyarrow as pa
 
 Row = TypeVar("Row", bytes, memoryview)
 
-_READ_BYTES = 2 << 20
+WRITE_BUFFER_BYTES = 1 << 18
+
+# Enough for NumPy to be worth calling, and little enough for its temporary arrays to stay in the CPU's cache.
+_CHUNK_BYTES = 2 << 20
 
 
 class FileSpec(msgspec.Struct, frozen=True):
@@ -86,13 +89,20 @@ def require(condition: object, otherwise: str) -> None:
         raise ValueError(otherwise)
 
 
+def in_slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Rows to encode at once."""
+    for batch in batches:
+        step = max(1, len(batch) * _CHUNK_BYTES // batch.nbytes)
+        yield from (batch.slice(start, step) for start in range(0, len(batch), step))
+
+
 def in_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    """Enough encoded rows at a time for NumPy to decode them quickly."""
+    """Rows to decode at once."""
     chunk, size = [], 0
     for row in rows:
         chunk.append(row)
         size += len(row)
-        if size >= _READ_BYTES:
+        if size >= _CHUNK_BYTES:
             yield chunk
             chunk, size = [], 0
     if chunk:

@@ -19,7 +19,15 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from packline.errors import PacklineError
-from packline.records.formats.base import FileSpec, Format, Room, in_chunks, require
+from packline.records.formats.base import (
+    WRITE_BUFFER_BYTES,
+    FileSpec,
+    Format,
+    Room,
+    in_chunks,
+    in_slices,
+    require,
+)
 from packline.records.formats.mindrecord_arrays import narrow, widen
 
 _RAW_ROW = (5).to_bytes(8, "little") + b"\x81\xa2id\x00"
@@ -66,10 +74,10 @@ class MindRecord(Format):
     def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> None:
         names = sorted(spec.widths)
         try:
-            with path.open("wb") as file, closing(_new_index(path)) as index:
+            with path.open("wb", WRITE_BUFFER_BYTES) as file, closing(_new_index(path)) as index:
                 pages = _Pages(file, index, *sizes(spec))
                 saved = 0
-                for batch in batches:
+                for batch in in_slices(batches):
                     for arrays in zip(*(narrow(batch[name]) for name in names), strict=True):
                         saved -= sum(map(len, arrays))
                         pages.add(_join_row(arrays))
@@ -159,7 +167,7 @@ class _Pages:
             self._close_group()
         if len(self._offsets) == 1:
             self._seek(len(self._pages), 0)
-        self._file.write(len(payload).to_bytes(8, "little") + payload)
+        self._file.writelines([len(payload).to_bytes(8, "little"), payload])
         self._offsets.append(self._offsets[-1] + 8 + len(payload))
 
     def _close_group(self) -> None:

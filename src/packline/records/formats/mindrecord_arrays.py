@@ -6,6 +6,7 @@ Codes 0, 1 and 2 mean 1, 2 and 4 bytes. A whole column is coded at once, since r
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +14,11 @@ from numpy.typing import NDArray
 
 from packline.packing.samples import Ints, offsets_of
 
-# By width code: which of an int32's four little-endian bytes are stored, as four bools in one word.
-_BYTES_KEPT = np.array([[1, 0, 0, 0], [1, 1, 0, 0], [1, 1, 1, 1]], np.uint8).view(np.uint32).ravel()
 _CODE_SHIFTS = np.array([6, 4, 2, 0], np.uint8)
 _CODES_IN_BYTE = (np.arange(256, dtype=np.uint8)[:, None] >> _CODE_SHIFTS & 3).view(np.uint32).ravel()
+_FOUR_CODES_TO_TOP = np.uint32(
+    1 << 30 | 1 << 20 | 1 << 10 | 1
+)  # a factor, for a word with a code in each byte
 
 
 def narrow(column: pa.ListArray) -> list[bytes]:
@@ -26,18 +28,20 @@ def narrow(column: pa.ListArray) -> list[bytes]:
     assert counts.all()
     magnitudes = values ^ (values >> 31)
     codes = (magnitudes > 0x7F).view(np.uint8) + (magnitudes > 0x7FFF).view(np.uint8)
-    data = values.view(np.uint8)[_BYTES_KEPT.take(codes).view(np.bool_)].tobytes()
-    data_at = offsets_of(
-        np.add.reduceat(np.uint8(1) << codes, offsets_of(counts)[:-1], dtype=np.int64)
-    ).tolist()
+    data, data_at = values.astype(f"<i{1 << codes.max()}", copy=False), offsets_of(counts)
+    if data.itemsize > 1:
+        stored = _stored_bytes(codes, data.itemsize)
+        data, data_at = data.view(np.uint8).take(stored), stored.searchsorted(data.itemsize * data_at)
 
-    quads = np.zeros(4 * ((counts + 3) // 4).sum(), np.uint8)
+    codes_at = offsets_of((counts + 3) // 4)
+    quads = np.zeros(4 * codes_at[-1], np.uint8)
     quads[_code_places(counts)] = codes
-    packed = (quads[0::4] << 6 | quads[1::4] << 4 | quads[2::4] << 2 | quads[3::4]).tobytes()
-    codes_at = offsets_of((counts + 3) // 4).tolist()
+    packed = (quads.view("<u4") * _FOUR_CODES_TO_TOP >> 24).astype(np.uint8).tobytes()
     return [
-        count.to_bytes(4, "big") + packed[codes_at[n] : codes_at[n + 1]] + data[data_at[n] : data_at[n + 1]]
-        for n, count in enumerate(counts.tolist())
+        b"".join([count.to_bytes(4, "big"), packed[first_code:last_code], data.data[start:stop]])
+        for count, (first_code, last_code), (start, stop) in zip(
+            counts.tolist(), pairwise(codes_at.tolist()), pairwise(data_at.tolist()), strict=True
+        )
     ]
 
 
@@ -49,10 +53,17 @@ def widen(arrays: Sequence[memoryview]) -> pa.ListArray:
     data = b"".join(array[start:] for array, start in zip(arrays, data_starts, strict=True))
     codes = _CODES_IN_BYTE.take(np.frombuffer(packed, np.uint8)).view(np.uint8)[_code_places(counts)]
     values = np.zeros(len(codes), np.int32)
-    values.view(np.uint8)[_BYTES_KEPT.take(codes).view(np.bool_)] = np.frombuffer(data, np.uint8)
+    values.view(np.uint8)[_stored_bytes(codes, 4)] = np.frombuffer(data, np.uint8)
     unused_bits = np.uint8(32) - (np.uint8(8) << codes)
     values = (values << unused_bits) >> unused_bits  # extends the sign
     return pa.ListArray.from_arrays(offsets_of(counts).astype(np.int32), values)
+
+
+def _stored_bytes(codes: NDArray[np.uint8], width: int) -> NDArray[np.intp]:
+    """Their positions in values of this width. NumPy takes by position faster than by mask."""
+    dropped_bits = (width - 1 - codes - (codes > 1).view(np.uint8)) * np.uint8(8)
+    every_byte = np.ones(width, np.uint8).view(f"<u{width}")
+    return np.flatnonzero((every_byte >> dropped_bits).view(np.bool_))
 
 
 def _code_places(counts: Ints) -> NDArray[np.bool_] | slice:

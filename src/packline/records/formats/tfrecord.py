@@ -8,6 +8,7 @@ feature = field 3 of field 1 of the values, as varints
 import gzip
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, cast
 
@@ -15,7 +16,15 @@ import google_crc32c
 import pyarrow as pa
 
 from packline.records.formats import varints
-from packline.records.formats.base import FileSpec, Format, Room, in_chunks, require
+from packline.records.formats.base import (
+    WRITE_BUFFER_BYTES,
+    FileSpec,
+    Format,
+    Room,
+    in_chunks,
+    in_slices,
+    require,
+)
 
 
 def _checksum(data: bytes) -> bytes:
@@ -28,18 +37,19 @@ def _field(number: int, size: int, start: bytes = b"") -> bytes:
     return bytes([number << 3 | 2]) + varints.varint(len(start) + size) + start
 
 
+@lru_cache(maxsize=1 << 12)
 def _before_values(name: bytes, size: int) -> bytes:
     feature = _field(3, size, _field(1, size))
     return _field(1, size, _field(1, 0, name) + _field(2, size, feature))
 
 
-def _record(names: Sequence[bytes], columns: Sequence[memoryview]) -> bytes:
+def _record(names: Sequence[bytes], columns: Sequence[memoryview]) -> list[bytes]:
     parts: list[bytes | memoryview] = []
     for name, values in zip(names, columns, strict=True):
         parts += [_before_values(name, len(values)), values]
     example = b"".join([_field(1, sum(map(len, parts))), *parts])
     length = len(example).to_bytes(8, "little")
-    return b"".join([length, _checksum(length), example, _checksum(example)])
+    return [length, _checksum(length), example, _checksum(example)]
 
 
 def _take(data: memoryview, number: int) -> tuple[memoryview, memoryview]:
@@ -83,12 +93,12 @@ class TFRecord(Format):
     def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> None:
         names = sorted(name.encode() for name in spec.widths)
         with ExitStack() as files:
-            file: IO[bytes] = files.enter_context(path.open("wb"))
+            file: IO[bytes] = files.enter_context(path.open("wb", WRITE_BUFFER_BYTES))
             if self._gzipped:  # with no name and no time, so that the bytes repeat
                 file = cast(IO[bytes], files.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0)))
-            for batch in batches:
+            for batch in in_slices(batches):
                 for columns in zip(*(varints.encode(batch[name.decode()]) for name in names), strict=True):
-                    file.write(_record(names, columns))
+                    file.writelines(_record(names, columns))
 
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
         names = sorted(name.encode() for name in spec.widths)

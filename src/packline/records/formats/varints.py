@@ -6,6 +6,7 @@ A negative number is its 64-bit two's complement, which takes ten bytes.
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -20,21 +21,26 @@ _BYTES_IN_WORD = np.array([(1 << 8 * min(size, 8)) - 1 for size in range(11)], n
 
 def varint(number: int) -> bytes:
     """Of one number that is not negative."""
-    if number < 0x80:
-        return bytes([number])
-    return bytes([number & 0x7F | 0x80]) + varint(number >> 7)
+    data = bytearray()
+    while number >= 0x80:
+        data.append(number & 0x7F | 0x80)
+        number >>= 7
+    data.append(number)
+    return bytes(data)
 
 
 def encode(column: pa.ListArray) -> list[memoryview]:
-    """The varints of each row."""
-    values, rows = column.flatten().to_numpy(), column.offsets.to_numpy()
-    if values.min() >= _TABLE_START and (most := int(values.max())) < _TABLE_MOST:
-        strings = _table(1 << most.bit_length()).take(values - _TABLE_START)  # several times as fast
+    """The varints of each row. Small values are looked up, which is quicker than working them out."""
+    values, edges = column.flatten().to_numpy(), column.offsets.to_numpy()
+    edges, least, most = edges - edges[0], int(values.min()), int(values.max())
+    if least >= 0 and most < 0x80:
+        data = values.astype(np.uint8)
     else:
-        strings = _strings(values)
-    _, offsets, data = strings.buffers()
-    edges, whole = np.frombuffer(offsets, np.int32)[rows - rows[0]].tolist(), memoryview(data)
-    return [whole[edges[n] : edges[n + 1]] for n in range(len(column))]
+        in_table = least >= _TABLE_START and most < _TABLE_MOST
+        strings = _table(1 << most.bit_length()).take(values - _TABLE_START) if in_table else _strings(values)
+        _, offsets, data = strings.buffers()
+        edges = np.frombuffer(offsets, np.int32)[edges]
+    return [memoryview(data)[start:stop] for start, stop in pairwise(edges.tolist())]
 
 
 @lru_cache(maxsize=16)
