@@ -83,7 +83,9 @@ class StandIn:
                 return self._shard("limit", task.key, records=RECORDS, tokens=TOKENS)
             case "pack":
                 rows = self._rows * (number + 1) // count - self._rows * number // count
-                return self._shard("pack", task.key, records=rows * 39, tokens=rows * LENGTH, rows=rows)
+                return self._shard(
+                    "pack", task.key, records=rows * 39, tokens=rows * LENGTH, rows=rows, row_samples=99
+                )
             case "write":
                 return self._file(task[0]), True
 

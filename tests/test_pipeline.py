@@ -76,8 +76,17 @@ def test_every_record_is_a_sample_that_traces_to_its_line_or_is_listed(tmp_path,
     [
         {"output": {"max_shard_size": "40KB"}},
         {"pack": {"strategy": "in_order"}, "output": {"trainer": "yizhao", "max_shard_size": "40KB"}},
+        {
+            "pack": {"strategy": "none", "shuffle": True},
+            "output": {
+                "trainer": "trl",
+                "format": "tfrecord",
+                "compression": "gzip",
+                "max_shard_size": "90KB",
+            },
+        },
     ],
-    ids=["shuffled parquet", "ordered mindrecord"],
+    ids=["shuffled parquet", "ordered mindrecord", "unpacked tfrecord"],
 )
 @pytest.mark.parametrize(
     "engine",

@@ -76,6 +76,15 @@ def test_keep_leaves_the_newest_versions_and_just_the_shards_that_they_need(tmp_
     assert [built(each) for each in versions(tmp_path, "C", "A")] == [{}, {}]
 
 
+@pytest.mark.parametrize("name", ["megatron", "mds"])
+def test_an_old_version_goes_with_all_its_files(tmp_path, gc, name):
+    old, new = (run(tmp_path, [{"text": text}], output={"format": name}) for text in ("so", "why"))
+
+    gc(tmp_path / "recipe.yaml", "--keep", 1)
+
+    assert [Path(each.output).exists() for each in (old, new)] == [False, True]
+
+
 def test_a_dry_run_deletes_nothing_and_says_what_a_real_one_does(tmp_path, gc):
     old, _ = versions(tmp_path, "A", "B")
     before = files(tmp_path)

@@ -61,6 +61,15 @@ def test_it_adds_what_the_data_needs_to_run(tmp_path, init):
     assert "The sample had 1 no_reply" in printed and "⟦Good" in printed
 
 
+def test_a_recipe_for_megatron_has_no_length(tmp_path, init):
+    (tmp_path / "texts.jsonl").write_text('{"text": "so"}\n')
+
+    init("texts.jsonl", "--set", "output.trainer=megatron")
+
+    recipe = (tmp_path / "recipe.yaml").read_text()
+    assert ("trainer: megatron" in recipe, "length" in recipe, "Parquet" in recipe) == (True, False, False)
+
+
 def test_it_never_overwrites_a_recipe(tmp_path, init):
     (tmp_path / "recipe.yaml").write_text("mine")
 

@@ -42,7 +42,7 @@ def data_files():
 
 
 @pytest.mark.parametrize(
-    ("engine", "format"), [("local", "parquet"), ("spark", "parquet"), ("local", "mindrecord")]
+    ("engine", "format"), [("local", "parquet"), ("spark", "mds"), ("local", "mindrecord")]
 )
 def test_a_run_in_s3_gives_the_same_bytes_as_on_disk(tmp_path, s3, bucket, request, engine, format):
     if engine == "spark":
@@ -127,3 +127,15 @@ def test_a_dataframe_is_exported_to_s3(spark, s3, bucket):
     tables = [pq.read_table(io.BytesIO(get(s3, file.path))) for file in files]
     assert pa.concat_tables(tables)["id"].to_pylist() == list(range(10))
     assert set(objects(s3, bucket)) == {".packline-export.json", *(Path(file.path).name for file in files)}
+
+
+def test_verify_and_inspect_read_an_output_in_s3(tmp_path, s3, bucket):
+    output = {"path": f"{bucket}/out", "trainer": "megatron"}
+    result = run(tmp_path, [{"text": "so"}, {"text": "why"}], output=output)
+    index = result.splits["train"]["files"][0].replace(".bin", ".idx")
+
+    assert support.packline("verify", f"{bucket}/out").returncode == 0
+    assert "line 2" in support.packline("inspect", f"{bucket}/out", "--row", 1).stdout
+    assert f"Path('{result.fingerprint}')" in support.printed_lines(result)
+    put(s3, index, get(s3, index)[::-1])
+    assert f"{index} does not have the checksum" in support.packline("verify", result.output).stderr

@@ -16,6 +16,7 @@ from packline.errors import PacklineError, RecipeError
 from packline.packing.samples import Kind
 from packline.recipe.loading import apply_overrides
 from packline.recipe.model import Recipe, recipe_in
+from packline.records import TRAINERS
 from packline.sources.chats import BAD_ANSWER
 from packline.sources.formats import plain_name
 from packline.stages.preview import Preview
@@ -28,7 +29,6 @@ _COMMENTS = {
     "sources.path": "a file, a folder, a glob or an s3:// URI",
     "sources.columns": "packline's field: your column",
     "tokenizer.path": "a hub name, a model folder or a tokenizer file",
-    "output.path": "Parquet with input_ids, labels, position_ids and segment_ids",
 }
 
 
@@ -54,7 +54,12 @@ def init(
     apply_overrides(Recipe, keys, overrides)
     comments = dict(_COMMENTS)
     found = _fit(keys, comments, folder)
-    if "pack.length" not in overrides:
+    output = recipe_in(folder, keys).output
+    if (output.trainer, output.format) == ("generic", None):
+        comments["output.path"] = "Parquet with input_ids, labels, position_ids and segment_ids"
+    if "pack.length" not in overrides and TRAINERS[output.trainer].whole_documents:
+        del keys["pack"]["length"]
+    elif "pack.length" not in overrides:
         keys["pack"]["length"], comments["pack.length"] = _length(found)
     share = found.rejected.total() / (found.rejected.total() + len(found.lengths))
     if share > recipe_in(folder, keys).max_rejected and "max_rejected" not in overrides:

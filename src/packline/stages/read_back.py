@@ -42,7 +42,7 @@ class Written:
 
 def read_version(folder: Place) -> Version:
     version = read_json(folder / MANIFEST, Version)
-    if version is None or not version.record_files:
+    if version is None or not (version.record_files and version.other_files):
         raise Unreadable(f"{folder / MANIFEST} is damaged, or is not packline's")
     if not version.layout.is_known:
         raise PacklineError(f"{folder / MANIFEST} was written by a newer packline. Upgrade to read it.")

@@ -43,7 +43,8 @@ class MegatronBridge(Trainer):
         if format_name != "parquet":
             return []
         return [
-            "# In Megatron-Bridge, with answer_only_loss left on:",
+            "# In Megatron-Bridge, turn on enable_offline_packing and answer_only_loss.",
+            "# Set offline_packing_specs to:",
             f"#   PackedSequenceSpecs(packed_sequence_size={spec.length}, "
             f"packed_train_data_path={folder + '/train-*.parquet'!r})",
         ]

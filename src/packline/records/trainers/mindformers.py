@@ -27,7 +27,7 @@ class MindFormers(Trainer):
     padded = True
 
     def widths(self, spec: RowSpec) -> dict[str, int]:
-        # The last end must be the row's, since MindFormers counts on from it through a batch.
+        # Attention needs the last end to be the row's, so padding takes a place too.
         ends = (spec.most_samples // _USUAL_ENDS + 1) * _USUAL_ENDS
         names = ["input_ids", "labels", "loss_mask", "position_ids"]
         return dict.fromkeys(names, spec.length) | {"actual_seq_len": ends}
@@ -55,12 +55,9 @@ class MindFormers(Trainer):
             return []
         names = ", ".join(self.widths(spec))
         return [
-            f"# In MindFormers, with seq_length: {spec.length} and use_eod_attn_mask_compression: True,",
-            "# train_dataset has:",
-            "#   data_loader:",
-            "#     type: MindDataset",
-            f"#     dataset_dir: {folder!r}",
-            "#     create_compressed_eod_mask: True",
+            f"# In MindFormers, give the model seq_length: {spec.length}, use_eod_attn_mask_compression: True",
+            "# and one row to a micro batch. train_dataset has:",
+            f"#   data_loader: {{type: MindDataset, dataset_dir: {folder!r}}}",
             f"#   input_columns: [{names}]",
             f"#   construct_args_key: [{names}]",
         ]
