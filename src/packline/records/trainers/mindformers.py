@@ -55,7 +55,7 @@ class MindFormers(Trainer):
             return []
         names = ", ".join(self.widths(spec))
         return [
-            f"# In MindFormers, give the model seq_length: {spec.length}, use_eod_attn_mask_compression: True",
+            f"# Give MindFormers' model seq_length: {spec.length}, use_eod_attn_mask_compression: True",
             "# and one row to a micro batch. train_dataset has:",
             f"#   data_loader: {{type: MindDataset, dataset_dir: {folder!r}}}",
             f"#   input_columns: [{names}]",
