@@ -20,6 +20,10 @@ class Damaged(TransientError):
     """A stored shard is gone, or is not what was written. The pipeline builds it again."""
 
 
+class Unreadable(PacklineError):
+    """A version's file is not what was written. The message names it, and leaves the remedy to the caller."""
+
+
 class Rejected(Exception):
     """One record can't be used. It is listed under `reason`, and the run goes on."""
 

@@ -14,7 +14,7 @@ from packline.cli import main, outputs
 from packline.engines.local import LocalEngine
 from packline.places import place_of
 from packline.records import FORMATS
-from packline.stages.read_back import read_version
+from packline.stages.version_manifest import read_version
 from tests.records.outputs import RECORDS, build, our_rows
 from tests.support import origins, packline, run, version_bytes, write_lines
 
@@ -103,16 +103,28 @@ def test_every_damaged_file_is_named_and_so_is_one_that_does_not_belong(tmp_path
     assert [each.name in said for each in (first, second, copy / "train-old.parquet", third)] == [1, 1, 1, 0]
 
 
-@pytest.mark.parametrize(
-    ("old", "new"), [('"kept": 60', '"kept": 61'), ('"samples": 60', '"samples": 6'), ('"splits"', '"split"')]
-)
-def test_a_damaged_manifest_is_named(tmp_path, command, old, new):
-    _, copy = copy_of(tmp_path, "chats", {})
-    (copy / "manifest.json").write_text((copy / "manifest.json").read_text().replace(old, new, 1))
+def test_damage_to_the_manifest_is_blamed_on_it_and_a_rerun_mends_it(tmp_path, command):
+    manifest = Path(build(tmp_path, "chats", {}).manifest)
+    whole = manifest.read_text()
+    words = ['"kept": 60', '"other_files', '"train', '"pad_id": 7', '"chats.jsonl', '"generic', '"splits']
+
+    for word in words:
+        manifest.write_text(whole.replace(word, word + "1"))
+
+        for name in ("verify", "inspect"):
+            status, said = command(name, manifest.parent)
+            assert (status, f"{manifest} is damaged" in said) == (1, True)
+        build(tmp_path, "chats", {})
+        assert manifest.read_text() == whole
+
+
+def test_a_record_file_anywhere_below_a_mindrecord_version_is_a_stray(tmp_path, command):
+    _, copy = copy_of(tmp_path, "chats", {"trainer": "mindformers"})
+    write_lines(copy / "backup" / "old.mindrecord", [""])
 
     status, said = command("verify", copy)
 
-    assert (status, "manifest.json is damaged" in said) == (1, True)
+    assert (status, said.strip().endswith("Move it away."), "old.mindrecord" in said) == (1, True, True)
 
 
 @pytest.mark.parametrize(
@@ -206,7 +218,8 @@ def test_inspect_tells_files_of_one_name_apart_and_refuses_a_wrong_call(tmp_path
     for target, flags, said in [
         (result.output, ["--row", 2], "has the rows 0 to 1"),
         (result.output, ["-n", 2], "are for a recipe"),
-        (tmp_path / "recipe.yaml", ["--row", 0], "--row is for an output"),
+        (tmp_path / "recipe.yaml", ["--row", 0], "is a file. To see a written row"),
+        (result.splits["train"]["files"][0], [], "is a file. To see a written row"),
     ]:
         status, shown = command("inspect", target, *flags)
         assert (status, said in shown) == (2, True)

@@ -142,10 +142,11 @@ def test_one_chat_among_texts_is_enough_to_refuse(tmp_path):
 
 
 @pytest.mark.parametrize("trainer", ["generic", "yizhao"])
-def test_plain_text_in_megatrons_format_is_rows_of_tokens_without_padding(tmp_path, trainer):
+def test_plain_text_in_megatrons_format_is_rows_of_tokens_without_padding(tmp_path, trainer, caplog):
     result = build(tmp_path, "texts", {"trainer": trainer, "format": "megatron"}, pack=IN_ORDER)
 
     assert our_rows(result) == expected_rows(result, "texts", "tokens")
+    assert "For whole documents, set output.trainer to megatron" in caplog.text
 
 
 def test_a_tokenizers_untrained_prefix_is_stored_with_each_document(tmp_path):
@@ -211,6 +212,17 @@ class TestMegatron:
             f"{file['tally']['tokens'] / result.splits['train']['tokens']} {file['file']['name'][:-4]}"
             for file in files
         ]
+
+    @pytest.mark.parametrize(
+        "changes", [{"shards": {"group_tokens": 200}}, {"shards": {"group_tokens": 999}}]
+    )
+    def test_the_last_few_documents_get_no_file_of_their_own(self, tmp_path, monkeypatch, changes):
+        monkeypatch.setitem(RECORDS, "own", [{"text": "a"}] * 201)  # 28 bytes each, with the index
+
+        result = build(tmp_path, "own", {"trainer": "megatron", "max_shard_size": 5650}, **changes)
+
+        files = json.loads(Path(result.manifest).read_text())["splits"]["train"]["files"]
+        assert sorted(file["tally"]["rows"] for file in files) == [100, 101]
 
     def test_the_same_files_in_other_sources_are_another_version(self, tmp_path):
         for name in "ab":

@@ -185,11 +185,12 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _inspect(options: argparse.Namespace) -> None:
-    is_folder = "://" in options.target or os.path.isdir(os.path.expanduser(options.target))
-    if not is_folder and options.row is None:
+    path = Path(os.path.expanduser(options.target))
+    is_in_version = path.suffix not in (".yaml", ".yml") and os.path.exists(path.parent / "tokens.vocabulary")
+    if os.path.isfile(path) and (is_in_version or options.row is not None):
+        raise RecipeError(f"{path} is a file. To see a written row, give {_OUTPUT}.")
+    if not ("://" in options.target or os.path.isdir(path) or options.row is not None):
         _inspect_recipe(options)
-    elif os.path.isfile(options.target):
-        raise RecipeError(f"--row is for an output, and {options.target} is a file. Give {_OUTPUT}.")
     elif options.set or options.date or options.records:
         raise RecipeError("--set, --date and -n are for a recipe. For an output, choose a row with --row.")
     else:

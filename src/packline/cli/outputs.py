@@ -3,31 +3,28 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
 
 from packline.cli.inspect import show
 from packline.engines.local import LocalEngine
-from packline.errors import PacklineError, RecipeError, disk_errors
+from packline.errors import PacklineError, RecipeError, Unreadable, disk_errors
 from packline.packing.samples import Samples
 from packline.places import Place, place_of
-from packline.records.trainers.base import Tally
 from packline.stages.manifests import Version
 from packline.stages.other_files import VOCABULARY, read_vocabulary
 from packline.stages.preview import Previewed
 from packline.stages.read_back import (
-    Unreadable,
     Written,
     checked_rows,
     intact,
     problem_with,
     problem_with_bytes,
-    read_version,
 )
+from packline.stages.version_manifest import read_version
 from packline.stages.write import SPLIT
-from packline.store.output import MANIFEST, find_version
+from packline.store.output import find_version
 
 
 @contextmanager
@@ -48,27 +45,23 @@ def verify_output(output: str) -> None:
         with closing(LocalEngine(None, Path(tempfile.gettempdir(), "unused"))) as engine:
             problems = engine.map("verify", problem_with, tasks)
         problems += [problem_with_bytes(folder, file) for file in version.other_files]
-        if found := [*filter(None, problems), *_strays(folder, version), *_wrong_sums(folder, version)]:
-            raise Unreadable(".\n".join(found))
+        strays = list(_strays(folder, version))
+        if any(problems):
+            raise Unreadable(".\n".join([*strays, *filter(None, problems)]))
+        if strays:
+            raise PacklineError(".\n".join(strays) + ".")
     print(f"{folder} is intact, in all {len(version.stored_files):,} files.")
     for name, split in version.splits.items():
         print(f"{name}: {split.tally}")
 
 
 def _strays(folder: Place, version: Version) -> Iterator[str]:
-    listed, suffix = {file.name for file in version.stored_files}, version.layout.file_format.suffix
-    for name in sorted(folder.children() or {}):
-        if name not in listed and any(fnmatchcase(name, f"{split}-*{suffix}") for split in version.splits):
-            yield f"{folder / name} is not of this version, but a trainer would read it. Move it away"
-
-
-def _wrong_sums(folder: Place, version: Version) -> Iterator[str]:
-    records = version.records
-    left_out = sum(records.rejected.values()) + sum(records.filtered.values())
-    if records.read != records.kept + left_out or any(
-        split.tally != sum((file.tally for file in split.files), Tally()) for split in version.splits.values()
-    ):
-        yield f"{folder / MANIFEST} is damaged: its counts don't add up"
+    """`datasets` goes by the card's patterns, and keeps its own caches here. MindFormers searches below."""
+    listed, file_format = {file.name for file in version.stored_files}, version.layout.file_format
+    starts = tuple(f"{split}-" for split in version.splits) if file_format.read_by_datasets else ""
+    for name in sorted({entry.name for entry in folder.walk()} - listed):
+        if name.startswith(starts) and name.endswith(file_format.suffix):
+            yield f"{folder / name} is not of this version, but a trainer may read it. Move it away"
 
 
 def inspect_row(output: str, row: int, *, shorten: bool) -> None:

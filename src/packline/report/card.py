@@ -23,10 +23,8 @@ def render_card(fingerprint: str, layout: Layout, splits: Mapping[str, Tally], r
             for name, each in splits.items()
         ),
         "",
-        "In this folder:",
-        "",
         "```python",
-        *layout.how_to_load(".", next(iter(splits))),
+        *layout.how_to_load("path/to/this/folder", next(iter(splits))),
         "```",
         "",
         "`manifest.json` has the settings and checksums. `packline verify .` checks every file, and",

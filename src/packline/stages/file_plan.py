@@ -4,9 +4,10 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from packline.records.layout import Layout
 from packline.stages.tables import read_rows
@@ -20,6 +21,14 @@ class RowRange(NamedTuple):
     group: Shard
     start: int
     stop: int
+
+
+class _Piece(NamedTuple):
+    rows: list[RowRange]
+    cost: float
+
+    def joined(self, other: "_Piece") -> "_Piece":
+        return _Piece(self.rows + other.rows, self.cost + other.cost)
 
 
 def plan_files(store: Store, groups: list[Shard], layout: Layout) -> list[list[RowRange]]:
@@ -45,30 +54,36 @@ def _by_size(store: Store, groups: list[Shard], layout: Layout) -> list[list[Row
     """Files of whole groups. The driver reads a group, to cut it, only if it is too large for any file."""
     spec = layout.file_spec
     room = layout.file_format.room(spec)
-    per_slot = room.per_value * len(spec.widths)  # no column has more than one value for a token
-    per_row = room.per_row + per_slot * layout.profile.label_only_tokens
+    per_token = room.per_value * len(spec.widths)  # no column has more than one value for a token
+    pieces = []
+    for group in groups:
+        tokens = group.tokens + layout.profile.label_only_tokens * group.records
+        if (cost := room.per_row * group.rows + per_token * tokens) <= room.total:
+            pieces.append(_Piece([RowRange(group, 0, group.rows)], cost))
+        else:
+            offsets = read_rows(next(store.batches(group))).offsets
+            pieces += _cut(group, room.per_row * np.arange(len(offsets)) + per_token * offsets, room.total)
 
-    def cost(group: Shard) -> float:
-        return per_row * group.rows + per_slot * group.tokens
+    # Megatron can't split a file of a few documents, so a small last piece stays with the one before.
+    if len(pieces) > 1 and pieces[-1].cost < min(pieces[-2].cost / 4, room.total - pieces[-2].cost):
+        pieces[-2:] = [pieces[-2].joined(pieces[-1])]
+    enough = max(_SMALLEST_FILE_BYTES, sum(piece.cost for piece in pieces) / _FEW_FILES)
+    files = pieces[:1]
+    for piece in pieces[1:]:
+        if files[-1].cost < enough and files[-1].cost + piece.cost <= room.total:
+            files[-1] = files[-1].joined(piece)
+        else:
+            files.append(piece)
+    return [file.rows for file in files]
 
-    def pieces(group: Shard) -> Iterator[tuple[RowRange, float]]:
-        if cost(group) <= room.total:
-            yield RowRange(group, 0, group.rows), cost(group)
-            return
-        offsets = read_rows(next(store.batches(group))).offsets
-        costs, start = room.per_row * np.arange(len(offsets)) + per_slot * offsets, 0
-        while start < group.rows:
-            stop = max(start + 1, int(costs.searchsorted(costs[start] + room.total, side="right")) - 1)
-            yield RowRange(group, start, stop), costs[stop] - costs[start]
-            start = stop
 
-    enough = max(_SMALLEST_FILE_BYTES, sum(map(cost, groups)) / _FEW_FILES)
-    files: list[list[RowRange]] = []
-    used = math.inf
-    for piece, size in (each for group in groups for each in pieces(group)):
-        if used >= enough or used + size > room.total:
-            files.append([])
-            used = 0
-        files[-1].append(piece)
-        used += size
-    return files
+def _cut(group: Shard, costs: NDArray[Any], most: int) -> Iterator[_Piece]:
+    """Into pieces of about one size. `costs` has the cost of all before each row, and then the total."""
+    start = 0
+    while start < group.rows:
+        left = costs[-1] - costs[start]
+        even = costs.searchsorted(costs[start] + left / math.ceil(left / max(1, most)))
+        fullest = costs.searchsorted(costs[start] + most, side="right") - 1
+        stop = max(start + 1, int(min(even, fullest)))
+        yield _Piece([RowRange(group, start, stop)], costs[stop] - costs[start])
+        start = stop

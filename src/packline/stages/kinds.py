@@ -96,5 +96,10 @@ def check_kinds(run: Run, exported: ExportManifest) -> None:
     trainer = trainer_for(recipe, kinds)
     if trainer.whole_documents and recipe.pack.length:
         log.warning("The megatron trainer stores whole documents, so pack.length and strategy play no part.")
+    if trainer.packs and not trainer.keeps_mask:
+        log.warning(
+            "The megatron format stores each row as one sequence, so no end token marks where a text is cut "
+            "between rows. For whole documents, set output.trainer to megatron."
+        )
     if kinds and Kind.TEXT not in kinds and recipe.pack.strategy == "concat" and trainer.packs:
         log.warning("pack.strategy: concat cuts only text between rows. Chats stay whole, as under in_order.")

@@ -2,6 +2,7 @@
 
 import sqlite3
 import struct
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,16 +12,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from packline.errors import PacklineError
+from packline.errors import Unreadable
 from packline.packing.samples import Ints, Kind, Rows, Samples, offsets_of
 from packline.places import Place
 from packline.records.formats.base import require
 from packline.records.layout import Layout
 from packline.records.trainers.base import Tally
-from packline.stages.manifests import RecordFile, StoredFile, Version
+from packline.stages.manifests import RecordFile, StoredFile
 from packline.stages.tables import ORIGINS
-from packline.store.files import read_json, sha256
-from packline.store.output import MANIFEST
+from packline.store.files import sha256
 
 # What a reader raises on bytes that are not of its format.
 _MALFORMED = (
@@ -29,24 +29,11 @@ _MALFORMED = (
 )
 
 
-class Unreadable(PacklineError):
-    """A file is not what was written. The message names it, and leaves the remedy to the caller."""
-
-
 @dataclass(frozen=True)
 class Written:
     folder: Place
     file: RecordFile
     layout: Layout
-
-
-def read_version(folder: Place) -> Version:
-    version = read_json(folder / MANIFEST, Version)
-    if version is None or not (version.record_files and version.other_files):
-        raise Unreadable(f"{folder / MANIFEST} is damaged, or is not packline's")
-    if not version.layout.is_known:
-        raise PacklineError(f"{folder / MANIFEST} was written by a newer packline. Upgrade to read it.")
-    return version
 
 
 @contextmanager
@@ -72,13 +59,13 @@ def checked_rows(written: Written) -> Iterator[Rows]:
         origins_path = stack.enter_context(intact(folder, file.origins))
         tally = Tally()
         try:
-            origins = _read_origins(origins_path)
+            origins = _Origins(stack.enter_context(pa.OSFile(str(origins_path))))
             for batch in filter(len, layout.file_format.read(path, layout.file_spec)):
-                rows = _decode(batch, origins, tally.rows, layout)
+                rows = _decode(batch, origins.before(tally.rows + len(batch)), tally.rows, layout)
                 tally += layout.profile.tally(rows)
                 yield rows
             require(tally == file.tally, f"it holds {tally}, but {file.tally} went in")
-            require(tally.samples == origins.shape[1], "its origins list more samples than it holds")
+            require(not origins.before(sys.maxsize).size, "its origins list more samples than it holds")
         except (*_MALFORMED, OSError) as error:
             if getattr(error, "errno", None):  # the disk's fault. Arrow and gzip raise OSError without one
                 raise
@@ -102,13 +89,22 @@ def problem_with_bytes(folder: Place, file: StoredFile) -> str | None:
         return str(error)
 
 
-def _read_origins(path: Path) -> Ints:
-    with pa.OSFile(str(path)) as file:
-        table = pa.ipc.open_file(file).read_all()
-    origins: Ints = np.array([table[name].to_numpy() for name in ORIGINS.names], np.int64)
-    steps = np.diff(origins[0], prepend=-1)
-    require(((steps == 0) | (steps == 1)).all() and origins.min() >= 0, "its origins are out of order")
-    return origins
+class _Origins:
+    """Reads them as the rows go by, since a file of tiny samples has more origins than tokens."""
+
+    def __init__(self, file: pa.NativeFile) -> None:
+        reader = pa.ipc.open_file(file)
+        self._batches = map(reader.get_batch, range(reader.num_record_batches))
+        self._held = np.zeros((len(ORIGINS), 0), np.int64)
+
+    def before(self, row: int) -> Ints:
+        """The columns of `ORIGINS`, for the samples before this row that have not been taken yet."""
+        parts = [self._held]
+        while not (parts[-1][0, -1:] >= row).any() and (batch := next(self._batches, None)) is not None:
+            parts.append(np.array([batch[name].to_numpy() for name in ORIGINS.names], np.int64))
+        held = np.hstack(parts) if len(parts) > 1 else self._held
+        taken, self._held = np.hsplit(held, [np.searchsorted(held[0], row)])
+        return taken
 
 
 def _decode(batch: pa.RecordBatch, origins: Ints, first_row: int, layout: Layout) -> Rows:
@@ -117,10 +113,11 @@ def _decode(batch: pa.RecordBatch, origins: Ints, first_row: int, layout: Layout
     So labels, masks, positions, boundaries and padding all agree with the ids, and with each other.
     """
     trainer, spec = layout.profile, layout.rows
-    first, stop = np.searchsorted(origins[0], [first_row, first_row + len(batch)])
-    numbers, inputs, lines, slots = origins[:, first:stop]
+    numbers, inputs, lines, slots = origins
     numbers = numbers - first_row
-    require(len(numbers) and numbers[-1] + 1 == len(batch), "it has more rows than its origins list")
+    steps = np.diff(numbers, prepend=-1)
+    require(np.count_nonzero(steps) == len(batch), "its origins list other rows than it holds")
+    require(steps.min() >= 0 and steps.max() == 1 and origins.min() >= 0, "its origins are out of order")
     lengths = slots + trainer.label_only_tokens
     _check_lengths(batch, first_row, layout)
 

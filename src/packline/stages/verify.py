@@ -25,8 +25,8 @@ from packline.stages.other_files import other_files, stored
 from packline.stages.read_back import Written, problem_with, problem_with_bytes
 from packline.stages.record_file import file_key
 from packline.stages.run import Run
+from packline.stages.version_manifest import whole_version, write_version
 from packline.stages.write import SPLIT, settings
-from packline.store.files import read_json, to_json
 from packline.store.output import MANIFEST, Latest
 from packline.store.shards import Store
 
@@ -37,7 +37,7 @@ def verify(run: Run, engine: Engine) -> Manifest:
     written = run.manifest("write", WriteManifest)
     folder = run.output.version(written.fingerprint)
     doom = run.output.doom(written.fingerprint)
-    earlier = None if doom.state() else read_json(folder / MANIFEST, Version)
+    earlier = None if doom.state() else whole_version(folder)
     version = _version(run, written)
     # The write stage has just made sure that the files of an existing version are as they were.
     unchanged = earlier is not None and _what_it_holds(earlier) == _what_it_holds(version)
@@ -50,7 +50,7 @@ def verify(run: Run, engine: Engine) -> Manifest:
         version = earlier
     if not unchanged or any(problem_with_bytes(folder, file) for file in version.other_files):
         version = msgspec.structs.replace(version, other_files=_write_other_files(run, folder, version))
-        (folder / MANIFEST).write_bytes(to_json(version), durable=True, within=folder.parent)
+        write_version(folder, version)
         doom.delete()
 
     job = run.job

@@ -60,11 +60,18 @@ def _for_pack(job: Job) -> dict[str, Any]:
     }
 
 
+def _for_write(job: Job) -> dict[str, Any]:
+    named = job.recipe["sources"] if job.recipe["output"]["trainer"] == "megatron" else []
+    return _section(job, "output", "path") | {
+        f"sources[{n}].name": each["name"] for n, each in enumerate(named)
+    }
+
+
 _FACTS: dict[str, Callable[[Job], dict[str, Any]]] = {
     "export": _for_export,
     "tokenize": _for_tokenize,
     "pack": _for_pack,
-    "write": lambda job: _section(job, "output", "path"),
+    "write": _for_write,
     "verify": lambda job: {},
 }
 

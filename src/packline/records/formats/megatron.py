@@ -86,5 +86,5 @@ class Megatron(Format):
             f"words = (folder / {_blend_name(split)!r}).read_text().split()",
             "prefixes, weights = [str(folder / name) for name in words[1::2]], list(map(float, words[::2]))",
             "files = [IndexedDataset(prefix) for prefix in prefixes]",
-            "# GPTDatasetConfig takes blend=(prefixes, weights).",
+            "# GPTDatasetConfig takes blend=(prefixes, weights). Its split must leave no file's part empty.",
         ]
