@@ -3,7 +3,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 JUDGES := $(foreach name,mindspore tensorflow torch transformers material,.venvs/$(name)/ready)
-SIDE_BY_SIDE := --numprocesses 2 --dist loadfile
+PYTEST := $(BIN)/python -m pytest --numprocesses 2
 
 .PHONY: demo test test-slow lint install judges pins clean
 
@@ -11,10 +11,10 @@ demo: .venv/ready ## Run the example's DAG under Airflow and Spark
 	@$(BIN)/python examples/demo.py
 
 test: .venv/ready ## The quick tests
-	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not slow and not conformance"
+	$(PYTEST) --dist worksteal -m "not slow and not conformance"
 
 test-slow: install judges ## Spark, S3, a real scheduler, fresh installs, each format's own reader, and real templates
-	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m slow
+	$(PYTEST) --dist loadfile -m slow
 	.venvs/transformers/bin/python -m pytest tests/chat tests/tokenizers tests/conformance
 
 lint: .venv/ready

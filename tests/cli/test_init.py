@@ -70,6 +70,15 @@ def test_a_recipe_for_megatron_has_no_length(tmp_path, init):
     assert ("trainer: megatron" in recipe, "length" in recipe, "Parquet" in recipe) == (True, False, False)
 
 
+@pytest.mark.parametrize(("trainer", "length"), [("generic", 1024), ("trl", 512)])
+def test_the_length_for_pairs_goes_by_the_trainer(tmp_path, init, trainer, length):
+    write_lines(tmp_path / "pairs.jsonl", [{"prompt": "the " * 300, "chosen": "yes", "rejected": "no"}])
+
+    init("pairs.jsonl", "--set", f"output.trainer={trainer}")
+
+    assert f"length: {length} " in (tmp_path / "recipe.yaml").read_text()
+
+
 def test_it_never_overwrites_a_recipe(tmp_path, init):
     (tmp_path / "recipe.yaml").write_text("mine")
 

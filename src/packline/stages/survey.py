@@ -19,6 +19,7 @@ from packline.stages.export import state_of
 from packline.stages.export_shards import stretches
 from packline.stages.inputs import find_sources
 from packline.stages.ledger import is_reject
+from packline.stages.limit import limit_for
 from packline.stages.manifests import InputFile
 from packline.stages.start import choose
 from packline.store.shards import Note
@@ -56,7 +57,10 @@ def survey(recipe: Recipe) -> Survey:
                 f"{place}: preference pairs can't share a recipe with other records. Part them."
             )
         samples, _, later = tokenize_examples(encoder, batch, recipe.chat.train_on, fill=False)
-        found.lengths += samples.lengths.reshape(-1, samples_per_record(samples.kinds)).sum(axis=1).tolist()
+        sides = samples.lengths.reshape(-1, samples_per_record(samples.kinds))
+        found.lengths += (sides.max if limit_for(recipe, found.kinds).sides_apart else sides.sum)(
+            axis=1
+        ).tolist()
         for note in notes + later:
             if is_reject(note.reason):
                 found.rejected[note.reason] += 1
