@@ -38,7 +38,7 @@ endef
 	$(BIN)/python -m pip install --quiet -c requirements/dev.txt -e ".[airflow,spark,s3,dev]"
 	@touch $@
 
-# The judges take several gigabytes, which uv installs ten times as fast as pip.
+# The judges take several gigabytes, which uv installs much faster than pip.
 UV := .venvs/uv/bin/uv
 UV_INSTALL = $(UV) pip install --quiet --python $(@D)/bin/python $(addprefix --find-links=,$(PIP_FIND_LINKS))
 

@@ -1,6 +1,10 @@
-"""Sizes as people write them."""
+"""Sizes in bytes: as people write them, and to cut a stream by."""
 
 import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 _UNITS = {"": 1, "b": 1} | {
     f"{prefix}{kind}b": base**power
@@ -19,3 +23,16 @@ def parse_size(size: str) -> int:
     if match is None or match[2] not in _UNITS:
         raise ValueError(f"{size!r:.40} is not a size. Write it like 500MB, 1GiB or 4096")
     return int(float(match[1]) * _UNITS[match[2]])
+
+
+def stretches(items: Iterable[T], size: int, size_of: Callable[[Any], int] = len) -> Iterator[list[T]]:
+    """Each ends with the item that takes it to `size` bytes."""
+    stretch, left = [], size
+    for item in items:
+        stretch.append(item)
+        left -= size_of(item) or 1
+        if left <= 0:
+            yield stretch
+            stretch, left = [], size
+    if stretch:
+        yield stretch

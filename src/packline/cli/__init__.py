@@ -185,8 +185,10 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _inspect(options: argparse.Namespace) -> None:
+    from packline.stages.other_files import VOCABULARY
+
     path = Path(os.path.expanduser(options.target))
-    is_in_version = path.suffix not in (".yaml", ".yml") and os.path.exists(path.parent / "tokens.vocabulary")
+    is_in_version = path.suffix not in (".yaml", ".yml") and os.path.exists(path.parent / VOCABULARY)
     if os.path.isfile(path) and (is_in_version or options.row is not None):
         raise RecipeError(f"{path} is a file. To see a written row, give {_OUTPUT}.")
     if not ("://" in options.target or os.path.isdir(path) or options.row is not None):

@@ -1,10 +1,11 @@
 """Lines of JSON to shards of examples. A shard's key is the hash of the very lines that it was made from."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from packline.packing.samples import Kind
+from packline.sizes import stretches
 from packline.sources.formats.base import Line
 from packline.sources.rules import RecordReader, Rules
 from packline.stages.examples import read_examples
@@ -50,16 +51,3 @@ class Exporter:
                 records, lines=len(lines), kinds=kinds, columns=reader.seen, outcome=outcome
             )
         return Exported(shard, built=True)
-
-
-def stretches(lines: Iterable[Line], size: int) -> Iterator[list[Line]]:
-    """Each ends with the line that takes it to `size` bytes."""
-    stretch, left = [], size
-    for line in lines:
-        stretch.append(line)
-        left -= len(line) or 1
-        if left <= 0:
-            yield stretch
-            stretch, left = [], size
-    if stretch:
-        yield stretch

@@ -12,7 +12,7 @@ from packline.report.card import render_card
 from packline.stages.frozen_tokenizer import load_encoder
 from packline.stages.manifests import StoredFile, Version
 from packline.stages.run import Run
-from packline.store.files import FORMAT_VERSION
+from packline.store.shards import arrow_writer
 
 CARD, VOCABULARY = "README.md", "tokens.vocabulary"
 
@@ -38,12 +38,9 @@ def stored(name: str, data: bytes) -> StoredFile:
 
 def _to_arrow(vocabulary: Vocabulary) -> bytes:
     controls = np.isin(np.arange(len(vocabulary.tokens)), list(vocabulary.controls))
-    batch = pa.record_batch(
-        {"bytes": pa.array(vocabulary.tokens, pa.binary()), "control": controls},
-        metadata={"format_version": str(FORMAT_VERSION)},
-    )
+    batch = pa.record_batch({"bytes": pa.array(vocabulary.tokens, pa.binary()), "control": controls})
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, batch.schema) as writer:
+    with arrow_writer(sink, batch.schema) as writer:
         writer.write_batch(batch)
     return bytes(sink.getvalue())
 

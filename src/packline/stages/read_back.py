@@ -128,9 +128,8 @@ def _decode(batch: pa.RecordBatch, origins: Ints, first_row: int, layout: Layout
         raise ValueError(
             f"row {row} has the id {ids[outside[0]]}, outside the vocabulary of {layout.vocab_size:,}"
         )
-    kinds = np.resize([Kind.CHOSEN, Kind.REJECTED] if layout.pairs else Kind.CHAT, len(slots)).astype(
-        np.uint8
-    )
+    sides = np.array([Kind.CHOSEN, Kind.REJECTED] if layout.pairs else [Kind.CHAT], np.uint8)
+    kinds = sides[np.arange(len(slots)) % len(sides)]
     rows = Rows(Samples(ids, trained.view(np.uint8), offsets_of(lengths), inputs, lines, kinds), numbers)
 
     expected = trainer.columns(rows, spec)

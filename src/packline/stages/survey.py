@@ -10,13 +10,13 @@ from packline.packing.samples import Kind, samples_per_record
 from packline.places import place_of
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
+from packline.sizes import stretches
 from packline.sources.formats.base import Line
 from packline.sources.formats.detect import detect
 from packline.sources.rules import RecordReader
 from packline.stages.choice import checked_encoder
 from packline.stages.examples import read_examples, tokenize_examples
 from packline.stages.export import state_of
-from packline.stages.export_shards import stretches
 from packline.stages.inputs import find_sources
 from packline.stages.ledger import is_reject
 from packline.stages.limit import limit_for

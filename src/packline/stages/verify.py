@@ -94,9 +94,8 @@ def _version(run: Run, written: WriteManifest) -> Version:
 
 def check_new_file(store: Store, written: Written) -> None:
     if problem := problem_with(written):
-        store.path(
-            "files", file_key(written.folder / written.file.file.name)
-        ).delete()  # or a rerun trusts it
+        receipt = store.path("files", file_key(written.folder / written.file.file.name))
+        receipt.delete()  # or a rerun would take the file on trust
         raise _not_published(problem)
 
 

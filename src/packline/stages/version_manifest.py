@@ -7,7 +7,7 @@ import msgspec
 from packline.errors import PacklineError, Unreadable
 from packline.places import Place
 from packline.stages.manifests import Version
-from packline.store.files import checksum, from_json, to_json
+from packline.store.files import checksum, read_json, to_json
 from packline.store.output import MANIFEST
 
 # The files themselves are compared with their sizes and checksums.
@@ -22,14 +22,14 @@ def write_version(folder: Place, version: Version) -> None:
 
 def whole_version(folder: Place) -> Version | None:
     """None if the manifest is absent or damaged."""
+    # Checked as it stands, whatever fields a later release adds to `Version`.
+    document = read_json(folder / MANIFEST, dict[str, Any])
+    if document is None or document.get("checksum") != _checksum(document):
+        return None
     try:
-        data = (folder / MANIFEST).read_bytes()
-    except (FileNotFoundError, NotADirectoryError):
+        return msgspec.convert(document, Version)
+    except msgspec.ValidationError:
         return None
-    if (version := from_json(folder / MANIFEST, data, Version)) is None:
-        return None
-    document = msgspec.json.decode(data)  # as it stands, whatever fields a later release adds to `Version`
-    return version if document.get("checksum") == _checksum(document) else None
 
 
 def read_version(folder: Place) -> Version:

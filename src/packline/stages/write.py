@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -24,6 +25,7 @@ from packline.stages.record_file import FileTask, Receipt, check_or_write, state
 from packline.stages.run import Run
 from packline.store.files import digest, read_json
 from packline.store.output import MANIFEST
+from packline.store.shards import Shard
 
 log = logging.getLogger("packline")
 
@@ -89,9 +91,10 @@ def _shown(rules: Rules) -> dict[str, Any]:
 
 def write(run: Run, engine: Engine) -> WriteManifest:
     packed = run.manifest("pack", PackManifest)
-    fingerprint = digest("write", LOGIC, packed.fingerprint, settings(run), _stems(run, packed))[:16]
+    stems = _stems(run, packed)
+    fingerprint = digest("write", LOGIC, packed.fingerprint, settings(run), stems)[:16]
     folder, layout = run.output.version(fingerprint), layout_of(run, packed)
-    tasks = _plan(run, packed, layout, folder)
+    tasks = _plan(run, zip(stems, packed.shards, strict=True), layout, folder)
     run.lease.update(version=fingerprint, files=[name for task in tasks for name in task.names])
     run.lease.hold("files", [task.key for task in tasks])
 
@@ -124,9 +127,10 @@ def _written_before(
     )
 
 
-def _plan(run: Run, packed: PackManifest, layout: Layout, folder: Place) -> list[FileTask]:
+def _plan(run: Run, groups: Iterable[tuple[str, Shard]], layout: Layout, folder: Place) -> list[FileTask]:
+    """Each group comes with the stem of its files' names."""
     tasks: list[FileTask] = []
-    for stem, part in groupby(zip(_stems(run, packed), packed.shards, strict=True), itemgetter(0)):
+    for stem, part in groupby(groups, itemgetter(0)):
         files = plan_files(run.store, [group for _, group in part], layout)
         for number, stretches in enumerate(files):
             name = f"{stem}-{number:05d}-of-{len(files):05d}{layout.file_format.suffix}"
@@ -137,10 +141,10 @@ def _plan(run: Run, packed: PackManifest, layout: Layout, folder: Place) -> list
 
 def _stems(run: Run, packed: PackManifest) -> list[str]:
     """For each group, how the names of its files start. Megatron splits a list of them at spaces."""
+    if not packed.sources:
+        return [SPLIT] * len(packed.shards)
     names = ["_".join(["", *re.findall("[A-Za-z0-9]+", each.name or "")])[:60] for each in run.recipe.sources]
-    return [f"{SPLIT}-source{number}{names[number]}" for number in packed.sources] or [SPLIT] * len(
-        packed.shards
-    )
+    return [f"{SPLIT}-source{number}{names[number]}" for number in packed.sources]
 
 
 def _warn_of_large(files: list[RecordFile], most_bytes: int) -> None:

@@ -133,8 +133,9 @@ def _read(file: Place, expected: str) -> Iterator[pa.RecordBatch]:
         yield from from_frames(batch) if batch.schema.equals(FRAMES) else [batch]
 
 
-def arrow_writer(path: Path, schema: pa.Schema) -> pa.ipc.RecordBatchFileWriter:
-    return pa.ipc.new_file(str(path), schema.with_metadata({"format_version": str(FORMAT_VERSION)}))
+def arrow_writer(sink: Path | pa.NativeFile, schema: pa.Schema) -> pa.ipc.RecordBatchFileWriter:
+    stamped = schema.with_metadata({"format_version": str(FORMAT_VERSION)})
+    return pa.ipc.new_file(str(sink) if isinstance(sink, Path) else sink, stamped)
 
 
 class ShardWriter:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from packline import protobuf
 from packline.tokenizers.base import AddedToken, Ids, any_of, piece_bytes
 
 _PIECES, _TEXT, _TYPE = 1, 1, 3  # field numbers in sentencepiece_model.proto
@@ -24,7 +25,7 @@ class SentencePieceTokenizer:
 
         self._model, self._specials, self._prefix_once = model, specials, prefix_once
         if prefix_once:  # so it is added here, and not by the library
-            model += _field(_NORMALIZER, bytes([_ADD_DUMMY_PREFIX << 3, False]))
+            model += protobuf.field(_NORMALIZER, bytes([_ADD_DUMMY_PREFIX << 3, False]))
         self._library = library = sentencepiece.SentencePieceProcessor(model_proto=model)
         pieces = [
             {number: value for number, value, _ in _fields(piece)}
@@ -80,7 +81,7 @@ class SentencePieceTokenizer:
             if number == _PIECES:
                 text = next(text for field, text, _ in _fields(value) if field == _TEXT).decode()
                 if text in aliases:  # of two values for one field, protobuf keeps the last
-                    whole = _field(_PIECES, value + _field(_TEXT, aliases[text].encode()))
+                    whole = protobuf.field(_PIECES, value + protobuf.field(_TEXT, aliases[text].encode()))
             parts.append(whole)
         specials = [aliases.get(text, text) for text in self._specials]
         return SentencePieceTokenizer(b"".join(parts), specials, self._prefix_once)
@@ -91,28 +92,12 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:
     end = 0
     while end < len(message):
         first = end
-        tag, start = _varint(message, first)
+        tag, start = protobuf.read_varint(message, first)
         if tag & 7 == 0:
-            end = _varint(message, start)[1]
+            end = protobuf.read_varint(message, start)[1]
         elif tag & 7 == 2:
-            size, start = _varint(message, start)
+            size, start = protobuf.read_varint(message, start)
             end = start + size
         else:
             end = start + (8 if tag & 7 == 1 else 4)
         yield tag >> 3, message[start:end], message[first:end]
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = shift = 0
-    while data[at] & 0x80:
-        value |= (data[at] & 0x7F) << shift
-        shift, at = shift + 7, at + 1
-    return value | data[at] << shift, at + 1
-
-
-def _field(number: int, value: bytes) -> bytes:
-    head, size = bytearray([number << 3 | 2]), len(value)
-    while size > 0x7F:
-        head.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*head, size]) + value

@@ -10,6 +10,7 @@ import pyarrow as pa
 from packline.engines.base import Parcel, R, T, U
 from packline.engines.spark.failures import carried
 from packline.engines.spark.fitness import require_code, require_places
+from packline.sizes import stretches
 
 # `target` is the position of a task, of a parcel's receiver, or of the task that gave a result.
 COLUMNS = "target int, sender long, sequence long, content binary"
@@ -60,17 +61,12 @@ def run_partition(function: Callable[[Batches], R], batches: Batches) -> Iterato
 
 
 def run_senders(send: Callable[[T], Iterable[Parcel]], batches: Batches) -> Iterator[pa.RecordBatch]:
-    rows: list[Row] = []
-    size = 0
-    for number, _, _, task in _rows(batches):
-        for sequence, (receiver, content) in enumerate(send(pickle.loads(task))):
-            rows.append((receiver, number, sequence, content))
-            size += len(content)
-            if size >= _BATCH_BYTES:
-                yield batch_of(rows)
-                rows, size = [], 0
-    if rows:
-        yield batch_of(rows)
+    rows = (
+        (receiver, number, sequence, content)
+        for number, _, _, task in _rows(batches)
+        for sequence, (receiver, content) in enumerate(send(pickle.loads(task)))
+    )
+    return map(batch_of, stretches(rows, _BATCH_BYTES, lambda row: len(row[3])))
 
 
 def run_receivers(receive: Callable[[U, list[bytes]], R], batches: Batches) -> Iterator[pa.RecordBatch]:

@@ -9,6 +9,8 @@ from typing import NamedTuple, TypeVar
 import msgspec
 import pyarrow as pa
 
+from packline.sizes import stretches
+
 Row = TypeVar("Row", bytes, memoryview)
 
 WRITE_BUFFER_BYTES = 1 << 18
@@ -98,12 +100,4 @@ def in_slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 def in_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
     """Rows to decode at once."""
-    chunk, size = [], 0
-    for row in rows:
-        chunk.append(row)
-        size += len(row)
-        if size >= _CHUNK_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+    return stretches(rows, _CHUNK_BYTES)

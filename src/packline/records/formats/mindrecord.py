@@ -28,7 +28,7 @@ from packline.records.formats.base import (
     in_slices,
     require,
 )
-from packline.records.formats.mindrecord_arrays import narrow, widen
+from packline.records.formats.mindrecord_arrays import count_of, narrow, widen
 
 _RAW_ROW = (5).to_bytes(8, "little") + b"\x81\xa2id\x00"
 _INDEX_COLUMNS = [
@@ -79,9 +79,8 @@ class MindRecord(Format):
                 saved = 0
                 for batch in in_slices(batches):
                     for arrays in zip(*(narrow(batch[name]) for name in names), strict=True):
-                        saved -= sum(map(len, arrays))
-                        pages.add(_join_row(arrays))
-                    saved += sum(4 * len(batch[name].flatten()) for name in names)
+                        saved += sum(4 * count_of(array) - len(array) for array in arrays)
+                        pages.add(_row_parts(arrays))
                 pages.finish(path.name, names, saved)
                 index.commit()
         except sqlite3.OperationalError as error:  # how SQLite reports a full disk
@@ -122,10 +121,10 @@ def _check_pages(path: Path, header: dict[str, Any], index: sqlite3.Connection) 
     require(rows == max(page["end_row_id"] for page in pages), "its index and its header list other rows")
 
 
-def _join_row(arrays: Sequence[bytes]) -> bytes:
+def _row_parts(arrays: Sequence[bytes]) -> Sequence[bytes]:
     if len(arrays) == 1:
-        return arrays[0]
-    return b"".join(part for array in arrays for part in (len(array).to_bytes(8, "big"), array))
+        return arrays
+    return [part for array in arrays for part in (len(array).to_bytes(8, "big"), array)]
 
 
 def _split_row(row: memoryview, columns: int) -> list[memoryview]:
@@ -162,13 +161,14 @@ class _Pages:
         self._offsets = [0]  # of the open group's rows in their blob page
         self._groups = self._rows = 0  # those closed
 
-    def add(self, payload: bytes) -> None:
-        if self._offsets[-1] + 8 + len(payload) > self._page_size:
+    def add(self, parts: Sequence[bytes]) -> None:
+        size = sum(map(len, parts))
+        if self._offsets[-1] + 8 + size > self._page_size:
             self._close_group()
         if len(self._offsets) == 1:
             self._seek(len(self._pages), 0)
-        self._file.writelines([len(payload).to_bytes(8, "little"), payload])
-        self._offsets.append(self._offsets[-1] + 8 + len(payload))
+        self._file.writelines([size.to_bytes(8, "little"), *parts])
+        self._offsets.append(self._offsets[-1] + 8 + size)
 
     def _close_group(self) -> None:
         count, step = len(self._offsets) - 1, len(_RAW_ROW)

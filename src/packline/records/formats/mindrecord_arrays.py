@@ -16,9 +16,8 @@ from packline.packing.samples import Ints, offsets_of
 
 _CODE_SHIFTS = np.array([6, 4, 2, 0], np.uint8)
 _CODES_IN_BYTE = (np.arange(256, dtype=np.uint8)[:, None] >> _CODE_SHIFTS & 3).view(np.uint32).ravel()
-_FOUR_CODES_TO_TOP = np.uint32(
-    1 << 30 | 1 << 20 | 1 << 10 | 1
-)  # a factor, for a word with a code in each byte
+# Times this, a word with a code in each byte has all four in its top byte.
+_FOUR_CODES_TO_TOP = np.uint32(1 << 30 | 1 << 20 | 1 << 10 | 1)
 
 
 def narrow(column: pa.ListArray) -> list[bytes]:
@@ -45,9 +44,13 @@ def narrow(column: pa.ListArray) -> list[bytes]:
     ]
 
 
+def count_of(array: bytes | memoryview) -> int:
+    return int.from_bytes(array[:4], "big")
+
+
 def widen(arrays: Sequence[memoryview]) -> pa.ListArray:
     """The inverse of `narrow`."""
-    counts = np.array([int.from_bytes(array[:4], "big") for array in arrays], np.int64)
+    counts = np.array(list(map(count_of, arrays)), np.int64)
     data_starts = (4 + (counts + 3) // 4).tolist()
     packed = b"".join(array[4:start] for array, start in zip(arrays, data_starts, strict=True))
     data = b"".join(array[start:] for array, start in zip(arrays, data_starts, strict=True))

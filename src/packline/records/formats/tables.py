@@ -2,12 +2,14 @@
 
 import glob
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from packline.records.formats.base import FileSpec, Format, Room
+from packline.sizes import stretches
 
 _SMALLEST_TABLE_BYTES = 4 << 20
 _METADATA_BYTES = 4096  # more than a file, or a table in it, needs
@@ -15,15 +17,7 @@ _METADATA_BYTES = 4096  # more than a file, or a table in it, needs
 
 def _tables(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     """Small batches are joined, or their metadata would outweigh them."""
-    waiting, size = [], 0
-    for batch in batches:
-        waiting.append(batch)
-        size += batch.nbytes
-        if size >= _SMALLEST_TABLE_BYTES:
-            yield pa.Table.from_batches(waiting)
-            waiting, size = [], 0
-    if waiting:
-        yield pa.Table.from_batches(waiting)
+    return map(pa.Table.from_batches, stretches(batches, _SMALLEST_TABLE_BYTES, attrgetter("nbytes")))
 
 
 class _Table(Format):

@@ -15,6 +15,7 @@ from typing import IO, cast
 import google_crc32c
 import pyarrow as pa
 
+from packline.protobuf import field, field_start, read_varint
 from packline.records.formats import varints
 from packline.records.formats.base import (
     WRITE_BUFFER_BYTES,
@@ -32,22 +33,22 @@ def _checksum(data: bytes) -> bytes:
     return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
 
 
-def _field(number: int, size: int, start: bytes = b"") -> bytes:
-    """The start of a field that holds `start` and then `size` more bytes."""
-    return bytes([number << 3 | 2]) + varints.varint(len(start) + size) + start
-
-
 @lru_cache(maxsize=1 << 12)
 def _before_values(name: bytes, size: int) -> bytes:
-    feature = _field(3, size, _field(1, size))
-    return _field(1, size, _field(1, 0, name) + _field(2, size, feature))
+    feature = _open(3, field_start(1, size), size)
+    return _open(1, field(1, name) + _open(2, feature, size), size)
+
+
+def _open(number: int, start: bytes, size: int) -> bytes:
+    """A field that holds `start`, without the `size` bytes that follow that."""
+    return field_start(number, len(start) + size) + start
 
 
 def _record(names: Sequence[bytes], columns: Sequence[memoryview]) -> list[bytes]:
     parts: list[bytes | memoryview] = []
     for name, values in zip(names, columns, strict=True):
         parts += [_before_values(name, len(values)), values]
-    example = b"".join([_field(1, sum(map(len, parts))), *parts])
+    example = b"".join([field_start(1, sum(map(len, parts))), *parts])
     length = len(example).to_bytes(8, "little")
     return [length, _checksum(length), example, _checksum(example)]
 
@@ -55,11 +56,7 @@ def _record(names: Sequence[bytes], columns: Sequence[memoryview]) -> list[bytes
 def _take(data: memoryview, number: int) -> tuple[memoryview, memoryview]:
     """The content of the field that `data` starts with, and what follows it."""
     require(data[0] == number << 3 | 2, "a record is not an example of integer lists")
-    size = start = 0
-    for start, byte in enumerate(data[1:11], 2):
-        size |= (byte & 0x7F) << 7 * (start - 2)
-        if byte < 0x80:
-            break
+    size, start = read_varint(data[:11], 1)
     require(start + size <= len(data), "a field runs past the end of its record")
     return data[start : start + size], data[start + size :]
 

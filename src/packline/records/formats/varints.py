@@ -19,16 +19,6 @@ _TABLE_START, _TABLE_MOST = -128, 1 << 19
 _BYTES_IN_WORD = np.array([(1 << 8 * min(size, 8)) - 1 for size in range(11)], np.uint64)
 
 
-def varint(number: int) -> bytes:
-    """Of one number that is not negative."""
-    data = bytearray()
-    while number >= 0x80:
-        data.append(number & 0x7F | 0x80)
-        number >>= 7
-    data.append(number)
-    return bytes(data)
-
-
 def encode(column: pa.ListArray) -> list[memoryview]:
     """The varints of each row. Small values are looked up, which is quicker than working them out."""
     values, edges = column.flatten().to_numpy(), column.offsets.to_numpy()
