@@ -7,8 +7,11 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import msgspec
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from packline.packing.samples import Ints
 from packline.sizes import stretches
 
 Row = TypeVar("Row", bytes, memoryview)
@@ -91,10 +94,16 @@ def require(condition: object, otherwise: str) -> None:
         raise ValueError(otherwise)
 
 
+def flat(column: pa.ListArray) -> tuple[NDArray[np.int32], Ints]:
+    """A view of its rows end to end, and their offsets in that. Arrow's own `flatten` costs more to call."""
+    offsets = column.offsets.to_numpy().astype(np.int64)
+    return column.values.to_numpy()[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
 def in_slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Rows to encode at once."""
     for batch in batches:
-        step = max(1, len(batch) * _CHUNK_BYTES // batch.nbytes)
+        step = max(1, len(batch) * _CHUNK_BYTES // sum(flat(column)[0].nbytes for column in batch.columns))
         yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
 

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from packline.packing.samples import offsets_of
-from packline.records.formats.base import FileSpec, Format, Listed, Room, in_chunks, require
+from packline.records.formats.base import FileSpec, Format, Listed, Room, flat, in_chunks, require
 
 _MOST_BYTES = (1 << 32) - 1  # offsets are u32
 
@@ -46,8 +46,9 @@ def _shape(count: int) -> bytes:
 
 
 def _encode(column: pa.ListArray) -> Iterator[bytes]:
-    data = memoryview(column.values.to_numpy()).cast("B")
-    for start, stop in pairwise(column.offsets.to_pylist()):
+    values, offsets = flat(column)
+    data = values.data.cast("B")
+    for start, stop in pairwise(offsets.tolist()):
         yield _shape(stop - start) + data[4 * start : 4 * stop]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from packline.packing.samples import Ints, offsets_of, stretch_starts
-from packline.records.formats.base import FileSpec, Format, Listed, Room, require
+from packline.records.formats.base import FileSpec, Format, Listed, Room, flat, require
 
 _HEADER = struct.Struct("<9sQBQQ")
 _DTYPE_CODES = {"int32": 4, "uint16": 8}
@@ -53,9 +53,9 @@ class Megatron(Format):
         lengths = []
         with path.open("wb") as file:
             for batch in batches:
-                [column] = batch.columns
-                file.write(column.flatten().to_numpy().astype(_dtype(spec), copy=False))
-                lengths.append(np.diff(column.offsets.to_numpy()))
+                ids, offsets = flat(*batch.columns)
+                file.write(ids.astype(_dtype(spec), copy=False).data)
+                lengths.append(np.diff(offsets))
         path.with_name(*self.companions(path.name)).write_bytes(_index(np.concatenate(lengths), _dtype(spec)))
 
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:

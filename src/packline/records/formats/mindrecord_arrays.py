@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.packing.samples import Ints, offsets_of
+from packline.records.formats.base import flat
 
 _CODE_SHIFTS = np.array([6, 4, 2, 0], np.uint8)
 _CODES_IN_BYTE = (np.arange(256, dtype=np.uint8)[:, None] >> _CODE_SHIFTS & 3).view(np.uint32).ravel()
@@ -22,13 +23,15 @@ _FOUR_CODES_TO_TOP = np.uint32(1 << 30 | 1 << 20 | 1 << 10 | 1)
 
 def narrow(column: pa.ListArray) -> list[bytes]:
     """Encode each row of a column. None may be empty: MindSpore reads that back as garbage."""
-    values = column.flatten().to_numpy()
-    counts = np.diff(column.offsets.to_numpy()).astype(np.int64)
+    values, data_at = flat(column)
+    counts = np.diff(data_at)
     assert counts.all()
-    magnitudes = values ^ (values >> 31)
-    codes = (magnitudes > 0x7F).view(np.uint8) + (magnitudes > 0x7FFF).view(np.uint8)
-    data, data_at = values.astype(f"<i{1 << codes.max()}", copy=False), offsets_of(counts)
+    # In the smallest signed type that holds them all, every later step has less to read.
+    data = values.astype(np.min_scalar_type(min(int(values.min()), ~int(values.max()))), copy=False)
+    codes = np.zeros(len(data), np.uint8)
     if data.itemsize > 1:
+        magnitudes = data ^ (data >> (8 * data.itemsize - 1))
+        codes += (magnitudes > 0x7F).view(np.uint8) + (magnitudes > 0x7FFF).view(np.uint8)
         stored = _stored_bytes(codes, data.itemsize)
         data, data_at = data.view(np.uint8).take(stored), stored.searchsorted(data.itemsize * data_at)
 

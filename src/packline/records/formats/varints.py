@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.packing.samples import offsets_of
-from packline.records.formats.base import require
+from packline.records.formats.base import flat, require
 
 _TABLE_START, _TABLE_MOST = -128, 1 << 19
 _BYTES_IN_WORD = np.array([(1 << 8 * min(size, 8)) - 1 for size in range(11)], np.uint64)
@@ -21,15 +21,15 @@ _BYTES_IN_WORD = np.array([(1 << 8 * min(size, 8)) - 1 for size in range(11)], n
 
 def encode(column: pa.ListArray) -> list[memoryview]:
     """The varints of each row. Small values are looked up, which is quicker than working them out."""
-    values, edges = column.flatten().to_numpy(), column.offsets.to_numpy()
-    edges, least, most = edges - edges[0], int(values.min()), int(values.max())
+    values, edges = flat(column)
+    least, most = int(values.min()), int(values.max())
     if least >= 0 and most < 0x80:
-        data = values.astype(np.uint8)
+        data = values.astype(np.uint8).data
     else:
         in_table = least >= _TABLE_START and most < _TABLE_MOST
         strings = _table(1 << most.bit_length()).take(values - _TABLE_START) if in_table else _strings(values)
         _, offsets, data = strings.buffers()
-        edges = np.frombuffer(offsets, np.int32)[edges]
+        edges = np.frombuffer(offsets, np.int32)[edges].astype(np.int64)
     return [memoryview(data)[start:stop] for start, stop in pairwise(edges.tolist())]
 
 
