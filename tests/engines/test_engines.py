@@ -1,5 +1,6 @@
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from operator import truediv
@@ -75,6 +76,17 @@ def test_spark_runs_tasks_on_its_executors(spark):
     [pid] = SparkEngine(Settings()).map("test", partial(sys.call_tracing, os.getpid), [()])
 
     assert "java" in [parent.name() for parent in psutil.Process(pid).parents()]
+
+
+@pytest.mark.slow
+def test_a_callers_session_is_left_running_by_an_engine_in_another_thread(spark):
+    def work():
+        with closing(SparkEngine(Settings())) as engine:
+            return engine.map("test", abs, [-1])
+
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(work).result() == [1]
+    assert spark.range(3).count() == 3
 
 
 @pytest.mark.slow

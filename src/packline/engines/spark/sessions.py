@@ -86,7 +86,23 @@ def open_session(settings: Settings) -> tuple["SparkSession", bool]:
     }
     if remote := settings.remote:
         return _connect(settings.name, remote, _ANY_SESSION | conf), True
+    if session := _elsewhere_in_this_process():
+        return session, False
     return _start(settings, conf), True
+
+
+def _elsewhere_in_this_process() -> "SparkSession | None":
+    """A session is active only in the thread that made it, until a Ctrl-C. It is still the caller's."""
+    import pyspark
+    from pyspark.errors import PySparkException
+    from pyspark.sql import SparkSession
+
+    if _CONNECT_MODE in os.environ:
+        with suppress(PySparkException):
+            return SparkSession.active()
+    elif pyspark.SparkContext._active_spark_context:  # perhaps with no session yet
+        return SparkSession.builder.getOrCreate()
+    return None
 
 
 def _start(settings: Settings, given: dict[str, str]) -> "SparkSession":
