@@ -45,6 +45,11 @@ def test_an_array_is_narrowed_as_mindspore_does_it():
     ]
 
 
+def test_an_array_is_narrowed_rightly_whatever_its_least_and_largest_values():
+    for row in product(EDGES, repeat=2):
+        assert narrow(pa.array([row], COLUMN)) == [plain_narrow(row)]
+
+
 def test_narrowing_a_whole_column_equals_narrowing_value_by_value():
     rng = np.random.default_rng(0)
     for lengths, values in product([rng.integers(1, 12, 200), [8] * 20], [EDGES, EDGES[:5], EDGES[:9]]):

@@ -26,12 +26,16 @@ def narrow(column: pa.ListArray) -> list[bytes]:
     values, data_at = flat(column)
     counts = np.diff(data_at)
     assert counts.all()
+    least, most = int(values.min()), int(values.max())
     # In the smallest signed type that holds them all, every later step has less to read.
-    data = values.astype(np.min_scalar_type(min(int(values.min()), ~int(values.max()))), copy=False)
+    data = values.astype(np.min_scalar_type(min(least, ~most)), copy=False)
     codes = np.zeros(len(data), np.uint8)
+    for limit in (0x7F, 0x7FFF):  # a code counts the widths that its value is too large for
+        if most > limit:
+            codes += (data > limit).view(np.uint8)
+        if least < ~limit:
+            codes += (data < ~limit).view(np.uint8)
     if data.itemsize > 1:
-        magnitudes = data ^ (data >> (8 * data.itemsize - 1))
-        codes += (magnitudes > 0x7F).view(np.uint8) + (magnitudes > 0x7FFF).view(np.uint8)
         stored = _stored_bytes(codes, data.itemsize)
         data, data_at = data.view(np.uint8).take(stored), stored.searchsorted(data.itemsize * data_at)
 
