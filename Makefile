@@ -3,7 +3,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 JUDGES := $(foreach name,mindspore tensorflow torch transformers material,.venvs/$(name)/ready)
-PYTEST := $(BIN)/python -m pytest --numprocesses 2
+PYTEST := python -m pytest --numprocesses 2
 
 .PHONY: demo test test-slow lint install judges pins clean
 
@@ -11,11 +11,12 @@ demo: .venv/ready ## Run the example's DAG under Airflow and Spark
 	@$(BIN)/python examples/demo.py
 
 test: .venv/ready ## The quick tests
-	$(PYTEST) --dist worksteal -m "not slow and not conformance"
+	$(BIN)/$(PYTEST) --dist worksteal -m "not slow and not conformance"
 
+# By default, files with few tests would run last, and the longest test would end alone on one core.
 test-slow: install judges ## Spark, S3, a real scheduler, fresh installs, each format's own reader, and real templates
-	$(PYTEST) --dist loadfile -m slow
-	.venvs/transformers/bin/python -m pytest tests/chat tests/tokenizers tests/conformance
+	$(BIN)/$(PYTEST) --dist loadfile --no-loadscope-reorder -m slow
+	.venvs/transformers/bin/$(PYTEST) --dist worksteal tests/chat tests/tokenizers tests/conformance
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -83,7 +84,7 @@ pins: .venvs/uv/ready ## Move every pinned version to the newest that fits
 	echo mindspore | $(PIN) - -o requirements/mindspore.txt
 	echo tensorflow-cpu | $(PIN) - -o requirements/tensorflow.txt
 	printf '%s\n' $(TORCH) | $(PIN) - -o requirements/torch.txt
-	printf '%s\n' 'transformers>=5' datasets pytest tiktoken | $(PIN) - pyproject.toml -o requirements/transformers.txt
+	printf '%s\n' 'transformers>=5' datasets pytest-xdist tiktoken | $(PIN) - pyproject.toml -o requirements/transformers.txt
 
 clean:
 	rm -rf .venv .venvs .airflow .packline out/example
