@@ -26,8 +26,10 @@ Columns = dict[str, np.ndarray]
 
 
 def ours(name: str, columns: Columns, path: Path) -> float:
+    # Arrow would import numpy.ma and its own compute on the clock. The frameworks import nothing on theirs.
+    import numpy.ma  # noqa: F401
     import pyarrow as pa
-    import pyarrow.compute  # or Arrow would import it on the clock
+    import pyarrow.compute
 
     from packline.engines.process import tune_process
     from packline.records import FORMATS
