@@ -2,7 +2,7 @@
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
-JUDGES := $(foreach name,mindspore tensorflow torch transformers material,.venvs/$(name)/ready)
+JUDGES := $(foreach name,mindspore tensorflow jax torch transformers material,.venvs/$(name)/ready)
 PYTEST := python -m pytest --numprocesses 2
 
 .PHONY: demo test test-slow lint install judges pins clean
@@ -48,16 +48,16 @@ UV_INSTALL = $(UV) pip install --quiet --python $(@D)/bin/python $(addprefix --f
 	$(@D)/bin/python -m pip install --quiet -r $<
 	@touch $@
 
-.venvs/mindspore/ready .venvs/tensorflow/ready: .venvs/%/ready: requirements/%.txt .venvs/uv/ready
+.venvs/mindspore/ready .venvs/tensorflow/ready .venvs/jax/ready: .venvs/%/ready: requirements/%.txt .venvs/uv/ready
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
 	$(UV_INSTALL) -r $<
 	@touch $@
 
 # The pins are only constraints, so that a CPU build of torch leaves CUDA's packages out.
-TORCH := torch==2.13.0 trl brotli catalogue pillow python-snappy zstd
-.venvs/torch/ready: requirements/torch.txt requirements/torch-readers.txt .venvs/uv/ready
+TORCH := torch==2.13.0 trl boto3 brotli catalogue pillow python-snappy zstd
+.venvs/torch/ready: requirements/torch.txt requirements/torch-readers.txt pyproject.toml .venvs/uv/ready
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
-	$(UV_INSTALL) -c requirements/torch.txt $(TORCH)
+	$(UV_INSTALL) -c requirements/torch.txt $(TORCH) -e .
 	$(UV_INSTALL) --no-deps -r requirements/torch-readers.txt
 	@touch $@
 
@@ -83,7 +83,8 @@ pins: .venvs/uv/ready ## Move every pinned version to the newest that fits
 	$(PIN) --all-extras pyproject.toml -o requirements/dev.txt
 	echo mindspore | $(PIN) - -o requirements/mindspore.txt
 	echo tensorflow-cpu | $(PIN) - -o requirements/tensorflow.txt
-	printf '%s\n' $(TORCH) | $(PIN) - -o requirements/torch.txt
+	echo jax | $(PIN) - -o requirements/jax.txt
+	printf '%s\n' $(TORCH) | $(PIN) - pyproject.toml -o requirements/torch.txt
 	printf '%s\n' 'transformers>=5' datasets pytest-xdist tiktoken | $(PIN) - pyproject.toml -o requirements/transformers.txt
 
 clean:

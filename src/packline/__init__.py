@@ -13,9 +13,24 @@ if TYPE_CHECKING:
     from packline.frames.stream import stream
     from packline.pipeline import run
     from packline.recipe import Recipe
+    from packline.sharding.mesh import Layout, Mesh
+    from packline.sharding.tables import TableLayout, plan_tables, stack_tables
     from packline.snapshots import snapshot
 
-__all__ = ["PacklineError", "Recipe", "RecipeError", "export", "run", "snapshot", "stream"]
+__all__ = [
+    "Layout",
+    "Mesh",
+    "PacklineError",
+    "Recipe",
+    "RecipeError",
+    "TableLayout",
+    "export",
+    "plan_tables",
+    "run",
+    "snapshot",
+    "stack_tables",
+    "stream",
+]
 
 # Loaded on first use, so that `packline --help`, workers and DAG files start quickly.
 _HOMES = {
@@ -24,6 +39,11 @@ _HOMES = {
     "export": "packline.frames.export",
     "snapshot": "packline.snapshots",
     "stream": "packline.frames.stream",
+    "Mesh": "packline.sharding.mesh",
+    "Layout": "packline.sharding.mesh",
+    "TableLayout": "packline.sharding.tables",
+    "plan_tables": "packline.sharding.tables",
+    "stack_tables": "packline.sharding.tables",
 }
 
 

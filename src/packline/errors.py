@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 
 
 class PacklineError(Exception):
@@ -10,6 +11,10 @@ class PacklineError(Exception):
 
 class RecipeError(PacklineError):
     """The call or the recipe is wrong. Raised before any work, or as soon as the records show it."""
+
+
+class ArgumentError(RecipeError, ValueError):
+    """A function was given a value that it can't take."""
 
 
 class TransientError(PacklineError):
@@ -31,6 +36,18 @@ class Rejected(Exception):
         super().__init__(reason, message)
         self.reason = reason
         self.message = message
+
+
+def whole_number(name: str, value: object, least: int | None = None, most: int | None = None) -> int:
+    """NumPy's integers count, and booleans don't."""
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        number = int(value)
+        if (least is None or least <= number) and (most is None or number <= most):
+            return number
+    bounds = (
+        "" if least is None else f" of {least:,} or more" if most is None else f" from {least} to {most:,}"
+    )
+    raise ArgumentError(f"{name} is {value!r:.40}. Give a whole number{bounds}.")
 
 
 def require_unicode(text: str, what: str) -> None:

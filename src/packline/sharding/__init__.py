@@ -1,0 +1,1 @@
+"""Which part of an array, or of an embedding table, each device holds."""
