@@ -27,12 +27,12 @@ from packline.engines.spark.sessions import Settings
 from packline.pipeline import STAGES, begin, run_stage
 from packline.records.trainers.base import Tally
 from packline.stages.export_shards import Exported
-from packline.stages.manifests import RecordFile, StoredFile
 from packline.stages.record_file import FileTask, Receipt, states_of
 from packline.stages.result import finish
 from packline.stages.run import Run
 from packline.store.files import digest
 from packline.store.shards import Shard
+from packline.store.version import RecordFile, StoredFile
 
 SHARD_BYTES, SHARDS_IN_A_FILE, GROUP_TOKENS, LENGTH = 100_000_000, 100, 100_000_000, 8192
 RECORDS, TOKENS = 136_000, 3500 * LENGTH  # in one shard

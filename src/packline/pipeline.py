@@ -28,7 +28,7 @@ from packline.stages.cluster import needs_of, spark_engine, spark_settings
 from packline.stages.export import export
 from packline.stages.file_plan import RowRange
 from packline.stages.ledger import REJECTS, Ledger
-from packline.stages.manifests import Manifest, PackManifest, Records
+from packline.stages.manifests import Manifest, PackManifest
 from packline.stages.pack import pack
 from packline.stages.read_back import Written
 from packline.stages.record_file import FileTask, write_file
@@ -40,6 +40,7 @@ from packline.stages.tokenize import tokenize
 from packline.stages.verify import check_new_file, verify
 from packline.stages.why import LOST, explain
 from packline.stages.write import layout_of, write
+from packline.store.version import Records
 
 log = logging.getLogger("packline")
 

@@ -14,7 +14,7 @@ from packline.cli import main, outputs
 from packline.engines.local import LocalEngine
 from packline.places import place_of
 from packline.records import FORMATS
-from packline.stages.version_manifest import read_version
+from packline.store.version import read_version
 from tests.records.outputs import RECORDS, build, our_rows
 from tests.support import origins, packline, run, version_bytes, write_lines
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from packline.places import place_of
-from packline.stages.version_manifest import read_version
+from packline.store.version import read_version
 from tests.support import WORDS, random_chats, run, write_lines
 
 X = -100

@@ -9,7 +9,7 @@ import pytest
 from packline.places import place_of
 from packline.records.trainers.base import Tally
 from packline.report.card import render_card
-from packline.stages.version_manifest import read_version
+from packline.store.version import read_version
 from tests.records.outputs import STOP, build, expected_rows, our_rows
 from tests.support import YIZHAO, judge, printed_lines
 

@@ -12,11 +12,11 @@ from packline.errors import RecipeError
 from packline.places import Place, place_of
 from packline.places.base import SCRATCH, Entry
 from packline.stages.ledger import CUTS, REJECTS, WARNINGS
-from packline.stages.manifests import Version
 from packline.stages.result import REPORT, SUMMARY
 from packline.store.files import read_json, write_json
 from packline.store.lease import IN_OUTPUT, IN_STORE, RUN_ID, Terms
 from packline.store.output import MANIFEST, Output
+from packline.store.version import Version
 
 _VERSION = re.compile(r"[0-9a-f]{16}")
 _DOOM = re.compile(r"\.deleting-([0-9a-f]{16})\.json")

@@ -12,7 +12,6 @@ from packline.engines.local import LocalEngine
 from packline.errors import PacklineError, RecipeError, Unreadable, disk_errors
 from packline.packing.samples import Samples
 from packline.places import Place, place_of
-from packline.stages.manifests import Version
 from packline.stages.other_files import VOCABULARY, read_vocabulary
 from packline.stages.preview import Previewed
 from packline.stages.read_back import (
@@ -22,9 +21,9 @@ from packline.stages.read_back import (
     problem_with,
     problem_with_bytes,
 )
-from packline.stages.version_manifest import read_version
 from packline.stages.write import SPLIT
 from packline.store.output import find_version
+from packline.store.version import Version, read_version
 
 
 @contextmanager

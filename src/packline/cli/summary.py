@@ -5,9 +5,9 @@ from typing import Any
 
 from packline.places import Place, place_of
 from packline.stages.ledger import CUTS, WARNINGS
-from packline.stages.manifests import Records, Version
 from packline.stages.result import Result
 from packline.stages.run import read_manifest
+from packline.store.version import Records, Version
 
 
 def summary(result: Result) -> str:

@@ -7,7 +7,7 @@ from packline.records.formats.base import FileSpec, Format
 from packline.records.trainers.base import RowSpec, Trainer
 
 
-class Layout(msgspec.Struct, frozen=True):
+class RecordLayout(msgspec.Struct, frozen=True):
     trainer: str
     format: str
     gzip: bool

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from packline.records.layout import Layout
+from packline.records.layout import RecordLayout
 from packline.records.trainers.base import Tally
 
 
-def render_card(fingerprint: str, layout: Layout, splits: Mapping[str, Tally], records: str) -> str:
+def render_card(fingerprint: str, layout: RecordLayout, splits: Mapping[str, Tally], records: str) -> str:
     length = "" if layout.profile.whole_documents else f" at length {layout.rows.length:,}"
     lines = [
         *(_front_matter(fingerprint, layout, splits) if layout.file_format.read_by_datasets else []),
@@ -33,7 +33,7 @@ def render_card(fingerprint: str, layout: Layout, splits: Mapping[str, Tally], r
     return "\n".join(lines) + "\n"
 
 
-def _front_matter(fingerprint: str, layout: Layout, splits: Mapping[str, Tally]) -> list[str]:
+def _front_matter(fingerprint: str, layout: RecordLayout, splits: Mapping[str, Tally]) -> list[str]:
     """`datasets` keys its cache by the config, and notices a lost file only by the row counts."""
     suffix = layout.file_format.suffix
     return [

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from packline.records.layout import Layout
+from packline.records.layout import RecordLayout
 
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
@@ -19,7 +19,7 @@ td.number { text-align: right; font-variant-numeric: tabular-nums; white-space: 
 def render_report(
     result: Mapping[str, Any],
     settings: Mapping[str, Any],
-    layout: Layout,
+    layout: RecordLayout,
     rejects: Sequence[Mapping[str, Any]],
 ) -> str:
     records, length = result["records"], layout.rows.length

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.records.layout import Layout
+from packline.records.layout import RecordLayout
 from packline.stages.tables import read_rows
 from packline.store.shards import Shard, Store
 
@@ -31,12 +31,12 @@ class _Piece(NamedTuple):
         return _Piece(self.rows + other.rows, self.cost + other.cost)
 
 
-def plan_files(store: Store, groups: list[Shard], layout: Layout) -> list[list[RowRange]]:
+def plan_files(store: Store, groups: list[Shard], layout: RecordLayout) -> list[list[RowRange]]:
     groups = [group for group in groups if group.rows]
     return _by_count(groups, layout) if layout.has_even_rows else _by_size(store, groups, layout)
 
 
-def _by_count(groups: list[Shard], layout: Layout) -> list[list[RowRange]]:
+def _by_count(groups: list[Shard], layout: RecordLayout) -> list[list[RowRange]]:
     firsts = list(accumulate((group.rows for group in groups), initial=0))
     rows, spec = firsts[-1], layout.file_spec
     few = min(_FEW_FILES, rows, rows * 4 * spec.row_values // _SMALLEST_FILE_BYTES)
@@ -50,7 +50,7 @@ def _by_count(groups: list[Shard], layout: Layout) -> list[list[RowRange]]:
     ]
 
 
-def _by_size(store: Store, groups: list[Shard], layout: Layout) -> list[list[RowRange]]:
+def _by_size(store: Store, groups: list[Shard], layout: RecordLayout) -> list[list[RowRange]]:
     """Files of whole groups. The driver reads a group, to cut it, only if it is too large for any file."""
     spec = layout.file_spec
     room = layout.file_format.room(spec)

@@ -12,9 +12,10 @@ from packline.chat.encoder import REASONING_DROPPED, TYPED_CONTROL
 from packline.errors import PacklineError
 from packline.sources.rules import FILTERS
 from packline.stages.limit import NOTHING_TO_TRAIN, TOO_LONG, TRUNCATED
-from packline.stages.manifests import ExportManifest, Manifest, Records
+from packline.stages.manifests import ExportManifest, Manifest
 from packline.stages.run import Run
 from packline.store.shards import Shard
+from packline.store.version import Records
 
 REJECTS = "rejects.jsonl"
 CUTS = "truncated.jsonl"

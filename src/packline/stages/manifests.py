@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from packline.records.layout import Layout
-from packline.records.trainers.base import Tally
+from packline.records.layout import RecordLayout
 from packline.sources.rules import Rules
 from packline.store.shards import Shard
+from packline.store.version import RecordFile
 
 
 class InputFile(Struct, frozen=True):
@@ -69,71 +69,6 @@ class PackManifest(Manifest):
     sources: list[int] = []  # for each group, if the trainer keeps them apart
 
 
-class StoredFile(Struct, frozen=True):
-    name: str  # below the version's folder
-    size: int
-    sha256: str
-
-
-class RecordFile(Struct, frozen=True):
-    file: StoredFile
-    companions: list[StoredFile]
-    origins: StoredFile
-    tally: Tally
-
-    @property
-    def parts(self) -> list[StoredFile]:
-        return [self.file, *self.companions, self.origins]
-
-
 class WriteManifest(Manifest):
-    layout: Layout
+    layout: RecordLayout
     files: list[RecordFile]
-
-
-class Records(Struct, frozen=True):
-    """read = kept + rejected + filtered. Truncated records are among those kept."""
-
-    read: int
-    kept: int
-    rejected: dict[str, int]
-    filtered: dict[str, int]
-    truncated: int
-    warnings: dict[str, int] = {}
-
-    @property
-    def sentence(self) -> str:
-        rejected, filtered = sum(self.rejected.values()), sum(self.filtered.values())
-        fates = f"{self.kept:,} kept, {rejected:,} rejected" + f", {filtered:,} filtered" * bool(filtered)
-        return f"Read {self.read:,} records: {fates}."
-
-
-class VersionInput(Struct, frozen=True):
-    source: int
-    name: str
-    lines: int
-
-
-class Split(Struct, frozen=True):
-    tally: Tally
-    files: list[RecordFile]
-
-
-class Version(Struct, frozen=True):
-    """A version's manifest.json. It holds no time and no folder, so it is the same wherever it is made."""
-
-    fingerprint: str
-    settings: dict[str, Any]
-    inputs: list[VersionInput]
-    records: Records
-    layout: Layout
-    splits: dict[str, Split]
-    other_files: list[StoredFile] = []  # the card, the vocabulary, and the format's lists of its files
-
-    @property
-    def record_files(self) -> list[RecordFile]:
-        return [file for split in self.splits.values() for file in split.files]
-
-    @property
-    def stored_files(self) -> list[StoredFile]:
-        return [*(part for file in self.record_files for part in file.parts), *self.other_files]

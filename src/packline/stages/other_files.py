@@ -10,9 +10,9 @@ from packline.chat.vocabulary import Vocabulary
 from packline.records.formats.base import Listed
 from packline.report.card import render_card
 from packline.stages.frozen_tokenizer import load_encoder
-from packline.stages.manifests import StoredFile, Version
 from packline.stages.run import Run
 from packline.store.shards import arrow_writer
+from packline.store.version import StoredFile, Version
 
 CARD, VOCABULARY = "README.md", "tokens.vocabulary"
 

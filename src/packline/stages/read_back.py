@@ -16,11 +16,11 @@ from packline.errors import Unreadable
 from packline.packing.samples import Ints, Kind, Rows, Samples, offsets_of
 from packline.places import Place
 from packline.records.formats.base import require
-from packline.records.layout import Layout
+from packline.records.layout import RecordLayout
 from packline.records.trainers.base import Tally
-from packline.stages.manifests import RecordFile, StoredFile
 from packline.stages.tables import ORIGINS
 from packline.store.files import sha256
+from packline.store.version import RecordFile, StoredFile
 
 # What a reader raises on bytes that are not of its format.
 _MALFORMED = (
@@ -33,7 +33,7 @@ _MALFORMED = (
 class Written:
     folder: Place
     file: RecordFile
-    layout: Layout
+    layout: RecordLayout
 
 
 @contextmanager
@@ -107,7 +107,7 @@ class _Origins:
         return taken
 
 
-def _decode(batch: pa.RecordBatch, origins: Ints, first_row: int, layout: Layout) -> Rows:
+def _decode(batch: pa.RecordBatch, origins: Ints, first_row: int, layout: RecordLayout) -> Rows:
     """The samples that the origins mark out in these columns, if they give the very same columns again.
 
     So labels, masks, positions, boundaries and padding all agree with the ids, and with each other.
@@ -142,7 +142,7 @@ def _decode(batch: pa.RecordBatch, origins: Ints, first_row: int, layout: Layout
     return rows
 
 
-def _check_lengths(batch: pa.RecordBatch, first_row: int, layout: Layout) -> None:
+def _check_lengths(batch: pa.RecordBatch, first_row: int, layout: RecordLayout) -> None:
     widths = layout.profile.widths(layout.rows)
     require(sorted(batch.schema.names) == sorted(widths), f"its columns are not {', '.join(widths)}")
     for name, width in widths.items():

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from packline.packing.samples import Rows, stretch_starts
 from packline.places import Place
-from packline.records.layout import Layout
+from packline.records.layout import RecordLayout
 from packline.records.trainers.base import Tally
 from packline.stages.file_plan import RowRange
-from packline.stages.manifests import RecordFile, StoredFile
 from packline.stages.read_back import problem_with_bytes
 from packline.stages.tables import ORIGINS, read_rows
 from packline.store.files import digest, sha256
 from packline.store.shards import Store, arrow_writer
+from packline.store.version import RecordFile, StoredFile
 
 _BATCH_SLOTS = 1 << 20  # a whole group's columns at once would take far more memory
 
@@ -27,7 +27,7 @@ _BATCH_SLOTS = 1 << 20  # a whole group's columns at once would take far more me
 class FileTask:
     store: Store
     stretches: list[RowRange]
-    layout: Layout
+    layout: RecordLayout
     folder: Place
     name: str
     origins_name: str

@@ -9,10 +9,11 @@ import msgspec
 
 from packline.report.page import render_report
 from packline.stages.ledger import REJECTS
-from packline.stages.manifests import Manifest, Version
+from packline.stages.manifests import Manifest
 from packline.stages.run import Run, read_manifest
 from packline.store.files import write_json
 from packline.store.output import MANIFEST
+from packline.store.version import Version
 
 REPORT, SUMMARY = "report.html", "run.json"
 

@@ -11,24 +11,15 @@ from packline.places import Place
 from packline.records.trainers.base import Tally
 from packline.stages.export import require_unchanged_inputs
 from packline.stages.ledger import Ledger
-from packline.stages.manifests import (
-    ExportManifest,
-    Manifest,
-    PackManifest,
-    Split,
-    StoredFile,
-    Version,
-    VersionInput,
-    WriteManifest,
-)
+from packline.stages.manifests import ExportManifest, Manifest, PackManifest, WriteManifest
 from packline.stages.other_files import other_files, stored
 from packline.stages.read_back import Written, problem_with, problem_with_bytes
 from packline.stages.record_file import file_key
 from packline.stages.run import Run
-from packline.stages.version_manifest import whole_version, write_version
 from packline.stages.write import SPLIT, settings
 from packline.store.output import MANIFEST, Latest
 from packline.store.shards import Store
+from packline.store.version import Split, StoredFile, Version, VersionInput, whole_version, write_version
 
 log = logging.getLogger("packline")
 

@@ -13,19 +13,20 @@ from packline.engines.base import Engine
 from packline.packing.samples import Kind
 from packline.places import Place
 from packline.records import format_for
-from packline.records.layout import Layout
+from packline.records.layout import RecordLayout
 from packline.records.trainers.base import RowSpec
 from packline.sources.rules import Rules
 from packline.stages.file_plan import plan_files
 from packline.stages.kinds import kinds_in
 from packline.stages.limit import NO_LIMIT, limit_for, limit_of
-from packline.stages.manifests import ExportManifest, PackManifest, RecordFile, Version, WriteManifest
+from packline.stages.manifests import ExportManifest, PackManifest, WriteManifest
 from packline.stages.pack import packer_for, shuffle_seed
 from packline.stages.record_file import FileTask, Receipt, check_or_write, states_of
 from packline.stages.run import Run
 from packline.store.files import digest, read_json
 from packline.store.output import MANIFEST
 from packline.store.shards import Shard
+from packline.store.version import RecordFile, Version
 
 log = logging.getLogger("packline")
 
@@ -59,7 +60,7 @@ def settings(run: Run) -> dict[str, Any]:
     }
 
 
-def layout_of(run: Run, packed: PackManifest) -> Layout:
+def layout_of(run: Run, packed: PackManifest) -> RecordLayout:
     kinds, output = kinds_in(run.manifest("export", ExportManifest)), run.recipe.output
     length = limit_for(run.recipe, kinds).length
     rows = RowSpec(
@@ -68,7 +69,7 @@ def layout_of(run: Run, packed: PackManifest) -> Layout:
         pad_id=run.job.tokenizer.pad_id,
         most_samples=max(group.row_samples for group in packed.shards),
     )
-    return Layout(
+    return RecordLayout(
         trainer=output.trainer,
         format=format_for(output.trainer, output.format),
         gzip=output.compression == "gzip",
@@ -127,7 +128,9 @@ def _written_before(
     )
 
 
-def _plan(run: Run, groups: Iterable[tuple[str, Shard]], layout: Layout, folder: Place) -> list[FileTask]:
+def _plan(
+    run: Run, groups: Iterable[tuple[str, Shard]], layout: RecordLayout, folder: Place
+) -> list[FileTask]:
     """Each group comes with the stem of its files' names."""
     tasks: list[FileTask] = []
     for stem, part in groupby(groups, itemgetter(0)):

@@ -1,0 +1,117 @@
+"""A version's manifest.json. It has its own checksum, so that damage to it is not blamed on other files."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from packline.errors import PacklineError, Unreadable
+from packline.places import Place
+from packline.records.layout import RecordLayout
+from packline.records.trainers.base import Tally
+from packline.store.files import checksum, read_json, to_json
+from packline.store.output import MANIFEST
+
+# The files themselves are compared with their sizes and checksums.
+_UNCOVERED = {"format_version", "checksum", "size", "sha256"}
+
+
+class StoredFile(Struct, frozen=True):
+    name: str  # below the version's folder
+    size: int
+    sha256: str
+
+
+class RecordFile(Struct, frozen=True):
+    file: StoredFile
+    companions: list[StoredFile]
+    origins: StoredFile
+    tally: Tally
+
+    @property
+    def parts(self) -> list[StoredFile]:
+        return [self.file, *self.companions, self.origins]
+
+
+class Records(Struct, frozen=True):
+    """read = kept + rejected + filtered. Truncated records are among those kept."""
+
+    read: int
+    kept: int
+    rejected: dict[str, int]
+    filtered: dict[str, int]
+    truncated: int
+    warnings: dict[str, int] = {}
+
+    @property
+    def sentence(self) -> str:
+        rejected, filtered = sum(self.rejected.values()), sum(self.filtered.values())
+        fates = f"{self.kept:,} kept, {rejected:,} rejected" + f", {filtered:,} filtered" * bool(filtered)
+        return f"Read {self.read:,} records: {fates}."
+
+
+class VersionInput(Struct, frozen=True):
+    source: int
+    name: str
+    lines: int
+
+
+class Split(Struct, frozen=True):
+    tally: Tally
+    files: list[RecordFile]
+
+
+class Version(Struct, frozen=True):
+    """A version's manifest.json. It holds no time and no folder, so it is the same wherever it is made."""
+
+    fingerprint: str
+    settings: dict[str, Any]
+    inputs: list[VersionInput]
+    records: Records
+    layout: RecordLayout
+    splits: dict[str, Split]
+    other_files: list[StoredFile] = []  # the card, the vocabulary, and the format's lists of its files
+
+    @property
+    def record_files(self) -> list[RecordFile]:
+        return [file for split in self.splits.values() for file in split.files]
+
+    @property
+    def stored_files(self) -> list[StoredFile]:
+        return [*(part for file in self.record_files for part in file.parts), *self.other_files]
+
+
+def write_version(folder: Place, version: Version) -> None:
+    document = msgspec.json.decode(msgspec.json.encode(version))
+    document["checksum"] = _checksum(document)
+    (folder / MANIFEST).write_bytes(to_json(document), durable=True, within=folder.parent)
+
+
+def whole_version(folder: Place) -> Version | None:
+    """None if the manifest is absent or damaged."""
+    # Checked as it stands, whatever fields a later release adds to `Version`.
+    document = read_json(folder / MANIFEST, dict[str, Any])
+    if document is None or document.get("checksum") != _checksum(document):
+        return None
+    try:
+        return msgspec.convert(document, Version)
+    except msgspec.ValidationError:
+        return None
+
+
+def read_version(folder: Place) -> Version:
+    if (version := whole_version(folder)) is None:
+        raise Unreadable(f"{folder / MANIFEST} is damaged, or is not packline's")
+    if not version.layout.is_known:
+        raise PacklineError(f"{folder / MANIFEST} was written by a newer packline. Upgrade to read it.")
+    return version
+
+
+def _checksum(document: dict[str, Any]) -> str:
+    return checksum(msgspec.json.encode(_covered(document), order="sorted"))
+
+
+def _covered(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _covered(each) for key, each in value.items() if key not in _UNCOVERED}
+    return list(map(_covered, value)) if isinstance(value, list) else value
