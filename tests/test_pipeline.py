@@ -264,7 +264,7 @@ def test_the_manifest_describes_the_files_and_names_no_folder(tmp_path):
     text = Path(result.manifest).read_text()
     manifest = json.loads(text)
     [file] = manifest["splits"]["train"]["files"]
-    listed = [file["file"], *file["companions"], file["origins"], *manifest["other_files"]]
+    listed = [file["file"], *file["companions"], file["origins"], file["blocks"], *manifest["other_files"]]
     described = {each["name"]: each for each in listed}
     assert (manifest["format_version"], manifest["settings"]["pack"]["length"]) == (1, 256)
     assert described == {

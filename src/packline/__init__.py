@@ -11,6 +11,8 @@ from packline.errors import PacklineError, RecipeError
 if TYPE_CHECKING:
     from packline.frames.export import export
     from packline.frames.stream import stream
+    from packline.loading.attention import block_causal_mask, cu_seqlens
+    from packline.loading.reader import Reader
     from packline.pipeline import run
     from packline.recipe import Recipe
     from packline.sharding.mesh import Layout, Mesh
@@ -21,9 +23,12 @@ __all__ = [
     "Layout",
     "Mesh",
     "PacklineError",
+    "Reader",
     "Recipe",
     "RecipeError",
     "TableLayout",
+    "block_causal_mask",
+    "cu_seqlens",
     "export",
     "plan_tables",
     "run",
@@ -39,6 +44,9 @@ _HOMES = {
     "export": "packline.frames.export",
     "snapshot": "packline.snapshots",
     "stream": "packline.frames.stream",
+    "Reader": "packline.loading.reader",
+    "block_causal_mask": "packline.loading.attention",
+    "cu_seqlens": "packline.loading.attention",
     "Mesh": "packline.sharding.mesh",
     "Layout": "packline.sharding.mesh",
     "TableLayout": "packline.sharding.tables",

@@ -97,7 +97,7 @@ def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Place]:
     folder = run.store.root / "file"
     log.info(f"write: {sum(group.rows for group in packed.shards):,} rows")
     stretches, layout = [RowRange(group, 0, group.rows) for group in packed.shards], layout_of(run, packed)
-    written = write_file(FileTask(run.store, stretches, layout, folder, target.name, "origins/0"))
+    written = write_file(FileTask(run.store, stretches, layout, folder, target.name, 0))
     check_new_file(run.store, Written(folder, written, layout))
     # Two files can't be swapped at once. Without its index a file fails to open; with an old one it misreads.
     for companion in written.companions:

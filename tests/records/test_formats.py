@@ -2,15 +2,16 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from packline.records import FORMATS, GZIP_FORMATS
-from packline.records.formats import varints
-from packline.records.formats.base import FileSpec
+from packline.records.formats import base, parquet_pages, varints
+from packline.records.formats.base import FileSpec, as_batch, in_blocks
 from packline.records.formats.mindrecord import sizes
 from packline.records.formats.mindrecord_arrays import narrow, widen
 from tests.support import judge, mind_dataset
@@ -30,6 +31,10 @@ def write(name, path, batch, length, max_bytes):
     spec = FileSpec(dict.fromkeys(batch.schema.names, length), 1 << 24, max_bytes)
     EVERY_FORMAT[name].write(path, [batch.slice(start, 50) for start in range(0, len(batch), 50)], spec)
     return spec
+
+
+def as_lists(column):
+    return [column.values[start:stop].tolist() for start, stop in pairwise(column.offsets)]
 
 
 def plain_narrow(values):
@@ -58,7 +63,7 @@ def test_narrowing_a_whole_column_equals_narrowing_value_by_value():
         narrowed = narrow(pa.array(rows, COLUMN))
 
         assert narrowed == [plain_narrow(row) for row in rows]
-        assert widen([memoryview(row) for row in narrowed]).to_pylist() == rows
+        assert as_lists(widen([memoryview(row) for row in narrowed])) == rows
 
 
 def plain_varint(value):
@@ -78,7 +83,7 @@ def test_the_varints_of_a_whole_column_equal_those_made_value_by_value(values):
     encoded = varints.encode(pa.array(rows, COLUMN)[3:])
 
     assert list(map(bytes, encoded)) == [b"".join(map(plain_varint, row)) for row in rows[3:]]
-    assert varints.decode(encoded).to_pylist() == rows[3:]
+    assert as_lists(varints.decode(encoded)) == rows[3:]
 
 
 @pytest.mark.parametrize("value", [2**31, 2**32 + 5, 2**40, -(2**31) - 1, -(2**62), 2**63 - 1])
@@ -101,6 +106,66 @@ def test_a_full_file_of_the_largest_values_stays_within_its_size(tmp_path, name,
 
     assert max_bytes / 20 < max(each.stat().st_size for each in tmp_path.iterdir()) <= max_bytes
     assert [row for part in file_format.read(path, spec) for row in part.to_pylist()] == batch.to_pylist()
+
+
+def uneven_batch(seed, names, rows):
+    """With runs of one-value rows, which Parquet stores in another way than long ones."""
+    rng = np.random.default_rng(seed)
+    lengths = np.repeat(rng.choice([1, 1, 2, 7, 8, 9, 40, 600], rows), rng.choice([1, 1, 20], rows))[:rows]
+    columns = [[rng.choice(EDGES, size).tolist() for size in np.roll(lengths, n)] for n in range(len(names))]
+    return pa.record_batch([pa.array(each, COLUMN) for each in columns], names)
+
+
+@pytest.mark.parametrize("name", EVERY_FORMAT)
+def test_each_block_decodes_alone_to_its_rows(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(base, "BLOCK_BYTES", 20_000)
+    file_format = EVERY_FORMAT[name]
+    names = ["input_ids"] if file_format.tokens_only else ["labels", "input_ids"]
+    for number, batch in enumerate([uneven_batch(0, names, 700), random_batch(20, 600).select(names)]):
+        spec, path = FileSpec(dict.fromkeys(names, 600), 1 << 24, 4_000_000), tmp_path / f"{number}.bin"
+
+        blocks = file_format.write(path, [batch[:3], batch[3:]], spec)
+
+        files = [
+            path.with_name(each).read_bytes() for each in (path.name, *file_format.companions(path.name))
+        ]
+        decoded = []
+        for rows, ranges in blocks:
+            parts = [memoryview(file[start:stop]) for file, (start, stop) in zip(files, ranges, strict=False)]
+            decoded.append(as_batch(file_format.decode(parts, rows, spec)).select(names))
+        assert len(blocks) > 2
+        assert [len(each) for each in decoded] == [block.rows for block in blocks]
+        assert pa.Table.from_batches(decoded) == pa.table(batch)
+
+
+@pytest.mark.parametrize("page_bytes", [300, 1 << 20])
+def test_our_decoding_of_parquet_equals_arrows_however_the_pages_are_cut(tmp_path, page_bytes):
+    settings = {
+        "compression": "zstd",
+        "use_dictionary": False,
+        "write_statistics": False,
+        "write_batch_size": 50,
+    }
+    for seed in range(30):
+        batch, path = uneven_batch(seed, ["a", "b", "c"], 1 + 5 * seed), tmp_path / "rows.parquet"
+        pq.write_table(pa.table(batch), path, data_page_size=page_bytes, data_page_version="1.0", **settings)
+        last = pq.read_metadata(path).row_group(0).column(2)
+        pages = memoryview(path.read_bytes())[4 : last.data_page_offset + last.total_compressed_size]
+
+        columns = parquet_pages.decode(pages, len(batch), dict.fromkeys("abc", 600))
+
+        assert {name: as_lists(each) for name, each in columns.items()} == pq.read_table(path).to_pydict()
+
+
+def test_blocks_end_at_the_same_rows_however_the_batches_were_cut(monkeypatch):
+    monkeypatch.setattr(base, "BLOCK_BYTES", 40)
+    monkeypatch.setattr(base, "BLOCK_ROWS", 4)
+    batch = pa.record_batch([pa.array([[7] * n for n in (5, 5, 9, 30, 1, 1, 1, 1, 1, 2)], COLUMN)], ["a"])
+
+    for step in range(1, 11):
+        blocks = in_blocks(batch.slice(start, step) for start in range(0, 10, step))
+
+        assert list(blocks) == [batch[:2], batch[2:4], batch[4:8], batch[8:]]
 
 
 @pytest.mark.parametrize(("vocab_size", "code", "width"), [(65_499, 8, 2), (65_500, 4, 4)])

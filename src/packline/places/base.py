@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, ClassVar, NamedTuple, Self, TypeVar
 
 from packline.errors import TransientError
 
@@ -45,6 +45,7 @@ class Place(ABC):
     """A file or a folder. It is only a name, so it can be pickled and logged."""
 
     location: str  # an absolute path, or a URI
+    readers: ClassVar[int] = 2  # how many threads it takes to keep a training loop fed from here
 
     def __str__(self) -> str:
         return self.location
@@ -105,6 +106,10 @@ class Place(ABC):
     @abstractmethod
     def open(self) -> BinaryIO:
         """For reading, with seeks. Raises `FileNotFoundError` if the file is absent."""
+
+    @abstractmethod
+    def read_range(self, start: int, stop: int) -> memoryview:
+        """Fewer bytes if the file ends sooner."""
 
     @abstractmethod
     def mapped(self) -> "pa.NativeFile":

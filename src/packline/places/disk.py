@@ -59,6 +59,14 @@ class DiskPlace(Place):
     def open(self) -> BinaryIO:
         return self.path.open("rb")
 
+    def read_range(self, start: int, stop: int) -> memoryview:
+        import pyarrow as pa
+
+        data = memoryview(pa.allocate_buffer(stop - start)).cast("B")  # Arrow's pool reuses its pages
+        with open(self.location, "rb") as file:
+            file.seek(start)
+            return data[: file.readinto(data)]
+
     def mapped(self) -> "pa.NativeFile":
         import pyarrow as pa
 

@@ -33,6 +33,8 @@ class _Outdated(Exception):
 
 
 class S3Place(Place):
+    readers = 8
+
     @property
     def _bucket(self) -> str:
         return self.location.split("/")[2]
@@ -93,6 +95,9 @@ class S3Place(Place):
 
     def read_bytes(self) -> bytes:
         return self.get()[0]
+
+    def read_range(self, start: int, stop: int) -> memoryview:
+        return memoryview(self.get(Range=f"bytes={start}-{stop - 1}")[0])
 
     def get(self, **conditions: str) -> tuple[bytes, str]:
         """The content, and its ETag."""
@@ -250,3 +255,13 @@ def _connect(settings: frozenset[tuple[str, str]]) -> Any:
         return boto3.Session().client("s3", config=config)
     except ValueError:
         raise RecipeError("AWS_ENDPOINT_URL is not a URL. Write it like https://host:9000.") from None
+
+
+def _forget_connections() -> None:
+    """A forked child, such as a loader's worker, would talk over its parent's sockets."""
+    global _connecting
+    _connecting = threading.Lock()
+    _connect.cache_clear()
+
+
+os.register_at_fork(after_in_child=_forget_connections)

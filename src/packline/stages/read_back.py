@@ -20,7 +20,7 @@ from packline.records.layout import RecordLayout
 from packline.records.trainers.base import Tally
 from packline.stages.tables import ORIGINS
 from packline.store.files import sha256
-from packline.store.version import RecordFile, StoredFile
+from packline.store.version import RecordFile, StoredFile, require_size
 
 # What a reader raises on bytes that are not of its format.
 _MALFORMED = (
@@ -40,10 +40,7 @@ class Written:
 def intact(folder: Place, *files: StoredFile) -> Iterator[Path]:
     """The path of the first, with the others beside it, once all have their sizes and checksums."""
     for file in files:
-        if (state := (folder / file.name).state()) is None:
-            raise Unreadable(f"{folder / file.name} is missing")
-        if state.size != file.size:
-            raise Unreadable(f"{folder / file.name} has {state.size:,} bytes, but {file.size:,} were written")
+        require_size(folder, file)
     with (folder / files[0].name).on_disk([file.name for file in files[1:]]) as path:
         for file in files:
             if sha256(path.with_name((folder / file.name).name)) != file.sha256:
@@ -57,6 +54,7 @@ def checked_rows(written: Written) -> Iterator[Rows]:
     with ExitStack() as stack:
         path = stack.enter_context(intact(folder, file.file, *file.companions))
         origins_path = stack.enter_context(intact(folder, file.origins))
+        stack.enter_context(intact(folder, file.blocks))
         tally = Tally()
         try:
             origins = _Origins(stack.enter_context(pa.OSFile(str(origins_path))))

@@ -1,4 +1,4 @@
-"""Write one record file with its origins, unless it is there already, and leave a receipt in the store."""
+"""Write one record file with its origins and blocks, unless it is there, and leave a receipt in the store."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from packline.records.trainers.base import Tally
 from packline.stages.file_plan import RowRange
 from packline.stages.read_back import problem_with_bytes
 from packline.stages.tables import ORIGINS, read_rows
+from packline.store.blocks import list_blocks
 from packline.store.files import digest, sha256
 from packline.store.shards import Store, arrow_writer
 from packline.store.version import RecordFile, StoredFile
@@ -30,11 +31,13 @@ class FileTask:
     layout: RecordLayout
     folder: Place
     name: str
-    origins_name: str
+    number: int  # among the version's record files
 
     @property
     def names(self) -> list[str]:
-        return [self.name, *self.layout.file_format.companions(self.name), self.origins_name]
+        """In the order of `RecordFile.parts`."""
+        ours = (f"{kind}/{self.number:05d}.{kind}" for kind in ("origins", "blocks"))
+        return [self.name, *self.layout.file_format.companions(self.name), *ours]
 
     @property
     def key(self) -> str:
@@ -92,15 +95,20 @@ def write_file(task: FileTask) -> RecordFile:
     def stored(name: str, path: Path) -> StoredFile:
         return StoredFile(name, path.stat().st_size, sha256(path))
 
+    *names, origins_name, blocks_name = task.names
     aside = task.folder.parent  # so that a task that is killed leaves no scraps in the version
     with (
         (task.folder / task.name).staged(durable=True, within=aside) as path,
-        (task.folder / task.origins_name).staged(durable=True, within=aside) as origins_path,
+        (task.folder / origins_name).staged(durable=True, within=aside) as origins_path,
+        (task.folder / blocks_name).staged(durable=True, within=aside) as blocks_path,
     ):
         with arrow_writer(origins_path, ORIGINS) as origins:
-            layout.file_format.write(path, batches(origins), layout.file_spec)
-        file, *companions = (stored(name, path.with_name(name)) for name in task.names[:-1])
-        return RecordFile(file, companions, stored(task.origins_name, origins_path), tally)
+            blocks = layout.file_format.write(path, batches(origins), layout.file_spec)
+        paths = list(map(path.with_name, names))
+        blocks_path.write_bytes(list_blocks(blocks, paths))
+        file, *companions = map(stored, names, paths)
+        ours = stored(origins_name, origins_path), stored(blocks_name, blocks_path)
+        return RecordFile(file, companions, *ours, tally)
 
 
 def _row_batches(task: FileTask) -> Iterator[Rows]:

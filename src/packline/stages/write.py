@@ -30,7 +30,7 @@ from packline.store.version import RecordFile, Version
 
 log = logging.getLogger("packline")
 
-LOGIC = 2
+LOGIC = 3
 
 SPLIT = "train"
 
@@ -137,8 +137,7 @@ def _plan(
         files = plan_files(run.store, [group for _, group in part], layout)
         for number, stretches in enumerate(files):
             name = f"{stem}-{number:05d}-of-{len(files):05d}{layout.file_format.suffix}"
-            origins_name = f"origins/{len(tasks):05d}.origins"
-            tasks.append(FileTask(run.store, stretches, layout, folder, name, origins_name))
+            tasks.append(FileTask(run.store, stretches, layout, folder, name, len(tasks)))
     return tasks
 
 

@@ -26,11 +26,12 @@ class RecordFile(Struct, frozen=True):
     file: StoredFile
     companions: list[StoredFile]
     origins: StoredFile
+    blocks: StoredFile
     tally: Tally
 
     @property
     def parts(self) -> list[StoredFile]:
-        return [self.file, *self.companions, self.origins]
+        return [self.file, *self.companions, self.origins, self.blocks]
 
 
 class Records(Struct, frozen=True):
@@ -105,6 +106,13 @@ def read_version(folder: Place) -> Version:
     if not version.layout.is_known:
         raise PacklineError(f"{folder / MANIFEST} was written by a newer packline. Upgrade to read it.")
     return version
+
+
+def require_size(folder: Place, file: StoredFile) -> None:
+    if (state := (folder / file.name).state()) is None:
+        raise Unreadable(f"{folder / file.name} is missing")
+    if state.size != file.size:
+        raise Unreadable(f"{folder / file.name} has {state.size:,} bytes, but {file.size:,} were written")
 
 
 def _checksum(document: dict[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 import glob
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -18,8 +18,21 @@ Row = TypeVar("Row", bytes, memoryview)
 
 WRITE_BUFFER_BYTES = 1 << 18
 
-# Enough for NumPy to be worth calling, and little enough for its temporary arrays to stay in the CPU's cache.
-_CHUNK_BYTES = 2 << 20
+# A block is enough for NumPy to be worth calling, and little enough to stay in the CPU's cache.
+BLOCK_BYTES = 2 << 20  # of int32 values
+BLOCK_ROWS = 1 << 13
+
+
+class Column(NamedTuple):
+    values: NDArray[np.int32]  # the rows, end to end
+    offsets: Ints  # row n is values[offsets[n]:offsets[n + 1]]
+
+
+class Block(NamedTuple):
+    """Rows that can be decoded without the rest of their file."""
+
+    rows: int
+    ranges: list[tuple[int, int]]  # their bytes in the file, and then in each companion that they need
 
 
 class FileSpec(msgspec.Struct, frozen=True):
@@ -66,8 +79,12 @@ class Format(ABC):
     def room(self, spec: FileSpec) -> Room: ...
 
     @abstractmethod
-    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> None:
+    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
         """`path` may be in a scratch folder, but has the file's final name."""
+
+    @abstractmethod
+    def decode(self, parts: Sequence[memoryview], rows: int, spec: FileSpec) -> dict[str, Column]:
+        """A block's columns, from the bytes in its ranges."""
 
     @abstractmethod
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
@@ -94,19 +111,44 @@ def require(condition: object, otherwise: str) -> None:
         raise ValueError(otherwise)
 
 
-def flat(column: pa.ListArray) -> tuple[NDArray[np.int32], Ints]:
-    """A view of its rows end to end, and their offsets in that. Arrow's own `flatten` costs more to call."""
-    offsets = column.offsets.to_numpy().astype(np.int64)
-    return column.values.to_numpy()[offsets[0] : offsets[-1]], offsets - offsets[0]
+def flat(column: pa.ListArray) -> Column:
+    """A view, from the buffers: `flatten` costs more to call, and the first `to_numpy` imports pandas."""
+    _, edges, _, data = column.buffers()
+    offsets = np.frombuffer(edges, np.int32, len(column) + 1, 4 * column.offset).astype(np.int64)
+    values = np.frombuffer(data, np.int32, offsets[-1], 4 * column.values.offset)
+    return Column(values[offsets[0] :], offsets - offsets[0])
 
 
-def in_slices(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Rows to encode at once."""
+def as_batch(columns: Mapping[str, Column]) -> pa.RecordBatch:
+    lists = [
+        pa.ListArray.from_arrays(offsets.astype(np.int32), values) for values, offsets in columns.values()
+    ]
+    return pa.record_batch(lists, list(columns))
+
+
+def in_blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Rows to encode at once. A block ends with the row that fills it, however the batches were cut."""
+    held: list[pa.RecordBatch] = []
+    bytes_left, rows_left = BLOCK_BYTES, BLOCK_ROWS
     for batch in batches:
-        step = max(1, len(batch) * _CHUNK_BYTES // sum(flat(column)[0].nbytes for column in batch.columns))
-        yield from (batch.slice(start, step) for start in range(0, len(batch), step))
+        offsets, start = 4 * np.sum([flat(column).offsets for column in batch.columns], axis=0), 0
+        while start < len(batch):
+            stop = min(len(batch), start + rows_left, int(offsets.searchsorted(offsets[start] + bytes_left)))
+            held.append(batch.slice(start, stop - start))
+            bytes_left -= offsets[stop] - offsets[start]
+            rows_left, start = rows_left - len(held[-1]), stop
+            if bytes_left <= 0 or not rows_left:
+                yield _joined(held)
+                held, bytes_left, rows_left = [], BLOCK_BYTES, BLOCK_ROWS
+    if held:
+        yield _joined(held)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    [batch] = pa.Table.from_batches(batches).combine_chunks().to_batches()
+    return batch
 
 
 def in_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
     """Rows to decode at once."""
-    return stretches(rows, _CHUNK_BYTES)
+    return stretches(rows, BLOCK_BYTES)

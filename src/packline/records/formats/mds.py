@@ -10,7 +10,7 @@ import shutil
 import struct
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,19 @@ import numpy as np
 import pyarrow as pa
 
 from packline.packing.samples import offsets_of
-from packline.records.formats.base import FileSpec, Format, Listed, Room, flat, in_chunks, require
+from packline.records.formats.base import (
+    Block,
+    Column,
+    FileSpec,
+    Format,
+    Listed,
+    Room,
+    as_batch,
+    flat,
+    in_blocks,
+    in_chunks,
+    require,
+)
 
 _MOST_BYTES = (1 << 32) - 1  # offsets are u32
 
@@ -52,22 +64,32 @@ def _encode(column: pa.ListArray) -> Iterator[bytes]:
         yield _shape(stop - start) + data[4 * start : 4 * stop]
 
 
-def _decode(arrays: Sequence[bytes]) -> pa.ListArray:
+def _decode_column(arrays: Sequence[memoryview]) -> Column:
     values = []
     for array in arrays:
         start = 1 + (1 << (array[0] & 3))
         require(array[:start] == _shape((len(array) - start) // 4), "an array is not as long as it says")
         values.append(array[start:])
-    offsets = offsets_of(np.array([len(each) // 4 for each in values])).astype(np.int32)
-    return pa.ListArray.from_arrays(offsets, np.frombuffer(b"".join(values), "<i4"))
+    offsets = offsets_of(np.array([len(each) // 4 for each in values]))
+    return Column(np.frombuffer(b"".join(values), "<i4"), offsets)
 
 
-def _split_row(row: bytes, columns: int) -> list[bytes]:
-    edges = [4 * columns]
-    for size in struct.unpack_from(f"<{columns}I", row):
-        edges.append(edges[-1] + size)
+def _split_row(row: memoryview, columns: int) -> list[memoryview]:
+    edges = list(accumulate(struct.unpack_from(f"<{columns}I", row), initial=4 * columns))
     require(edges[-1] == len(row), "a row is not as long as its columns")
     return [row[start:stop] for start, stop in pairwise(edges)]
+
+
+def _decode(rows: Iterable[memoryview], spec: FileSpec) -> dict[str, Column]:
+    columns = zip(*(_split_row(row, len(spec.widths)) for row in rows), strict=True)
+    return dict(zip(sorted(spec.widths), map(_decode_column, columns), strict=True))
+
+
+def _rows_in(data: memoryview, columns: int) -> Iterator[memoryview]:
+    while data:
+        size = 4 * columns + sum(struct.unpack_from(f"<{columns}I", data))
+        yield data[:size]
+        data = data[size:]
 
 
 class Mds(Format):
@@ -77,22 +99,31 @@ class Mds(Format):
         total = min(spec.max_bytes, _MOST_BYTES) - 8 - len(_json(_config(spec)))
         return Room(total, 4 + len(spec.widths) * (4 + 1 + 4), 4)
 
-    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> None:
+    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
         names, config, sizes = sorted(spec.widths), _json(_config(spec)), []
+        firsts = [0]  # each block's first row
         # The offsets come first in the file, and their number is known last.
         with tempfile.TemporaryFile(dir=path.parent) as rows, path.open("wb") as file:
-            for batch in batches:
+            for batch in in_blocks(batches):
                 for arrays in zip(*(_encode(batch[name]) for name in names), strict=True):
                     sizes.append(
                         rows.write(b"".join([struct.pack(f"<{len(names)}I", *map(len, arrays)), *arrays]))
                     )
+                firsts.append(len(sizes))
             offsets = 4 * (len(sizes) + 2) + len(config) + offsets_of(np.array(sizes))
             file.write(struct.pack("<I", len(sizes)) + offsets.astype("<u4").tobytes() + config)
             rows.seek(0)
             shutil.copyfileobj(rows, file, 1 << 20)
+        return [
+            Block(stop - first, [(int(offsets[first]), int(offsets[stop]))])
+            for first, stop in pairwise(firsts)
+        ]
+
+    def decode(self, parts: Sequence[memoryview], rows: int, spec: FileSpec) -> dict[str, Column]:
+        return _decode(_rows_in(parts[0], len(spec.widths)), spec)
 
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
-        names, size = sorted(spec.widths), path.stat().st_size
+        size = path.stat().st_size
         with path.open("rb") as file:
             count = int.from_bytes(file.read(4), "little")
             offsets = np.frombuffer(file.read(min(4 * (count + 1), size)), "<u4").astype(np.int64)
@@ -101,8 +132,7 @@ class Mds(Format):
             )
             file.seek(offsets[0])
             for chunk in in_chunks(map(file.read, np.diff(offsets).tolist())):
-                columns = zip(*(_split_row(row, len(names)) for row in chunk), strict=True)
-                yield pa.record_batch(list(map(_decode, columns)), names)
+                yield as_batch(_decode(map(memoryview, chunk), spec))
 
     def listings(self, split: str, files: Sequence[Listed], spec: FileSpec) -> dict[str, bytes]:
         shards = [

@@ -15,7 +15,17 @@ import numpy as np
 import pyarrow as pa
 
 from packline.packing.samples import Ints, offsets_of, stretch_starts
-from packline.records.formats.base import FileSpec, Format, Listed, Room, flat, require
+from packline.records.formats.base import (
+    Block,
+    Column,
+    FileSpec,
+    Format,
+    Listed,
+    Room,
+    flat,
+    in_blocks,
+    require,
+)
 
 _HEADER = struct.Struct("<9sQBQQ")
 _DTYPE_CODES = {"int32": 4, "uint16": 8}
@@ -49,14 +59,23 @@ class Megatron(Format):
         """For the two files together."""
         return Room(spec.max_bytes - _HEADER.size - 8, 4 + 8 + 8, _dtype(spec).itemsize)
 
-    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> None:
-        lengths = []
+    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
+        lengths, blocks, in_index = [], [], _HEADER.size
         with path.open("wb") as file:
-            for batch in batches:
-                ids, offsets = flat(*batch.columns)
+            for batch in in_blocks(batches):
+                (ids, offsets), start = flat(*batch.columns), file.tell()
                 file.write(ids.astype(_dtype(spec), copy=False).data)
                 lengths.append(np.diff(offsets))
+                blocks.append(
+                    Block(len(batch), [(start, file.tell()), (in_index, in_index + 4 * len(batch))])
+                )
+                in_index += 4 * len(batch)
         path.with_name(*self.companions(path.name)).write_bytes(_index(np.concatenate(lengths), _dtype(spec)))
+        return blocks
+
+    def decode(self, parts: Sequence[memoryview], rows: int, spec: FileSpec) -> dict[str, Column]:
+        ids = np.frombuffer(parts[0], _dtype(spec)).astype(np.int32, copy=False)
+        return dict.fromkeys(spec.widths, Column(ids, offsets_of(np.frombuffer(parts[1], "<i4"))))
 
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
         index, dtype = path.with_name(*self.companions(path.name)).read_bytes(), _dtype(spec)

@@ -14,18 +14,21 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import pyarrow as pa
 
 from packline.errors import PacklineError
 from packline.records.formats.base import (
     WRITE_BUFFER_BYTES,
+    Block,
+    Column,
     FileSpec,
     Format,
     Room,
+    as_batch,
+    in_blocks,
     in_chunks,
-    in_slices,
     require,
 )
 from packline.records.formats.mindrecord_arrays import count_of, narrow, widen
@@ -71,20 +74,25 @@ class MindRecord(Format):
         total = max(page, closed * max(page - _largest_row(spec), page // 2))
         return Room(total, _row_overhead(spec) + 2 * len(_RAW_ROW), _VALUE_BYTES)
 
-    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> None:
+    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
         names = sorted(spec.widths)
         try:
             with path.open("wb", WRITE_BUFFER_BYTES) as file, closing(_new_index(path)) as index:
                 pages = _Pages(file, index, *sizes(spec))
                 saved = 0
-                for batch in in_slices(batches):
+                for batch in in_blocks(batches):
                     for arrays in zip(*(narrow(batch[name]) for name in names), strict=True):
                         saved += sum(4 * count_of(array) - len(array) for array in arrays)
                         pages.add(_row_parts(arrays))
+                    pages.end_block()
                 pages.finish(path.name, names, saved)
                 index.commit()
         except sqlite3.OperationalError as error:  # how SQLite reports a full disk
             raise OSError(None, str(error), f"{path}.db") from None
+        return pages.blocks
+
+    def decode(self, parts: Sequence[memoryview], rows: int, spec: FileSpec) -> dict[str, Column]:
+        return _decode(_sized(parts[0], "little"), sorted(spec.widths))
 
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
         """Find each row through the index, as MindSpore does."""
@@ -100,8 +108,7 @@ class MindRecord(Format):
 
             places = index.execute(f"SELECT {', '.join(_INDEX_COLUMNS[5:])} FROM INDEXES ORDER BY ROW_ID")
             for chunk in in_chunks(read_row(*place) for place in places):
-                columns = zip(*(_split_row(row, len(names)) for row in chunk), strict=True)
-                yield pa.RecordBatch.from_arrays([widen(column) for column in columns], names)
+                yield as_batch(_decode(chunk, names))
 
     def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
         return [
@@ -127,15 +134,17 @@ def _row_parts(arrays: Sequence[bytes]) -> Sequence[bytes]:
     return [part for array in arrays for part in (len(array).to_bytes(8, "big"), array)]
 
 
-def _split_row(row: memoryview, columns: int) -> list[memoryview]:
-    if columns == 1:
-        return [row]
-    arrays = []
-    while row:
-        end = 8 + int.from_bytes(row[:8], "big")
-        arrays.append(row[8:end])
-        row = row[end:]
-    return arrays
+def _sized(data: memoryview, byte_order: Literal["little", "big"]) -> Iterator[memoryview]:
+    """Items that each follow their length, a u64."""
+    while data:
+        end = 8 + int.from_bytes(data[:8], byte_order)
+        yield data[8:end]
+        data = data[end:]
+
+
+def _decode(rows: Iterable[memoryview], names: Sequence[str]) -> dict[str, Column]:
+    columns = zip(*([row] if len(names) == 1 else _sized(row, "big") for row in rows), strict=True)
+    return dict(zip(names, map(widen, columns), strict=True))
 
 
 def _new_index(path: Path) -> sqlite3.Connection:
@@ -160,6 +169,8 @@ class _Pages:
         self._raw: dict[str, Any] | None = None
         self._offsets = [0]  # of the open group's rows in their blob page
         self._groups = self._rows = 0  # those closed
+        self.blocks: list[Block] = []
+        self._block_first = 0  # the open block's first row in the open group
 
     def add(self, parts: Sequence[bytes]) -> None:
         size = sum(map(len, parts))
@@ -170,7 +181,18 @@ class _Pages:
         self._file.writelines([size.to_bytes(8, "little"), *parts])
         self._offsets.append(self._offsets[-1] + 8 + size)
 
+    def end_block(self) -> None:
+        """A block also ends where its page does."""
+        if rows := len(self._offsets) - 1 - self._block_first:
+            page = self._header_size + len(self._pages) * self._page_size
+            self.blocks.append(
+                Block(rows, [(page + self._offsets[self._block_first], page + self._offsets[-1])])
+            )
+            self._block_first += rows
+
     def _close_group(self) -> None:
+        self.end_block()
+        self._block_first = 0
         count, step = len(self._offsets) - 1, len(_RAW_ROW)
         blob = self._open_page("BLOB_DATA", self._groups)
         blob.update(page_size=self._offsets[-1], start_row_id=self._rows, end_row_id=self._rows + count)

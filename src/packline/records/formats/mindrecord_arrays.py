@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.packing.samples import Ints, offsets_of
-from packline.records.formats.base import flat
+from packline.records.formats.base import Column, flat
 
 _CODE_SHIFTS = np.array([6, 4, 2, 0], np.uint8)
 _CODES_IN_BYTE = (np.arange(256, dtype=np.uint8)[:, None] >> _CODE_SHIFTS & 3).view(np.uint32).ravel()
@@ -55,7 +55,7 @@ def count_of(array: bytes | memoryview) -> int:
     return int.from_bytes(array[:4], "big")
 
 
-def widen(arrays: Sequence[memoryview]) -> pa.ListArray:
+def widen(arrays: Sequence[memoryview]) -> Column:
     """The inverse of `narrow`."""
     counts = np.array(list(map(count_of, arrays)), np.int64)
     data_starts = (4 + (counts + 3) // 4).tolist()
@@ -66,7 +66,7 @@ def widen(arrays: Sequence[memoryview]) -> pa.ListArray:
     values.view(np.uint8)[_stored_bytes(codes, 4)] = np.frombuffer(data, np.uint8)
     unused_bits = np.uint8(32) - (np.uint8(8) << codes)
     values = (values << unused_bits) >> unused_bits  # extends the sign
-    return pa.ListArray.from_arrays(offsets_of(counts).astype(np.int32), values)
+    return Column(values, offsets_of(counts))
 
 
 def _stored_bytes(codes: NDArray[np.uint8], width: int) -> NDArray[np.intp]:

@@ -2,30 +2,33 @@
 
 import glob
 from collections.abc import Iterable, Iterator, Sequence
-from operator import attrgetter
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from packline.records.formats.base import FileSpec, Format, Room
-from packline.sizes import stretches
+from packline.records.formats import parquet_pages
+from packline.records.formats.base import (
+    BLOCK_BYTES,
+    BLOCK_ROWS,
+    Block,
+    Column,
+    FileSpec,
+    Format,
+    Room,
+    flat,
+    in_blocks,
+)
 
-_SMALLEST_TABLE_BYTES = 4 << 20
-_METADATA_BYTES = 4096  # more than a file, or a table in it, needs
-
-
-def _tables(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """Small batches are joined, or their metadata would outweigh them."""
-    return map(pa.Table.from_batches, stretches(batches, _SMALLEST_TABLE_BYTES, attrgetter("nbytes")))
+_METADATA_BYTES = 4096  # more than a file, or a block in it, needs
 
 
 class _Table(Format):
     read_by_datasets = True
 
     def room(self, spec: FileSpec) -> Room:
-        metadata = _METADATA_BYTES * (1 + spec.max_bytes // _SMALLEST_TABLE_BYTES)
-        return Room(spec.max_bytes - metadata, 4 * len(spec.widths), 4)
+        metadata = _METADATA_BYTES * (1 + spec.max_bytes // BLOCK_BYTES)
+        return Room(spec.max_bytes - metadata, 4 * len(spec.widths) + -(-_METADATA_BYTES // BLOCK_ROWS), 4)
 
     def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
         arguments = f"{folder!r}, split={split!r}"
@@ -35,9 +38,11 @@ class _Table(Format):
 
 
 class Parquet(_Table):
+    """A block is a row group. `parquet_pages` counts on the settings that it is written with."""
+
     suffix = ".parquet"
 
-    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> None:
+    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
         # On token ids, dictionaries, statistics and higher levels cost time and save next to nothing.
         with pq.ParquetWriter(
             path,
@@ -45,11 +50,19 @@ class Parquet(_Table):
             compression="zstd",
             compression_level=1,
             use_dictionary=False,
+            column_encoding="PLAIN",
             write_statistics=False,
             write_batch_size=1 << 16,
+            data_page_size=2 * BLOCK_BYTES,
+            data_page_version="1.0",
         ) as writer:
-            for table in _tables(batches):
-                writer.write_table(table)
+            for batch in in_blocks(batches):
+                writer.write_batch(batch)
+        footer = pq.read_metadata(path)
+        return [_block_of(footer.row_group(n)) for n in range(footer.num_row_groups)]
+
+    def decode(self, parts: Sequence[memoryview], rows: int, spec: FileSpec) -> dict[str, Column]:
+        return parquet_pages.decode(parts[0], rows, spec.widths)
 
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
         with pq.ParquetFile(path) as file:
@@ -57,15 +70,30 @@ class Parquet(_Table):
                 yield from file.read_row_group(group, use_threads=False).to_batches()
 
 
+def _block_of(group: pq.RowGroupMetaData) -> Block:
+    first, last = group.column(0), group.column(group.num_columns - 1)
+    return Block(
+        group.num_rows, [(first.data_page_offset, last.data_page_offset + last.total_compressed_size)]
+    )
+
+
 class Arrow(_Table):
     """An IPC stream, since `Dataset.from_file` refuses an IPC file. Uncompressed, so it can be mapped."""
 
     suffix = ".arrow"
 
-    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> None:
+    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
+        blocks, start = [], len(spec.schema.serialize())  # which the writer holds back until the first batch
         with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, spec.schema) as writer:
-            for table in _tables(batches):
-                writer.write_table(table.combine_chunks())
+            for batch in in_blocks(batches):
+                writer.write_batch(batch)
+                blocks.append(Block(len(batch), [(start, file.tell())]))
+                start = file.tell()
+        return blocks
+
+    def decode(self, parts: Sequence[memoryview], rows: int, spec: FileSpec) -> dict[str, Column]:
+        batch = pa.ipc.read_record_batch(pa.py_buffer(parts[0]), spec.schema)
+        return dict(zip(spec.widths, map(flat, batch.columns), strict=True))
 
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
         with pa.OSFile(str(path)) as file:

@@ -6,6 +6,8 @@ feature = field 3 of field 1 of the values, as varints
 """
 
 import gzip
+import io
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
@@ -19,11 +21,14 @@ from packline.protobuf import field, field_start, read_varint
 from packline.records.formats import varints
 from packline.records.formats.base import (
     WRITE_BUFFER_BYTES,
+    Block,
+    Column,
     FileSpec,
     Format,
     Room,
+    as_batch,
+    in_blocks,
     in_chunks,
-    in_slices,
     require,
 )
 
@@ -78,6 +83,16 @@ def _examples(file: IO[bytes]) -> Iterator[bytes]:
         yield example
 
 
+def _names(spec: FileSpec) -> list[bytes]:
+    return sorted(name.encode() for name in spec.widths)
+
+
+def _decode(examples: Iterable[bytes], spec: FileSpec) -> dict[str, Column]:
+    names = _names(spec)
+    columns = zip(*(_columns(example, names) for example in examples), strict=True)
+    return dict(zip(sorted(spec.widths), map(varints.decode, columns), strict=True))
+
+
 class TFRecord(Format):
     def __init__(self, *, gzipped: bool = False) -> None:
         self._gzipped = gzipped
@@ -87,22 +102,28 @@ class TFRecord(Format):
         """A field's start takes six bytes at most, and gzip's own marks fewer than 32."""
         return Room(spec.max_bytes - 32, 16 + 6 + sum(5 * 6 + len(name) for name in spec.widths), 10)
 
-    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> None:
-        names = sorted(name.encode() for name in spec.widths)
+    def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
+        names, blocks = _names(spec), []
         with ExitStack() as files:
-            file: IO[bytes] = files.enter_context(path.open("wb", WRITE_BUFFER_BYTES))
-            if self._gzipped:  # with no name and no time, so that the bytes repeat
-                file = cast(IO[bytes], files.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0)))
-            for batch in in_slices(batches):
+            file = files.enter_context(path.open("wb", WRITE_BUFFER_BYTES))
+            # With no name and no time, so that the bytes repeat.
+            zipped = files.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0)) if self._gzipped else None
+            for batch in in_blocks(batches):
+                start = file.tell()
                 for columns in zip(*(varints.encode(batch[name.decode()]) for name in names), strict=True):
-                    file.writelines(_record(names, columns))
+                    (zipped or file).writelines(_record(names, columns))
+                if zipped:
+                    zipped.flush(zlib.Z_FULL_FLUSH)  # what follows can be inflated without what came before
+                blocks.append(Block(len(batch), [(start, file.tell())]))
+        return blocks
+
+    def decode(self, parts: Sequence[memoryview], rows: int, spec: FileSpec) -> dict[str, Column]:
+        data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(parts[0]) if self._gzipped else parts[0]
+        return _decode(_examples(io.BytesIO(data)), spec)
 
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
-        names = sorted(name.encode() for name in spec.widths)
         with cast(IO[bytes], gzip.open(path)) if self._gzipped else path.open("rb") as file:
-            for chunk in in_chunks(_examples(file)):
-                columns = zip(*(_columns(example, names) for example in chunk), strict=True)
-                yield pa.record_batch(list(map(varints.decode, columns)), sorted(spec.widths))
+            yield from (as_batch(_decode(chunk, spec)) for chunk in in_chunks(_examples(file)))
 
     def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
         compression = ", compression_type='GZIP'" * self._gzipped

@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.packing.samples import offsets_of
-from packline.records.formats.base import flat, require
+from packline.records.formats.base import Column, flat, require
 
 _TABLE_START, _TABLE_MOST = -128, 1 << 19
 _BYTES_IN_WORD = np.array([(1 << 8 * min(size, 8)) - 1 for size in range(11)], np.uint64)
@@ -49,7 +49,7 @@ def _strings(values: NDArray[np.int32]) -> pa.BinaryArray:
     return pa.Array.from_buffers(pa.binary(), len(values), [None, *map(pa.py_buffer, buffers)])
 
 
-def decode(rows: Sequence[memoryview]) -> pa.ListArray:
+def decode(rows: Sequence[memoryview]) -> Column:
     """The inverse of `encode`."""
     data = np.frombuffer(b"".join([*rows, bytes(7)]), np.uint8)
     edges = np.append(0, np.flatnonzero(data[:-7] < 0x80) + 1)
@@ -68,4 +68,4 @@ def decode(rows: Sequence[memoryview]) -> pa.ListArray:
     low = words.astype(np.uint32)
     values = low & 0x7F | low >> 1 & 0x7F << 7 | low >> 2 & 0x7F << 14 | low >> 3 & 0x7F << 21
     values |= (words >> np.uint64(32)).astype(np.uint32) << 28
-    return pa.ListArray.from_arrays(offsets.astype(np.int32), values.view(np.int32))
+    return Column(values.view(np.int32), offsets)

@@ -1,7 +1,7 @@
 """What every trainer profile provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from packline.packing.samples import Ints, Rows, Samples
 
+NO_LOSS = -100
+
+Batch = dict[str, NDArray[np.int32]]  # rows by values, for each column
 Tokens = tuple[NDArray[np.int32], NDArray[np.bool_]]  # ids end to end, and which are trained
 
 
@@ -44,6 +47,7 @@ class Trainer(ABC):
     packs = True  # if not, a row holds one record
     whole_documents = False  # it takes no length, and keeps each source in files of its own
     keeps_mask = True
+    per_sample: tuple[str, ...] = ()  # the columns that have a value for each sample, and not each token
 
     @abstractmethod
     def widths(self, spec: RowSpec) -> dict[str, int]:
@@ -55,6 +59,22 @@ class Trainer(ABC):
     @abstractmethod
     def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
         """The inverse of `columns`, given each sample's row and how much of it the sample fills."""
+
+    def padding(self, spec: RowSpec) -> dict[str, int]:
+        """For each column, what fills a row to its width. A row of nothing else carries no loss."""
+        usual = {"input_ids": spec.pad_id, "labels": NO_LOSS}
+        return {name: usual.get(name, 0) for name in self.widths(spec)}
+
+    def marks(self, batch: Batch, counts: Mapping[str, Ints]) -> Batch:
+        """For rows that are stored without padding: columns that show what the padding of a batch is.
+
+        `counts` has, for each column, how many values each row had.
+        """
+        return {}
+
+    def next_labels(self, batch: Batch) -> NDArray[np.int32]:
+        """At each place, the token that should be predicted there."""
+        return batch["labels"] if self.label_only_tokens else one_place_earlier(batch["labels"])
 
     def how_to_train(self, folder: str, format_name: str, spec: RowSpec) -> Sequence[str]:
         """Lines of Python that follow the format's own, if the trainer reads that format."""
@@ -68,3 +88,10 @@ class Trainer(ABC):
         samples = rows.samples
         slots = len(samples.ids) - self.label_only_tokens * len(samples)
         return Tally(len(rows), len(samples), slots, self.trained_tokens(samples))
+
+
+def one_place_earlier(labels: NDArray[np.int32]) -> NDArray[np.int32]:
+    """No sample learns the next one's first token, since that has no label."""
+    shifted = np.full_like(labels, NO_LOSS)
+    shifted[:, :-1] = labels[:, 1:]
+    return shifted

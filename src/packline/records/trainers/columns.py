@@ -7,9 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.packing.samples import Ints, Rows, Samples, offsets_of
-from packline.records.trainers.base import Tokens
-
-NO_LOSS = -100
+from packline.records.trainers.base import NO_LOSS, Batch, Tokens
 
 Values = NDArray[np.int32]
 
@@ -50,6 +48,17 @@ def unshift(inputs: Values, labels: Values, slots: Ints, pad_id: int) -> Tokens:
     lasts = labels[offsets[1:] - 1]
     ids = np.insert(inputs, offsets[1:], np.where(lasts == NO_LOSS, pad_id, lasts))
     return ids, np.insert(labels != NO_LOSS, offsets[:-1], False)
+
+
+def boundaries(lengths: NDArray[Any], width: int) -> Batch:
+    """As `generic` has them, for rows of samples with these lengths. A length of 0 is no sample."""
+    rows, samples = lengths.shape
+    runs = np.column_stack([lengths, width - lengths.sum(axis=1)]).ravel()
+    numbers = np.tile(np.roll(np.arange(samples + 1, dtype=np.int32), -1), rows)  # the last run is padding
+    segments = np.repeat(numbers, runs).reshape(rows, width)
+    starts = np.repeat((offsets_of(runs)[:-1] % width).astype(np.int32), runs).reshape(rows, width)
+    positions = (np.arange(width, dtype=np.int32) - starts) * (segments > 0)
+    return {"position_ids": positions, "segment_ids": segments}
 
 
 class Grid:

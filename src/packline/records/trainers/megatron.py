@@ -1,11 +1,13 @@
 """The `megatron` trainer, for pretraining code that cuts its own windows from a stream of tokens."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 
 from packline.packing.samples import Ints, Rows, Samples
-from packline.records.trainers.base import RowSpec, Tokens, Trainer
-from packline.records.trainers.columns import per_token, values_of
+from packline.records.trainers.base import NO_LOSS, Batch, RowSpec, Tokens, Trainer
+from packline.records.trainers.columns import boundaries, per_token, values_of
 
 
 class TokensAlone(Trainer):
@@ -23,6 +25,11 @@ class TokensAlone(Trainer):
     def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
         ids = values_of(batch, "input_ids")
         return ids, np.ones(len(ids), np.bool_)
+
+    def marks(self, batch: Batch, counts: Mapping[str, Ints]) -> Batch:
+        ids = batch["input_ids"]
+        marks = boundaries(counts["input_ids"][:, None], ids.shape[1])
+        return {"labels": np.where(marks["position_ids"] > 0, ids, np.int32(NO_LOSS)), **marks}
 
     def trained_tokens(self, samples: Samples) -> int:
         return len(samples.ids) - len(samples)

@@ -1,13 +1,13 @@
 """The `megatron_bridge` trainer, whose collator shifts the tokens but not the mask."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from packline.packing.samples import Ints, Rows
-from packline.records.trainers.base import RowSpec, Tokens, Trainer
-from packline.records.trainers.columns import per_sample, per_token, values_of
+from packline.records.trainers.base import NO_LOSS, Batch, RowSpec, Tokens, Trainer, one_place_earlier
+from packline.records.trainers.columns import Values, boundaries, per_sample, per_token, values_of
 
 
 class MegatronBridge(Trainer):
@@ -19,6 +19,7 @@ class MegatronBridge(Trainer):
     """
 
     label_only_tokens = 1
+    per_sample = ("seq_start_id",)
 
     def widths(self, spec: RowSpec) -> dict[str, int]:
         stored = spec.length + spec.most_samples
@@ -38,6 +39,17 @@ class MegatronBridge(Trainer):
 
     def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
         return values_of(batch, "input_ids"), np.roll(values_of(batch, "loss_mask") != 0, 1)
+
+    def padding(self, spec: RowSpec) -> dict[str, int]:
+        return super().padding(spec) | {"seq_start_id": -1}
+
+    def marks(self, batch: Batch, counts: Mapping[str, Ints]) -> Batch:
+        starts, ends = batch["seq_start_id"], counts["input_ids"][:, None]
+        lengths = np.diff(np.where(starts < 0, ends, starts), append=ends)
+        return boundaries(lengths, batch["input_ids"].shape[1])
+
+    def next_labels(self, batch: Batch) -> Values:
+        return np.where(batch["loss_mask"], one_place_earlier(batch["input_ids"]), np.int32(NO_LOSS))
 
     def how_to_train(self, folder: str, format_name: str, spec: RowSpec) -> Sequence[str]:
         if format_name != "parquet":

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from packline.packing.samples import Ints, Rows
-from packline.records.trainers.base import RowSpec, Tokens, Trainer
-from packline.records.trainers.columns import NO_LOSS, Grid, shift, unshift
+from packline.records.trainers.base import NO_LOSS, RowSpec, Tokens, Trainer
+from packline.records.trainers.columns import Grid, shift, unshift
 
 _USUAL_ENDS = 128  # the width that MindFormers' own packer gives `actual_seq_len`
 
@@ -25,6 +25,7 @@ class MindFormers(Trainer):
     default_format = "mindrecord"
     label_only_tokens = 1
     padded = True
+    per_sample = ("actual_seq_len",)
 
     def widths(self, spec: RowSpec) -> dict[str, int]:
         # Attention needs the last end to be the row's, so padding takes a place too.
@@ -49,6 +50,9 @@ class MindFormers(Trainer):
     def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
         grid = Grid(row_numbers, slots, spec.length)
         return unshift(grid.take(batch, "input_ids"), grid.take(batch, "labels"), slots, spec.pad_id)
+
+    def padding(self, spec: RowSpec) -> dict[str, int]:
+        return super().padding(spec) | {"actual_seq_len": spec.length}
 
     def how_to_train(self, folder: str, format_name: str, spec: RowSpec) -> Sequence[str]:
         if format_name != "mindrecord":

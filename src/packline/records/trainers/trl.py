@@ -1,15 +1,15 @@
 """The `trl` trainer. TRL's collators pad, and the model shifts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from packline.packing.pairs import prompt_lengths
 from packline.packing.samples import Ints, Rows, Samples, gather, offsets_of
-from packline.records.trainers.base import RowSpec, Tokens, Trainer
+from packline.records.trainers.base import NO_LOSS, Batch, RowSpec, Tokens, Trainer
 from packline.records.trainers.columns import (
-    NO_LOSS,
+    boundaries,
     lists,
     per_sample,
     per_token,
@@ -39,6 +39,8 @@ class Trl(Trainer):
     seq_lengths  3 2
     """
 
+    per_sample = ("seq_lengths",)
+
     def widths(self, spec: RowSpec) -> dict[str, int]:
         widths = {"input_ids": spec.length, "labels": spec.length}
         return widths | {"seq_lengths": spec.most_samples} if spec.packed else widths
@@ -53,6 +55,9 @@ class Trl(Trainer):
 
     def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
         return values_of(batch, "input_ids"), values_of(batch, "labels") != NO_LOSS
+
+    def marks(self, batch: Batch, counts: Mapping[str, Ints]) -> Batch:
+        return boundaries(batch.get("seq_lengths", counts["input_ids"][:, None]), batch["input_ids"].shape[1])
 
     def how_to_train(self, folder: str, format_name: str, spec: RowSpec) -> Sequence[str]:
         if format_name not in _FORMATS_READ:
@@ -97,6 +102,15 @@ class TrlPairs(Trainer):
         parts = pa.concat_arrays(columns).take(by_row)
         is_reply = np.arange(len(parts)) % 2 == 1
         return parts.flatten().to_numpy(), np.repeat(is_reply, np.diff(parts.offsets.to_numpy()))
+
+    def padding(self, spec: RowSpec) -> dict[str, int]:
+        return dict.fromkeys(self.widths(spec), spec.pad_id)
+
+    def marks(self, batch: Batch, counts: Mapping[str, Ints]) -> Batch:
+        return {
+            name.replace("_ids", "_mask"): (np.arange(ids.shape[1]) < counts[name][:, None]).astype(np.int32)
+            for name, ids in batch.items()
+        }
 
     def trained_tokens(self, samples: Samples) -> int:
         return len(samples.ids) - 2 * int(prompt_lengths(samples).sum())

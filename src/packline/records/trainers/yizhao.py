@@ -3,8 +3,8 @@
 import pyarrow as pa
 
 from packline.packing.samples import Ints, Rows
-from packline.records.trainers.base import RowSpec, Tokens, Trainer
-from packline.records.trainers.columns import NO_LOSS, Grid, shift, unshift
+from packline.records.trainers.base import NO_LOSS, RowSpec, Tokens, Trainer
+from packline.records.trainers.columns import Grid, shift, unshift
 
 
 class Yizhao(Trainer):

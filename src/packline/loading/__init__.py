@@ -1,0 +1,1 @@
+"""From an output to the batches of a training loop."""

@@ -1,0 +1,150 @@
+"""`Reader`, and the checks of its arguments."""
+
+import copy
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from packline.errors import ArgumentError, RecipeError, whole_number
+from packline.loading.batches import Batches, reading
+from packline.loading.feed import Feed
+from packline.loading.progress import Progress
+from packline.places import place_of
+from packline.records.layout import RecordLayout
+from packline.records.trainers.base import Batch
+from packline.sharding.mesh import Layout, part_of
+from packline.store.output import find_version
+from packline.store.version import read_version
+
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
+
+log = logging.getLogger("packline")
+
+
+class Reader:
+    """Batches from an output, as dicts of int32 arrays. It keeps to the version that it opened.
+
+    `batch_size` is global. Each rank gets an equal slice of every batch, or with `layout`, each `device`
+    its part. With a `seed`, each epoch has its own order. `epochs=None` never ends. An epoch's last batch is
+    filled with rows that carry no loss, unless `drop_last` drops it. With `shift_labels`, `labels` has at
+    each place the token that should be predicted there.
+
+    A loop goes on from where the last one stopped. Once a loop has run to the end, the next starts over.
+    """
+
+    def __init__(
+        self,
+        output: str | os.PathLike[str],
+        *,
+        split: str = "train",
+        batch_size: int,
+        seed: int | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        epochs: int | None = 1,
+        drop_last: bool = False,
+        shift_labels: bool = False,
+        layout: Layout | None = None,
+        device: int | None = None,
+    ) -> None:
+        batch_size = whole_number("batch_size", batch_size, 1)
+        seed = None if seed is None else whole_number("seed", seed)
+        epochs = None if epochs is None else whole_number("epochs", epochs, 1)
+        with reading():
+            folder = find_version(place_of(output)).real()  # a link may be pointed elsewhere
+            version = read_version(folder)
+        if split not in version.splits:
+            raise ArgumentError(
+                f"{folder} has no split {split!r:.40}. Give one of: {', '.join(version.splits)}."
+            )
+        if layout is None and device is None:
+            slots, tokens = _part_of_rank(batch_size, rank, world_size)
+        elif isinstance(layout, Layout) and device is not None and (rank, world_size) == (0, 1):
+            slots, tokens = _part_of_device(batch_size, version.layout, layout, device)
+        else:
+            raise ArgumentError("Give either rank and world_size, or a Layout as layout and a device.")
+        _check_shift(version.layout, shift_labels, is_cut=tokens != slice(None))
+        feed = Feed(
+            folder, version.layout, version.splits[split], batch_size, seed, epochs, bool(drop_last), slots
+        )
+        if not feed.steps_per_epoch:
+            raise ArgumentError(
+                f"The {split} split has {feed.split.tally.rows:,} rows, so drop_last leaves no batch of "
+                f"{batch_size:,}. Lower batch_size, or leave drop_last out."
+            )
+        self._batches = Batches(feed, tokens, shift_labels)
+        self._progress = Progress(feed, version.fingerprint, split)
+
+    @property
+    def batches_per_epoch(self) -> int:
+        return self._batches.feed.steps_per_epoch
+
+    def __len__(self) -> int:
+        """The batches in all the epochs."""
+        return len(self._progress)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._progress.counted(lambda: map(self._batches.at, self._progress))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that was handed out. It is the same on every rank."""
+        return self._progress.state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a saved place. The ranks, the layout and the number of epochs may differ."""
+        self._progress.load(state)
+
+    def data_loader(self, **options: Any) -> "DataLoader[Any]":
+        """A torch `DataLoader` of these batches, as int64 tensors. Looping over it moves this reader's place.
+
+        `options` are `DataLoader`'s own, such as `num_workers` and `pin_memory`.
+        """
+        try:
+            from packline.loading.torch_loader import Loader
+        except ImportError as error:
+            if not (error.name or "").startswith("torch"):
+                raise
+            raise RecipeError("data_loader needs PyTorch. Install it with `pip install torch`.") from None
+        return Loader(copy.copy(self._batches), self._progress, **options)
+
+
+def _part_of_rank(batch_size: int, rank: int, world_size: int) -> tuple[range, slice]:
+    """Its rows of each batch, and its tokens of each row."""
+    world_size = whole_number("world_size", world_size, 1)
+    rank, (rows, left_over) = whole_number("rank", rank, 0, world_size - 1), divmod(batch_size, world_size)
+    if left_over:
+        raise ArgumentError(
+            f"batch_size is {batch_size:,} for all the ranks together, which does not divide among "
+            f"{world_size:,}. Give a multiple of world_size."
+        )
+    return range(rank * rows, (rank + 1) * rows), slice(None)
+
+
+def _part_of_device(
+    batch_size: int, stored: RecordLayout, layout: Layout, device: int
+) -> tuple[range, slice]:
+    width = next(iter(stored.file_spec.widths.values()))  # that of every column of tokens
+    if len(layout.axes) == 1:
+        layout = Layout(layout.mesh, [*layout.axes, None])
+    rows, tokens = part_of(layout, (batch_size, width), device)
+    return range(batch_size)[rows], slice(None) if tokens == slice(0, width) else tokens
+
+
+def _check_shift(stored: RecordLayout, shift_labels: bool, *, is_cut: bool) -> None:
+    widths = stored.file_spec.widths
+    if "input_ids" not in widths:
+        if shift_labels or is_cut:
+            raise ArgumentError(
+                "These rows hold prompts and replies apart, so they have no labels to shift and no sequence "
+                "to cut. For that, write them with output.trainer: generic."
+            )
+    elif is_cut and not shift_labels and not (stored.profile.label_only_tokens and "labels" in widths):
+        log.warning(
+            "The layout cuts each sequence between devices, and a model that shifts the labels there loses "
+            "one at each cut. Give shift_labels=True, and have the model use the labels as they are."
+        )
