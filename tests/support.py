@@ -51,11 +51,15 @@ def need_smollm2():
         need(False, f"the Hugging Face hub ({error})")
 
 
-def judge(name, *arguments, environment=None):
-    """Run a script from judges/ in the environment of the library that it speaks for."""
-    environment = environment or {"datasets": "transformers"}.get(name, name)
+def python_of(environment):
     python = ROOT / ".venvs" / environment / "bin" / "python"
     need(python.exists(), f"the {environment} environment, which `make test-slow` builds")
+    return python
+
+
+def judge(name, *arguments, environment=None):
+    """Run a script from judges/ in the environment of the library that it speaks for."""
+    python = python_of(environment or {"datasets": "transformers"}.get(name, name))
     script = ROOT / "tests" / "judges" / f"{name}_judge.py"
     done = subprocess.run([python, script, *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -86,6 +86,7 @@ KEYS = {
     "output.format": ("mindrecord", FROM_WRITE),
     "output.compression": ("gzip", FROM_WRITE, {"output.format": "tfrecord"}),
     "output.max_shard_size": ("5KB", FROM_WRITE),
+    "output.embedding_shards": (4, FROM_WRITE),
     "max_rejected": (0.2, []),
     "store": ("another", ["export", "tokenize", "pack"]),
     "engine.kind": ("local", []),

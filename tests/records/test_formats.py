@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from packline.records import FORMATS, GZIP_FORMATS
+from packline.records import COMPRESSED_FORMATS, FORMATS
 from packline.records.formats import base, parquet_pages, varints
 from packline.records.formats.base import FileSpec, as_batch, in_blocks
 from packline.records.formats.mindrecord import sizes
@@ -18,7 +18,7 @@ from tests.support import judge, mind_dataset
 
 EDGES = [0, 1, -1, -100, 127, 128, -128, -129, 32767, 32768, -32768, -32769, 70000, 2**31 - 1, -(2**31)]
 COLUMN = pa.list_(pa.int32())
-EVERY_FORMAT = FORMATS | {"tfrecord.gz": GZIP_FORMATS["tfrecord"]}
+EVERY_FORMAT = FORMATS | {".".join(key): each for key, each in COMPRESSED_FORMATS.items()}
 
 
 def random_batch(rows, length, values=EDGES):
@@ -152,7 +152,7 @@ def test_our_decoding_of_parquet_equals_arrows_however_the_pages_are_cut(tmp_pat
         last = pq.read_metadata(path).row_group(0).column(2)
         pages = memoryview(path.read_bytes())[4 : last.data_page_offset + last.total_compressed_size]
 
-        columns = parquet_pages.decode(pages, len(batch), dict.fromkeys("abc", 600))
+        columns = parquet_pages.decode(pages, len(batch), dict.fromkeys("abc", 600), "zstd")
 
         assert {name: as_lists(each) for name, each in columns.items()} == pq.read_table(path).to_pydict()
 

@@ -160,7 +160,7 @@ def test_a_tokenizers_untrained_prefix_is_stored_with_each_document(tmp_path):
     assert one[:2] == other[:2]
 
 
-def test_only_tfrecord_can_be_gzipped(tmp_path):
+def test_a_compression_that_the_format_lacks_is_refused(tmp_path):
     with pytest.raises(RecipeError, match=r"line \d+: output: .* parquet .* set format to tfrecord"):
         Recipe.load(write_recipe(tmp_path, output={"compression": "gzip"}))
 

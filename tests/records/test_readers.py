@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from packline.places import place_of
+from packline.records.formats import base
 from packline.records.trainers.base import Tally
 from packline.report.card import render_card
 from packline.store.version import read_version
@@ -38,13 +39,17 @@ def load(folder, environment, scripts):
 @pytest.mark.parametrize(
     ("environment", "outputs"),
     [
-        ("transformers", [{"format": "parquet"}, {"format": "arrow"}]),
+        (
+            "transformers",
+            [{"format": "parquet"}, {"compression": "zstd", "format": "parquet"}, {"format": "arrow"}],
+        ),
         ("mindspore", [{"format": "mindrecord", "max_shard_size": "50KB"}]),
         ("tensorflow", [{"format": "tfrecord"}, {"format": "tfrecord", "compression": "gzip"}]),
         ("torch", [{"format": "mds"}]),
     ],
 )
-def test_every_trainers_rows_come_back_exactly_in(tmp_path, environment, outputs):
+def test_every_trainers_rows_come_back_exactly_in(tmp_path, monkeypatch, environment, outputs):
+    monkeypatch.setattr(base, "BLOCK_BYTES", 3000)  # several to a file
     scripts, expected = [], []
     for output in outputs:
         for trainer, kind in CASES:
@@ -55,6 +60,16 @@ def test_every_trainers_rows_come_back_exactly_in(tmp_path, environment, outputs
             scripts.append(copied(result, tmp_path / f"copy {len(scripts)} 茶" / "records"))
 
     assert load(tmp_path, environment, scripts) == expected
+
+
+def test_spark_reads_the_parquet_files(tmp_path, spark):
+    result = build(tmp_path, "chats", {})
+
+    files = map(spark.read.parquet, result.splits["train"]["files"])
+
+    assert [row.asDict() for file in files for row in file.collect()] == expected_rows(
+        result, "chats", "generic"
+    )
 
 
 def test_megatron_reads_the_documents_and_blends_the_sources(tmp_path):

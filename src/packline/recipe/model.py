@@ -25,7 +25,7 @@ from packline.recipe.base import LocalPath, Location, Section, Size, Text, name_
 from packline.recipe.loading import apply_overrides, read_yaml
 from packline.recipe.problems import explained
 from packline.recipe.source import Source
-from packline.records import FORMATS, GZIP_FORMATS, TRAINERS, format_for
+from packline.records import COMPRESSED_FORMATS, FORMATS, TRAINERS, format_for
 from packline.tokenizers import PRESETS
 
 
@@ -113,15 +113,18 @@ class OutputSettings(Section):
     path: Location
     trainer: Annotated[str, name_in(TRAINERS)] = "generic"
     format: Annotated[str, name_in(FORMATS)] | None = None
-    compression: Literal["gzip"] | None = None
+    compression: Literal["gzip", "zstd"] | None = None
     max_shard_size: Size = 500_000_000
+    embedding_shards: int | None = Field(default=None, ge=1, le=1 << 16)
 
     @model_validator(mode="after")
     def _can_compress(self) -> Self:
-        if self.compression and (name := format_for(self.trainer, self.format)) not in GZIP_FORMATS:
+        name = format_for(self.trainer, self.format)
+        if self.compression and (name, self.compression) not in COMPRESSED_FORMATS:
+            fitting = [each for each, compression in COMPRESSED_FORMATS if compression == self.compression]
             raise ValueError(
-                f"the readers of {name} files can't open them gzipped. Remove compression, "
-                f"or set format to {' or '.join(GZIP_FORMATS)}"
+                f"{name} files are not written with {self.compression}. Remove compression, "
+                f"or set format to {' or '.join(fitting)}"
             )
         return self
 

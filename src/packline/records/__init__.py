@@ -21,14 +21,18 @@ TRAINERS: dict[str, Trainer] = {
 PAIR_TRAINERS: dict[str, Trainer] = {"generic": TRAINERS["generic"], "trl": trl.TrlPairs()}
 
 FORMATS: dict[str, Format] = {
-    "parquet": tables.Parquet(),
+    "parquet": tables.Parquet("lz4"),
     "arrow": tables.Arrow(),
     "mindrecord": mindrecord.MindRecord(),
     "tfrecord": tfrecord.TFRecord(),
     "megatron": megatron_format.Megatron(),
     "mds": mds.Mds(),
 }
-GZIP_FORMATS: dict[str, Format] = {"tfrecord": tfrecord.TFRecord(gzipped=True)}
+# By format and `output.compression`.
+COMPRESSED_FORMATS: dict[tuple[str, str], Format] = {
+    ("parquet", "zstd"): tables.Parquet("zstd"),
+    ("tfrecord", "gzip"): tfrecord.TFRecord(gzipped=True),
+}
 
 
 def format_for(trainer: str, format_name: str | None) -> str:

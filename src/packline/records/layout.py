@@ -2,7 +2,7 @@
 
 import msgspec
 
-from packline.records import FORMATS, GZIP_FORMATS, TRAINERS, profile_for
+from packline.records import COMPRESSED_FORMATS, FORMATS, TRAINERS, profile_for
 from packline.records.formats.base import FileSpec, Format
 from packline.records.trainers.base import RowSpec, Trainer
 
@@ -10,7 +10,7 @@ from packline.records.trainers.base import RowSpec, Trainer
 class RecordLayout(msgspec.Struct, frozen=True):
     trainer: str
     format: str
-    gzip: bool
+    compression: str | None
     pairs: bool
     rows: RowSpec
     vocab_size: int
@@ -18,7 +18,8 @@ class RecordLayout(msgspec.Struct, frozen=True):
 
     @property
     def is_known(self) -> bool:
-        return self.trainer in TRAINERS and self.format in (GZIP_FORMATS if self.gzip else FORMATS)
+        is_written = not self.compression or (self.format, self.compression) in COMPRESSED_FORMATS
+        return self.trainer in TRAINERS and self.format in FORMATS and is_written
 
     @property
     def profile(self) -> Trainer:
@@ -26,7 +27,7 @@ class RecordLayout(msgspec.Struct, frozen=True):
 
     @property
     def file_format(self) -> Format:
-        return (GZIP_FORMATS if self.gzip else FORMATS)[self.format]
+        return COMPRESSED_FORMATS[self.format, self.compression] if self.compression else FORMATS[self.format]
 
     @property
     def file_spec(self) -> FileSpec:

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from packline.records.layout import RecordLayout
+from msgspec.structs import astuple
+
+from packline.store.version import Version
 
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
@@ -16,12 +18,8 @@ td.number { text-align: right; font-variant-numeric: tabular-nums; white-space: 
 """
 
 
-def render_report(
-    result: Mapping[str, Any],
-    settings: Mapping[str, Any],
-    layout: RecordLayout,
-    rejects: Sequence[Mapping[str, Any]],
-) -> str:
+def render_report(result: Mapping[str, Any], version: Version, rejects: Sequence[Mapping[str, Any]]) -> str:
+    settings, layout = version.settings, version.layout
     records, length = result["records"], layout.rows.length
     fates = [
         ("read", records["read"]),
@@ -45,6 +43,15 @@ def render_report(
     sections = [
         _table("Records", ["", "Records"], fates),
         _table("Rows", ["Split", "Files", "Rows", "Samples", "Tokens", "Padding", "Trained"], splits),
+        _table(
+            "Embedding shards",
+            ["Split", "Shard", "Ids", "Distinct ids", "Most ids in a row", "Most distinct ids in a row"],
+            [
+                (name, shard, *astuple(load))
+                for name, split in version.splits.items()
+                for shard, load in enumerate(split.embedding_shards)
+            ],
+        ),
         _table(
             "Stages",
             ["Stage", "Built", "Reused", "Seconds", "Why"],

@@ -59,7 +59,7 @@ def finish(run: Run, stage_names: list[str]) -> Result:
     write_json(run.folder / SUMMARY, asdict(result) | {"started": run.job.started, "inputs": run.job.inputs})
     with (run.folder / REJECTS).open() as rejects:
         first_rejects = [json.loads(line) for line in islice(rejects, 20)]
-    page = render_report(asdict(result), version.settings, version.layout, first_rejects)
+    page = render_report(asdict(result), version, first_rejects)
     (run.folder / REPORT).write_bytes(page.encode(errors="backslashreplace"))
     run.lease.update(ended=True, files=[])
     return result

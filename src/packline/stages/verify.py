@@ -1,19 +1,24 @@
 """Verify: read every new file back, then make the version exist and move `latest`."""
 
 import logging
-from functools import partial
+from functools import partial, reduce
+from operator import add
 
 import msgspec
+import numpy as np
 
 from packline.engines.base import Engine
-from packline.errors import PacklineError
+from packline.errors import PacklineError, Unreadable
+from packline.packing.samples import Rows, gather
 from packline.places import Place
+from packline.records.layout import RecordLayout
 from packline.records.trainers.base import Tally
+from packline.sharding.load import Load
 from packline.stages.export import require_unchanged_inputs
 from packline.stages.ledger import Ledger
 from packline.stages.manifests import ExportManifest, Manifest, PackManifest, WriteManifest
 from packline.stages.other_files import other_files, stored
-from packline.stages.read_back import Written, problem_with, problem_with_bytes
+from packline.stages.read_back import Written, checked_rows, problem_with_bytes
 from packline.stages.record_file import file_key
 from packline.stages.run import Run
 from packline.stages.write import SPLIT, settings
@@ -34,7 +39,10 @@ def verify(run: Run, engine: Engine) -> Manifest:
     unchanged = earlier is not None and _what_it_holds(earlier) == _what_it_holds(version)
     is_checked = unchanged and not written.built and "verify" not in run.job.rebuild
     tasks = [] if is_checked else [Written(folder, each, written.layout) for each in written.files]
-    engine.map("verify", partial(check_new_file, run.store), tasks)
+    check = partial(check_new_file, run.store, embedding_shards=run.recipe.output.embedding_shards)
+    if loads := list(filter(None, engine.map("verify", check, tasks))):
+        split = msgspec.structs.replace(version.splits[SPLIT], embedding_shards=reduce(add, loads).by_shard())
+        version = msgspec.structs.replace(version, splits={SPLIT: split})
     if not run.resumed:
         require_unchanged_inputs(run)
     if earlier and unchanged:
@@ -56,10 +64,11 @@ def verify(run: Run, engine: Engine) -> Manifest:
 
 
 def _what_it_holds(version: Version) -> bytes:
-    """A version keeps the names that its inputs had when it was made."""
+    """A version keeps the names that its inputs had when it was made. Loads follow from the files."""
     inputs = [msgspec.structs.replace(each, name="", source=0) for each in version.inputs]
+    splits = {name: Split(split.tally, split.files) for name, split in version.splits.items()}
     return msgspec.json.encode(
-        msgspec.structs.replace(version, inputs=inputs, other_files=[]), order="sorted"
+        msgspec.structs.replace(version, inputs=inputs, splits=splits, other_files=[]), order="sorted"
     )
 
 
@@ -83,11 +92,27 @@ def _version(run: Run, written: WriteManifest) -> Version:
     return Version(written.fingerprint, settings(run), inputs, records, written.layout, splits)
 
 
-def check_new_file(store: Store, written: Written) -> None:
-    if problem := problem_with(written):
+def check_new_file(store: Store, written: Written, embedding_shards: int | None = None) -> Load | None:
+    """With `embedding_shards`, it counts the load of the rows that it reads back."""
+    load = None
+    try:
+        for rows in checked_rows(written):
+            if embedding_shards:
+                more = _load_of(rows, written.layout, embedding_shards)
+                load = load + more if load else more
+    except Unreadable as error:
         receipt = store.path("files", file_key(written.folder / written.file.file.name))
         receipt.delete()  # or a rerun would take the file on trust
-        raise _not_published(problem)
+        raise _not_published(str(error)) from None
+    return load
+
+
+def _load_of(rows: Rows, layout: RecordLayout, shards: int) -> Load:
+    """Of the tokens that the model is given. Padding, and a token that is only a label, are not looked up."""
+    samples = rows.samples
+    slots = samples.lengths - layout.profile.label_only_tokens
+    ids = gather(samples.ids, samples.offsets[:-1], slots)
+    return Load.of(ids, np.repeat(rows.numbers, slots), layout.vocab_size, shards)
 
 
 def _write_other_files(run: Run, folder: Place, version: Version) -> list[StoredFile]:

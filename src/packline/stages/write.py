@@ -72,7 +72,7 @@ def layout_of(run: Run, packed: PackManifest) -> RecordLayout:
     return RecordLayout(
         trainer=output.trainer,
         format=format_for(output.trainer, output.format),
-        gzip=output.compression == "gzip",
+        compression=output.compression,
         pairs=Kind.CHOSEN in kinds,
         rows=rows,
         vocab_size=run.job.tokenizer.vocab_size,

@@ -9,6 +9,7 @@ from packline.errors import PacklineError, Unreadable
 from packline.places import Place
 from packline.records.layout import RecordLayout
 from packline.records.trainers.base import Tally
+from packline.sharding.load import ShardLoad
 from packline.store.files import checksum, read_json, to_json
 from packline.store.output import MANIFEST
 
@@ -60,6 +61,7 @@ class VersionInput(Struct, frozen=True):
 class Split(Struct, frozen=True):
     tally: Tally
     files: list[RecordFile]
+    embedding_shards: list[ShardLoad] = []
 
 
 class Version(Struct, frozen=True):

@@ -71,7 +71,9 @@ def _decode_column(arrays: Sequence[memoryview]) -> Column:
         require(array[:start] == _shape((len(array) - start) // 4), "an array is not as long as it says")
         values.append(array[start:])
     offsets = offsets_of(np.array([len(each) // 4 for each in values]))
-    return Column(np.frombuffer(b"".join(values), "<i4"), offsets)
+    joined = pa.allocate_buffer(4 * int(offsets[-1]))  # `bytes.join` would spend longer on getting new pages
+    pa.FixedSizeBufferWriter(joined).writelines(values)
+    return Column(np.frombuffer(joined, "<i4"), offsets)
 
 
 def _split_row(row: memoryview, columns: int) -> list[memoryview]:

@@ -1,7 +1,7 @@
-"""Decode a row group that `tables.Parquet` wrote. Arrow's reader takes four times as long over lists.
+"""Decode a row group that `tables.Parquet` wrote. Arrow's reader takes several times as long over lists.
 
     row group = the pages of each column in turn
-    page      = compact Thrift header | zstd of: repetition levels | definition levels | int32 values
+    page      = compact Thrift header | compressed: repetition levels | definition levels | int32 values
     levels    = u32 size | runs
 
 A value's repetition level is 0 if it starts a row, and otherwise 1. Nothing is null or empty, so the
@@ -24,6 +24,8 @@ _TRUE, _FALSE, _INT32, _INT64, _STRUCT = 1, 2, 5, 6, 12
 _SIZE, _COMPRESSED_SIZE, _DATA_PAGE = 2, 3, 5
 _VALUES, _ENCODING = 1, 2
 
+_ARROW_NAMES = {"lz4": "lz4_raw", "zstd": "zstd"}
+
 # For each byte of packed levels, the bits that are 0.
 _ZERO_BITS = [[bit for bit in range(8) if not byte >> bit & 1] for byte in range(256)]
 
@@ -33,8 +35,8 @@ class _Page(NamedTuple):
     repetitions: memoryview
 
 
-def decode(data: memoryview, rows: int, widths: Mapping[str, int]) -> dict[str, Column]:
-    pages = list(_pages(data))
+def decode(data: memoryview, rows: int, widths: Mapping[str, int], codec: str) -> dict[str, Column]:
+    pages = list(_pages(data, pa.Codec(_ARROW_NAMES[codec])))
     if len(pages) != len(widths):
         return dict(zip(widths, _columns_of_many_pages(pages, rows), strict=True))
     return {name: _column(page, rows, widths[name]) for name, page in zip(widths, pages, strict=True)}
@@ -55,13 +57,13 @@ def _columns_of_many_pages(pages: list[_Page], rows: int) -> Iterator[Column]:
         yield Column(values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
 
-def _pages(data: memoryview) -> Iterator[_Page]:
+def _pages(data: memoryview, codec: pa.Codec) -> Iterator[_Page]:
     at = 0
     while at < len(data):
         header, start = _read_struct(data, at)
         require(header.get(_DATA_PAGE, {}).get(_ENCODING) == 0, "a page does not hold plain values")
         at = start + header[_COMPRESSED_SIZE]
-        page = memoryview(pa.decompress(data[start:at], header[_SIZE], "zstd")).cast("B")
+        page = memoryview(codec.decompress(data[start:at], header[_SIZE])).cast("B")
         values = np.frombuffer(page[-4 * header[_DATA_PAGE][_VALUES] :], "<i4")
         yield _Page(values, page[4 : 4 + int.from_bytes(page[:4], "little")])
 

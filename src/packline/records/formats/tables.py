@@ -3,6 +3,7 @@
 import glob
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -42,12 +43,15 @@ class Parquet(_Table):
 
     suffix = ".parquet"
 
+    def __init__(self, codec: Literal["lz4", "zstd"]) -> None:
+        self._codec = codec
+
     def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
         # On token ids, dictionaries, statistics and higher levels cost time and save next to nothing.
         with pq.ParquetWriter(
             path,
             spec.schema,
-            compression="zstd",
+            compression=self._codec,
             compression_level=1,
             use_dictionary=False,
             column_encoding="PLAIN",
@@ -62,7 +66,7 @@ class Parquet(_Table):
         return [_block_of(footer.row_group(n)) for n in range(footer.num_row_groups)]
 
     def decode(self, parts: Sequence[memoryview], rows: int, spec: FileSpec) -> dict[str, Column]:
-        return parquet_pages.decode(parts[0], rows, spec.widths)
+        return parquet_pages.decode(parts[0], rows, spec.widths, self._codec)
 
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
         with pq.ParquetFile(path) as file:

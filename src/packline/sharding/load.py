@@ -1,0 +1,50 @@
+"""How the token ids of an output fall on the shards of an embedding table."""
+
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from packline.packing.samples import Ints
+from packline.sharding.tables import TableLayout, plan_tables
+
+
+class ShardLoad(msgspec.Struct, frozen=True):
+    ids: int
+    distinct_ids: int
+    most_ids_in_a_row: int
+    most_distinct_ids_in_a_row: int
+
+
+@dataclass(frozen=True)
+class Load:
+    """Of some rows. Loads add up, so each file's can be counted where the file is read."""
+
+    table: TableLayout
+    ids: Ints  # for each shard
+    most_in_a_row: Ints  # for each shard: in all, and distinct
+    seen: NDArray[np.uint8]  # a bit for each id
+
+    @classmethod
+    def of(cls, ids: Ints, rows: Ints, vocab_size: int, shards: int) -> "Load":
+        """`rows` has the row of each id."""
+        table = plan_tables({"tokens": (vocab_size, 1)}, shards)["tokens"]
+        pairs, repeats = np.unique(rows * vocab_size + ids, return_counts=True)
+        rows, ids = np.divmod(pairs, vocab_size)
+        blocks, _ = table.locate(ids)
+        cells, cell_of = np.unique(rows * shards + blocks, return_inverse=True)
+        most = np.zeros((2, shards), np.int64)
+        np.maximum.at(most[0], cells % shards, np.bincount(cell_of, repeats).astype(np.int64))
+        np.maximum.at(most[1], cells % shards, np.bincount(cell_of))
+        seen = np.packbits(np.bincount(ids, minlength=vocab_size) > 0)
+        return cls(table, np.bincount(blocks, repeats, shards).astype(np.int64), most, seen)
+
+    def __add__(self, other: "Load") -> "Load":
+        most = np.maximum(self.most_in_a_row, other.most_in_a_row)
+        return Load(self.table, self.ids + other.ids, most, self.seen | other.seen)
+
+    def by_shard(self) -> list[ShardLoad]:
+        blocks, _ = self.table.locate(np.flatnonzero(np.unpackbits(self.seen)))
+        distinct = np.bincount(blocks, minlength=self.table.shards)
+        return [ShardLoad(*each) for each in np.vstack([self.ids, distinct, self.most_in_a_row]).T.tolist()]
