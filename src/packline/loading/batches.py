@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from packline.errors import PacklineError, Unreadable, disk_errors
-from packline.loading.feed import Feed, Row
+from packline.loading.feed import Feed
+from packline.loading.stretch import Padded
 from packline.records.trainers.base import Batch
 
 
@@ -18,8 +19,9 @@ class Batches:
     def __init__(self, feed: Feed, tokens: slice, shift_labels: bool) -> None:
         """`tokens` is this device's part of each sequence."""
         self.feed, self._tokens, self._shift_labels = feed, tokens, shift_labels
+        self._trainer = feed.layout.profile
         # By process, as a forked child has none of its parent's threads: the next step, the stride, the rows.
-        self._open: dict[int, tuple[int, int, Generator[list[Row], None, None]]] = {}
+        self._open: dict[int, tuple[int, int, Generator[list[Padded], None, None]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batches, (self.feed, self._tokens, self._shift_labels)
@@ -35,20 +37,10 @@ class Batches:
             self._open[os.getpid()] = step + stride, stride, rows
         return batch
 
-    def _assemble(self, rows: list[Row]) -> Batch:
-        trainer, spec = self.feed.layout.profile, self.feed.layout.rows
-        height, paddings = len(self.feed.slots), trainer.padding(spec)
-        batch, counts = {}, {}
-        for name, width in trainer.widths(spec).items():
-            stored = [
-                values[offsets[n] : offsets[n + 1]] for block, n in rows for values, offsets in [block[name]]
-            ]
-            stored += [memoryview(b"")] * (height - len(rows))
-            if not trainer.padded or len(rows) < height:
-                counts[name] = np.array(list(map(len, stored)))
-                padding = np.full(width, paddings[name], np.int32).data
-                stored = [part for values in stored for part in (values, padding[len(values) :])]
-            batch[name] = np.frombuffer(bytearray().join(stored), np.int32).reshape(height, width)
+    def _assemble(self, pieces: list[Padded]) -> Batch:
+        if missing := len(self.feed.slots) - sum(piece.size for piece in pieces):
+            pieces = [*pieces, Padded.filler(self.feed.layout, missing)]
+        trainer, (batch, counts) = self._trainer, Padded.join(pieces)
         batch |= trainer.marks(batch, counts)
         if self._shift_labels:
             batch["labels"] = trainer.next_labels(batch)

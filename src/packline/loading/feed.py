@@ -1,22 +1,23 @@
-"""One device's rows, step by step. Threads fetch, check and decode its blocks a window ahead."""
+"""One device's rows, step by step. Threads fetch, check and decode its blocks ahead of time."""
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
 from packline.loading.order import Window, windows
+from packline.loading.stretch import Padded, Stretch
 from packline.places import Place
 from packline.records.layout import RecordLayout
-from packline.store.blocks import ListedBlock, fetch
-from packline.store.version import RecordFile, Split
+from packline.store.version import Split
 
-# Memory views, since these are sliced for each row, and NumPy would take longer over that than over the copy.
-Decoded = dict[str, tuple[memoryview, memoryview]]  # for each column, its values and its rows' offsets
-Row = tuple[Decoded, int]
+# Room for a window, unless its rows grow with padding. Then it comes in several stretches.
+STRETCH_BYTES = 80 << 20
+_MOST_STRETCHES = 8  # at a time. A rank may have few rows in each window, or none
 
 
 @dataclass(frozen=True)
@@ -41,23 +42,42 @@ class Feed:
     def steps(self) -> int | None:
         return self.epochs and self.epochs * self.steps_per_epoch
 
-    def rows(self, first_step: int, stride: int) -> Generator[list[Row], None, None]:
-        """For this step and every `stride`th after it. The last step of an epoch may lack some or all."""
+    def rows(self, first_step: int, stride: int) -> Generator[list[Padded], None, None]:
+        """In pieces, for this step and every `stride`th after it. An epoch's last step may lack rows."""
         threads = ThreadPoolExecutor(self.folder.readers, "packline-reader")
+        later = (
+            Stretch(self.folder, self.layout, each, threads) for each in self._shares(first_step, stride)
+        )
+        queue: deque[Stretch] = deque()
         try:
-            queues = (self._request(each, threads) for each in self._shares(first_step, stride))
-            rows = _one_ahead(queues)
             for step in itertools.count(first_step, stride):
                 left = self.split.tally.rows - step % self.steps_per_epoch * self.batch_size
-                count = len(range(self.slots.start, min(self.slots.stop, left)))
-                yield [(block.result(), row) for block, row in itertools.islice(rows, count)]
+                wanted, pieces = len(range(self.slots.start, min(self.slots.stop, left))), []
+                while wanted:
+                    queue = queue or deque([next(later)])
+                    count = min(wanted, queue[0].left)
+                    pieces.append(queue[0].take(count))
+                    wanted -= count
+                    if not queue[0].left:
+                        queue.popleft()
+                while self._runs_low(queue) and (stretch := next(later, None)):
+                    queue.append(stretch)
+                yield pieces
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
+
+    def _runs_low(self, queue: deque[Stretch]) -> bool:
+        """Not before half of a stretch has gone, by when the caller has let go of the one before."""
+        enough = max(len(self.slots), queue[0].size // 2 if queue else 0)
+        return len(queue) < _MOST_STRETCHES and sum(each.left for each in queue) < enough
 
     def _shares(self, first_step: int, stride: int) -> Iterator[Window]:
         """The windows, with only the rows that are wanted."""
         size, per_epoch = self.batch_size, self.steps_per_epoch
-        first_epoch = first_step // per_epoch
+        first_epoch, most_rows = (
+            first_step // per_epoch,
+            STRETCH_BYTES / (4 * self.layout.file_spec.row_values),
+        )
         for epoch in itertools.count(first_epoch) if self.epochs is None else range(first_epoch, self.epochs):
             shuffle = None if self.seed is None else f"reader {self.seed} epoch {epoch}"
             skipped = first_step - epoch * per_epoch  # negative after the first epoch
@@ -65,24 +85,10 @@ class Feed:
                 steps, slots = np.divmod(window.first + np.arange(len(window.row_numbers)), size)
                 wanted = (skipped <= steps) & (steps < per_epoch) & ((steps - skipped) % stride == 0)
                 wanted &= (self.slots.start <= slots) & (slots < self.slots.stop)
-                yield window._replace(
-                    block_numbers=window.block_numbers[wanted], row_numbers=window.row_numbers[wanted]
-                )
-
-    def _request(self, window: Window, threads: ThreadPoolExecutor) -> deque[tuple[Future[Decoded], int]]:
-        """Its blocks, in the order in which they are needed."""
-        numbers = window.block_numbers.tolist()
-        blocks = {n: threads.submit(self._decode, *window.blocks[n]) for n in dict.fromkeys(numbers)}
-        return deque(zip(map(blocks.__getitem__, numbers), window.row_numbers.tolist(), strict=True))
-
-    def _decode(self, file: RecordFile, block: ListedBlock) -> Decoded:
-        parts = fetch(self.folder, file, block)
-        columns = self.layout.file_format.decode(parts, block.rows, self.layout.file_spec)
-        return {name: (values.data, offsets.data) for name, (values, offsets) in columns.items()}
-
-
-def _one_ahead(queues: Iterator[deque[tuple[Future[Decoded], int]]]) -> Iterator[tuple[Future[Decoded], int]]:
-    """Each queue's rows, once the next has been requested. A block is freed when its last row has gone."""
-    for queue, _ in itertools.pairwise(itertools.chain(queues, [deque()])):
-        while queue:
-            yield queue.popleft()
+                places = np.flatnonzero(wanted)
+                for some in np.array_split(
+                    places, max(1, min(len(places), math.ceil(len(places) / most_rows)))
+                ):
+                    yield window._replace(
+                        block_numbers=window.block_numbers[some], row_numbers=window.row_numbers[some]
+                    )

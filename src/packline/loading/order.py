@@ -17,7 +17,7 @@ from packline.store.blocks import ListedBlock, blocks_of
 from packline.store.version import RecordFile
 
 GROUP_FILES = 64
-WINDOW_BLOCKS = 64
+WINDOW_BLOCKS = 32
 
 
 class Window(NamedTuple):

@@ -1,0 +1,104 @@
+"""Rows on their way from blocks to batches.
+
+A thread copies a block's rows to their places as soon as it has decoded them, while they are in the CPU's
+cache. Batches are then views, with no second copy.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from packline.loading.order import Window
+from packline.packing.samples import Ints
+from packline.places import Place
+from packline.records.formats.base import Column
+from packline.records.layout import RecordLayout
+from packline.records.trainers.base import Batch
+from packline.store.blocks import ListedBlock, fetch
+from packline.store.version import RecordFile
+
+
+class Padded(NamedTuple):
+    columns: Batch
+    counts: dict[str, Ints]  # for each column, how many values each row has before its padding
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.counts.values())))
+
+    @staticmethod
+    def filler(layout: RecordLayout, rows: int) -> "Padded":
+        """Rows of padding alone."""
+        widths, padding = layout.file_spec.widths, layout.profile.padding(layout.rows)
+        columns = {name: np.full((rows, width), padding[name], np.int32) for name, width in widths.items()}
+        return Padded(columns, dict.fromkeys(widths, np.zeros(rows, np.int64)))
+
+    @staticmethod
+    def join(pieces: Sequence["Padded"]) -> "Padded":
+        first = pieces[0]
+        if len(pieces) == 1:
+            return first
+        return Padded(
+            {name: np.concatenate([each.columns[name] for each in pieces]) for name in first.columns},
+            {name: np.concatenate([each.counts[name] for each in pieces]) for name in first.counts},
+        )
+
+
+class Stretch:
+    """A window's rows, or some of them, in order."""
+
+    def __init__(self, folder: Place, layout: RecordLayout, window: Window, threads: Executor) -> None:
+        self._folder, self._format, self._spec = folder, layout.file_format, layout.file_spec
+        self._padding = layout.profile.padding(layout.rows)
+        self.size = self.left = len(window.row_numbers)
+        self._rows = Padded(
+            {name: _empty(self.size, width) for name, width in self._spec.widths.items()},
+            {name: np.full(self.size, width) for name, width in self._spec.widths.items()},
+        )
+        by_block = np.lexsort((window.row_numbers, window.block_numbers))
+        groups = np.split(by_block, np.flatnonzero(np.diff(window.block_numbers[by_block], prepend=-1)))[1:]
+        # Each block's first place, in the order in which the blocks are needed.
+        self._filling: deque[tuple[int, Future[None]]] = deque()
+        for places in sorted(groups, key=np.min):
+            file, block = window.blocks[window.block_numbers[places[0]]]
+            task = threads.submit(self._fill, file, block, window.row_numbers[places], places)
+            self._filling.append((places.min(), task))
+
+    def take(self, most: int) -> Padded:
+        """The next rows, once they are there."""
+        start = self.size - self.left
+        stop = min(self.size, start + most)
+        while self._filling and self._filling[0][0] < stop:
+            self._filling.popleft()[1].result()
+        self.left = self.size - stop
+        return Padded(
+            {name: column[start:stop] for name, column in self._rows.columns.items()},
+            {name: counts[start:stop] for name, counts in self._rows.counts.items()},
+        )
+
+    def _fill(self, file: RecordFile, block: ListedBlock, rows: Ints, places: Ints) -> None:
+        decoded = self._format.decode(fetch(self._folder, file, block), block.rows, self._spec)
+        for name, column in decoded.items():
+            target = self._rows.columns[name]
+            if len(column.values) == block.rows * target.shape[1]:
+                full = column.values.reshape(block.rows, -1)
+                target[places] = full if len(rows) == block.rows else full[rows]
+            else:
+                self._pad(name, column, rows, places)
+
+    def _pad(self, name: str, column: Column, rows: Ints, places: Ints) -> None:
+        target, starts, stops = self._rows.columns[name], column.offsets[rows], column.offsets[rows + 1]
+        self._rows.counts[name][places] = stops - starts
+        target[places] = self._padding[name]
+        for place, start, stop in zip(places.tolist(), starts.tolist(), stops.tolist(), strict=True):
+            target[place, : stop - start] = column.values[start:stop]
+
+
+def _empty(rows: int, width: int) -> NDArray[np.int32]:
+    """Arrow's pool reuses its pages. NumPy would have the kernel clear new ones each time."""
+    return np.frombuffer(pa.allocate_buffer(4 * rows * width), np.int32).reshape(rows, width)
