@@ -99,8 +99,8 @@ class StandIn:
         rows = sum(stop - start for _, start, stop in task.stretches)
         for name in task.names:
             sparse(Path(str(task.folder / name)), SHARD_BYTES)
-        file, origins = (StoredFile(name, SHARD_BYTES, digest(name) * 2) for name in task.names)
-        written = RecordFile(file, [], origins, Tally(rows, rows * 39, rows * LENGTH, rows * 5000))
+        file, origins, blocks = (StoredFile(name, SHARD_BYTES, digest(name) * 2) for name in task.names)
+        written = RecordFile(file, [], origins, blocks, Tally(rows, rows * 39, rows * LENGTH, rows * 5000))
         self._store.remember("files", task.key, Receipt(written, states_of(task)))
         return written
 

@@ -2,14 +2,15 @@
 
     make judges && python benchmarks/reader.py CORPUS [--length N] [--batch-size N] [--runs N]
 
-Each side runs alone, on two cores, with its library imported and its files in the page cache. It gives dicts
-of NumPy arrays. One epoch warms it up, and the clock runs for the next. So `datasets` has already made its
-uncompressed Arrow cache. Only `Reader` is charged for opening its files.
+Each side runs alone, on two cores of a Linux machine, with its library imported and its files in the page
+cache. It gives dicts of NumPy arrays. One epoch warms it up, and the clock runs for the next. So `datasets`
+has already made its uncompressed Arrow cache. Only `Reader` is charged for opening its files.
 """
 
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +28,15 @@ import packline
 
 PYTHON = Path(__file__).parent.parent / ".venvs" / "torch" / "bin" / "python"
 PEERS = {"datasets": "parquet", "streaming": "mds"}
+OUTPUTS = {name: {"output.format": name} for name in ("parquet", "arrow", "mds", "mindrecord", "tfrecord")}
+OUTPUTS["parquet with zstd"] = {"output.compression": "zstd"}
 
 Batches = Iterator[dict[str, np.ndarray]]
+
+
+class Measure(NamedTuple):
+    seconds: float
+    megabytes: float
 
 
 def reader(folder: str, batch_size: int, seed: int) -> Batches:
@@ -75,12 +84,17 @@ def first_batch(percent: str, folder: str, batch_size: int) -> dict[str, float]:
 
 
 def one_side(measure: str, side: str, folder: str, batch_size: str) -> None:
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    print(json.dumps(globals()[measure](side, folder, int(batch_size))))
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    figures = globals()[measure](side, folder, int(batch_size))
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[
+        1
+    ]  # not inherited, as ru_maxrss is
+    print(json.dumps(figures | {"megabytes": int(peak) * 1024 / 1e6}))
 
 
-def medians(measure: str, sides: dict[str, tuple[str, str]], options: argparse.Namespace) -> dict[str, float]:
+def medians(
+    measure: str, sides: dict[str, tuple[str, str]], options: argparse.Namespace
+) -> dict[str, Measure]:
     results: dict[str, list[dict[str, float]]] = {name: [] for name in sides}
     for _ in range(options.runs):
         for name, side in sides.items():
@@ -89,7 +103,10 @@ def medians(measure: str, sides: dict[str, tuple[str, str]], options: argparse.N
             results[name].append(json.loads(printed.splitlines()[-1]))
     if len({each.get("trained") for runs in results.values() for each in runs}) > 1:
         sys.exit(f"The sides did not read the same rows: {results}")
-    return {name: statistics.median(each["seconds"] for each in runs) for name, runs in results.items()}
+    return {
+        name: Measure(*(statistics.median(each[key] for each in runs) for key in Measure._fields))
+        for name, runs in results.items()
+    }
 
 
 def main() -> None:
@@ -106,8 +123,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = write_recipe(Path(scratch), options.corpus.absolute(), tokenizer_folder(options.tokenizer))
         folders = {}
-        for name in ("arrow", "parquet", "mds"):
-            changes = {"output.format": name, "pack.length": options.length, "max_rejected": 1}
+        for name, output in OUTPUTS.items():
+            changes = output | {"pack.length": options.length, "max_rejected": 1}
             result = packline.run(packline.Recipe.load(path, changes))
             folders[name] = result.output
         print(
@@ -115,21 +132,17 @@ def main() -> None:
         )
 
         sides = {peer: (peer, folders[name]) for peer, name in PEERS.items()}
-        seconds = medians(
-            "epoch", sides | {name: ("reader", each) for name, each in folders.items()}, options
-        )
-        for peer in PEERS:
-            print(f"{peer}: {seconds[peer]:.3f} s")
-        for name in folders:
-            ratios = ", ".join(f"{seconds[peer] / seconds[name]:.1f} times {peer}" for peer in PEERS)
-            print(f"Reader on {name}: {seconds[name]:.3f} s, {ratios}")
+        sides |= {f"Reader, {name}": ("reader", folder) for name, folder in folders.items()}
+        epochs = medians("epoch", sides, options)
+        for name, (seconds, megabytes) in epochs.items():
+            ratios = ", ".join(f"{epochs[peer].seconds / seconds:.1f} times {peer}" for peer in PEERS)
+            print(f"{name}: {seconds:.3f} s, {ratios}, {megabytes:.0f} MB")
 
         options.runs *= 5  # these take milliseconds
-        start, resume = medians(
-            "first_batch", {at: (at, folders["parquet"]) for at in ("0", "90")}, options
-        ).values()
+        sides = {percent: (percent, folders["parquet"]) for percent in ("0", "90")}
+        start, resume = (each.seconds for each in medians("first_batch", sides, options).values())
         print(
-            f"First batch: {start:.4f} s at the start, {resume:.4f} s at 90%, a ratio of {resume / start:.2f}"
+            f"First batch: {start:.4f} s at the start, {resume:.4f} s at 90%, {resume / start:.2f} times that"
         )
 
 
