@@ -11,6 +11,7 @@ import numpy as np
 
 from packline.loading.order import Window, windows
 from packline.loading.stretch import Padded, Stretch
+from packline.packing.samples import Ints
 from packline.places import Place
 from packline.records.layout import RecordLayout
 from packline.store.version import Split
@@ -55,9 +56,8 @@ class Feed:
                 wanted, pieces = len(range(self.slots.start, min(self.slots.stop, left))), []
                 while wanted:
                     queue = queue or deque([next(later)])
-                    count = min(wanted, queue[0].left)
-                    pieces.append(queue[0].take(count))
-                    wanted -= count
+                    pieces.append(queue[0].take(wanted))
+                    wanted -= pieces[-1].size
                     if not queue[0].left:
                         queue.popleft()
                 while self._runs_low(queue) and (stretch := next(later, None)):
@@ -74,10 +74,7 @@ class Feed:
     def _shares(self, first_step: int, stride: int) -> Iterator[Window]:
         """The windows, with only the rows that are wanted."""
         size, per_epoch = self.batch_size, self.steps_per_epoch
-        first_epoch, most_rows = (
-            first_step // per_epoch,
-            STRETCH_BYTES / (4 * self.layout.file_spec.row_values),
-        )
+        first_epoch = first_step // per_epoch
         for epoch in itertools.count(first_epoch) if self.epochs is None else range(first_epoch, self.epochs):
             shuffle = None if self.seed is None else f"reader {self.seed} epoch {epoch}"
             skipped = first_step - epoch * per_epoch  # negative after the first epoch
@@ -85,10 +82,11 @@ class Feed:
                 steps, slots = np.divmod(window.first + np.arange(len(window.row_numbers)), size)
                 wanted = (skipped <= steps) & (steps < per_epoch) & ((steps - skipped) % stride == 0)
                 wanted &= (self.slots.start <= slots) & (slots < self.slots.stop)
-                places = np.flatnonzero(wanted)
-                for some in np.array_split(
-                    places, max(1, min(len(places), math.ceil(len(places) / most_rows)))
-                ):
-                    yield window._replace(
-                        block_numbers=window.block_numbers[some], row_numbers=window.row_numbers[some]
-                    )
+                yield from self._in_stretches(window, np.flatnonzero(wanted))
+
+    def _in_stretches(self, window: Window, places: Ints) -> Iterator[Window]:
+        most_rows = max(1, STRETCH_BYTES // (4 * self.layout.file_spec.row_values))
+        for some in np.array_split(places, math.ceil(len(places) / most_rows) or 1):
+            yield window._replace(
+                block_numbers=window.block_numbers[some], row_numbers=window.row_numbers[some]
+            )

@@ -70,7 +70,7 @@ class Stretch:
             self._filling.append((places.min(), task))
 
     def take(self, most: int) -> Padded:
-        """The next rows, once they are there."""
+        """The next rows, as many as are left at most, once they are there."""
         start = self.size - self.left
         stop = min(self.size, start + most)
         while self._filling and self._filling[0][0] < stop:
