@@ -45,6 +45,18 @@ def epoch_by_epoch(**options):
     return seen
 
 
+def with_peeks():
+    """Persistent workers serve every loop over the loader through one iterator."""
+    seen, loader = [], opened().data_loader(num_workers=2, persistent_workers=True, shuffle=False)
+    for batch in loader:
+        seen += ids([batch])
+        if len(seen) in (2, 5):
+            state = loader.state_dict()
+            next(iter(loader))
+            loader.load_state_dict(state)
+    return seen
+
+
 def attention_differs_by():
     """Attention under the mask, against attention on each sample alone."""
     segments = next(iter(opened().data_loader()))["segment_ids"]
@@ -67,6 +79,7 @@ if __name__ == "__main__":
     batches = {
         **{f"{n} workers": ids(opened().data_loader(num_workers=n)) for n in (0, 1, 3)},
         "resumed": stopped_and_resumed(),
+        "peeked": with_peeks(),
         "forked": epoch_by_epoch(num_workers=3, multiprocessing_context="fork"),
         "spawned": epoch_by_epoch(num_workers=2, multiprocessing_context="spawn"),
     }

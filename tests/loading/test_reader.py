@@ -16,7 +16,8 @@ import pyarrow as pa
 import pytest
 
 from packline import Layout, Mesh, PacklineError, Reader, RecipeError
-from packline.loading import stretch
+from packline.loading import feed
+from packline.places.disk import DiskPlace
 from packline.records import FORMATS
 from tests.loading.batches import FILLER, all_rows, listed, side_by_side
 from tests.records.outputs import build, expected_rows
@@ -38,8 +39,8 @@ def stored(made):
 @pytest.fixture
 def fetched(monkeypatch):
     """The blocks that are read, as they are."""
-    blocks, fetch = [], stretch.fetch
-    monkeypatch.setattr(stretch, "fetch", lambda *block: blocks.append(block[2]) or fetch(*block))
+    blocks, fetch = [], feed.fetch
+    monkeypatch.setattr(feed, "fetch", lambda *block: blocks.append(block[2]) or fetch(*block))
     return blocks
 
 
@@ -56,7 +57,6 @@ def test_every_row_comes_once_an_epoch_and_each_epoch_and_seed_has_its_own_order
 
             assert sorted(order) == list(range(len(stored))) != order
             orders.add(tuple(order))
-        assert list(reader) == []
     assert len(orders) == 9
 
 
@@ -136,14 +136,16 @@ def test_a_state_of_format_1_goes_on_with_the_same_rows(made):
     assert zlib.crc32(b"".join(batch["input_ids"].tobytes() for batch in reader)) == 1434047420
 
 
-def test_a_loop_goes_on_where_the_last_stopped_and_starts_over_after_the_end(output):
+def test_a_loop_goes_on_where_the_last_stopped_and_starts_over_after_the_end(output, caplog):
     reader = Reader(output, batch_size=4, seed=0)
     first = listed(islice(reader, 2)) + listed(reader)
     end = reader.state_dict()
 
     assert (len(first), listed(reader)) == (len(reader), first)
+    assert [listed(islice(reader, len(reader))) for _ in range(3)] == [first] * 3
     reader.load_state_dict(end)
     assert list(reader) == []
+    assert "give the reader more epochs" in caplog.text
 
 
 def test_a_state_saved_at_the_end_of_an_epoch_leads_to_all_of_the_next(output):
@@ -185,6 +187,17 @@ def test_a_rank_reads_only_the_blocks_that_hold_its_rows(output, stored, fetched
     list(Reader(output, batch_size=len(stored), seed=0, rank=3, world_size=len(stored)))
 
     assert len(fetched) == 1
+
+
+def test_short_rows_that_fill_many_stretches_are_still_fetched_once(
+    made, small_windows, fetched, monkeypatch
+):
+    result = made(pack={"strategy": "none", "length": 1024}, trainer="trl")
+    monkeypatch.setattr(DiskPlace, "readers", 1)  # two threads may start on one block at once
+
+    assert len(list(Reader(result.output, batch_size=1, seed=0))) == 60
+
+    assert len(fetched) == len({str(block) for block in fetched}) > 3
 
 
 def test_the_memory_held_does_not_grow_with_the_rows_read(output):

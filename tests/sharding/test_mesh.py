@@ -98,6 +98,8 @@ def test_a_layout_is_a_value():
         (lambda: Layout(MESH, ["data", "data"]), "'data' is used twice"),
         (lambda: ROWS.split(np.eye(3)), r"Axis 0 of the shape \(3, 3\) .* 2 devices of mesh axis 'data'"),
         (lambda: ROWS.split(np.ones(4)), r"names 2 axes, but the shape \(4,\) has 1"),
+        (lambda: ROWS.split({"labels": np.eye(2)}), "A dict can't be split"),
+        (lambda: ROWS.split(coo_array(np.eye(2)), sparse=True), "A coo_array can't be split"),
         (lambda: ROWS.split(1, sparse=True), "Leave sparse out"),
         (lambda: ROWS.join([np.eye(2)] * 2), "2 parts, but .* 6 devices"),
         (lambda: ROWS.join([np.eye(2)] * 5 + [np.ones((1, 2))]), r"Part 5 has the shape \(1, 2\)"),

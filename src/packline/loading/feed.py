@@ -4,8 +4,9 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from packline.loading.order import Window, windows
 from packline.loading.stretch import Padded, Stretch
 from packline.packing.samples import Ints
 from packline.places import Place
+from packline.records.formats.base import Column
 from packline.records.layout import RecordLayout
+from packline.store.blocks import fetch
 from packline.store.version import Split
 
 # Room for a window, unless its rows grow with padding. Then it comes in several stretches.
@@ -46,9 +49,8 @@ class Feed:
     def rows(self, first_step: int, stride: int) -> Generator[list[Padded], None, None]:
         """In pieces, for this step and every `stride`th after it. An epoch's last step may lack rows."""
         threads = ThreadPoolExecutor(self.folder.readers, "packline-reader")
-        later = (
-            Stretch(self.folder, self.layout, each, threads) for each in self._shares(first_step, stride)
-        )
+        shares = self._shares(first_step, stride)
+        later = (each for window, places in shares for each in self._stretches(window, places, threads))
         queue: deque[Stretch] = deque()
         try:
             for step in itertools.count(first_step, stride):
@@ -71,8 +73,8 @@ class Feed:
         enough = max(len(self.slots), queue[0].size // 2 if queue else 0)
         return len(queue) < _MOST_STRETCHES and sum(each.left for each in queue) < enough
 
-    def _shares(self, first_step: int, stride: int) -> Iterator[Window]:
-        """The windows, with only the rows that are wanted."""
+    def _shares(self, first_step: int, stride: int) -> Iterator[tuple[Window, Ints]]:
+        """The windows, each with the places in it of the rows that are wanted."""
         size, per_epoch = self.batch_size, self.steps_per_epoch
         first_epoch = first_step // per_epoch
         for epoch in itertools.count(first_epoch) if self.epochs is None else range(first_epoch, self.epochs):
@@ -82,11 +84,19 @@ class Feed:
                 steps, slots = np.divmod(window.first + np.arange(len(window.row_numbers)), size)
                 wanted = (skipped <= steps) & (steps < per_epoch) & ((steps - skipped) % stride == 0)
                 wanted &= (self.slots.start <= slots) & (slots < self.slots.stop)
-                yield from self._in_stretches(window, np.flatnonzero(wanted))
+                yield window, np.flatnonzero(wanted)
 
-    def _in_stretches(self, window: Window, places: Ints) -> Iterator[Window]:
-        most_rows = max(1, STRETCH_BYTES // (4 * self.layout.file_spec.row_values))
-        for some in np.array_split(places, math.ceil(len(places) / most_rows) or 1):
-            yield window._replace(
+    def _stretches(self, window: Window, places: Ints, threads: Executor) -> Iterator[Stretch]:
+        file_format, spec = self.layout.file_format, self.layout.file_spec
+
+        def decode(number: int) -> dict[str, Column]:
+            file, block = window.blocks[number]
+            return file_format.decode(fetch(self.folder, file, block), block.rows, spec)
+
+        count = math.ceil(len(places) / max(1, STRETCH_BYTES // (4 * spec.row_values))) or 1
+        once = cache(decode) if count > 1 else decode  # stretches share the window's blocks
+        for some in np.array_split(places, count):
+            rows = window._replace(
                 block_numbers=window.block_numbers[some], row_numbers=window.row_numbers[some]
             )
+            yield Stretch(self.layout, rows, once, threads)

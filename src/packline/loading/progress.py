@@ -1,11 +1,15 @@
 """How far a reader has got, and the state that saves that."""
 
 import itertools
+import logging
 from collections.abc import Callable, Iterator, Mapping
+from numbers import Integral
 from typing import Any, TypeVar
 
 from packline.errors import ArgumentError, whole_number
 from packline.loading.feed import Feed
+
+log = logging.getLogger("packline")
 
 T = TypeVar("T")
 
@@ -25,6 +29,7 @@ class Progress:
             "drop_last": feed.drop_last,
         }
         self._step, self._has_ended = 0, False
+        self._last_loop: object = None  # that took a batch, unless a state has been loaded since
 
     def __len__(self) -> int:
         if self._feed.steps is None:
@@ -37,13 +42,19 @@ class Progress:
     def counted(self, batches_left: Callable[[], Iterator[T]]) -> Iterator[T]:
         """A batch counts when it is handed out, however long before that it was made."""
         if self._has_ended:
-            self._step, self._has_ended = 0, False
-        expected = None
+            self._step = 0
+        elif self._step == self._feed.steps:
+            log.warning(
+                f"The loaded state is at the end of epoch {self._feed.epochs}, so no batch is left. "
+                "To go on from it, give the reader more epochs."
+            )
+        loop = object()
         while self._step != self._feed.steps:
-            if self._step != expected:  # a state was loaded, or another loop took a batch
-                batches = batches_left()
+            if self._last_loop is not loop:  # whatever this one has ready is for another place
+                self._last_loop, self._has_ended, batches = loop, False, batches_left()
             batch = next(batches)
-            expected = self._step = self._step + 1
+            self._step += 1
+            self._has_ended = self._step == self._feed.steps  # a loop that counts won't ask for more
             yield batch
         self._has_ended = True
 
@@ -51,7 +62,7 @@ class Progress:
         return {"format_version": _STATE_VERSION, **self._settings, "step": self._step}
 
     def load(self, state: Mapping[str, Any]) -> None:
-        if not isinstance(state, Mapping) or not isinstance(state.get("format_version"), int):
+        if not isinstance(state, Mapping) or not isinstance(state.get("format_version"), Integral):
             raise ArgumentError(f"{state!r:.60} is not a reader's state. Give what state_dict returned.")
         if state["format_version"] > _STATE_VERSION:
             raise ArgumentError("This state was saved by a newer packline. Upgrade to load it.")
@@ -75,4 +86,4 @@ class Progress:
                 f"The state is at batch {step:,}, but with epochs={feed.epochs} there are {feed.steps:,}. "
                 "Raise epochs."
             )
-        self._step, self._has_ended = step, False
+        self._step, self._has_ended, self._last_loop = step, False, None

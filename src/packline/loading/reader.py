@@ -31,7 +31,7 @@ class Reader:
     filled with rows that carry no loss, unless `drop_last` drops it. With `shift_labels`, `labels` has at
     each place the token that should be predicted there.
 
-    A loop goes on from where the last one stopped. Once a loop has run to the end, the next starts over.
+    A loop goes on from where the last one stopped. Once one has had the last batch, the next starts over.
     """
 
     def __init__(

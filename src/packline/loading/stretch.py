@@ -5,7 +5,7 @@ cache. Batches are then views, with no second copy.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
@@ -15,12 +15,9 @@ from numpy.typing import NDArray
 
 from packline.loading.order import Window
 from packline.packing.samples import Ints
-from packline.places import Place
 from packline.records.formats.base import Column
 from packline.records.layout import RecordLayout
 from packline.records.trainers.base import Batch
-from packline.store.blocks import ListedBlock, fetch
-from packline.store.version import RecordFile
 
 
 class Padded(NamedTuple):
@@ -52,21 +49,32 @@ class Padded(NamedTuple):
 class Stretch:
     """A window's rows, or some of them, in order."""
 
-    def __init__(self, folder: Place, layout: RecordLayout, window: Window, threads: Executor) -> None:
-        self._folder, self._format, self._spec = folder, layout.file_format, layout.file_spec
-        self._padding = layout.profile.padding(layout.rows)
+    def __init__(
+        self,
+        layout: RecordLayout,
+        window: Window,
+        decode: Callable[[int], dict[str, Column]],
+        threads: Executor,
+    ) -> None:
+        """`decode` takes the number of a block in the window."""
+        self._decode, self._padding, widths = (
+            decode,
+            layout.profile.padding(layout.rows),
+            layout.file_spec.widths,
+        )
         self.size = self.left = len(window.row_numbers)
         self._rows = Padded(
-            {name: _empty(self.size, width) for name, width in self._spec.widths.items()},
-            {name: np.full(self.size, width) for name, width in self._spec.widths.items()},
+            {name: _empty(self.size, width) for name, width in widths.items()},
+            {name: np.full(self.size, width) for name, width in widths.items()},
         )
         by_block = np.lexsort((window.row_numbers, window.block_numbers))
         groups = np.split(by_block, np.flatnonzero(np.diff(window.block_numbers[by_block], prepend=-1)))[1:]
         # Each block's first place, in the order in which the blocks are needed.
         self._filling: deque[tuple[int, Future[None]]] = deque()
         for places in sorted(groups, key=np.min):
-            file, block = window.blocks[window.block_numbers[places[0]]]
-            task = threads.submit(self._fill, file, block, window.row_numbers[places], places)
+            task = threads.submit(
+                self._fill, int(window.block_numbers[places[0]]), window.row_numbers[places], places
+            )
             self._filling.append((places.min(), task))
 
     def take(self, most: int) -> Padded:
@@ -81,13 +89,12 @@ class Stretch:
             {name: counts[start:stop] for name, counts in self._rows.counts.items()},
         )
 
-    def _fill(self, file: RecordFile, block: ListedBlock, rows: Ints, places: Ints) -> None:
-        decoded = self._format.decode(fetch(self._folder, file, block), block.rows, self._spec)
-        for name, column in decoded.items():
-            target = self._rows.columns[name]
-            if len(column.values) == block.rows * target.shape[1]:
-                full = column.values.reshape(block.rows, -1)
-                target[places] = full if len(rows) == block.rows else full[rows]
+    def _fill(self, block: int, rows: Ints, places: Ints) -> None:
+        for name, column in self._decode(block).items():
+            target, height = self._rows.columns[name], len(column.offsets) - 1
+            if len(column.values) == height * target.shape[1]:
+                full = column.values.reshape(height, -1)
+                target[places] = full if len(rows) == height else full[rows]
             else:
                 self._pad(name, column, rows, places)
 

@@ -1,24 +1,33 @@
 """A reader as a torch `DataLoader`. Only this module imports torch."""
 
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from torch.utils.data import DataLoader, get_worker_info
 
-from packline.errors import ArgumentError
+from packline.errors import ArgumentError, PacklineError
 from packline.loading.batches import Batches
 from packline.loading.progress import Progress
 
-_DECIDED = ("dataset", "batch_size", "shuffle", "sampler", "batch_sampler", "drop_last", "in_order")
+# The options that would change the batches or their order, each with the value that doesn't.
+_DECIDED = {
+    "batch_size": None,
+    "shuffle": False,
+    "sampler": None,
+    "batch_sampler": None,
+    "drop_last": False,
+    "in_order": True,
+}
 
 
 class Loader(DataLoader):  # type: ignore[misc]
     """Its items are whole batches, and its indices are steps. So workers hold no place of their own."""
 
     def __init__(self, batches: Batches, progress: Progress, **options: Any) -> None:
-        for name in _DECIDED:
-            if name in options:
+        for name, harmless in _DECIDED.items():
+            if options.pop(name, harmless) is not harmless:
                 raise ArgumentError(
                     f"The reader decides what is in each batch, and the order. Leave {name} out."
                 )
@@ -26,7 +35,14 @@ class Loader(DataLoader):  # type: ignore[misc]
         self._progress = progress
 
     def __iter__(self) -> Iterator[Any]:
-        return self._progress.counted(super().__iter__)
+        return self._progress.counted(self._batches_left)
+
+    def _batches_left(self) -> Iterator[Any]:
+        try:
+            yield from super().__iter__()
+        except PacklineError as error:
+            traceback.clear_frames(error.__traceback__)  # which would keep the workers alive through a retry
+            raise
 
     def state_dict(self) -> dict[str, Any]:
         return self._progress.state()
@@ -38,6 +54,12 @@ class Loader(DataLoader):  # type: ignore[misc]
 class _Steps:
     def __init__(self, batches: Batches) -> None:
         self._batches = batches
+
+    def __len__(self) -> int:
+        raise TypeError(
+            "A reader's loader has no dataset to measure or shard. It is already this rank's share, so loop "
+            "over it as it is, without Accelerate's prepare."
+        )
 
     def __getitem__(self, step: int) -> dict[str, Any]:
         worker = get_worker_info()  # workers get the steps in turn

@@ -67,6 +67,8 @@ class Layout:
     def split(self, array: ArrayLike, *, sparse: bool = False) -> list[Any]:
         """One part for each device: a view of `array`, or with `sparse`, a SciPy COO array."""
         whole = np.asanyarray(array)
+        if whole.dtype == object and not whole.ndim:  # how NumPy takes a dict, or a sparse matrix
+            raise ArgumentError(f"A {type(array).__name__} can't be split. Give one dense array.")
         parts = [_view(whole, part_of(self, whole.shape, device)) for device in range(self.mesh.size)]
         return list(map(_sparse, parts)) if sparse else parts
 
