@@ -44,6 +44,8 @@ class Batches:
         batch |= trainer.marks(batch, counts)
         if self._shift_labels:
             batch["labels"] = trainer.next_labels(batch)
+        if self._tokens == slice(None):
+            return batch
         return {
             name: column if name in trainer.per_sample else np.ascontiguousarray(column[:, self._tokens])
             for name, column in batch.items()

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -37,12 +37,12 @@ class Feed:
     drop_last: bool
     slots: range  # this device's rows of each global batch
 
-    @property
+    @cached_property
     def steps_per_epoch(self) -> int:
         whole, left_over = divmod(self.split.tally.rows, self.batch_size)
         return whole + bool(left_over and not self.drop_last)
 
-    @property
+    @cached_property
     def steps(self) -> int | None:
         return self.epochs and self.epochs * self.steps_per_epoch
 
@@ -69,8 +69,9 @@ class Feed:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _runs_low(self, queue: deque[Stretch]) -> bool:
-        """Not before half of a stretch has gone, by when the caller has let go of the one before."""
-        enough = max(len(self.slots), queue[0].size // 2 if queue else 0)
+        """Not before a stretch's second batch, by when the caller has let go of the stretch before."""
+        batch = len(self.slots)
+        enough = max(batch, queue[0].size - batch if queue else 0)
         return len(queue) < _MOST_STRETCHES and sum(each.left for each in queue) < enough
 
     def _shares(self, first_step: int, stride: int) -> Iterator[tuple[Window, Ints]]:
