@@ -71,7 +71,7 @@ class Feed:
     def _runs_low(self, queue: deque[Stretch]) -> bool:
         """Not before a stretch's second batch, by when the caller has let go of the stretch before."""
         batch = len(self.slots)
-        enough = max(batch, queue[0].size - batch if queue else 0)
+        enough = max(batch, queue[0].size - batch) if len(queue) == 1 else batch
         return len(queue) < _MOST_STRETCHES and sum(each.left for each in queue) < enough
 
     def _shares(self, first_step: int, stride: int) -> Iterator[tuple[Window, Ints]]:
