@@ -123,7 +123,7 @@ class OutputSettings(Section):
         if self.compression and (name, self.compression) not in COMPRESSED_FORMATS:
             fitting = [each for each, compression in COMPRESSED_FORMATS if compression == self.compression]
             raise ValueError(
-                f"{name} files are not written with {self.compression}. Remove compression, "
+                f"packline does not write {name} files with {self.compression}. Remove compression, "
                 f"or set format to {' or '.join(fitting)}"
             )
         return self
