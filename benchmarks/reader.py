@@ -86,9 +86,8 @@ def first_batch(percent: str, folder: str, batch_size: int) -> dict[str, float]:
 def one_side(measure: str, side: str, folder: str, batch_size: str) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     figures = globals()[measure](side, folder, int(batch_size))
-    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[
-        1
-    ]  # not inherited, as ru_maxrss is
+    # ru_maxrss would include the parent's peak.
+    [peak] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     print(json.dumps(figures | {"megabytes": int(peak) * 1024 / 1e6}))
 
 

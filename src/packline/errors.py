@@ -78,3 +78,16 @@ def disk_errors() -> Iterator[None]:
         raise TransientError(
             f"{where}{error.strerror or error}. Check the path, its permissions and the free space."
         ) from None
+
+
+@contextmanager
+def version_errors(separator: str = " ") -> Iterator[None]:
+    """While a finished version is read. `separator` goes between what is damaged and the remedy."""
+    try:
+        with disk_errors():
+            yield
+    except Unreadable as error:
+        raise PacklineError(
+            f"{error}.{separator}Copy the version again, or run its recipe again, which rewrites what is "
+            "damaged."
+        ) from None

@@ -9,7 +9,7 @@ import numpy as np
 
 from packline.cli.inspect import show
 from packline.engines.local import LocalEngine
-from packline.errors import PacklineError, RecipeError, Unreadable, disk_errors
+from packline.errors import PacklineError, RecipeError, Unreadable, version_errors
 from packline.packing.samples import Samples
 from packline.places import Place, place_of
 from packline.stages.other_files import VOCABULARY, read_vocabulary
@@ -28,14 +28,9 @@ from packline.store.version import Version, read_version
 
 @contextmanager
 def _opened(output: str) -> Iterator[tuple[Place, Version]]:
-    try:
-        with disk_errors():
-            folder = find_version(place_of(output))
-            yield folder, read_version(folder)
-    except Unreadable as error:
-        raise PacklineError(
-            f"{error}.\nCopy the version again, or run its recipe again, which rewrites what is damaged."
-        ) from None
+    with version_errors("\n"):
+        folder = find_version(place_of(output))
+        yield folder, read_version(folder)
 
 
 def verify_output(output: str) -> None:

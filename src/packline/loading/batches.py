@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from packline.errors import PacklineError, Unreadable, disk_errors
+from packline.errors import Unreadable, version_errors
 from packline.loading.feed import Feed
 from packline.loading.stretch import Padded
 from packline.records.trainers.base import Batch
@@ -54,13 +54,8 @@ class Batches:
 
 @contextmanager
 def reading() -> Iterator[None]:
-    try:
-        with disk_errors():
-            try:
-                yield
-            except FileNotFoundError as error:
-                raise Unreadable(f"{error.filename} is missing") from None
-    except Unreadable as error:
-        raise PacklineError(
-            f"{error}. Copy the version again, or run its recipe again, which rewrites what is damaged."
-        ) from None
+    with version_errors():
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise Unreadable(f"{error.filename} is missing") from None

@@ -57,11 +57,8 @@ class Stretch:
         threads: Executor,
     ) -> None:
         """`decode` takes the number of a block in the window."""
-        self._decode, self._padding, widths = (
-            decode,
-            layout.profile.padding(layout.rows),
-            layout.file_spec.widths,
-        )
+        self._decode, self._padding = decode, layout.profile.padding(layout.rows)
+        widths = layout.file_spec.widths
         self.size = self.left = len(window.row_numbers)
         self._rows = Padded(
             {name: _empty(self.size, width) for name, width in widths.items()},

@@ -22,6 +22,7 @@ from packline.records.formats.base import (
     Format,
     Listed,
     Room,
+    as_batch,
     flat,
     in_blocks,
     require,
@@ -87,9 +88,9 @@ class Megatron(Format):
         require(offsets[-1] * dtype.itemsize == path.stat().st_size, "its size is not what its index says")
         with path.open("rb") as file:
             for first, stop in pairwise(stretch_starts(offsets, _READ_TOKENS)):
-                edges = (offsets[first : stop + 1] - offsets[first]).astype(np.int32)
+                edges = offsets[first : stop + 1] - offsets[first]
                 ids = np.fromfile(file, dtype, edges[-1]).astype(np.int32, copy=False)
-                yield pa.record_batch([pa.ListArray.from_arrays(edges, ids)], schema=spec.schema)
+                yield as_batch(dict.fromkeys(spec.widths, Column(ids, edges)))
 
     def listings(self, split: str, files: Sequence[Listed], spec: FileSpec) -> dict[str, bytes]:
         """Weights and prefixes, in the order of `--data-path`. A weight is a share of the tokens."""
