@@ -66,8 +66,7 @@ def test_any_stop_and_resume_on_any_world_size_gives_the_unbroken_sequence(outpu
         size = rng.choice([1, 4, 6, 12, 24])
         settings = {"batch_size": size, "seed": rng.choice([None, case]), "drop_last": rng.random() < 0.3}
         unbroken = listed(Reader(output, epochs=2, **settings))
-        stops = [0, *sorted(rng.choices(range(len(unbroken) + 1), k=3)), len(unbroken) // 2, None]
-        stops[:-1] = sorted(stops[:-1])
+        stops = [0, *sorted([*rng.choices(range(len(unbroken) + 1), k=3), len(unbroken) // 2]), None]
         state, seen = Reader(output, **settings).state_dict(), []
 
         for start, stop in pairwise(stops):

@@ -1,5 +1,6 @@
 """What the profiles build their columns from: labels, padding and rows of any length."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,11 @@ class Grid:
         self._filled = (place >= length - used if pad_left else place < used).ravel()
         self._offsets = np.arange(len(used) + 1) * length
 
-    def place(self, values: NDArray[Any], padding: int) -> pa.ListArray:
+    def place(self, padding: Mapping[str, int], **columns: NDArray[Any]) -> dict[str, pa.ListArray]:
+        """`padding` is the trainer's, which the reader fills its batches with too."""
+        return {name: self._padded(values, padding[name]) for name, values in columns.items()}
+
+    def _padded(self, values: NDArray[Any], padding: int) -> pa.ListArray:
         column = np.full(len(self._filled), padding, np.int32)
         column[self._filled] = values
         return lists(column, self._offsets)
@@ -81,11 +86,11 @@ class Grid:
         """The inverse of `place`."""
         return values_of(batch, name)[self._filled]
 
-    def segments(self) -> pa.ListArray:
-        """1 on a row's first sample, 2 on the next, and 0 on padding."""
+    def segments(self) -> Values:
+        """1 on a row's first sample, 2 on the next, and so on."""
         segments = np.arange(len(self._slots)) - np.searchsorted(self._row_numbers, self._row_numbers) + 1
-        return self.place(np.repeat(segments.astype(np.int32), self._slots), 0)
+        return np.repeat(segments.astype(np.int32), self._slots)
 
-    def positions(self) -> pa.ListArray:
+    def positions(self) -> Values:
         starts = (np.cumsum(self._slots) - self._slots).astype(np.int32)
-        return self.place(np.arange(self._slots.sum(), dtype=np.int32) - np.repeat(starts, self._slots), 0)
+        return np.arange(self._slots.sum(), dtype=np.int32) - np.repeat(starts, self._slots)

@@ -24,12 +24,13 @@ class Generic(Trainer):
     def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
         grid = Grid(rows.numbers, rows.samples.lengths, spec.length)
         return pa.record_batch(
-            {
-                "input_ids": grid.place(rows.samples.ids, spec.pad_id),
-                "labels": grid.place(unshifted_labels(rows.samples), NO_LOSS),
-                "position_ids": grid.positions(),
-                "segment_ids": grid.segments(),
-            }
+            grid.place(
+                self.padding(spec),
+                input_ids=rows.samples.ids,
+                labels=unshifted_labels(rows.samples),
+                position_ids=grid.positions(),
+                segment_ids=grid.segments(),
+            )
         )
 
     def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:

@@ -37,15 +37,15 @@ class MindFormers(Trainer):
         (inputs, labels), slots = shift(rows.samples), rows.samples.lengths - 1
         grid = Grid(rows.numbers, slots, spec.length)
         ends = Grid(rows.numbers, np.ones_like(slots), self.widths(spec)["actual_seq_len"])
-        return pa.record_batch(
-            {
-                "input_ids": grid.place(inputs, spec.pad_id),
-                "labels": grid.place(labels, NO_LOSS),
-                "loss_mask": grid.place(labels != NO_LOSS, 0),
-                "position_ids": grid.positions(),
-                "actual_seq_len": ends.place(rows.starts(slots) + slots, spec.length),
-            }
+        padding = self.padding(spec)
+        tokens = grid.place(
+            padding,
+            input_ids=inputs,
+            labels=labels,
+            loss_mask=labels != NO_LOSS,
+            position_ids=grid.positions(),
         )
+        return pa.record_batch(tokens | ends.place(padding, actual_seq_len=rows.starts(slots) + slots))
 
     def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
         grid = Grid(row_numbers, slots, spec.length)

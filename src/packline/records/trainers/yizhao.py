@@ -29,12 +29,13 @@ class Yizhao(Trainer):
         inputs, labels = shift(rows.samples)
         grid = Grid(rows.numbers, rows.samples.lengths - 1, spec.length, pad_left=not spec.packed)
         return pa.record_batch(
-            {
-                "input_ids": grid.place(inputs, spec.pad_id),
-                "labels": grid.place(labels, NO_LOSS),
-                "attention_mask": grid.segments(),
-                "loss_mask": grid.place(labels != NO_LOSS, 0),
-            }
+            grid.place(
+                self.padding(spec),
+                input_ids=inputs,
+                labels=labels,
+                attention_mask=grid.segments(),
+                loss_mask=labels != NO_LOSS,
+            )
         )
 
     def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
