@@ -48,7 +48,8 @@ UV_INSTALL = $(UV) pip install --quiet --python $(@D)/bin/python $(addprefix --f
 	$(@D)/bin/python -m pip install --quiet -r $<
 	@touch $@
 
-.venvs/mindspore/ready .venvs/tensorflow/ready .venvs/jax/ready: .venvs/%/ready: requirements/%.txt .venvs/uv/ready
+# Only a benchmark needs datatrove.
+$(foreach name,mindspore tensorflow jax datatrove,.venvs/$(name)/ready): .venvs/%/ready: requirements/%.txt .venvs/uv/ready
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
 	$(UV_INSTALL) -r $<
 	@touch $@
@@ -84,6 +85,7 @@ pins: .venvs/uv/ready ## Move every pinned version to the newest that fits
 	echo mindspore | $(PIN) - -o requirements/mindspore.txt
 	echo tensorflow-cpu | $(PIN) - -o requirements/tensorflow.txt
 	echo jax | $(PIN) - -o requirements/jax.txt
+	printf '%s\n' 'datatrove[processing]' orjson spacy | $(PIN) - -o requirements/datatrove.txt
 	printf '%s\n' $(TORCH) | $(PIN) - pyproject.toml -o requirements/torch.txt
 	printf '%s\n' 'transformers>=5' datasets pytest-xdist tiktoken | $(PIN) - pyproject.toml -o requirements/transformers.txt
 

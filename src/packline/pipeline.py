@@ -25,6 +25,7 @@ from packline.recipe.problems import one_of
 from packline.records import FORMATS, format_for
 from packline.records.trainers.base import Tally
 from packline.stages.cluster import needs_of, spark_engine, spark_settings
+from packline.stages.curate import curate
 from packline.stages.export import export
 from packline.stages.file_plan import RowRange
 from packline.stages.ledger import REJECTS, Ledger
@@ -46,6 +47,7 @@ log = logging.getLogger("packline")
 
 STAGES: dict[str, Callable[[Run, Engine], Manifest]] = {
     "export": export,
+    "curate": curate,
     "tokenize": tokenize,
     "pack": pack,
     "write": write,
@@ -91,7 +93,7 @@ def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Place]:
                 f"Writing {target} would overwrite {path}, which is an input. Choose another name."
             )
     with open_engine(run) as engine:
-        for stage in ("export", "tokenize", "pack"):
+        for stage in _before("write"):
             run_stage(stage, run, engine)
     packed = run.manifest("pack", PackManifest)
     folder = run.store.root / "file"
@@ -140,7 +142,7 @@ def _commit(stage: str, run: Run, engine: Engine, first: Manifest | None = None)
     began = time.monotonic()
     manifest = STAGES[stage](run, engine)
     manifest.seconds = round(time.monotonic() - began + (first.seconds if first else 0), 3)
-    explain(run, stage, _before(stage), manifest)
+    explain(run, stage, manifest)
     if first:
         manifest.why = first.why or (LOST if manifest.built else "")
         again = min(first.built, manifest.reused)

@@ -2,6 +2,7 @@
 
 from packline.airflow.dag import build_dag
 from packline.airflow.operators import (
+    CurateOperator,
     ExportOperator,
     PackOperator,
     TokenizeOperator,
@@ -10,6 +11,7 @@ from packline.airflow.operators import (
 )
 
 __all__ = [
+    "CurateOperator",
     "ExportOperator",
     "PackOperator",
     "TokenizeOperator",

@@ -9,6 +9,7 @@ from typing import Any
 from airflow.sdk import DAG
 
 from packline.airflow.operators import (
+    CurateOperator,
     ExportOperator,
     PackOperator,
     TokenizeOperator,
@@ -33,6 +34,6 @@ def build_dag(
     with DAG(**options) as dag:
         dag.fileloc = dag_file  # Airflow would take this module for the DAG's file
         previous: Any = ExportOperator(task_id="export", recipe=path, overrides=overrides)
-        for operator in (TokenizeOperator, PackOperator, WriteOperator, VerifyOperator):
+        for operator in (CurateOperator, TokenizeOperator, PackOperator, WriteOperator, VerifyOperator):
             previous = operator(task_id=operator.stage, upstream=previous.output)
     return dag

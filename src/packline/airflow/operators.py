@@ -124,7 +124,7 @@ class ExportOperator(_StageOperator):
 class _LaterOperator(_StageOperator):
     # Only a template field turns `previous.output` into a dependency.
     template_fields: Sequence[str] = ("upstream", *_StageOperator.template_fields)
-    follows: ClassVar[str]
+    follows: ClassVar[tuple[str, ...]]
 
     def __init__(self, *, upstream: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -135,32 +135,39 @@ class _LaterOperator(_StageOperator):
         self.spark_conn_id = getattr(previous, "spark_conn_id", None)
 
     def execute(self, context: Any) -> dict[str, Any]:
-        if not isinstance(self.upstream, Mapping) or self.upstream.get("stage") != self.follows:
+        if not isinstance(self.upstream, Mapping) or self.upstream.get("stage") not in self.follows:
             raise AirflowFailException(
-                f"Set {self.task_id}'s `upstream=` to the `.output` of {self.follows.title()}Operator."
+                f"Set {self.task_id}'s `upstream=` to the `.output` of {self.follows[0].title()}Operator."
             )
-        return self._run_stage(recipe=self.upstream["recipe"], manifest=self.upstream["manifest"])
+        recipe, manifest, after = (self.upstream[key] for key in ("recipe", "manifest", "stage"))
+        return self._run_stage(recipe=recipe, manifest=manifest, after=after)
+
+
+class CurateOperator(_LaterOperator):
+    """Find the duplicates and the leaks of evaluation sets, and give each record its split."""
+
+    stage, follows = "curate", ("export",)
 
 
 class TokenizeOperator(_LaterOperator):
-    """Turn the exported chats into ids and loss masks."""
+    """Turn the exported chats into ids and loss masks. Straight after export, it curates first."""
 
-    stage, follows = "tokenize", "export"
+    stage, follows = "tokenize", ("curate", "export")
 
 
 class PackOperator(_LaterOperator):
     """Apply the length limit, list the rejects, and pack the samples into rows."""
 
-    stage, follows = "pack", "tokenize"
+    stage, follows = "pack", ("tokenize",)
 
 
 class WriteOperator(_LaterOperator):
     """Write the rows in the trainer's columns and format."""
 
-    stage, follows = "write", "pack"
+    stage, follows = "write", ("pack",)
 
 
 class VerifyOperator(_LaterOperator):
     """Read the files back and publish them. Its result also has the fields of `packline run --json`."""
 
-    stage, follows = "verify", "write"
+    stage, follows = "verify", ("write",)

@@ -10,13 +10,14 @@ from packline.pipeline import STAGES
 from packline.places import Place, place_of
 from packline.places.base import Entry
 from packline.places.disk import DiskPlace
+from packline.stages.evaluations import EVALUATIONS
 from packline.store.files import read_json
 from packline.store.lease import IN_STORE, RUN_ID, Terms, holds_in
 from packline.store.output import MANIFEST
 from packline.store.shards import KINDS, Store
 
 _STORED = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{30})(\.json|\.[0-9a-f]{16}(\.notes)?\.arrow)")
-_RUN_FILE = re.compile(rf"(job|holds-({'|'.join(KINDS)})|{'|'.join(STAGES)})\.json")
+_RUN_FILE = re.compile(rf"(job|{EVALUATIONS}|holds-({'|'.join(KINDS)})|{'|'.join(STAGES)})\.json")
 _KEYS_AT_ONCE = 1000
 
 

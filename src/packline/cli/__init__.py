@@ -76,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="STAGE",
-        help="do export, tokenize, pack, write or verify again, whatever is stored; may be repeated",
+        help="do this stage again, such as export or tokenize, whatever is stored; may be repeated",
     )
     run.set_defaults(command=_run)
 
@@ -90,6 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_date(inspect)
     inspect.add_argument("-n", "--records", type=_count, metavar="N", help="of each source (default: 3)")
     inspect.add_argument("--row", type=_row, metavar="N", help="of an output, from 0 (default: 0)")
+    inspect.add_argument("--split", metavar="NAME", help="of an output (default: train)")
     inspect.add_argument("--full", action="store_true", help="don't shorten long stretches of text")
     inspect.set_defaults(command=_inspect)
 
@@ -189,16 +190,17 @@ def _inspect(options: argparse.Namespace) -> None:
 
     path = Path(os.path.expanduser(options.target))
     is_in_version = path.suffix not in (".yaml", ".yml") and os.path.exists(path.parent / VOCABULARY)
-    if os.path.isfile(path) and (is_in_version or options.row is not None):
+    wants_a_row = options.row is not None or options.split
+    if os.path.isfile(path) and (is_in_version or wants_a_row):
         raise RecipeError(f"{path} is a file. To see a written row, give {_OUTPUT}.")
-    if not ("://" in options.target or os.path.isdir(path) or options.row is not None):
+    if not ("://" in options.target or os.path.isdir(path) or wants_a_row):
         _inspect_recipe(options)
     elif options.set or options.date or options.records:
         raise RecipeError("--set, --date and -n are for a recipe. For an output, choose a row with --row.")
     else:
         from packline.cli.outputs import inspect_row
 
-        inspect_row(options.target, options.row or 0, shorten=not options.full)
+        inspect_row(options.target, options.split, options.row or 0, shorten=not options.full)
 
 
 def _inspect_recipe(options: argparse.Namespace) -> None:

@@ -21,7 +21,6 @@ from packline.stages.read_back import (
     problem_with,
     problem_with_bytes,
 )
-from packline.stages.write import SPLIT
 from packline.store.output import find_version
 from packline.store.version import Version, read_version
 
@@ -58,9 +57,11 @@ def _strays(folder: Place, version: Version) -> Iterator[str]:
             yield f"{folder / name} is not of this version, but a trainer may read it. Move it away"
 
 
-def inspect_row(output: str, row: int, *, shorten: bool) -> None:
+def inspect_row(output: str, name: str | None, row: int, *, shorten: bool) -> None:
     with _opened(output) as (folder, version):
-        split, in_file = version.splits[SPLIT], row
+        if name and name not in version.splits:
+            raise RecipeError(f"--split: {name!r:.40} is not one of: {', '.join(version.splits)}.")
+        split, in_file = version.splits[name or next(iter(version.splits))], row
         for file in split.files:
             if in_file < file.tally.rows:
                 break

@@ -33,6 +33,8 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
     stage = request["stage"]
     run = _begin(request) if stage == "export" else _resume(request)
     with open_engine(run) as engine:
+        if (stage, request.get("after")) == ("tokenize", "export"):
+            run_stage("curate", run, engine)
         manifest = run_stage(stage, run, engine)
     shards = _shards(run, stage, manifest)
     handoff = {

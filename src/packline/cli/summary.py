@@ -7,7 +7,7 @@ from packline.places import Place, place_of
 from packline.stages.ledger import CUTS, WARNINGS
 from packline.stages.result import Result
 from packline.stages.run import read_manifest
-from packline.store.version import Records, Version
+from packline.store.version import Records, Share, Version
 
 
 def summary(result: Result) -> str:
@@ -16,9 +16,19 @@ def summary(result: Result) -> str:
     for name, split in result.splits.items():
         files, length = len(split["files"]), layout.rows.length if layout.has_even_rows else None
         lines.append(f"{name}: {row_line(split, length)}, in {files:,} file{'s' * (files > 1)}")
-    lines += [f"Report:  {result.report}", f"Records: {result.output}", "", "Load them with:"]
-    lines += [f"    {line}" for name in result.splits for line in layout.how_to_load(result.output, name)]
+    lines += map(_share_line, version.mix)
+    lines += [f"Report:  {result.report}", f"Records: {result.output}"]
+    alone = len(result.splits) == 1
+    for name in reversed(result.splits):  # the training split last, with the lines that train on it
+        lines += ["", f"Load {'them' if alone else name} with:"]
+        lines += [f"    {line}" for line in layout.how_to_load(result.output, name, alone=alone)]
     return "\n".join(lines)
+
+
+def _share_line(share: Share) -> str:
+    asked = "" if share.token_share_asked is None else f" ({share.token_share_asked:.2%} asked)"
+    tokens = f"{share.token_share_reached:.2%} of the training tokens{asked}"
+    return f"Mix: {share.source} has {tokens}, in {share.passes:,.2f} passes"
 
 
 def record_lines(records: Records, rejects: Place) -> list[str]:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 
+TRAIN = "train"  # the split that is numbered 0
+
 
 class Kind(IntEnum):
     CHAT = 0

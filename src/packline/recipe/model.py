@@ -22,6 +22,7 @@ from pydantic import (
 
 from packline.places import Place, place_of
 from packline.recipe.base import LocalPath, Location, Section, Size, Text, name_in
+from packline.recipe.curate import MAX_SPLITS, CurateSettings, MixSettings, split_names
 from packline.recipe.loading import apply_overrides, read_yaml
 from packline.recipe.problems import explained
 from packline.recipe.source import Source
@@ -107,6 +108,7 @@ class PackSettings(Section):
     overflow: Literal["reject", "truncate", "split", "error"] | None = None
     seed: int = Field(default=0, ge=-(1 << 63), lt=1 << 64)
     shuffle: bool | None = None
+    mix: MixSettings | None = None
 
 
 class OutputSettings(Section):
@@ -164,6 +166,7 @@ class Recipe(Section):
     sources: list[Source] = Field(min_length=1)
     tokenizer: TokenizerSettings
     chat: ChatSettings = Field(default_factory=ChatSettings)
+    curate: CurateSettings = Field(default_factory=CurateSettings, validate_default=True)
     output: OutputSettings
     pack: PackSettings = Field(default_factory=PackSettings, validate_default=True)
     max_rejected: float = Field(0.01, ge=0, le=1)
@@ -172,6 +175,20 @@ class Recipe(Section):
     shards: ShardSettings = Field(default_factory=ShardSettings)
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @field_validator("curate")
+    @classmethod
+    def _has_few_splits(cls, curate: CurateSettings, earlier: ValidationInfo) -> CurateSettings:
+        if len(split_names(curate, earlier.data.get("sources", []))) > MAX_SPLITS:
+            raise ValueError(f"with those of the sources, there are over {MAX_SPLITS} splits. Join some")
+        return curate
+
+    @field_validator("pack")
+    @classmethod
+    def _suits_the_sources(cls, pack: PackSettings, earlier: ValidationInfo) -> PackSettings:
+        if pack.mix and "sources" in earlier.data:
+            pack.mix.check_against(earlier.data["sources"])
+        return pack
 
     @field_validator("pack")
     @classmethod

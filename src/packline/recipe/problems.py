@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from types import UnionType
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -49,7 +50,7 @@ def one_of(found: Any, choices: Collection[str]) -> str:
 def takes_text(model: type[BaseModel], key: Key) -> bool:
     kind = _type_at(model, key)
     takes_any = key[:2] == ("chat", "variables") or key[2:3] in (("where",), ("args",), ("columns",))
-    if get_origin(kind) in (dict, list) or takes_any:
+    if get_origin(kind) in (dict, list) or takes_any or _type_at(model, key[:-1]) == dict[str, float]:
         return False
     return kind is None or any(each is str or get_origin(each) is Literal for each in _nested(kind))
 
@@ -93,6 +94,8 @@ def _nearest_key(model: type[BaseModel], key: Key) -> str:
 
 
 def _fields(kind: Any) -> dict[str, Any]:
+    if get_origin(kind) is UnionType:  # a section that may be absent
+        kind = get_args(kind)[0]
     if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
         return {}
     return {field.alias or name: field for name, field in kind.model_fields.items()}

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from packline.curation.draws import MAX_PASSES
 from packline.recipe.base import Location, Section, Text, name_in
 from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.problems import one_of
@@ -119,6 +120,18 @@ def _function(name: str) -> str:
     return name
 
 
+def split_name(name: str) -> str:
+    """It starts the names of files, and `datasets` must take it."""
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name) or name == "all":
+        raise ValueError(
+            f"{name!r:.60} can't name a split. Use small letters, digits and underscores, as in validation"
+        )
+    return name
+
+
+Encoding = Annotated[Text, AfterValidator(_encoding)]
+
+
 class Source(Section):
     path: Annotated[Location, AfterValidator(_dated)] | None = None
     table: Annotated[Text, AfterValidator(_undated)] | None = None
@@ -129,7 +142,7 @@ class Source(Section):
     ] = []
     name: Text | None = None
     format: Annotated[str, name_in(ENDINGS)] | None = None
-    encoding: Annotated[Text, AfterValidator(_encoding)] | None = None
+    encoding: Encoding | None = None
     separator: Annotated[Text, AfterValidator(_separator)] | None = None
     header: bool | None = None
     quotes: bool | None = None
@@ -137,6 +150,8 @@ class Source(Section):
     columns: Annotated[dict[str, Any], AfterValidator(_columns)] = {}
     where: Annotated[dict[str, Any], BeforeValidator(_where)] = {}
     transform: Annotated[Text, AfterValidator(_function)] | None = None
+    split: Annotated[str, AfterValidator(split_name)] | None = None
+    repeat: float = Field(default=1.0, ge=0, le=MAX_PASSES)
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

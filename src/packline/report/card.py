@@ -24,7 +24,7 @@ def render_card(fingerprint: str, layout: RecordLayout, splits: Mapping[str, Tal
         ),
         "",
         "```python",
-        *layout.how_to_load("path/to/this/folder", next(iter(splits))),
+        *layout.how_to_load("path/to/this/folder", next(iter(splits)), alone=len(splits) == 1),
         "```",
         "",
         "`manifest.json` has the settings and checksums. `packline verify .` checks every file, and",

@@ -44,6 +44,14 @@ def render_report(result: Mapping[str, Any], version: Version, rejects: Sequence
         _table("Records", ["", "Records"], fates),
         _table("Rows", ["Split", "Files", "Rows", "Samples", "Tokens", "Padding", "Trained"], splits),
         _table(
+            "Mix",
+            ["Source", "Share of tokens asked", "Reached", "Tokens", "Passes"],
+            [
+                (source, "" if asked is None else f"{asked:.2%}", f"{reached:.2%}", tokens, round(passes, 3))
+                for source, asked, reached, tokens, passes in map(astuple, version.mix)
+            ],
+        ),
+        _table(
             "Embedding shards",
             ["Split", "Shard", "Ids", "Distinct ids", "Most ids in a row", "Most distinct ids in a row"],
             [

@@ -23,6 +23,7 @@ from packline.sources.transform import Function, Transform, loaded
 
 # A record left out for one of these reasons is filtered, not rejected.
 WHERE, TRANSFORM = FILTERS = ("where", "transform")
+NO_SPLIT_KEY = "no_split_key"
 
 # Each field that `columns` can fill, and the keys that it then outweighs.
 FIELDS = {
@@ -51,6 +52,7 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
     columns: dict[str, str | None] = {}  # our field: their column, or None to go without
     where: dict[str, list[Scalar]] = {}
     transform: Transform | None = None
+    split_by: str | None = None
     partition: dict[str, str | None] = {}  # the columns that a file's folders hold
 
     def for_file(self, name: str) -> "Rules":
@@ -72,6 +74,7 @@ class RecordReader:
         self._transform: Function | None = None
         self.seen: set[str] = set()  # the names in `columns` that some record has had
         self.record_id: str | None = None  # of the last record, as JSON text, so that 7 and "7" stay apart
+        self.split_key: str | None = None  # its value under `split_by`
 
     @contextmanager
     def ready(self) -> Iterator[None]:
@@ -90,16 +93,33 @@ class RecordReader:
         self.record_id = self._id_of(record)
         if self._rules.where:
             self._require_wanted(record)
+        self.split_key = self._split_key_of(record)
         if self._transform:
             if (changed := self._transform(record)) is None:
                 raise Rejected(TRANSFORM, "The transform returned None.")
             record, self.record_id = changed, self._id_of(changed) or self.record_id
+            self.split_key = self._split_key_of(changed) or self.split_key
         try:
-            return read_record(self._mapped(record), self._rules.schema)
+            examples = read_record(self._mapped(record), self._rules.schema)
         except Rejected as error:
             if error.reason != NO_SCHEMA:
                 raise
             raise Rejected(error.reason, f"{error.message} {remedy_for(record)}") from None
+        if self._rules.split_by and not self.split_key:
+            raise Rejected(
+                NO_SPLIT_KEY,
+                f"Expected a value under {self._rules.split_by!r}, for curate.split_by. The record has "
+                f"{keys_of(record)}.",
+            )
+        return examples
+
+    def _split_key_of(self, record: Record) -> str | None:
+        """As text, since one customer is 7 in JSON, "7" in a CSV file, and 7.0 in a file from pandas."""
+        value = value_at(record, self._rules.split_by) if self._rules.split_by else None
+        if value is None or value is ABSENT or value != value:  # the last is NaN
+            return None
+        text = value if type(value) is str else json.dumps(value, sort_keys=True)
+        return re.sub(r"^(-?\d+)\.0+$", r"\1", text.strip()).encode(errors="backslashreplace").decode()
 
     def _id_of(self, record: Record) -> str | None:
         value = value_at(record, self._id) if self._id else None

@@ -24,7 +24,7 @@ def read_examples(
     lines: Iterable[Line], first: int, reader: RecordReader, note: Callable[[Note], None]
 ) -> pa.RecordBatch:
     """A batch of `EXAMPLES`. `first` is the number of the first line, and `note` gets the rejects."""
-    numbers, ids, offsets = [], [], [0]
+    numbers, ids, split_keys, offsets = [], [], [], [0]
     examples: list[Example] = []
     roles: list[str] = []
     contents: list[str] = []
@@ -40,6 +40,7 @@ def read_examples(
             for _, messages, _, _ in found:
                 numbers.append(number)
                 ids.append(reader.record_id)
+                split_keys.append(reader.split_key)
                 roles += messages.roles
                 contents += messages.contents
                 offsets.append(len(roles))
@@ -53,6 +54,7 @@ def read_examples(
         [example.tools for example in examples],
         [example.messages.switched_off or None for example in examples],
         [example.history or None for example in examples],
+        split_keys,
     ]
     return pa.record_batch(columns, schema=EXAMPLES)
 

@@ -13,7 +13,7 @@ from packline.stages.tables import EXAMPLES
 from packline.store.files import digest
 from packline.store.shards import Shard, Store
 
-LOGIC = 3
+LOGIC = 4
 
 _BATCH_BYTES = 2 << 20
 

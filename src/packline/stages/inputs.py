@@ -44,7 +44,8 @@ def _rules(recipe: Recipe, number: int) -> Rules:
     except RecipeError as error:
         raise RecipeError(f"sources[{number}].transform: {error}") from None
     columns = {field: None if column is None else str(column) for field, column in source.columns.items()}
-    return Rules(source.schema_, columns, source.where, transform)
+    split_by = recipe.curate.split_by if recipe.curate.held_out and not source.split else None
+    return Rules(source.schema_, columns, source.where, transform, split_by)
 
 
 def _files(recipe: Recipe, number: int, pattern: str) -> list[InputFile]:

@@ -10,7 +10,9 @@ from typing import Any
 
 from packline.chat.encoder import REASONING_DROPPED, TYPED_CONTROL
 from packline.errors import PacklineError
-from packline.sources.rules import FILTERS
+from packline.sources.rules import FILTERS, NO_SPLIT_KEY
+from packline.stages.curate.reasons import CONTAMINATED, DUPLICATE, Matches
+from packline.stages.draw import NOT_DRAWN
 from packline.stages.limit import NOTHING_TO_TRAIN, TOO_LONG, TRUNCATED
 from packline.stages.manifests import ExportManifest, Manifest
 from packline.stages.run import Run
@@ -29,14 +31,23 @@ _REMEDIES = {
     NOTHING_TO_TRAIN: "raise pack.length or fix those records",
     "not_a_chat": "tell packline what those records hold",
     "bad_encoding": "set the source's `encoding`, or fix those records",
+    NO_SPLIT_KEY: "check curate.split_by, or give a source without that column a `split`",
     "transform_failed": "fix the transform",
     "template_refused": "set chat.template to one that takes these chats",
     "template_dropped": "set chat.template to one that takes these chats",
 }
 
 
+# A record that is left out for one of these reasons is filtered. Each has the setting that asked for it.
+_FILTERS = dict.fromkeys(FILTERS, "the source's `where` and `transform`") | {
+    CONTAMINATED: "curate.decontaminate",
+    DUPLICATE: "curate.dedup",
+    NOT_DRAWN: "the sources' `repeat`, or pack.mix",
+}
+
+
 def is_reject(reason: str) -> bool:
-    return reason not in _LISTS and reason not in FILTERS
+    return reason not in _LISTS and reason not in _FILTERS
 
 
 class Ledger:
@@ -44,9 +55,8 @@ class Ledger:
         self._run = run
         exported = run.manifest("export", ExportManifest)
         self._origins = exported.origins
-        self._shards = list(
-            zip(exported.shards, run.manifest("tokenize", Manifest).shards, limits, strict=True)
-        )
+        masks = run.manifest("curate", Manifest).shards
+        self._shards = list(zip(exported.shards, *[masks] * bool(masks), limits, strict=True))
 
         reasons: Counter[str] = Counter()
         for stages in self._shards:
@@ -57,16 +67,17 @@ class Ledger:
         read = sum(shard.records + sum(shard.notes.values()) for shard in exported.shards)
         kept = sum(shard.records for shard in limits)
         assert read == kept + reasons.total()
-        filtered = {reason: count for reason in FILTERS if (count := reasons.pop(reason, 0))}
+        filtered = {reason: count for reason in _FILTERS if (count := reasons.pop(reason, 0))}
         self.records = Records(read, kept, dict(sorted(reasons.items())), filtered, truncated, warnings)
 
     def entries(self) -> Iterator[dict[str, Any]]:
         """Each record that was left out, cut or warned of, in input order."""
+        matches = Matches(self._run, self._origins)
         for origin, stages in zip(self._origins, self._shards, strict=True):
             file = self._run.job.inputs[origin.input].path
             for note in heapq.merge(*map(self._run.store.notes, stages), key=lambda note: note.line):
                 entry = {"file": file, "line": origin.first_line + note.line}
-                entry |= {"reason": note.reason, "message": note.message}
+                entry |= {"reason": note.reason, "message": matches.message_of(note)}
                 yield entry if note.id is None else entry | {"id": json.loads(note.id)}
 
     def write_lists(self) -> None:
@@ -93,12 +104,14 @@ class Ledger:
                 "Nothing was published. Check the paths under `sources`."
             )
         rejected = sum(records.rejected.values())
-        wanted = records.kept + rejected  # filtering out most records must not hide faults in the rest
-        if not wanted:
+        if not records.kept and (not rejected or NOT_DRAWN in records.filtered):
+            last = list(records.filtered)[-1]  # which took all that the others had left
             raise PacklineError(
-                f"All {records.read:,} records were filtered, so nothing was published. The first is at "
-                f"{self._first(next(iter(records.filtered)))}\nCheck the source's `where` and `transform`."
+                f"All {records.read - rejected:,} records were filtered, so nothing was published. One is at "
+                f"{self._first(last)}\nCheck {_FILTERS[last]}."
             )
+        # Filtering out most records must not hide faults in the rest. A draw is made among the sound ones.
+        wanted = records.kept + records.filtered.get(NOT_DRAWN, 0) + rejected
         share = rejected / wanted
         if records.kept and share <= recipe.max_rejected:
             return

@@ -1,11 +1,13 @@
-"""The first half of packing: decide how much of each sample is kept."""
+"""The first half of packing: apply the masks, and decide how much of each sample is kept."""
 
-from collections.abc import Collection, Iterator
+import heapq
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from packline.engines.base import Engine
 from packline.packing.pairs import needs_a_mask, trained_span
@@ -13,14 +15,14 @@ from packline.packing.samples import Ints, Kind, Samples, samples_per_record
 from packline.stages.kinds import kinds_in, trainer_for
 from packline.stages.manifests import ExportManifest, Manifest
 from packline.stages.run import Run, find_or_build
-from packline.stages.tables import LIMITS, read_samples
+from packline.stages.tables import LEFT_OUT, LIMITS, read_samples
 from packline.store.files import digest
-from packline.store.shards import Note, Shard, Store
+from packline.store.shards import Amount, Note, Shard, Store
 
 if TYPE_CHECKING:
     from packline.recipe import Recipe
 
-LOGIC = 2
+LOGIC = 3
 
 NO_LIMIT = (1 << 31) - 1  # far more tokens than the largest record has
 
@@ -43,11 +45,21 @@ class Limit(NamedTuple):
     sides_apart: bool = False  # each side of a pair has the length to itself, and keeps no mask
 
 
+class Limits(NamedTuple):
+    """The columns of `LIMITS`."""
+
+    kept: Ints
+    kinds: NDArray[np.uint8]
+    splits: NDArray[np.uint8]
+
+
 @dataclass(frozen=True)
 class _Task:
     store: Store
     key: str
     tokens: Shard
+    mask: Shard | None
+    splits: int
     limit: Limit
 
 
@@ -68,26 +80,54 @@ def limit(run: Run, engine: Engine) -> list[Shard]:
     tokens, settings = run.manifest("tokenize", Manifest).shards, limit_of(run)
     if settings.overflow == "error":  # it is the ledger that fails the run
         settings = settings._replace(overflow="reject")
-    keys = [digest("limit", LOGIC, shard.identity, settings) for shard in tokens]
+    masks, splits = dict(enumerate(run.manifest("curate", Manifest).shards)), len(run.job.splits)
+    keys = [
+        digest("limit", LOGIC, shard.identity, masks and masks[n].key, splits, settings)
+        for n, shard in enumerate(tokens)
+    ]
 
     def build(missing: list[int]) -> list[Shard]:
-        tasks = [_Task(run.store, keys[n], tokens[n], settings) for n in missing]
+        tasks = [_Task(run.store, keys[n], tokens[n], masks.get(n), splits, settings) for n in missing]
         return engine.map("pack (lengths)", _limit_shard, tasks)
 
     return find_or_build(run, "limit", keys, build, stage="pack")[0]
 
 
 def _limit_shard(task: _Task) -> Shard:
+    """Its notes take in the tokenizer's. Neither speaks of a record that the mask leaves out."""
     batch = next(task.store.batches(task.tokens))
     samples = read_samples(batch)
+    splits, masked = np.zeros(len(samples), np.uint8), set()
+    if task.mask:
+        lines, by_line = (column.to_numpy() for column in next(task.store.batches(task.mask)).columns)
+        splits, masked = by_line[lines.searchsorted(samples.lines)], set(lines[by_line == LEFT_OUT].tolist())
     kept, problems = apply_limit(samples, task.limit)
-    with task.store.writer("limit", task.key, LIMITS) as writer:
-        for index, reason, message in problems:
-            writer.note(Note(int(samples.lines[index]), batch["id"][index].as_py(), reason, message))
-        writer.write(pa.record_batch([kept, samples.kinds], schema=LIMITS))
-        records = np.count_nonzero(kept[samples.kinds != Kind.REJECTED])
-        slots = kept.sum() - task.limit.label_only * np.count_nonzero(kept)
-        return writer.commit(int(records), tokens=int(slots))
+    splits[kept == 0] = LEFT_OUT
+    own = (Note(int(samples.lines[n]), batch["id"][n].as_py(), why, said) for n, why, said in problems)
+    notes = heapq.merge(task.store.notes(task.tokens), own, key=lambda note: note.line)
+    unmasked = (note for note in notes if note.line not in masked)
+    limits = Limits(kept, samples.kinds, splits)
+    return write_limits(task.store, ("limit", task.key), limits, unmasked, task.limit.label_only, task.splits)
+
+
+def write_limits(
+    store: Store, name: tuple[str, str], limits: Limits, notes: Iterable[Note], label_only: int, splits: int
+) -> Shard:
+    """`name` is the shard's kind and key."""
+    amounts = []
+    for inside in (limits.splits == split for split in range(splits)):
+        records = np.count_nonzero(limits.kinds[inside] != Kind.REJECTED)
+        amounts.append(Amount(int(records), int((limits.kept[inside] - label_only).sum())))
+    with store.writer(*name, LIMITS) as writer:
+        for note in notes:
+            writer.note(note)
+        writer.write(pa.record_batch(list(limits), schema=LIMITS))
+        tokens = sum(each.tokens for each in amounts)
+        return writer.commit(sum(each.records for each in amounts), tokens=tokens, splits=amounts)
+
+
+def read_limits(store: Store, shard: Shard) -> Limits:
+    return Limits(*(column.to_numpy() for column in next(store.batches(shard)).columns))
 
 
 def apply_limit(samples: Samples, limit: Limit) -> tuple[Ints, list[tuple[int, str, str]]]:

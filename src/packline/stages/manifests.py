@@ -8,7 +8,7 @@ from msgspec import Struct
 from packline.records.layout import RecordLayout
 from packline.sources.rules import Rules
 from packline.store.shards import Shard
-from packline.store.version import RecordFile
+from packline.store.version import RecordFile, Share
 
 
 class InputFile(Struct, frozen=True):
@@ -26,6 +26,11 @@ class FrozenTokenizer(Struct, frozen=True):
     lacks: dict[int, str]  # for each kind of record that it can't encode, why not
 
 
+class Evaluations(Struct, frozen=True):
+    digest: str  # of their items, which stand beside the job. Empty if there are none
+    paths: list[str]
+
+
 class Job(Struct, frozen=True):
     """All that the stages go by, so that editing the recipe or adding a file can't disturb a run."""
 
@@ -37,6 +42,8 @@ class Job(Struct, frozen=True):
     output: str
     inputs: list[InputFile]
     rules: list[Rules]  # for each source
+    splits: list[str]  # the training split is first
+    evaluations: Evaluations
     tokenizer: FrozenTokenizer
     rebuild: list[str]  # the stages that may reuse nothing
     previous: str  # the id of the run that made the output's latest version, if any
@@ -65,8 +72,10 @@ class ExportManifest(Manifest):
 
 
 class PackManifest(Manifest):
-    limits: list[Shard]  # for each token shard, how much of each sample is kept
-    sources: list[int] = []  # for each group, if the trainer keeps them apart
+    limits: list[Shard]  # for each token shard, how much of each sample is kept, and in which split
+    splits: list[int]  # for each group
+    sources: list[int]  # likewise, if the trainer keeps them apart
+    mix: list[Share]
 
 
 class WriteManifest(Manifest):

@@ -4,59 +4,74 @@ A shuffle deals the records into groups by a seeded hash of their number, so it 
 memory of one group. Without a shuffle, a group is a stretch of the input.
 """
 
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, groupby, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.engines.base import Engine, Parcel
-from packline.packing.samples import Ints, Kind, Samples, samples_per_record
+from packline.errors import PacklineError
+from packline.packing.samples import TRAIN, Ints, Kind, Samples, samples_per_record
 from packline.packing.shuffle import deal
 from packline.packing.strategies import Packer, Stretch
 from packline.records import TRAINERS
 from packline.stages.kinds import kinds_in, trainer_for
-from packline.stages.ledger import Ledger
-from packline.stages.limit import NO_LIMIT, limit, limit_for
+from packline.stages.ledger import REJECTS, Ledger
+from packline.stages.limit import NO_LIMIT, limit, limit_for, read_limits
 from packline.stages.manifests import ExportManifest, Manifest, Origin, PackManifest
+from packline.stages.mix import check_shares, mix
 from packline.stages.run import Run, find_or_build
 from packline.stages.tables import ROWS, SAMPLES, read_samples, sample_columns
 from packline.store.files import digest
-from packline.store.shards import Shard, Store
+from packline.store.shards import Amount, Shard, Store
 
-LOGIC = 3
+LOGIC = 4
+
+log = logging.getLogger("packline")
 
 _PARCEL_TOKENS = 1 << 20  # small enough for Spark's default heap, however large a shard is
 
 
 @dataclass(frozen=True)
 class _Kept:
-    """The kept samples of one token shard."""
+    """The samples that one token shard gives to one split, in one pass."""
 
     store: Store
     tokens: Shard
     limits: Shard
     origin: Origin
-    first: int  # the number of its first record among all that are kept
+    split: int
+    first: int  # the number of its first record in the split
+
+    @property
+    def amount(self) -> Amount:
+        return self.limits.splits[self.split]
 
     def lengths_and_kinds(self) -> tuple[Ints, NDArray[np.uint8]]:
-        lengths, kinds = self._limits()
-        return lengths[lengths > 0], kinds[lengths > 0]
+        lengths, kinds, splits = read_limits(self.store, self.limits)
+        return lengths[splits == self.split], kinds[splits == self.split]
 
     def take(self, numbers: Ints | slice) -> Samples:
-        lengths, _ = self._limits()
-        indices = np.flatnonzero(lengths)[numbers]
+        lengths, _, splits = read_limits(self.store, self.limits)
+        indices = np.flatnonzero(splits == self.split)[numbers]
         samples = read_samples(next(self.store.batches(self.tokens))).take(indices, lengths[indices])
         inputs = np.full(len(samples), self.origin.input)
         return replace(samples, inputs=inputs, lines=samples.lines + self.origin.first_line)
 
-    def _limits(self) -> tuple[Ints, NDArray[np.uint8]]:
-        batch = next(self.store.batches(self.limits))
-        return batch["kept"].to_numpy(), batch["kind"].to_numpy()
+
+class _Part(NamedTuple):
+    """No group has samples of two parts."""
+
+    split: int
+    source: int | None  # if the trainer keeps them apart
+    kept: list[_Kept]
 
 
 @dataclass(frozen=True)
@@ -82,72 +97,95 @@ def packer_for(run: Run, kinds: set[Kind]) -> Packer:
 
 def pack(run: Run, engine: Engine) -> PackManifest:
     limits = limit(run, engine)
-    ledger = Ledger(run, limits)
+    mixed = mix(run, engine, limits)
+    ledger = Ledger(run, mixed.limits)
     ledger.write_lists()
     ledger.check()
+    check_shares(mixed.shares)
 
-    store, group_tokens = run.store, run.recipe.shards.group_tokens
-    seed, exported = shuffle_seed(run), run.manifest("export", ExportManifest)
+    group_tokens, seed = run.recipe.shards.group_tokens, shuffle_seed(run)
+    exported = run.manifest("export", ExportManifest)
     packer = packer_for(run, kinds_in(exported))
-    firsts = accumulate((shard.records for shard in limits), initial=0)
-    kept = [
-        _Kept(store, tokens, lengths, origin, first)
-        for tokens, lengths, origin, first in zip(
-            run.manifest("tokenize", Manifest).shards, limits, exported.origins, firsts, strict=False
-        )
-        if lengths.records
-    ]
-    # No group has samples of two parts.
-    by_source = TRAINERS[run.recipe.output.trainer].whole_documents
-    sources = [file.source if by_source else 0 for file in run.job.inputs]
-    parts = {source: list(part) for source, part in groupby(kept, lambda each: sources[each.origin.input])}
-    fingerprint = digest(
-        "pack",
-        LOGIC,
-        [shard.key for shard in limits],
-        exported.origins,
-        by_source and sources,
-        packer.strategy,
-        seed,
-        group_tokens,
+    parts = _parts(
+        run, exported.origins, [mixed.passes, *[list(enumerate(limits))] * (len(run.job.splits) - 1)]
     )
-
-    def group(number: int) -> _Group:
-        return _Group(
-            store, digest(fingerprint, number), packer, None if seed is None else f"{seed} group {number}"
-        )
+    _check_splits(run, {part.split for part in parts})
 
     if seed is None:
-        plans = [_in_order(part, packer, group_tokens) for part in parts.values()]
+        plans = [_in_order(part.kept, packer, group_tokens) for part in parts]
         counts, plan = list(map(len, plans)), [stretches for each in plans for stretches in each]
 
         def build(missing: list[int]) -> list[Shard]:
-            return engine.map("pack", _pack_stretches, [(group(n), plan[n]) for n in missing])
+            return engine.map("pack", _pack_stretches, [(groups[n], plan[n]) for n in missing])
 
     else:
-        counts = [_groups_to_deal(part, group_tokens) for part in parts.values()]
-        ranges = (range(*ends) for ends in pairwise(accumulate(counts, initial=0)))
-        senders = [
-            (each, groups) for part, groups in zip(parts.values(), ranges, strict=True) for each in part
-        ]
+        counts = [_groups_to_deal(part.kept, group_tokens) for part in parts]
+        ranges = [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
 
         def build(missing: list[int]) -> list[Shard]:
             receivers = np.full(sum(counts), -1, np.int32)
             receivers[missing] = np.arange(len(missing))
+            needed = [
+                (part, own) for part, own in zip(parts, ranges, strict=True) if receivers[own].max() >= 0
+            ]
+            senders = [(each, own) for part, own in needed for each in part.kept]
             send = partial(_deal, packer, f"{seed} deal", receivers)
-            return engine.exchange("pack", send, senders, _pack_parcels, [group(n) for n in missing])
+            return engine.exchange("pack", send, senders, _pack_parcels, [groups[n] for n in missing])
 
-    keys = [group(number).key for number in range(sum(counts))]
+    # A group owes nothing to the other parts, so a new mix leaves the held-out splits as they are.
+    groups: list[_Group] = []
+    for part, count in zip(parts, counts, strict=True):
+        held = [(each.limits.key, each.origin, each.first) for each in part.kept]
+        key = digest("pack", LOGIC, part.split, held, packer.strategy, seed, group_tokens)
+        seeds = (None if seed is None else f"{seed} group {n}" for n in range(count))
+        groups += (_Group(run.store, digest(key, n), packer, each) for n, each in enumerate(seeds))
+    keys = [group.key for group in groups]
     shards, built = find_or_build(run, "pack", keys, build, stage="pack")
-    assert sum(shard.tokens for shard in shards) == sum(shard.tokens for shard in limits)
+    assert sum(shard.tokens for shard in shards) == sum(
+        each.amount.tokens for part in parts for each in part.kept
+    )
+    owners = [part for part, count in zip(parts, counts, strict=True) for _ in range(count)]
     return PackManifest(
-        limits,
-        np.repeat(list(parts), counts).tolist() if by_source else [],
-        fingerprint=fingerprint,
+        mixed.limits,
+        [part.split for part in owners],
+        [part.source for part in owners if part.source is not None],
+        mixed.shares,
+        fingerprint=digest(keys, [shard.key for shard in mixed.limits], exported.origins, mixed.shares),
         shards=shards,
         built=built,
         reused=len(keys) - built,
     )
+
+
+def _parts(run: Run, origins: list[Origin], passes: list[list[tuple[int, Shard]]]) -> list[_Part]:
+    """`passes` has, for each split, the numbers of its token shards in order, each with its limits."""
+    tokens, by_source = (
+        run.manifest("tokenize", Manifest).shards,
+        TRAINERS[run.recipe.output.trainer].whole_documents,
+    )
+    sources = [file.source if by_source else None for file in run.job.inputs]
+    parts = []
+    for split, own in enumerate(passes):
+        firsts = accumulate((limits.splits[split].records for _, limits in own), initial=0)
+        kept = (
+            _Kept(run.store, tokens[n], limits, origins[n], split, first)
+            for (n, limits), first in zip(own, firsts, strict=False)
+            if limits.splits[split].records
+        )
+        by_part = groupby(kept, lambda each: sources[each.origin.input])
+        parts += [_Part(split, source, list(part)) for source, part in by_part]
+    return parts
+
+
+def _check_splits(run: Run, filled: set[int]) -> None:
+    if 0 not in filled and any(source.split in (None, TRAIN) for source in run.recipe.sources):
+        raise PacklineError(
+            "No record is left for the training split, so nothing was published. Check the shares in "
+            f"curate.splits, and those left out, which are listed in {run.folder / REJECTS}"
+        )
+    for number, name in enumerate(run.job.splits):
+        if number and number not in filled:
+            log.warning(f"No record is in the {name} split, so the output has none of that name.")
 
 
 def _in_order(part: list[_Kept], packer: Packer, group_tokens: int) -> list[list[tuple[_Kept, Stretch]]]:
@@ -156,7 +194,7 @@ def _in_order(part: list[_Kept], packer: Packer, group_tokens: int) -> list[list
 
 
 def _groups_to_deal(part: list[_Kept], group_tokens: int) -> int:
-    records, slots = sum(each.limits.records for each in part), sum(each.limits.tokens for each in part)
+    records, slots = sum(each.amount.records for each in part), sum(each.amount.tokens for each in part)
     return min(records, math.ceil(slots / group_tokens))
 
 
@@ -165,7 +203,7 @@ def _deal(
 ) -> Iterator[Parcel]:
     """`receivers` has the position of each group's task, or -1 if the group is in the store already."""
     kept, groups = sender
-    dealt = groups.start + deal(kept.first + np.arange(kept.limits.records), len(groups), seed)
+    dealt = groups.start + deal(kept.first + np.arange(kept.amount.records), len(groups), seed)
     dealt = np.repeat(dealt, packer.width)
     order = np.argsort(dealt, kind="stable")
     samples, dealt = kept.take(order), dealt[order]

@@ -16,13 +16,16 @@ from packline.chat.settings import BUILT_IN_TEMPLATES, Settings
 from packline.errors import RecipeError
 from packline.places import Place
 from packline.recipe import Recipe
+from packline.recipe.curate import split_names
 from packline.recipe.dates import Interval
 from packline.recipe.model import folder_of, path_in, place_in, recipe_in
 from packline.stages.choice import Choice
+from packline.stages.evaluations import EVALUATIONS, find_items
 from packline.stages.frozen_tokenizer import freeze_tokenizer
 from packline.stages.inputs import find_sources
 from packline.stages.manifests import Job
 from packline.stages.run import Run, read_manifest
+from packline.store.files import write_sealed
 from packline.store.lease import Terms
 from packline.store.output import Output
 from packline.store.shards import Store
@@ -42,6 +45,7 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
         if folder.state():
             raise RecipeError(f"{key}: {folder} is a file. Give a folder.")
     sources = find_sources(recipe, interval or Interval.today())
+    evaluations, items = find_items(recipe.curate.decontaminate, str(folder_of(recipe)))
     parts = [f"{started:%Y%m%dT%H%M%S}", re.sub(r"[^A-Za-z0-9_.]+", "-", label)[:80], secrets.token_hex(4)]
     tokenizer, latest = freeze_tokenizer(store, choose(recipe)), Output(output).latest()
     job = Job(
@@ -53,6 +57,8 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
         output=str(output),
         inputs=sources.inputs,
         rules=sources.rules,
+        splits=split_names(recipe.curate, recipe.sources),
+        evaluations=evaluations,
         tokenizer=tokenizer,
         rebuild=list(rebuild),
         previous=latest.run_id if latest else "",
@@ -61,6 +67,8 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
     # This also shows that both can be written, before any work.
     run.lease.take(Terms(str(store.root), job.output, socket.gethostname(), job.interval_end, started))
     run.lease.hold("tokenizer", [tokenizer.key])
+    if items:
+        write_sealed(run.path_of(EVALUATIONS), items)
     run.commit("job", job)
     return run
 

@@ -1,5 +1,7 @@
 """The Arrow schemas of the stages' shards, and the way to and from NumPy."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
@@ -14,18 +16,37 @@ EXAMPLES = pa.schema(
     [
         *[("line", pa.int64()), ("id", pa.string()), _KIND, ("messages", pa.list_(_MESSAGE))],
         *[("fields", pa.string()), ("tools", pa.string()), ("switched_off", _REPLIES), ("history", _REPLIES)],
+        ("split_key", pa.string()),
     ]
 )
+
+# One row for each record. A split is given by its place in the job's list.
+_SPLIT = ("split", pa.uint8())
+LEFT_OUT = 255
+TRAITS = pa.schema(
+    [
+        *[("line", pa.int64()), ("id", pa.string()), _SPLIT],
+        ("item", pa.int32()),  # of an evaluation file, that it matches
+        ("content", pa.binary(16)),  # a digest
+        ("bands", pa.large_list(pa.uint64())),
+    ]
+)
+MASK = pa.schema([("line", pa.int64()), _SPLIT])
 
 _TOKENS = [_KIND, ("ids", pa.large_list(pa.int32())), ("trained", pa.large_list(pa.uint8()))]
 TOKENS = pa.schema([("line", pa.int64()), ("id", pa.string()), *_TOKENS])
 
-LIMITS = pa.schema([("kept", pa.int64()), _KIND])  # tokens of each sample; 0 if it is left out
+LIMITS = pa.schema([("kept", pa.int64()), _KIND, _SPLIT])  # `kept` counts the tokens of each sample
 
 # From here on, `line` counts from 1 in the input file.
 SAMPLES = pa.schema([("input", pa.int64()), ("line", pa.int64()), *_TOKENS])
 ROWS = SAMPLES.append(pa.field("row", pa.int64()))
 ORIGINS = pa.schema([(name, pa.int64()) for name in ("row", "input", "line", "tokens")])
+
+
+def joined(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBatch:
+    table = pa.Table.from_batches(batches, schema)
+    return pa.record_batch([column.combine_chunks() for column in table.columns], schema=schema)
 
 
 def token_columns(samples: Samples) -> list[pa.Array]:

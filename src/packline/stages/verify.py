@@ -1,7 +1,9 @@
 """Verify: read every new file back, then make the version exist and move `latest`."""
 
 import logging
+from collections import Counter
 from functools import partial, reduce
+from itertools import groupby
 from operator import add
 
 import msgspec
@@ -21,7 +23,7 @@ from packline.stages.other_files import other_files, stored
 from packline.stages.read_back import Written, checked_rows, problem_with_bytes
 from packline.stages.record_file import file_key
 from packline.stages.run import Run
-from packline.stages.write import SPLIT, settings
+from packline.stages.write import settings, split_of
 from packline.store.output import MANIFEST, Latest
 from packline.store.shards import Store
 from packline.store.version import Split, StoredFile, Version, VersionInput, whole_version, write_version
@@ -40,9 +42,10 @@ def verify(run: Run, engine: Engine) -> Manifest:
     is_checked = unchanged and not written.built and "verify" not in run.job.rebuild
     tasks = [] if is_checked else [Written(folder, each, written.layout) for each in written.files]
     check = partial(check_new_file, run.store, embedding_shards=run.recipe.output.embedding_shards)
-    if loads := list(filter(None, engine.map("verify", check, tasks))):
-        split = msgspec.structs.replace(version.splits[SPLIT], embedding_shards=reduce(add, loads).by_shard())
-        version = msgspec.structs.replace(version, splits={SPLIT: split})
+    loads = list(zip(written.files, engine.map("verify", check, tasks), strict=False))
+    for name, split in version.splits.items():
+        if own := [load for file, load in loads if load and split_of(file) == name]:
+            version.splits[name] = Split(split.tally, split.files, reduce(add, own).by_shard())
     if not run.resumed:
         require_unchanged_inputs(run)
     if earlier and unchanged:
@@ -73,10 +76,14 @@ def _what_it_holds(version: Version) -> bytes:
 
 
 def _version(run: Run, written: WriteManifest) -> Version:
-    limits = run.manifest("pack", PackManifest).limits
-    records = Ledger(run, limits).records
-    tally = sum((each.tally for each in written.files), Tally())
-    if tally.tokens != sum(shard.tokens for shard in limits):
+    packed = run.manifest("pack", PackManifest)
+    records = Ledger(run, packed.limits).records
+    by_split = {name: list(files) for name, files in groupby(written.files, split_of)}
+    splits = {name: Split(sum((each.tally for each in own), Tally()), own) for name, own in by_split.items()}
+    tokens: Counter[str] = Counter()
+    for number, group in zip(packed.splits, packed.shards, strict=True):
+        tokens[run.job.splits[number]] += group.tokens
+    if tokens != {name: split.tally.tokens for name, split in splits.items()}:
         raise PacklineError(
             f"The counts in {run.output.version(written.fingerprint) / MANIFEST} are not those of the "
             "records. Run again with --rebuild write."
@@ -88,8 +95,9 @@ def _version(run: Run, written: WriteManifest) -> Version:
     inputs = [
         VersionInput(file.source, file.name, count) for file, count in zip(run.job.inputs, lines, strict=True)
     ]
-    splits = {SPLIT: Split(tally, written.files)}
-    return Version(written.fingerprint, settings(run), inputs, records, written.layout, splits)
+    return Version(
+        written.fingerprint, settings(run, packed), inputs, records, written.layout, splits, packed.mix
+    )
 
 
 def check_new_file(store: Store, written: Written, embedding_shards: int | None = None) -> Load | None:

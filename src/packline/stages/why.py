@@ -13,6 +13,7 @@ from packline.store.files import digest, read_json
 LOST = "it was missing or damaged"
 
 _MOST_FILES = 3
+_NOT_FOR_EXPORT = {"path", "table", "name", "split", "repeat"}
 
 
 class _Digest(NamedTuple):
@@ -33,14 +34,21 @@ def _section(job: Job, name: str, *without: str) -> dict[str, Any]:
     return {f"{name}.{key}": value for key, value in job.recipe[name].items() if key not in without}
 
 
+def _of_sources(job: Job, key: str) -> dict[str, Any]:
+    return {f"sources[{number}].{key}": source[key] for number, source in enumerate(job.recipe["sources"])}
+
+
 def _for_export(job: Job) -> dict[str, Any]:
     facts = {"shards.source_size": job.recipe["shards"]["source_size"]}
     for number, (source, rules) in enumerate(zip(job.recipe["sources"], job.rules, strict=True)):
-        facts |= {
-            f"sources[{number}].{key}": source[key] for key in source.keys() - {"path", "table", "name"}
-        }
+        facts |= {f"sources[{number}].{key}": source[key] for key in source.keys() - _NOT_FOR_EXPORT}
         facts[f"sources[{number}].transform"] = _Digest(rules.portable().transform)
-    return facts
+    return facts | {"curate.split_by": next((rules.split_by for rules in job.rules if rules.split_by), None)}
+
+
+def _for_curate(job: Job) -> dict[str, Any]:
+    evaluations = {"curate.decontaminate or its files": _Digest(job.evaluations.digest)}
+    return _section(job, "curate", "decontaminate") | _of_sources(job, "split") | evaluations
 
 
 def _for_tokenize(job: Job) -> dict[str, Any]:
@@ -54,6 +62,7 @@ def _for_tokenize(job: Job) -> dict[str, Any]:
 
 def _for_pack(job: Job) -> dict[str, Any]:
     return _section(job, "pack") | {
+        **_of_sources(job, "repeat"),
         "shards.group_tokens": job.recipe["shards"]["group_tokens"],
         "output.trainer": job.recipe["output"]["trainer"],
         "output.format": _Digest(job.recipe["output"]["format"] == "megatron"),  # see `profile_for`
@@ -61,37 +70,40 @@ def _for_pack(job: Job) -> dict[str, Any]:
 
 
 def _for_write(job: Job) -> dict[str, Any]:
-    named = job.recipe["sources"] if job.recipe["output"]["trainer"] == "megatron" else []
-    return _section(job, "output", "path") | {
-        f"sources[{n}].name": each["name"] for n, each in enumerate(named)
-    }
+    is_mixed = job.recipe["pack"]["mix"] or any(each != 1 for each in _of_sources(job, "repeat").values())
+    has_names = is_mixed or job.recipe["output"]["trainer"] == "megatron"
+    return _section(job, "output", "path") | (_of_sources(job, "name") if has_names else {})
 
 
-_FACTS: dict[str, Callable[[Job], dict[str, Any]]] = {
-    "export": _for_export,
-    "tokenize": _for_tokenize,
-    "pack": _for_pack,
-    "write": _for_write,
-    "verify": lambda job: {},
+# What each stage goes by: its own settings, and the results of these stages.
+_FACTS: dict[str, tuple[Callable[[Job], dict[str, Any]], list[str]]] = {
+    "export": (_for_export, []),
+    "curate": (_for_curate, ["export"]),
+    "tokenize": (_for_tokenize, ["export"]),
+    "pack": (_for_pack, ["tokenize", "curate"]),
+    "write": (_for_write, ["pack"]),
+    "verify": (lambda job: {}, ["write"]),
 }
 
 
-def explain(run: Run, stage: str, earlier_stages: list[str], manifest: Manifest) -> None:
+def explain(run: Run, stage: str, manifest: Manifest) -> None:
     """Fill in the manifest's `changes` and `why`."""
     folder = run.store.root / "runs" / (run.job.previous or "none")
     job, last = read_json(folder / "job.json", Job), read_json(folder / f"{stage}.json", _Summary)
-    before = run.manifest(earlier_stages[-1], _Summary) if earlier_stages else _Summary("")
+    facts, earlier_stages = _FACTS[stage]
+    before = [run.manifest(earlier, _Summary) for earlier in earlier_stages]
     if job is None or last is None:
         why = "first run"
     elif last.fingerprint == manifest.fingerprint:
-        why = before.why if stage == "verify" and before.why else LOST  # it checks what was written again
+        why = (before[0].why or LOST) if stage == "verify" else LOST  # it checks what was written again
     else:
-        own = _differences(_FACTS[stage](job), _FACTS[stage](run.job))
+        own = _differences(facts(job), facts(run.job))
         if isinstance(manifest, ExportManifest) and (
             old := read_json(folder / "export.json", ExportManifest)
         ):
             own = _export_changes(job, old, run.job, manifest, own)
-        manifest.changes = list(dict.fromkeys(own + before.changes)) or ["packline or a library changed"]
+        inherited = [change for earlier in before for change in earlier.changes]
+        manifest.changes = list(dict.fromkeys(own + inherited)) or ["packline or a library changed"]
         why = "; ".join(manifest.changes)
     if manifest.built:
         manifest.why = "a rebuild was asked for" if stage in run.job.rebuild else why

@@ -32,17 +32,18 @@ log = logging.getLogger("packline")
 
 LOGIC = 3
 
-SPLIT = "train"
 
-
-def settings(run: Run) -> dict[str, Any]:
+def settings(run: Run, packed: PackManifest) -> dict[str, Any]:
     """Every setting that changes the records, given the inputs."""
     recipe, tokenizer, limit = run.recipe, run.job.tokenizer, limit_of(run)
+    sources = [
+        _shown(rules) | source.model_dump(include={"split", "repeat"}, exclude_defaults=True)
+        for source, rules in zip(recipe.sources, run.job.rules, strict=True)
+    ]
     rows = {"length": limit.length, "strategy": recipe.pack.strategy, "overflow": limit.overflow}
     return {
-        "sources": {
-            str(number): _shown(rules) for number, rules in enumerate(run.job.rules) if rules != Rules()
-        },
+        "sources": {str(number): shown for number, shown in enumerate(sources) if shown},
+        "curate": _curation(run),
         "tokenizer": {
             "digest": tokenizer.key,
             "vocab_size": tokenizer.vocab_size,
@@ -52,7 +53,8 @@ def settings(run: Run) -> dict[str, Any]:
         "pack": {
             **(dict.fromkeys(rows) if limit.length == NO_LIMIT else rows),
             "shuffle": shuffle_seed(run) is not None,
-            "seed": shuffle_seed(run),
+            "seed": recipe.pack.seed if packed.mix else shuffle_seed(run),
+            "mix": recipe.pack.mix and recipe.pack.mix.model_dump(),
         },
         "output": recipe.output.model_dump(exclude={"path"})
         | {"format": format_for(recipe.output.trainer, recipe.output.format)},
@@ -80,6 +82,17 @@ def layout_of(run: Run, packed: PackManifest) -> RecordLayout:
     )
 
 
+def _curation(run: Run) -> dict[str, Any]:
+    curate = run.recipe.curate
+    return {
+        "dedup": curate.dedup,
+        "threshold": curate.threshold if curate.dedup == "near" else None,
+        "decontaminate": run.job.evaluations.digest or None,
+        "splits": curate.held_out,
+        "seed": curate.seed if curate.held_out else None,
+    }
+
+
 def _shown(rules: Rules) -> dict[str, Any]:
     shown: dict[str, Any] = msgspec.to_builtins(rules)
     if transform := rules.transform:
@@ -93,7 +106,7 @@ def _shown(rules: Rules) -> dict[str, Any]:
 def write(run: Run, engine: Engine) -> WriteManifest:
     packed = run.manifest("pack", PackManifest)
     stems = _stems(run, packed)
-    fingerprint = digest("write", LOGIC, packed.fingerprint, settings(run), stems)[:16]
+    fingerprint = digest("write", LOGIC, packed.fingerprint, settings(run, packed), stems)[:16]
     folder, layout = run.output.version(fingerprint), layout_of(run, packed)
     tasks = _plan(run, zip(stems, packed.shards, strict=True), layout, folder)
     run.lease.update(version=fingerprint, files=[name for task in tasks for name in task.names])
@@ -143,10 +156,15 @@ def _plan(
 
 def _stems(run: Run, packed: PackManifest) -> list[str]:
     """For each group, how the names of its files start. Megatron splits a list of them at spaces."""
+    splits = [run.job.splits[number] for number in packed.splits]
     if not packed.sources:
-        return [SPLIT] * len(packed.shards)
+        return splits
     names = ["_".join(["", *re.findall("[A-Za-z0-9]+", each.name or "")])[:60] for each in run.recipe.sources]
-    return [f"{SPLIT}-source{number}{names[number]}" for number in packed.sources]
+    return [f"{split}-source{n}{names[n]}" for split, n in zip(splits, packed.sources, strict=True)]
+
+
+def split_of(file: RecordFile) -> str:
+    return file.file.name.partition("-")[0]
 
 
 def _warn_of_large(files: list[RecordFile], most_bytes: int) -> None:

@@ -27,7 +27,7 @@ from packline.store.files import FORMAT_VERSION, checksum, file_checksum, read_s
 T = TypeVar("T")
 
 # The folders that `packline gc` looks in. The last three have only small documents, and no data.
-SHARD_KINDS = ("export", "tokenize", "limit", "pack")
+SHARD_KINDS = ("export", "traits", "mask", "tokenize", "limit", "draw", "pack")
 KINDS = (*SHARD_KINDS, "tokenizer", "inputs", "unfillable", "files")
 
 _NOTES = pa.schema(
@@ -44,6 +44,11 @@ class Note(NamedTuple):
     id: str | None  # as JSON text
     reason: str
     message: str
+
+
+class Amount(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    records: int
+    tokens: int
 
 
 class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -63,6 +68,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     outcome: str = ""  # a digest of its content, where code that the key can't cover had a say in it
     row_tokens: int = 0  # the most in one row
     row_samples: int = 0  # likewise
+    splits: tuple[Amount, ...] = ()  # how `records` and `tokens` divide, by the split's number
 
     @property
     def identity(self) -> str:
@@ -184,6 +190,7 @@ class ShardWriter:
         outcome: str = "",
         row_tokens: int = 0,
         row_samples: int = 0,
+        splits: Iterable[Amount] = (),
     ) -> Shard:
         if self._pending:
             self._flush_notes()
@@ -204,6 +211,7 @@ class ShardWriter:
             outcome,
             row_tokens,
             row_samples,
+            tuple(splits),
         )
         for path, file in zip(paths, self._store.files(shard), strict=True):
             path.rename(path.with_name(file.name))

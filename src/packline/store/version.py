@@ -64,6 +64,16 @@ class Split(Struct, frozen=True):
     embedding_shards: list[ShardLoad] = []
 
 
+class Share(Struct, frozen=True):
+    """What one source gave to a training split that is mixed."""
+
+    source: str
+    token_share_asked: float | None  # none is asked under `repeat`
+    token_share_reached: float
+    tokens: int
+    passes: float
+
+
 class Version(Struct, frozen=True):
     """A version's manifest.json. It holds no time and no folder, so it is the same wherever it is made."""
 
@@ -73,6 +83,7 @@ class Version(Struct, frozen=True):
     records: Records
     layout: RecordLayout
     splits: dict[str, Split]
+    mix: list[Share] = []
     other_files: list[StoredFile] = []  # the card, the vocabulary, and the format's lists of its files
 
     @property

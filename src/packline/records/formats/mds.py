@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from packline.packing.samples import offsets_of
+from packline.packing.samples import TRAIN, offsets_of
 from packline.records.formats.base import (
     Block,
     Column,
@@ -137,16 +137,19 @@ class Mds(Format):
                 yield as_batch(_decode(map(memoryview, chunk), spec))
 
     def listings(self, split: str, files: Sequence[Listed], spec: FileSpec) -> dict[str, bytes]:
+        """A folder has one index, so that of a held-out split stands in a folder of its own."""
+        folder, back = ("", "") if split == TRAIN else (f"{split}/", "../")
         shards = [
             _config(spec)
-            | {"raw_data": {"basename": file.name, "bytes": file.size, "hashes": {}}}
+            | {"raw_data": {"basename": back + file.name, "bytes": file.size, "hashes": {}}}
             | {"samples": file.rows, "zip_data": None}
             for file in files
         ]
-        return {"index.json": _json({"shards": shards, "version": 2})}
+        return {f"{folder}index.json": _json({"shards": shards, "version": 2})}
 
     def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
+        which = "" if split == TRAIN else f", split={split!r}"
         return [
             "from streaming import StreamingDataset",
-            f"rows = StreamingDataset(local={folder!r}, batch_size=1, shuffle=False)",
+            f"rows = StreamingDataset(local={folder!r}{which}, batch_size=1, shuffle=False)",
         ]

@@ -76,8 +76,11 @@ class Trainer(ABC):
         """At each place, the token that should be predicted there."""
         return batch["labels"] if self.label_only_tokens else one_place_earlier(batch["labels"])
 
-    def how_to_train(self, folder: str, format_name: str, spec: RowSpec) -> Sequence[str]:
-        """Lines of Python that follow the format's own, if the trainer reads that format."""
+    def how_to_train(self, folder: str, format_name: str, spec: RowSpec, alone: bool) -> Sequence[str]:
+        """Lines of Python that follow the format's own, if the trainer reads that format.
+
+        The training split is `alone` if the folder has no other.
+        """
         return []
 
     def trained_tokens(self, samples: Samples) -> int:

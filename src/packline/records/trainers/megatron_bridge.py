@@ -51,7 +51,7 @@ class MegatronBridge(Trainer):
     def next_labels(self, batch: Batch) -> Values:
         return np.where(batch["loss_mask"], one_place_earlier(batch["input_ids"]), np.int32(NO_LOSS))
 
-    def how_to_train(self, folder: str, format_name: str, spec: RowSpec) -> Sequence[str]:
+    def how_to_train(self, folder: str, format_name: str, spec: RowSpec, alone: bool) -> Sequence[str]:
         if format_name != "parquet":
             return []
         return [

@@ -54,14 +54,16 @@ class MindFormers(Trainer):
     def padding(self, spec: RowSpec) -> dict[str, int]:
         return super().padding(spec) | {"actual_seq_len": spec.length}
 
-    def how_to_train(self, folder: str, format_name: str, spec: RowSpec) -> Sequence[str]:
+    def how_to_train(self, folder: str, format_name: str, spec: RowSpec, alone: bool) -> Sequence[str]:
         if format_name != "mindrecord":
             return []
         names = ", ".join(self.widths(spec))
+        # Given a folder, it reads the files of every split.
+        files = f"dataset_dir: {folder!r}" if alone else "dataset_files: [what the glob above finds]"
         return [
             f"# Give MindFormers' model seq_length: {spec.length}, use_eod_attn_mask_compression: True",
             "# and one row to a micro batch. train_dataset has:",
-            f"#   data_loader: {{type: MindDataset, dataset_dir: {folder!r}}}",
+            f"#   data_loader: {{type: MindDataset, {files}}}",
             f"#   input_columns: [{names}]",
             f"#   construct_args_key: [{names}]",
         ]

@@ -59,7 +59,7 @@ class Trl(Trainer):
     def marks(self, batch: Batch, counts: Mapping[str, Ints]) -> Batch:
         return boundaries(batch.get("seq_lengths", counts["input_ids"][:, None]), batch["input_ids"].shape[1])
 
-    def how_to_train(self, folder: str, format_name: str, spec: RowSpec) -> Sequence[str]:
+    def how_to_train(self, folder: str, format_name: str, spec: RowSpec, alone: bool) -> Sequence[str]:
         if format_name not in _FORMATS_READ:
             return []
         return [
@@ -115,7 +115,7 @@ class TrlPairs(Trainer):
     def trained_tokens(self, samples: Samples) -> int:
         return len(samples.ids) - 2 * int(prompt_lengths(samples).sum())
 
-    def how_to_train(self, folder: str, format_name: str, spec: RowSpec) -> Sequence[str]:
+    def how_to_train(self, folder: str, format_name: str, spec: RowSpec, alone: bool) -> Sequence[str]:
         if format_name not in _FORMATS_READ:
             return []
         return [

@@ -1,0 +1,79 @@
+"""Find the records that share a long run of letters with an item of an evaluation set."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packline.curation.content import PROMPT_ROLES, Content
+from packline.curation.letters import Hashes, Runs, letters_of
+from packline.packing.samples import Ints, offsets_of
+
+CLEAN = -1
+
+# A shorter item, such as "42", turns up anywhere. So it only matches a prompt that is nothing else.
+FEWEST_LETTERS = 20
+
+_FILTER_BITS = 24
+
+
+class _Table:
+    """For each hash, the first item that has it."""
+
+    def __init__(self, hashes: Hashes, items: Ints) -> None:
+        self._hashes, firsts = np.unique(hashes, return_index=True)
+        self._items = items[firsts]
+        # Nearly all that is looked up is absent, and this says so far sooner than a search does.
+        self._may_have = np.zeros(1 << _FILTER_BITS, np.bool_)
+        self._may_have[_top_bits(self._hashes)] = True
+
+    def find(self, hashes: Hashes) -> tuple[Ints, Ints]:
+        """The positions of those that it has, and their items."""
+        maybe = np.flatnonzero(self._may_have.take(_top_bits(hashes)))
+        places = self._hashes.searchsorted(hashes[maybe]).clip(max=len(self._hashes) - 1)
+        found = self._hashes[places] == hashes[maybe]
+        return maybe[found], self._items[places[found]]
+
+
+def _top_bits(hashes: Hashes) -> Ints:
+    return (hashes >> np.uint64(64 - _FILTER_BITS)).view(np.int64)
+
+
+class LeakIndex:
+    def __init__(self, texts: Sequence[str], sizes: Sequence[int]) -> None:
+        """Each item's text, and how many letters in a row make a match. A shorter one matches whole."""
+        letters = letters_of(texts)
+        runs, (items, starts, lengths) = Runs(letters.values), letters.windows(np.array(sizes, np.int64))
+        is_long = lengths >= FEWEST_LETTERS
+        self._windows = _Table(runs.at(starts, lengths), items)
+        self._openings = _Table(runs.at(starts[is_long], FEWEST_LETTERS), items[is_long])
+        self._lengths: list[int] = np.unique(lengths[is_long]).tolist()
+
+    def matches(self, contents: Sequence[Content]) -> NDArray[np.int32]:
+        """For each record, the item that it shares the most with, or `CLEAN`."""
+        turns = letters_of([text for content in contents for text in content.texts])
+        edges = turns.offsets[offsets_of(np.array([len(content.texts) for content in contents], np.int64))]
+        runs = Runs(turns.values)
+
+        is_prompt = np.array([role in PROMPT_ROLES for each in contents for role in each.roles], np.bool_)
+        short = np.flatnonzero(is_prompt & (turns.lengths > 0) & (turns.lengths < FEWEST_LETTERS))
+        windows: list[tuple[Ints, Ints | int]] = [(turns.offsets[short], turns.lengths[short])]
+        opened, _ = self._openings.find(runs.everywhere(FEWEST_LETTERS))
+        room = edges[edges.searchsorted(opened, side="right")] - opened
+        windows += [(opened[room >= length], length) for length in self._lengths]
+
+        votes = []
+        for starts, lengths in windows:
+            found, items = self._windows.find(runs.at(starts, lengths))
+            votes.append((edges.searchsorted(starts[found], side="right") - 1) << 32 | items)
+        return _winners(np.concatenate(votes), len(contents))
+
+
+def _winners(votes: Ints, records: int) -> NDArray[np.int32]:
+    """A vote is a record's number above an item's."""
+    distinct, counts = np.unique(votes, return_counts=True)
+    ranked = distinct[np.argsort(-counts, kind="stable")]
+    voters, best = np.unique(ranked >> 32, return_index=True)
+    winners = np.full(records, CLEAN, np.int32)
+    winners[voters] = ranked[best] & 0xFFFFFFFF
+    return winners

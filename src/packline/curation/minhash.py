@@ -1,0 +1,102 @@
+"""Near-duplicates. MinHash finds the pairs that are worth comparing, and exact Jaccard decides.
+
+Two records are as similar as their sets of five-word shingles are, with their system prompts and tools or
+without, whichever is less. So a long shared prompt makes nothing similar, and a long differing one counts.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from packline.curation.content import Content
+from packline.curation.letters import Flat, Hashes, Runs, words_of
+from packline.packing.samples import Ints, offsets_of, stretch_starts
+from packline.packing.shuffle import hashes
+
+SHINGLE_WORDS = 5
+BANDS = 16
+
+# A shingle leaves room above it for the number of its set, so that one sort serves many sets.
+_BITS = np.uint64(44)
+_SETS_AT_ONCE = 1 << 20
+_NO_SHINGLE = np.iinfo(np.uint32).max
+
+SHINGLES = [("body", pa.large_list(pa.uint64())), ("setup", pa.large_list(pa.uint64()))]
+
+
+def band_size(threshold: float) -> int:
+    """A pair at the threshold shares a given band one time in five or more, so some band 97 times in 100."""
+    return min(8, int(math.log(0.2) / math.log(min(threshold, 0.99))))
+
+
+def band_keys(contents: Sequence[Content], threshold: float) -> Flat:
+    """Similar records share a key. One that is shorter than a shingle has none."""
+    words, size = words_of([content.body for content in contents]), band_size(threshold)
+    numbers: dict[str, int] = {}
+    setups = [numbers.setdefault(content.setup, len(numbers)) for content in contents]
+    body = _least(_shingles(words), BANDS * size)
+    setup = _least(_shingles(words_of(list(numbers))), BANDS * size)[:, setups]
+    # Two records agree on this only if they agree on the least of the body, and on the least of all.
+    slots = (body + setup * (setup < body)).reshape(BANDS, size, -1)
+    factors = (hashes(np.arange(BANDS * size), "bands") | np.uint64(1)).reshape(BANDS, size, 1)
+    is_long = words.lengths >= SHINGLE_WORDS
+    keys: Hashes = hashes((slots * factors).sum(axis=1).T[is_long].ravel().view(np.int64), "keys")
+    return Flat(keys, offsets_of(is_long * BANDS))
+
+
+def _shingles(words: Flat) -> Flat:
+    owners, starts, sizes = words.windows(SHINGLE_WORDS)
+    runs = Runs(hashes(words.values, "words")).at(starts, sizes)
+    return Flat(runs >> (np.uint64(64) - _BITS), owners.searchsorted(np.arange(len(words.offsets))))
+
+
+def _least(shingles: Flat, count: int) -> NDArray[np.uint32]:
+    """For each of `count` orders of all shingles, the first of each list."""
+    least = np.full((count, len(shingles.lengths)), _NO_SHINGLE, np.uint32)
+    filled = np.flatnonzero(shingles.lengths)
+    values, starts = (shingles.values >> (_BITS - np.uint64(32))).astype(np.uint32), shingles.offsets[filled]
+    reordered = np.empty_like(values)
+    for row, factor in zip(least, hashes(np.arange(count), "orders").astype(np.uint32) | 1, strict=True):
+        row[filled] = np.minimum.reduceat(np.multiply(values, factor, out=reordered), starts)
+    return least
+
+
+def shingle_sets(contents: Sequence[Content]) -> list[pa.Array]:
+    """The columns of `SHINGLES`."""
+    assert len(contents) <= _SETS_AT_ONCE
+    return [_sets([each.body for each in contents]), _sets([each.setup for each in contents])]
+
+
+def _sets(texts: list[str]) -> pa.LargeListArray:
+    numbered = _numbered(_shingles(words_of(texts)))
+    numbered = np.delete(numbered, np.flatnonzero(numbered[1:] == numbered[:-1]))
+    offsets = (numbered >> _BITS).searchsorted(np.arange(len(texts) + 1, dtype=np.uint64))
+    return pa.LargeListArray.from_arrays(offsets, numbered & ((np.uint64(1) << _BITS) - np.uint64(1)))
+
+
+def _numbered(shingles: Flat) -> Hashes:
+    numbers = np.arange(len(shingles.lengths), dtype=np.uint64) << _BITS
+    return np.sort(np.repeat(numbers, shingles.lengths) | shingles.values)
+
+
+def similarities(shingles: pa.RecordBatch, pairs: Ints) -> NDArray[np.float64]:
+    """Each row of `pairs` has the positions of two records."""
+    body, setup = (_overlaps(shingles[name], pairs) for name, _ in SHINGLES)
+    least: NDArray[np.float64] = np.minimum(np.divide(*body), np.divide(*(body + setup)))
+    return least
+
+
+def _overlaps(sets: pa.LargeListArray, pairs: Ints) -> Ints:
+    """The size of each pair's intersection, and below that of its union."""
+    sizes = np.diff(sets.offsets.to_numpy())[pairs].sum(axis=1)
+    common = np.zeros(len(pairs), np.int64)
+    for start, stop in pairwise(stretch_starts(offsets_of(sizes + 1), _SETS_AT_ONCE // 2)):
+        both = sets.take(pairs[start:stop].ravel()).flatten().to_numpy()
+        numbered = _numbered(Flat(both, offsets_of(sizes[start:stop])))
+        twice = numbered[1:][numbered[1:] == numbered[:-1]] >> _BITS
+        common[start:stop] = np.bincount(twice.astype(np.int64), minlength=stop - start)
+    return np.stack([common, sizes - common])

@@ -1,0 +1,102 @@
+"""The keys that choose among the records: `curate` and `pack.mix`. See docs/curate.md."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from packline.packing.samples import TRAIN
+from packline.recipe.base import Location, Section, Text, name_in
+from packline.recipe.problems import one_of
+from packline.recipe.source import Encoding, Source, split_name
+from packline.sources.formats import ENDINGS
+
+MAX_SPLITS = 100
+
+
+def _numbers(given: Any, example: str) -> dict[str, float]:
+    if not isinstance(given, dict):
+        raise ValueError(f"expected names with their shares, as in {example}")
+    for name, value in given.items():
+        if type(value) not in (int, float) or not 0 <= value < 1e30:
+            raise ValueError(
+                f"expected a number of 0 or more for {name}, as in {example}, found {value!r:.40}"
+            )
+    return {str(name): float(value) for name, value in given.items()}
+
+
+def _splits(given: Any) -> dict[str, float]:
+    shares = {split_name(name): share for name, share in _numbers(given, "{validation: 0.02}").items()}
+    total = math.fsum(shares.values())
+    if total - shares.get(TRAIN, 0) >= 1:
+        raise ValueError(f"the shares add up to {total:g}, and leave nothing to train on. Write 2% as 0.02")
+    if TRAIN in shares and not math.isclose(total, 1):
+        raise ValueError(f"the shares add up to {total:g}, not 1. Leave out train, which takes the rest")
+    return shares
+
+
+def _weights(given: Any) -> dict[str, float]:
+    weights = _numbers(given, "{tickets: 0.7, web: 0.3}")
+    if not any(weights.values()):
+        raise ValueError("give at least one source a weight above 0")
+    return weights
+
+
+def _count(count: Any) -> Any:
+    """As in 2e9 or 2B."""
+    if type(count) is str and (
+        found := re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *([KMBT])", count.strip().upper())
+    ):
+        return round(float(found[1]) * 1000 ** (1 + "KMBT".index(found[2])))
+    return int(count) if type(count) is float and count.is_integer() else count
+
+
+class Evaluation(Section):
+    path: Location
+    match: Annotated[list[Text], BeforeValidator(lambda each: [each] if isinstance(each, str) else each)] = []
+    letters: int = Field(default=50, ge=20, le=500)
+    format: Annotated[str, name_in(ENDINGS)] | None = None
+    encoding: Encoding | None = None
+
+
+class CurateSettings(Section):
+    dedup: Literal["exact", "near"] | None = None
+    threshold: float = Field(default=0.8, ge=0.5, le=1)
+    decontaminate: list[Evaluation] = []
+    splits: Annotated[dict[str, float], BeforeValidator(_splits)] = {}
+    split_by: Text | None = None
+    seed: int = Field(default=0, ge=0, lt=1 << 64)
+
+    @property
+    def held_out(self) -> dict[str, float]:
+        return {name: share for name, share in sorted(self.splits.items()) if share and name != TRAIN}
+
+
+class MixSettings(Section):
+    weights: Annotated[dict[str, float], BeforeValidator(_weights)]
+    tokens: Annotated[int, Field(ge=1, le=1 << 60), BeforeValidator(_count)] | None = None
+
+    def check_against(self, sources: Sequence[Source]) -> None:
+        trained = {n: source for n, source in enumerate(sources) if source.split in (None, TRAIN)}
+        names = dict.fromkeys(source.name for source in trained.values() if source.name)
+        for number, source in trained.items():
+            if source.repeat != 1:
+                raise ValueError(f"mix can't be combined with sources[{number}].repeat. Keep one")
+            if not source.name:
+                raise ValueError(f"mix.weights goes by name, and sources[{number}] has none. Give it a name")
+        for name in self.weights:
+            if name not in names and any(source.name == name for source in sources):
+                raise ValueError(
+                    f"mix.weights has {name}, which is held out. Only the training split is mixed"
+                )
+            if name not in names:
+                raise ValueError(f"in mix.weights, {one_of(name, names)}")
+        if missing := [name for name in names if name not in self.weights]:
+            raise ValueError(f"mix.weights lacks {missing[0]}. Give it a share, or 0 to leave it out")
+
+
+def split_names(settings: CurateSettings, sources: Sequence[Source]) -> list[str]:
+    """A split's number is its place here."""
+    return [TRAIN, *sorted({*settings.held_out, *(source.split or TRAIN for source in sources)} - {TRAIN})]

@@ -1,0 +1,79 @@
+"""For each key of each record, its leader: the record of the lowest rank that has that key, in any shard.
+
+A shard sends each of its keys once, so a million copies of one text are only a row for each shard.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from packline.curation.letters import Hashes
+from packline.packing.samples import Ints
+from packline.stages.curate.parts import Part, shard_of
+from packline.stages.curate.relay import Mail, Relay, Result
+
+_WHO = [("rank", pa.int64()), ("id", pa.string())]
+_KEYS = pa.schema([("high", pa.uint64()), ("low", pa.uint64()), ("place", pa.int64()), *_WHO])
+# The key at `place` in the shard `asker` is led by this record of another shard.
+LINKS = pa.schema([("asker", pa.int64()), ("place", pa.int64()), *_WHO])
+
+
+class Keys(NamedTuple):
+    high: Hashes
+    low: Hashes
+    ranks: Ints  # of each key's record
+    ids: pa.Array  # likewise, or nulls if the leaders' ids aren't wanted
+
+    def leading(self) -> Ints:
+        """For each key, the place of its leader among these."""
+        order = np.lexsort((self.ranks, self.low, self.high))
+        high, low = self.high[order], self.low[order]
+        is_new = np.ones(len(order), np.bool_)
+        is_new[1:] = (high[1:] != high[:-1]) | (low[1:] != low[:-1])
+        places = np.empty_like(order)
+        places[order] = order[is_new][np.cumsum(is_new) - 1]
+        return places
+
+    def leaders(self, links: pa.RecordBatch) -> tuple[Ints, pa.Array]:
+        """Their ranks and ids, given this shard's links."""
+        sources = np.arange(len(self.ranks))
+        sources[links["place"].to_numpy()] = len(self.ranks) + np.arange(len(links))
+        sources = sources[self.leading()]
+        ranks = np.concatenate([self.ranks, links["rank"].to_numpy()])
+        return ranks[sources], pa.concat_arrays([self.ids, links["id"]]).take(sources)
+
+
+def find_links(
+    relay: Relay, keys_of: Callable[[Part], Keys], parts: Sequence[Part], keys: int
+) -> list[Result]:
+    """`keys` is about how many there are."""
+    buckets = max(1, min(len(parts), math.ceil(keys / relay.task_rows)))
+    return relay.step(
+        "keys", _KEYS, partial(_send, keys_of, buckets), parts, _link, dict.fromkeys(range(buckets))
+    )
+
+
+def _send(keys_of: Callable[[Part], Keys], buckets: int, part: Part) -> Mail:
+    keys = keys_of(part)
+    places = np.flatnonzero(keys.leading() == np.arange(len(keys.ranks)))
+    high = keys.high[places]
+    columns = [high, keys.low[places], places, keys.ranks[places], keys.ids.take(places)]
+    yield (high % np.uint64(buckets)).view(np.int64), pa.record_batch(columns, schema=_KEYS)
+
+
+def _link(_: None, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
+    keys = Keys(rows["high"].to_numpy(), rows["low"].to_numpy(), rows["rank"].to_numpy(), rows["id"])
+    leading = keys.leading()
+    led = np.flatnonzero(leading != np.arange(len(rows)))
+    leaders = keys.ranks[leading[led]], keys.ids.take(leading[led])
+    columns = [shard_of(keys.ranks[led]), rows["place"].take(led), *leaders]
+    return pa.record_batch(columns, schema=LINKS), len(led)
+
+
+def to_askers(bucket: Result) -> Mail:
+    links = bucket.read()
+    yield links["asker"].to_numpy(), links

@@ -1,0 +1,67 @@
+"""An export shard's records while their duplicates are looked for.
+
+Each record has a rank, and of two copies the one with the lower rank stays:
+
+    bit 62: it is in the training split | bits 32 to 61: its shard | bits 0 to 31: its line there
+"""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from packline.curation.leaks import CLEAN
+from packline.packing.samples import Ints
+from packline.stages.curate.relay import Result
+from packline.stages.tables import joined
+from packline.store.shards import Shard, Store
+
+N = TypeVar("N", int, Ints)
+
+# `keeper` is the rank of the record that stays in this one's place, or one of these two.
+STAYS, UNDECIDED = -1, -2
+VERDICTS = pa.schema([("keeper", pa.int64()), ("keeper_id", pa.string()), ("similarity", pa.float64())])
+
+
+def shard_of(rank: N) -> N:
+    return rank >> 32 & 0x3FFFFFFF
+
+
+def line_of(rank: N) -> N:
+    return rank & 0xFFFFFFFF
+
+
+@dataclass(frozen=True)
+class Part:
+    store: Store
+    number: int
+    examples: Shard
+    traits: Shard
+    verdicts: Result | None = None  # it counts those that are undecided
+
+    @property
+    def undecided(self) -> int:
+        """At most."""
+        return (self.verdicts.shard if self.verdicts else self.traits).records
+
+    def read_traits(self) -> pa.RecordBatch:
+        """With their ranks."""
+        traits = next(self.store.batches(self.traits))
+        is_trained = (traits["split"].to_numpy() == 0).astype(np.int64)
+        return traits.append_column(
+            "rank", pa.array(is_trained << 62 | self.number << 32 | traits["line"].to_numpy())
+        )
+
+    def read_verdicts(self, traits: pa.RecordBatch) -> pa.RecordBatch:
+        if self.verdicts:
+            return self.verdicts.read()
+        is_compared = (traits["item"].to_numpy() == CLEAN) & (np.diff(traits["bands"].offsets.to_numpy()) > 0)
+        unknown = (pa.nulls(len(traits), kind) for kind in VERDICTS.types[1:])
+        return pa.record_batch([np.where(is_compared, UNDECIDED, STAYS), *unknown], schema=VERDICTS)
+
+
+def with_verdicts(verdicts: pa.RecordBatch, records: Ints, new: pa.RecordBatch) -> pa.RecordBatch:
+    sources = np.arange(len(verdicts))
+    sources[records] = len(verdicts) + np.arange(len(new))
+    return joined([verdicts, new], VERDICTS).take(sources)
