@@ -3,8 +3,8 @@
     python benchmarks/dedup.py exact CORPUS_FOLDER
     python benchmarks/dedup.py near FOLDER_OF_TEXTS
 
-Each side gets two cores. packline's time is that of the whole `packline run` process, from an empty store, so it
-includes tokenizing, packing and writing. datatrove gives a file to each core, so give it an even number of them.
+Each side gets two cores. packline's time is that of the whole `packline run` process, from an empty store,
+so it includes tokenizing, packing and writing. datatrove shares out whole files, so give it an even number.
 """
 
 import argparse

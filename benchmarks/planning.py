@@ -31,7 +31,7 @@ from packline.stages.record_file import FileTask, Receipt, states_of
 from packline.stages.result import finish
 from packline.stages.run import Run
 from packline.store.files import digest
-from packline.store.shards import Shard
+from packline.store.shards import Amount, Shard
 from packline.store.version import RecordFile, StoredFile
 
 SHARD_BYTES, SHARDS_IN_A_FILE, GROUP_TOKENS, LENGTH = 100_000_000, 100, 100_000_000, 8192
@@ -80,7 +80,8 @@ class StandIn:
             case "tokenize":
                 return self._shard("tokenize", task.key, records=RECORDS, tokens=TOKENS, outcome=task.key)
             case "pack (lengths)":
-                return self._shard("limit", task.key, records=RECORDS, tokens=TOKENS)
+                splits = (Amount(RECORDS, TOKENS),)
+                return self._shard("limit", task.key, records=RECORDS, tokens=TOKENS, splits=splits)
             case "pack":
                 rows = self._rows * (number + 1) // count - self._rows * number // count
                 return self._shard(

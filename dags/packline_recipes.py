@@ -1,4 +1,4 @@
-"""An Airflow DAG for each recipe in recipes/: export, tokenize, pack, write and verify, on Spark.
+"""An Airflow DAG for each recipe in recipes/: a task for each stage, on Spark.
 
 PACKLINE_RECIPES names another folder of recipes. PACKLINE_ENGINE=local runs them without Spark.
 """

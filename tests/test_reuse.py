@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import get_args
@@ -34,9 +35,14 @@ from tests.tokenizers.samples import byte_level_spec
 FROM_WRITE = ["write", "verify"]
 FROM_PACK = ["pack", *FROM_WRITE]
 FROM_TOKENIZE = ["tokenize", *FROM_PACK]
-EVERYTHING = ["export", *FROM_TOKENIZE]
+FROM_CURATE = ["curate", *FROM_PACK]
+EVERYTHING = ["export", *FROM_TOKENIZE]  # curate builds nothing unless it is asked for
 
 CSV = {"sources.0.path": "data.csv"}
+LEAKS = {"curate.decontaminate": [{"path": "data.csv"}]}
+SPLITS = {"curate.splits": {"validation": 0.3}}
+MIX = {"sources": [{"path": "data", "name": "a"}, {"path": "other.jsonl", "name": "b"}]}
+MIX["pack.mix"] = {"weights": {"a": 1, "b": 1}}
 RANKS = {"tokenizer.path": "ranks.txt", "tokenizer.pattern": r"\S+|\s", "tokenizer.eos_token": "<|im_end|>"}
 RANKS["tokenizer.specials"] = ["<|im_start|>", "<|im_end|>"]
 SQL = "SELECT * FROM VALUES ('Q', 'A', 1), ('Why', 'So', 2), ('So', 'Yes', 3) AS t(prompt, completion, n)"
@@ -64,6 +70,24 @@ KEYS = {
     "sources.columns": ({"id": None}, EVERYTHING),
     "sources.where": ({"id": [0, 1]}, EVERYTHING),
     "sources.transform": ("same.py:same", EVERYTHING),
+    "sources.split": ("test", FROM_CURATE, MIX | {"pack.mix": None}),
+    "sources.repeat": (1.5, FROM_PACK),
+    "curate.dedup": ("exact", FROM_CURATE),
+    "curate.threshold": (0.9, FROM_CURATE, {"curate.dedup": "near"}),
+    "curate.decontaminate.path": ("other.jsonl", FROM_CURATE, LEAKS),
+    "curate.decontaminate.match": ("completion", FROM_CURATE, LEAKS),
+    "curate.decontaminate.letters": (30, FROM_CURATE, LEAKS),
+    "curate.decontaminate.format": ("lines", FROM_CURATE, LEAKS),
+    "curate.decontaminate.encoding": (
+        "cp1252",
+        FROM_CURATE,
+        LEAKS | {"curate.decontaminate.0.match": "completion"},
+    ),
+    "curate.splits": ({"validation": 0.4}, FROM_CURATE, SPLITS),
+    "curate.split_by": ("id", ["export", "curate", *FROM_TOKENIZE], SPLITS),
+    "curate.seed": (1, FROM_CURATE, SPLITS),
+    "pack.mix.weights": ({"a": 2, "b": 1}, FROM_PACK, MIX),
+    "pack.mix.tokens": (2000, FROM_PACK, MIX),
     "tokenizer.path": ("other.json", FROM_TOKENIZE),
     "tokenizer.preset": ("yizhao", FROM_TOKENIZE, RANKS),
     "tokenizer.pattern": (r"(?s:.)", FROM_TOKENIZE, RANKS),
@@ -129,7 +153,7 @@ def test_a_key_rebuilds_just_the_stages_that_it_decides(tmp_path, request, key):
         spark = request.getfixturevalue("spark")
         spark.sql(SQL).createOrReplaceTempView("some_chats")
         spark.sql(f"{SQL} WHERE n = 1").createOrReplaceTempView("other_chats")
-    change = {key.replace("sources.", "sources.0."): value}
+    change = {re.sub(r"(sources|decontaminate)\.", r"\1.0.", key): value}
     if key == "tokenizer.preset":
         change |= dict.fromkeys(RANKS.keys() - {"tokenizer.path"})
 

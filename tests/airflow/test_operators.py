@@ -15,12 +15,19 @@ from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 import packline
-from packline.airflow import ExportOperator, PackOperator, TokenizeOperator, VerifyOperator, WriteOperator
+from packline.airflow import (
+    CurateOperator,
+    ExportOperator,
+    PackOperator,
+    TokenizeOperator,
+    VerifyOperator,
+    WriteOperator,
+)
 from packline.cli.stage import _cut_short
 from tests.support import ROOT, chat, need_spark, random_chats, version_bytes, write_lines, write_recipe
 
 LOCAL = {"engine.kind": "local"}
-LATER = [TokenizeOperator, PackOperator, WriteOperator, VerifyOperator]
+LATER = [CurateOperator, TokenizeOperator, PackOperator, WriteOperator, VerifyOperator]
 SECRET = "hunter2-hunter2"
 
 
@@ -32,22 +39,25 @@ def execute(operator, upstream):
 def chain(tmp_path_factory):
     """What each operator returned, and what the output folder held at that point."""
     folder = tmp_path_factory.mktemp("chain")
-    records = [*random_chats(30, most_words=8), "{"]
-    settings = {"max_rejected": 0.1, "shards": {"source_size": 2000}}
+    records = [*random_chats(27, most_words=8), "{", chat("Q", "A"), chat("Q", "A"), chat("Leak", "A")]
+    evaluation = write_lines(folder / "eval.jsonl", [{"question": "Leak"}])
+    curate = {"dedup": "exact", "decontaminate": [{"path": str(evaluation)}]}
+    settings = {"max_rejected": 0.1, "shards": {"source_size": 2000}, "curate": curate}
+    direct = packline.run(write_recipe(folder / "direct", records, pack={"length": 200}, **settings))
     recipe = write_recipe(folder, records, engine={"conf": {"spark.my.password": SECRET}}, **settings)
     export = ExportOperator(
         task_id="export", recipe=recipe, overrides=LOCAL | {"pack.length": "{{ params.n }}"}
     )
     export.render_template_fields({"params": {"n": 200}})
     results = {"export": export.execute({"run_id": "manual__2026-01-01T00:00:00+00:00"})}
-    # The run is frozen, so neither of these may reach it.
+    # The run is frozen, so none of these may reach it.
+    evaluation.unlink()
     write_lines(folder / "data" / "late.jsonl", [chat("Q", "A")])
     recipe.write_text(recipe.read_text().replace('"chatml"', '"gone.jinja"'))
     published = {}
     for operator in LATER:
         results[operator.stage] = execute(operator, list(results.values())[-1])
         published[operator.stage] = (folder / "out" / "latest.json").exists()
-    direct = packline.run(write_recipe(folder / "direct", records, pack={"length": 200}, **settings))
     return SimpleNamespace(folder=folder, published=published, direct=direct, **results)
 
 
@@ -63,13 +73,30 @@ def test_export_passes_on_its_manifest_and_shards(chain):
     assert ":" not in chain.export["run_id"]
 
 
+def test_curate_makes_a_mask_for_each_exported_shard(chain):
+    assert (len(chain.curate["shards"]), chain.curate["counts"]["records"]) == (
+        len(chain.export["shards"]),
+        28,
+    )
+    assert chain.verify["records"]["filtered"] == {"contaminated": 1, "duplicate": 1}
+
+
+def test_tokenize_curates_first_if_the_dag_has_no_task_for_that(chain):
+    mask_list = Path(chain.curate["manifest"])
+    mask_list.unlink()
+
+    execute(TokenizeOperator, chain.export)
+
+    assert json.loads(mask_list.read_text())["fingerprint"] == chain.curate["fingerprint"]
+
+
 def test_tokenize_makes_one_shard_for_each_exported(chain):
     assert [s["records"] for s in chain.tokenize["shards"]] == [s["records"] for s in chain.export["shards"]]
     assert "/tokenize/" in chain.tokenize["shards"][0]["uri"]
 
 
 def test_pack_gathers_the_samples_into_a_group(chain):
-    assert chain.pack["counts"] == {"shards": 1, "records": 30, "built": 1, "reused": 0}
+    assert chain.pack["counts"] == {"shards": 1, "records": 28, "built": 1, "reused": 0}
 
 
 def test_write_makes_the_files_but_publishes_nothing(chain):
@@ -100,10 +127,11 @@ def test_a_long_list_of_shards_is_cut_short_for_xcom():
 
 @pytest.mark.parametrize("operator", LATER)
 def test_an_operator_refuses_the_wrong_upstream(chain, operator):
-    with pytest.raises(AirflowFailException, match=f"{operator.follows.title()}Operator"):
+    with pytest.raises(AirflowFailException, match=f"{operator.follows[0].title()}Operator"):
         execute(operator, chain.verify)
 
 
+@pytest.mark.slow
 def test_bad_data_and_a_bad_recipe_fail_without_retries(tmp_path):
     recipe = write_recipe(tmp_path, ["{"])
     with pytest.raises(AirflowFailException, match="Did you mean length"):
@@ -123,6 +151,7 @@ def test_a_fault_of_the_machine_is_left_to_retry(tmp_path):
     assert not isinstance(caught.value, AirflowFailException)
 
 
+@pytest.mark.slow
 def test_export_reads_the_day_of_its_run_and_uses_spark_unless_told(tmp_path, monkeypatch):
     write_lines(tmp_path / "2026-03-04.jsonl", [chat("Q", "A")])
     recipe = write_recipe(tmp_path, sources=[{"path": "{{ ds }}.jsonl"}])
@@ -155,6 +184,7 @@ def test_a_connection_gives_every_stage_its_master_and_settings(monkeypatch):
     }
 
 
+@pytest.mark.slow
 def test_killing_a_task_stops_its_child_and_the_workers(tmp_path):
     recipe = write_recipe(tmp_path, random_chats(5000), engine={"workers": 2}, shards={"source_size": 100})
     operator = ExportOperator(task_id="export", recipe=recipe, overrides=LOCAL)
@@ -179,19 +209,21 @@ def test_killing_a_task_stops_its_child_and_the_workers(tmp_path):
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
 
 
-def test_the_dag_chains_the_five_stages():
+def test_the_dag_chains_the_six_stages():
     bag = DagBag(str(ROOT / "dags"))
 
     assert bag.import_errors == {}
     assert [(task.task_id, task.upstream_task_ids) for task in bag.dags["example"].tasks] == [
         ("export", set()),
-        ("tokenize", {"export"}),
+        ("curate", {"export"}),
+        ("tokenize", {"curate"}),
         ("pack", {"tokenize"}),
         ("write", {"pack"}),
         ("verify", {"write"}),
     ]
 
 
+@pytest.mark.slow
 def test_parsing_the_dag_loads_neither_spark_nor_a_tokenizer():
     check = (
         f"import runpy, sys; runpy.run_path({str(ROOT / 'dags' / 'packline_recipes.py')!r});"

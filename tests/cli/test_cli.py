@@ -24,7 +24,7 @@ def test_json_is_one_object_with_absolute_paths_and_progress_goes_to_stderr(tmp_
         *["splits", "records", "stages"],
     ]
     assert list(result["splits"]["train"]) == ["files", "rows", "samples", "tokens", "trained_tokens"]
-    assert list(result["stages"]) == ["export", "tokenize", "pack", "write", "verify"]
+    assert list(result["stages"]) == ["export", "curate", "tokenize", "pack", "write", "verify"]
     assert result["output"] == str(tmp_path / "job" / "out" / result["fingerprint"])
     assert result["splits"]["train"]["files"] == [f"{result['output']}/train-00000-of-00001.parquet"]
     assert all(Path(result[key]).is_file() for key in ("manifest", "rejects", "report"))
@@ -46,6 +46,7 @@ def test_json_is_one_object_with_absolute_paths_and_progress_goes_to_stderr(tmp_
         (["path", "data"], 1, "holds no finished output"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_has_its_exit_status_and_no_traceback(tmp_path, arguments, status, message):
     write_recipe(tmp_path, [chat("Q", "A")])
 
@@ -66,6 +67,7 @@ def test_spark_without_java_is_refused_before_any_work(tmp_path, monkeypatch):
     assert not (tmp_path / ".packline").exists()
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_workers_and_publishes_nothing(tmp_path):
     recipe = write_recipe(tmp_path, random_chats(3000), engine={"workers": 2}, shards={"source_size": 2000})
     command = [sys.executable, "-m", "packline", "run", recipe]

@@ -44,6 +44,7 @@ def test_mindspore_reads_the_expected_rows_from_the_command_and_from_a_recipe(
     assert mind_dataset(tmp_path, *files) == read_lines(YIZHAO / expected)
 
 
+@pytest.mark.slow
 def test_the_defaults_are_the_scripts_and_an_old_output_is_replaced(tmp_path):
     shutil.copy(YIZHAO / "tokenizer.model", tmp_path)
     shutil.copy(YIZHAO / "chats.jsonl", tmp_path / "alpaca_data.jsonl")
@@ -76,6 +77,7 @@ def test_tool_turns_are_kept_untrained_and_typed_tags_stay_text(tmp_path):
     assert [n for n in row["labels"] if n != -100] == [ord("a") - 33, OBSERVATION, USER]
 
 
+@pytest.mark.slow
 def test_it_goes_on_past_rejects_unless_told_and_never_reads_its_own_lists(tmp_path):
     write_lines(tmp_path / "deep" / "er" / "datajsonl", [chat("Q", "A"), "{", chat("Q")])
 

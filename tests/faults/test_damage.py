@@ -176,6 +176,7 @@ def cli(*arguments):
         (None, "store=data/chats.jsonl/store", "data/chats.jsonl/store"),
     ],
 )
+@pytest.mark.slow
 def test_a_write_that_the_disk_refuses_is_named_and_leaves_the_last_output(
     tmp_path, most_bytes, change, place
 ):
@@ -228,6 +229,7 @@ def test_ctrl_c_cancels_the_job_in_a_callers_session_and_leaves_that_running(tmp
     ],
     ids=["Ctrl-C", "SIGKILL", "Ctrl-C on Spark"],
 )
+@pytest.mark.slow
 def test_stopping_the_command_stops_workers_in_the_middle_of_a_task(tmp_path, engine, number):
     if engine == "spark":
         need_spark()

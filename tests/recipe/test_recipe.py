@@ -31,6 +31,15 @@ def load(tmp_path, text=TEXT, overrides=None):
         ("512", "512\n  strategy: bestfit", "line 8: pack.strategy: 'bestfit' is not one of"),
         ("path: out", "path: out\n  format: parqet", "Did you mean parquet?"),
         ("512", "long", "line 7: pack.length: expected a whole number, found 'long'"),
+        ("pack:", "curate: {dedup: true}\npack:", "line 6: curate.dedup: True is not one of: exact, near"),
+        ("pack:", "curate: {splits: {test: 2}}\npack:", "Write 2% as 0.02"),
+        ("pack:", "curate: {splits: {test: 2%}}\npack:", "expected a number of 0 or more for test"),
+        ("pack:", "curate: {splits: {train: 0.8, test: 0.1}}\npack:", "add up to 0.9, not 1"),
+        ("pack:", "curate: {splits: {held-out: 0.1}}\npack:", "'held-out' can't name a split"),
+        ("pack:", "curate: {decontaminate: [{path: e, mach: q}]}\npack:", "Did you mean match?"),
+        ("512", "512\n  mix: {weight: {a: 1}}", "pack.mix.weight is not a known key. Did you mean weights?"),
+        ("512", "512\n  mix: {weights: {a: 0}}", "at least one source a weight above 0"),
+        ("512", "512\n  mix: {weights: {a: 1}}", "sources[0] has none. Give it a name"),
         ("512", "true", "expected a whole number"),
         ("512", "0", "expected at least 2"),
         ("512", "512\n  length: 1", "line 8: length is also set on line 7"),
@@ -78,6 +87,24 @@ def test_a_mistake_is_refused_with_its_place_and_the_way_out(tmp_path, old, new,
 
     assert str(caught.value).startswith(str(tmp_path / "r.yaml"))
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"sources.0.repeat": 2}, r"mix can't be combined with sources\[0\].repeat"),
+        ({"sources.0.split": "test"}, "web, which is held out"),
+        ({"pack.mix.weights.wbe": 1}, "Did you mean web"),
+        ({"pack.mix.weights": {"web": 1}}, "lacks books"),
+    ],
+)
+def test_a_mix_must_suit_the_sources(tmp_path, changes, message):
+    keys = {"sources": [{"path": name, "name": name} for name in ("web", "books")]}
+    keys |= {"pack.mix.weights.web": "0.7", "pack.mix.weights.books": "0.3", "pack.mix.tokens": "2e9"}
+
+    assert load(tmp_path, overrides=keys).pack.mix.tokens == 2 * 10**9
+    with pytest.raises(RecipeError, match=message):
+        load(tmp_path, overrides=keys | changes)
 
 
 @pytest.mark.parametrize(

@@ -177,11 +177,11 @@ COLUMNS = {
 }
 
 
-def our_rows(result):
+def our_rows(result, split="train"):
     layout = read_version(place_of(result.output)).layout
     batches = (
         batch
-        for file in result.splits["train"]["files"]
+        for file in result.splits[split]["files"]
         for batch in layout.file_format.read(Path(file), layout.file_spec)
     )
     return [row for batch in batches for row in batch.to_pylist()]

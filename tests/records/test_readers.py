@@ -1,21 +1,21 @@
 """Each format's own reader opens a copy of an output, with the lines that `packline run` prints."""
 
 import json
+import re
 import shutil
+import textwrap
 from pathlib import Path
 
 import pytest
 
-from packline.places import place_of
+from packline.cli.summary import summary
 from packline.records.formats import base
-from packline.records.trainers.base import Tally
-from packline.report.card import render_card
-from packline.store.version import read_version
 from tests.records.outputs import STOP, build, expected_rows, our_rows
 from tests.support import YIZHAO, judge, printed_lines
 
 pytestmark = pytest.mark.slow
 
+SPLITS = {"splits": {"holdout": 0.2, "train_2": 0.2}}
 CASES = [
     *((trainer, "chats") for trainer in ("generic", "trl", "mindformers", "yizhao", "megatron_bridge")),
     *[("megatron", "texts"), ("trl", "pairs")],
@@ -28,6 +28,14 @@ def copied(result, target):
     shutil.copytree(result.output, target)
     shutil.rmtree(result.output)
     return lines.replace(result.output, str(target))
+
+
+def add_splits(result, scripts, expected):
+    """Each split's own lines must give its rows, and no others."""
+    _, *parts = re.split(r"\nLoad (\w+) with:\n", summary(result))
+    assert parts[::2] == ["train_2", "holdout", "train"]
+    scripts += map(textwrap.dedent, parts[1::2])
+    expected += [our_rows(result, split) for split in parts[::2]]
 
 
 def load(folder, environment, scripts):
@@ -58,6 +66,7 @@ def test_every_trainers_rows_come_back_exactly_in(tmp_path, monkeypatch, environ
             expected.append(expected_rows(result, kind, trainer))
             # All have one name, which is what `datasets` goes by in its cache.
             scripts.append(copied(result, tmp_path / f"copy {len(scripts)} 茶" / "records"))
+        add_splits(build(tmp_path, "chats", output, curate=SPLITS), scripts, expected)
 
     assert load(tmp_path, environment, scripts) == expected
 
@@ -83,10 +92,12 @@ def test_megatron_reads_the_documents_and_blends_the_sources(tmp_path):
     documents = our_rows(narrow)
     scripts = [copied(each, tmp_path / f"copy{n}") for n, each in enumerate([result, narrow])]
     blended = scripts[0] + BLEND
+    every = [expected, documents]
+    add_splits(build(tmp_path, "texts", {"trainer": "megatron"}, curate=SPLITS), scripts, every)
 
-    wide_rows, narrow_rows, windows = load(tmp_path, "torch", [*scripts, blended])
+    *loaded, windows = load(tmp_path, "torch", [*scripts, blended])
 
-    assert (wide_rows, narrow_rows) == (expected, documents)
+    assert loaded == every
     ends = {tuple(row["input_ids"][-2:]) for row in expected}
     assert len({window["dataset_id"] for window in windows}) == len(result.splits["train"]["files"])
     for window in windows:
@@ -110,25 +121,13 @@ rows = [blend[n] for n in range(100)]
 """
 
 
-def test_datasets_finds_each_split_and_notices_a_lost_file(tmp_path):
+def test_datasets_notices_a_lost_file(tmp_path):
     result = build(tmp_path, "chats", {"format": "arrow"})
-    expected, version = expected_rows(result, "chats", "generic"), read_version(place_of(result.output))
-    first, *others = version.splits["train"].files
-    splits = {"train": sum((each.tally for each in others), Tally()), "holdout": first.tally}
-    folder = tmp_path / "two splits"
-    shutil.copytree(result.output, folder)
-    (folder / first.file.name).rename(folder / first.file.name.replace("train", "holdout"))
-    (folder / "README.md").write_text(render_card("abc", version.layout, splits, ""))
-    Path(result.output, first.file.name).unlink()
-    start = "from datasets import load_dataset\n"
-    scripts = [f"{start}rows = load_dataset({str(folder)!r})[{name!r}]" for name in splits]
-    lost = f"{start}try: load_dataset({result.output!r})\n"
+    Path(result.splits["train"]["files"][0]).unlink()
+    lost = f"from datasets import load_dataset\ntry: load_dataset({result.output!r})\n"
     lost += "except Exception as error: rows = [{type(error).__name__: 1}]"
 
-    train, holdout, error = load(tmp_path, "transformers", [*scripts, lost])
-
-    assert (holdout, holdout + train) == (expected[: first.tally.rows], expected)
-    assert error == [{"NonMatchingSplitsSizesError": 1}]
+    assert load(tmp_path, "transformers", [lost]) == [[{"NonMatchingSplitsSizesError": 1}]]
 
 
 def test_the_printed_lines_work_in_a_folder_that_looks_like_a_pattern(tmp_path):

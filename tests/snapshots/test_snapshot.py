@@ -178,6 +178,7 @@ for batch in packline.snapshot(make, sys.argv[1]):
 """
 
 
+@pytest.mark.slow
 def test_a_killed_write_is_never_read_and_is_cleared_once_expired(tmp_path, source):
     def script(**environment):
         command = [sys.executable, "-c", SCRIPT, tmp_path]

@@ -211,6 +211,7 @@ def test_joined_compressed_files_are_read_whole_or_fail_if_a_later_one_is_damage
 
 
 @pytest.mark.parametrize("form", ["jsonl", "array", "csv", "tsv", "parquet"])
+@pytest.mark.slow
 def test_a_huge_record_is_rejected_alone_and_is_never_held_whole(tmp_path, form):
     huge = {"prompt": "Q", "completion": 'a\\"\n' + "a" * (5 * MAX_RECORD_BYTES)}
     marked = FORMS[form](

@@ -13,9 +13,9 @@ from packline.packing.samples import Ints, offsets_of
 
 Hashes = NDArray[np.uint64]
 
-# What a character is. Those from `_ALONE` on belong to scripts that put no space between words.
-_UNSEEN, _GAP, _SYMBOL, _MARK, _LETTER, _ALONE, _HAN = range(7)
-_BY_CATEGORY = {"Z": _GAP, "P": _GAP, "Cc": _GAP, "Cf": _UNSEEN, "S": _SYMBOL, "M": _MARK}
+# What a character is. The last three belong to scripts that put no space between words.
+_UNSEEN, _GAP, _SYMBOL, _LETTER, _MARK, _ALONE, _HAN = range(7)
+_BY_CATEGORY = {"Z": _GAP, "P": _GAP, "Cc": _GAP, "Cf": _UNSEEN, "S": _SYMBOL}
 _OPERATORS = "-*/\\%#&@"  # Unicode calls them punctuation, but 6-3 is not 6/3
 _UNSPACED = [(0x0E00, 0x0F00), (0x1000, 0x10A0), (0x1780, 0x1800), (0x3040, 0x3200), (0xA000, 0xA4D0)]
 _IDEOGRAPHS = [(0x3400, 0xA000), (0xF900, 0xFB00), (0x20000, 0x40000)]
@@ -72,7 +72,7 @@ def _powers(bits: int) -> tuple[Hashes, Hashes]:
 def letters_of(texts: Sequence[str]) -> Flat:
     """The letters and digits of each text."""
     (codes, offsets), classes = _characters(texts)
-    kept = np.flatnonzero(classes >= _MARK)
+    kept = np.flatnonzero(classes >= _LETTER)
     codes, offsets = codes[kept], kept.searchsorted(offsets)
     if len(han := np.flatnonzero(classes[kept] == _HAN)):
         again = np.repeat(han, HAN_LETTERS - 1)
@@ -84,7 +84,7 @@ def words_of(texts: Sequence[str]) -> Flat:
     """A hash for each word. Symbols are part of words, and where words aren't spaced, each letter is one."""
     (codes, offsets), classes = _characters(texts)
     before, after = classes[:-1], classes[1:]
-    breaks = (before == _GAP) | (after == _GAP) | (after >= _ALONE) | ((before >= _ALONE) & (after != _MARK))
+    breaks = (before == _GAP) | (after == _GAP) | (after >= _ALONE) | ((before >= _MARK) & (after < _MARK))
     starts = np.flatnonzero(breaks & (after != _GAP)) + 1
     ends = np.flatnonzero(breaks & (before != _GAP)) + 1
     return Flat(Runs(codes).at(starts, ends - starts), starts.searchsorted(offsets))
@@ -117,6 +117,7 @@ def _classes() -> NDArray[np.uint8]:
     for ranges, kind in [(_UNSPACED, _ALONE), (_IDEOGRAPHS, _HAN)]:
         for start, stop in ranges:
             classes[start:stop][classes[start:stop] == _LETTER] = kind
+    classes[[n for each in _UNSPACED for n in range(*each) if categories[n][0] == "M"]] = _MARK
     for start, stop in _ACCENTS_AND_SELECTORS:
         classes[start:stop] = _UNSEEN
     classes[list(map(ord, _OPERATORS))] = _SYMBOL

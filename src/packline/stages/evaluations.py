@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from packline.errors import PacklineError, RecipeError, Rejected
-from packline.places import Place
+from packline.places import Place, place_of
 from packline.sources import keys
 from packline.sources.formats.base import FileOptions
 from packline.sources.formats.detect import detect
@@ -45,6 +45,8 @@ def find_items(given: list["Evaluation"], folder: str) -> tuple[Evaluations, lis
     for number, evaluation in enumerate(given):
         key, first = f"curate.decontaminate[{number}]", len(items)
         try:
+            if (place_of(evaluation.path, folder) / "dataset_dict.json").state():  # only train would be read
+                raise RecipeError(f"{evaluation.path} holds several splits. Give the folder of one.")
             for place, _ in list_files(evaluation.path, folder, format=evaluation.format):
                 for item in _items_in(place, len(paths), evaluation):
                     items.append(item)

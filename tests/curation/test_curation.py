@@ -1,0 +1,138 @@
+"""Each function over arrays against its plain version."""
+
+import random
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from packline.curation import draws
+from packline.curation.content import Content
+from packline.curation.leaks import CLEAN, LeakIndex
+from packline.curation.letters import letters_of, words_of
+from packline.curation.minhash import SHINGLES, band_keys, shingle_sets, similarities
+from packline.curation.splits import splits_of
+from tests.curation import plain
+
+
+def lists(flat):
+    return [flat.values[start:stop].tolist() for start, stop in pairwise(flat.offsets)]
+
+
+def text(words):
+    return Content([""], ["".join(words)])
+
+
+def test_letters_and_words_are_those_of_the_plain_version():
+    rng = random.Random(0)
+    texts = [plain.odd_text(rng, 12) for _ in range(300)]
+
+    assert ["".join(map(chr, each)) for each in lists(letters_of(texts))] == list(map(plain.letters, texts))
+    hashed = zip(lists(words_of(texts)), map(plain.words, texts), strict=True)
+    pairs = {pair for both in hashed for pair in zip(*both, strict=True)}
+    assert len(pairs) == len(dict(pairs)) == len({word for _, word in pairs}) > 50
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("ılık İz", "ILIK iz"), ("ΟΔΌΣ", "οδος"), ("soft\u00adware", "soft ware"), ("１,000", "1000")],
+)
+def test_letters_ignore(one, other):
+    assert lists(letters_of([one])) == lists(letters_of([other]))
+
+
+def test_similarity_is_exact_jaccard_with_and_without_the_system_prompt():
+    rng = random.Random(1)
+    base, system = plain.prose(rng, 30), plain.prose(rng, 20)
+    bodies = ["".join(plain.edited(rng, base, rng.randint(0, 3))) + plain.odd_text(rng, 4) for _ in range(20)]
+    setups = ["".join(plain.edited(rng, system, 1)[: rng.choice([0, 3, 20])]) for _ in bodies]
+    contents = [Content(["system", "user"], list(each)) for each in zip(setups, bodies, strict=True)]
+    pairs = np.array([(a, b) for a in range(20) for b in range(20)])
+
+    found = similarities(pa.record_batch(shingle_sets(contents), schema=pa.schema(SHINGLES)), pairs)
+
+    whole = [plain.shingles(a) | plain.shingles(b) for a, b in zip(setups, bodies, strict=True)]
+    assert found.tolist() == [
+        min(plain.jaccard(bodies[a], bodies[b]), len(whole[a] & whole[b]) / len(whole[a] | whole[b]))
+        for a, b in pairs
+    ]
+
+
+@pytest.mark.parametrize(("threshold", "changes"), [(0.8, 4), (0.7, 7), (0.5, 14)])
+def test_a_pair_just_above_the_threshold_nearly_always_shares_a_band_and_strangers_never(threshold, changes):
+    rng = random.Random(2)
+    originals = [plain.prose(rng, 220) for _ in range(100)]
+    copies = [plain.edited(rng, each, changes) for each in originals]
+
+    ones, others = (lists(band_keys(list(map(text, each)), threshold)) for each in (originals, copies))
+
+    assert sum(bool(set(a) & set(b)) for a, b in zip(ones, others, strict=True)) >= 96
+    assert len({key for keys in ones for key in keys}) == 100 * 16
+
+
+def test_leaks_are_those_that_a_search_for_substrings_finds():
+    rng = random.Random(3)
+    items = [plain.odd_text(rng, rng.choice([3, 14, 40])) for _ in range(40)]
+    sizes = [rng.choice([25, 50]) for _ in items]
+    records = []
+    for _ in range(300):
+        item, start = rng.choice(items), rng.choice([0, 0, 5, 30])
+        part, around = item[start : start + rng.choice([40, 70, 500])], rng.choice([0, 3])
+        records.append(plain.odd_text(rng, around) + part + plain.odd_text(rng, around))
+
+    def leaks(record, item, size):
+        record, item = plain.letters(record), plain.letters(item)
+        if len(item) < 20:
+            return record == item != ""
+        return any(item[n : n + size] in record for n in range(max(1, len(item) - size + 1)))
+
+    found = LeakIndex(items, sizes).matches([text(each) for each in records]).tolist()
+
+    for record, item in zip(records, found, strict=True):
+        expected = [n for n in range(len(items)) if leaks(record, items[n], sizes[n])]
+        assert item in (expected or [CLEAN])
+    assert 60 < found.count(CLEAN) < 240
+
+
+def test_a_match_may_span_turns_but_not_records():
+    item = "".join(plain.prose(random.Random(4), 13))
+    halves = [item[:30], item[30:]]
+
+    found = LeakIndex([item], [50]).matches([*map(text, halves), Content(["system", "user"], halves)])
+
+    assert found.tolist() == [CLEAN, CLEAN, 0]
+
+
+def test_splits_have_their_shares_and_never_change():
+    keys = list(map(str, range(20_000)))
+
+    splits = splits_of(keys, [0.1, 0.0, 0.3], 0)
+
+    assert np.bincount(splits) / len(keys) == pytest.approx([0.6, 0.1, 0, 0.3], abs=0.01)
+    # A change would move users' held-out records into training.
+    assert splits[:16].tolist() == [1, 3, 0, 0, 0, 0, 0, 1, 3, 3, 0, 3, 0, 0, 1, 0]
+    assert (splits != splits_of(keys, [0.1, 0.0, 0.3], 1)).any()
+    assert (splits_of(keys, [0.2], 0)[splits == 1] == 1).all()
+
+
+@pytest.mark.parametrize("share", [0, 0.003, 0.5, 0.999])
+def test_a_draw_fills_its_amount_whether_it_compares_all_lots_or_few(monkeypatch, share):
+    sizes = np.random.default_rng(5).integers(5, 400, 20_000)
+    lots, amount = draws.lots_of(np.arange(len(sizes)), "seed"), int(share * sizes.sum())
+
+    def drawn():
+        doubtful = draws.doubtful_lots(share, len(sizes))
+        near = (lots >= doubtful.start) & (lots < doubtful.stop)
+        steps = draws.steps_to_fill(
+            amount - sizes[lots < doubtful.start].sum(), lots[near], sizes[near], doubtful
+        )
+        return draws.is_drawn(lots, sizes, steps), near.sum()
+
+    plainly, compared = drawn()
+    monkeypatch.setattr(draws, "_MOST_COMPARED", 2000)
+    quickly, fewer = drawn()
+
+    assert fewer < 2200 < compared
+    assert 0 <= amount - sizes[plainly].sum() < sizes[~plainly].min()
+    assert (plainly == quickly).all()
