@@ -147,7 +147,7 @@ def test_an_evaluation_file_can_be_a_held_out_source_too(tmp_path):
             "line 1: expected text under 'questoin', but the record has the keys 'question'",
         ),
         ([{"question": "Q"}], {"match": ["question", "anser"]}, "no record has text under 'anser'"),
-        ([], {}, "eval.jsonl holds no record"),
+        ([], {}, "eval.jsonl holds no text"),
         (None, {}, "eval.jsonl does not exist"),
         ([{"question": "Q" * 60}] * 2, {}, "eval.jsonl, line 2: the items so far have over 100 characters"),
     ],

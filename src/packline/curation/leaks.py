@@ -14,29 +14,29 @@ CLEAN = -1
 # A shorter item, such as "42", turns up anywhere. So it only matches a prompt that is nothing else.
 FEWEST_LETTERS = 20
 
-_FILTER_BITS = 24
-
 
 class _Table:
     """For each hash, the first item that has it."""
 
     def __init__(self, hashes: Hashes, items: Ints) -> None:
-        self._hashes, firsts = np.unique(hashes, return_index=True)
-        self._items = items[firsts]
+        order = np.argsort(hashes)
+        hashes = hashes[order]
+        firsts = np.flatnonzero(np.diff(hashes, prepend=~hashes[:1]))
+        self._hashes, self._items = hashes[firsts], np.minimum.reduceat(items[order], firsts)
         # Nearly all that is looked up is absent, and this says so far sooner than a search does.
-        self._may_have = np.zeros(1 << _FILTER_BITS, np.bool_)
-        self._may_have[_top_bits(self._hashes)] = True
+        self._bits = min(len(firsts).bit_length() + 6, 27)
+        self._may_have = np.zeros(1 << self._bits, np.bool_)
+        self._may_have[self._top_bits(self._hashes)] = True
 
     def find(self, hashes: Hashes) -> tuple[Ints, Ints]:
         """The positions of those that it has, and their items."""
-        maybe = np.flatnonzero(self._may_have.take(_top_bits(hashes)))
+        maybe = np.flatnonzero(self._may_have.take(self._top_bits(hashes)))
         places = self._hashes.searchsorted(hashes[maybe]).clip(max=len(self._hashes) - 1)
         found = self._hashes[places] == hashes[maybe]
         return maybe[found], self._items[places[found]]
 
-
-def _top_bits(hashes: Hashes) -> Ints:
-    return (hashes >> np.uint64(64 - _FILTER_BITS)).view(np.int64)
+    def _top_bits(self, hashes: Hashes) -> Ints:
+        return (hashes >> np.uint64(64 - self._bits)).view(np.int64)
 
 
 class LeakIndex:

@@ -162,8 +162,8 @@ class S3Place(Place):
         """A folder is only the start of its files' names."""
 
     def delete_folder(self) -> None:
-        for name, is_folder in (self.children() or {}).items():
-            (self / name).delete_folder() if is_folder else (self / name).delete()
+        names = [entry.name for entry in self.walk() if entry.name and not entry.name.endswith("/")]
+        self.each(lambda name: (self / name).delete(), names)
 
 
 class _RangeReader(io.RawIOBase):

@@ -59,7 +59,7 @@ def find_items(given: list["Evaluation"], folder: str) -> tuple[Evaluations, lis
         except PacklineError as error:
             raise (RecipeError if type(error) is PacklineError else type(error))(f"{key}: {error}") from None
         if len(items) == first:
-            raise RecipeError(f"{key}: {paths[-1]} holds no record. Check the path.")
+            raise RecipeError(f"{key}: {paths[-1]} holds no text to look for. Check the path.")
         if unseen := set(evaluation.match) - {item.column for item in items[first:]}:
             raise RecipeError(f"{key}.match: no record has text under {min(unseen)!r}. Check its spelling.")
     return Evaluations(digest([(item.text, item.letters) for item in items]) if items else "", paths), items
