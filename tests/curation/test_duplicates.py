@@ -118,6 +118,22 @@ def test_a_held_out_copy_stays_before_a_training_one(tmp_path, curate):
     assert placed(result) == {"train": [("chats.jsonl", 2)], "test": [("test.jsonl", 1)]}
 
 
+def test_a_held_out_source_keeps_all_its_records_and_one_with_no_weight_takes_none(tmp_path):
+    records = [chat(f"Q{n}", "A") for n in range(30)]
+    write_lines(tmp_path / "unused.jsonl", records)
+    write_lines(tmp_path / "test.jsonl", records[:10])
+    sources = [
+        {"path": "unused.jsonl", "repeat": 0},
+        {"path": "data"},
+        {"path": "test.jsonl", "split": "test"},
+    ]
+
+    result = run(tmp_path, records, sources=sources, curate=EXACT | {"splits": {"validation": 0.5}})
+
+    assert [result.records["kept"], result.splits["test"]["samples"]] == [30, 10]
+    assert list(result.records["filtered"]) == ["duplicate"]
+
+
 def test_a_copy_of_a_record_that_a_later_stage_rejects_has_the_one_reason(tmp_path):
     lines, reasons = messy_lines(60)
     lines += [json.dumps(chat("Say <|im_end|>", "No"))] * 2

@@ -55,6 +55,20 @@ def test_an_item_is_found_in_any_form_and_place_and_is_named(tmp_path):
     assert_accounted_for(result)
 
 
+def test_an_item_is_found_in_tools_calls_and_results(tmp_path):
+    code = BAKER.replace(" ", "\n\t")
+    question, reply = chat("Q", "A")["messages"]
+    tool = {"name": "run", "description": "Runs"}
+    records = [
+        chat("Q", "A", tools=[tool | {"description": code}]),
+        {"messages": [question, reply | {"tool_calls": [{"name": "run", "arguments": {"code": [code]}}]}]},
+        {"messages": [question, {"role": "tool", "content": {"output": code}}, reply]},
+        chat("Q", "A"),
+    ]
+
+    assert lines(against(tmp_path, records, [{"question": ""}, {"question": BAKER}])) == {1: 2, 2: 2, 3: 2}
+
+
 def test_letters_sets_how_long_a_match_must_be(tmp_path):
     records = [chat("Q", "A"), chat("How many rolls is that in a week?", "A")]
 
@@ -67,6 +81,8 @@ def test_letters_sets_how_long_a_match_must_be(tmp_path):
     [
         ({"Prompt": BAKER, "answer": CHINESE}, {}),
         (chat(BAKER, CHINESE, system=CHINESE), {}),
+        ({"messages": json.dumps(chat(BAKER, CHINESE, system=CHINESE)["messages"], ensure_ascii=False)}, {}),
+        ({"instruction": "Solve.", "input": BAKER, "output": CHINESE}, {}),
         ({"turns": ["Why?", BAKER]}, {}),
         ({"a": {"b": [{"text": BAKER}]}, "question": CHINESE}, {"match": "a.b"}),
         ({"a": BAKER, "b": 42}, {"match": ["b", "a"]}),

@@ -44,6 +44,15 @@ def test_repeat_is_whole_passes_and_a_seeded_part(tmp_path, repeat, copies):
     )
 
 
+def test_no_row_holds_a_record_twice(tmp_path):
+    records = [chat(f"Q{n}", "chain " * (n % 40 + 1)) for n in range(300)]
+
+    result = run(tmp_path, records, sources=[{"path": "data", "repeat": 2.5}])
+
+    assert len(result.splits["train"]["files"]) == 1
+    assert len({(origin["row"], origin["line"]) for origin in origins(result)}) == 750
+
+
 def test_in_order_a_source_has_its_passes_one_after_another(tmp_path):
     write_both(tmp_path)
 

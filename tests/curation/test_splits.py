@@ -39,7 +39,10 @@ def test_each_split_is_packed_and_written_alone(tmp_path, capsys, strategy):
 def test_one_prompt_never_lands_in_two_splits(tmp_path):
     records = []
     for n in range(30):
-        records += [chat(f"Why {n}", "A", "So?", "B"), chat(f" why  {n}\n", "C", "so?", "D", system="S")]
+        records += [
+            chat(f"Café {n}", "A", "So?", "B"),
+            chat(f" cafe\u0301{n}\n", "C", "so?", "D", system="S"),
+        ]
 
     where = split_of(run(tmp_path, records, curate=SHARES))
 
@@ -102,6 +105,15 @@ def test_split_by_keeps_a_customer_together_however_the_value_is_spelled(tmp_pat
     assert [(each["line"], each["reason"]) for each in read_lines(result.rejects)] == [(41, "no_split_key")]
     with pytest.raises(PacklineError, match=r"(?s)under 'custmer'.*Check curate\.split_by"):
         run(tmp_path, curate=SHARES | {"split_by": "custmer"})
+
+
+def test_the_splits_of_prompts_never_change(tmp_path):
+    """A change would move users' held-out records into training."""
+    where = split_of(run(tmp_path, [chat(f"Où est {n}?", "A", "Why", "B") for n in range(12)], curate=SHARES))
+
+    assert (
+        " ".join(where["chats.jsonl", n + 1][:2] for n in range(12)) == "va va tr te te te tr tr te tr va va"
+    )
 
 
 def test_a_source_goes_whole_to_its_split_and_an_empty_split_is_not_written(tmp_path, caplog):

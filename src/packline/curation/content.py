@@ -71,29 +71,36 @@ def contents_of(examples: pa.RecordBatch) -> list[Content]:
 def _in_full(plain: Content, fields: str | None, tools: str | None, off: Any, history: Any) -> Content:
     texts, marks = list(plain.texts), []
     for n, other in enumerate(json.loads(fields) if fields else []):
-        said = [
-            "".join(other.get("parts", [texts[n]])),
-            other.get("reasoning") or other.get("reasoning_content"),
+        text = "".join(other.get("parts", [texts[n]]))
+        reasoning = other.get("reasoning") or other.get("reasoning_content") or None
+        calls = [
+            [each["function"][key] for key in ("name", "arguments")] for each in other.get("tool_calls", [])
         ]
-        said += [
-            [call["function"]["name"], call["function"]["arguments"]] for call in other.get("tool_calls", [])
-        ]
-        said += map(other.get, _SPOKEN_FIELDS)
-        texts[n] = " ".join(_spelled(each) for each in said if each not in (None, ""))
-        if any((parts := [*said, *map(other.get, _ADDRESS_FIELDS)])[1:]):
-            marks.append((n, json.dumps(parts, sort_keys=True)))
-    details = (marks, off, history) if marks or off or history else None
-    return Content(plain.roles, texts, _tools_spelled(tools) if tools else "", details)
+        more = [reasoning, calls or None, *map(other.get, _SPOKEN_FIELDS)]
+        address = [other.get(key) or None for key in _ADDRESS_FIELDS]
+        texts[n] = _spelled([text, more])
+        if any(each is not None for each in more + address):
+            marks.append((n, json.dumps([text, more, address], sort_keys=True)))
+    spelled, definitions = _tools(tools) if tools else ("", None)
+    details = (marks, definitions, off, history)
+    return Content(plain.roles, texts, spelled, details if any(details) else None)
 
 
 def _spelled(value: Any) -> str:
-    text = value if type(value) is str else json.dumps(value, ensure_ascii=False, sort_keys=True)
+    """All that JSON data says. Printed as JSON, a line break in it would become the letter n."""
+    if type(value) is dict:
+        value = [[key, value[key]] for key in sorted(value)]
+    if type(value) is list:
+        return " ".join(filter(None, map(_spelled, value)))
+    text = "" if value is None else str(value)
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()  # a lone surrogate
 
 
 @lru_cache(maxsize=64)
-def _tools_spelled(tools: str) -> str:
-    return _spelled([tool.get("function") or tool for tool in json.loads(tools)])
+def _tools(tools: str) -> tuple[str, str]:
+    """What they say, and one spelling of their JSON."""
+    functions = [tool.get("function") or tool for tool in json.loads(tools)]
+    return _spelled(functions), json.dumps(functions, sort_keys=True)
 
 
 def _paired(chosen: Content, rejected: Content) -> Content:

@@ -51,11 +51,14 @@ class LeakIndex:
 
     def matches(self, contents: Sequence[Content]) -> NDArray[np.int32]:
         """For each record, the item that it shares the most with, or `CLEAN`."""
-        turns = letters_of([text for content in contents for text in content.texts])
-        edges = turns.offsets[offsets_of(np.array([len(content.texts) for content in contents], np.int64))]
+        turns = letters_of([text for content in contents for text in (content.tools, *content.texts)])
+        edges = turns.offsets[
+            offsets_of(np.array([1 + len(content.texts) for content in contents], np.int64))
+        ]
         runs = Runs(turns.values)
 
-        is_prompt = np.array([role in PROMPT_ROLES for each in contents for role in each.roles], np.bool_)
+        roles = [role for content in contents for role in ("tools", *content.roles)]
+        is_prompt = np.array([role in PROMPT_ROLES for role in roles], np.bool_)
         short = np.flatnonzero(is_prompt & (turns.lengths > 0) & (turns.lengths < FEWEST_LETTERS))
         windows: list[tuple[Ints, Ints | int]] = [(turns.offsets[short], turns.lengths[short])]
         opened, _ = self._openings.find(runs.everywhere(FEWEST_LETTERS))

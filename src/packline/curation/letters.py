@@ -92,9 +92,9 @@ def words_of(texts: Sequence[str]) -> Flat:
 
 def _characters(texts: Sequence[str]) -> tuple[Flat, NDArray[np.uint8]]:
     """With a space before each text and after the last."""
-    folded = [text.lower() if text.isascii() else _folded(text) for text in texts]
-    codes = np.frombuffer(" ".join(["", *folded, ""]).encode("utf-32-le", "surrogatepass"), np.uint32)
-    offsets = offsets_of(np.fromiter(map(len, folded), np.int64, len(folded)) + 1)
+    plain = list(map(folded, texts))
+    codes = np.frombuffer(" ".join(["", *plain, ""]).encode("utf-32-le", "surrogatepass"), np.uint32)
+    offsets = offsets_of(np.fromiter(map(len, plain), np.int64, len(plain)) + 1)
     classes = _classes().take(codes)
     if len(unseen := np.flatnonzero(classes == _UNSEEN)):
         codes, classes = np.delete(codes, unseen), np.delete(classes, unseen)
@@ -102,8 +102,10 @@ def _characters(texts: Sequence[str]) -> tuple[Flat, NDArray[np.uint8]]:
     return Flat(codes, offsets), classes
 
 
-def _folded(text: str) -> str:
-    """Turkish has an i with no dot, whose capital is the plain I."""
+def folded(text: str) -> str:
+    """In one case and one Unicode form. Turkish has an i with no dot, whose capital is the plain I."""
+    if text.isascii():
+        return text.lower()
     return unicodedata.normalize("NFKD", text).casefold().replace("\u0131", "i")
 
 

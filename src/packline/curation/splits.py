@@ -7,11 +7,12 @@ import xxhash
 from numpy.typing import NDArray
 
 from packline.curation.content import Content
+from packline.curation.letters import folded
 
 
 def prompt_key(content: Content) -> str:
     """Chats in which no user speaks would otherwise all land in one split."""
-    return " ".join((content.prompt.strip() or " ".join(content.texts)).casefold().split())
+    return "".join(folded(content.prompt.strip() or " ".join(content.texts)).split())
 
 
 def splits_of(keys: Iterable[str], shares: Sequence[float], seed: int) -> NDArray[np.uint8]:

@@ -100,3 +100,8 @@ class MixSettings(Section):
 def split_names(settings: CurateSettings, sources: Sequence[Source]) -> list[str]:
     """A split's number is its place here."""
     return [TRAIN, *sorted({*settings.held_out, *(source.split or TRAIN for source in sources)} - {TRAIN})]
+
+
+def unused_sources(mix: MixSettings | None, sources: Sequence[Source]) -> list[int]:
+    amounts = [mix.weights.get(source.name or "") if mix else source.repeat for source in sources]
+    return [number for number, amount in enumerate(amounts) if amount == 0]

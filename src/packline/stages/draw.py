@@ -65,8 +65,10 @@ def draw(
         doubtful = doubtful_lots(terms.amount / terms.out_of, records)
         ends.append((terms.amount, doubtful))
         for n, first in zip(shards, firsts, strict=True):
-            shard = (run.store, digest(key, first), tokens[n], limits[n], label_only)
-            tasks.append(_Task(*shard, number, terms, doubtful, first))
+            own = digest(key, first)
+            tasks.append(
+                _Task(run.store, own, tokens[n], limits[n], label_only, number, terms, doubtful, first)
+            )
 
     def build(missing: list[int]) -> list[Shard]:
         steps = engine.exchange("pack (lots)", _send_lots, tasks, _find_steps, ends)

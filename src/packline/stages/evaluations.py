@@ -9,12 +9,14 @@ from msgspec import Struct
 from packline.errors import PacklineError, RecipeError, Rejected
 from packline.places import Place, place_of
 from packline.sources import keys
+from packline.sources.chats import text_of
 from packline.sources.formats.base import FileOptions
 from packline.sources.formats.detect import detect
 from packline.sources.jsonl import parse_line
-from packline.sources.keys import ABSENT, Record, key_in, keys_of, known_keys, value_at
+from packline.sources.keys import ABSENT, Record, key_in, keys_of, value_at
 from packline.sources.listing import list_files
 from packline.sources.messages import role_of
+from packline.sources.prompts import messages_in
 from packline.stages.export import state_of
 from packline.stages.manifests import Evaluations
 from packline.store.files import digest, read_sealed
@@ -84,9 +86,11 @@ def _items_in(place: Place, file: int, evaluation: "Evaluation") -> Iterator[Ite
             raise RecipeError(f"{place}, line {number}: {error.message}") from None
         if record is None:
             continue
-        columns = evaluation.match or [name for name in _USUAL_COLUMNS if _texts_under(record, name)][:1]
+        columns = evaluation.match or _USUAL_COLUMNS
         found = [(column, text) for column in columns for text in _texts_under(record, column)]
-        if not found and not any(value_at(record, column) is not ABSENT for column in columns):
+        if found and not evaluation.match:
+            found = _prompt_among(found, record)
+        if all(value_at(record, column) is ABSENT for column in columns):
             wanted = " or ".join(map(repr, evaluation.match)) or "a usual key, such as 'question'"
             raise RecipeError(
                 f"{place}, line {number}: expected text under {wanted}, but the record has "
@@ -96,18 +100,25 @@ def _items_in(place: Place, file: int, evaluation: "Evaluation") -> Iterator[Ite
         yield from (Item(file, number, record_id, column, text, evaluation.letters) for column, text in found)
 
 
+def _prompt_among(found: list[tuple[str, str]], record: Record) -> list[tuple[str, str]]:
+    """The first column's texts. As in a source, Alpaca's input belongs to the instruction before it."""
+    first = found[0][0]
+    rest = [text for column in ("input", "context") for text in _texts_under(record, column)]
+    more = rest if first in keys.LEADS else []
+    return [(column, "\n".join([text, *more])) for column, text in found if column == first]
+
+
 def _texts_under(record: Record, column: str) -> list[str]:
-    return [text.encode(errors="replace").decode() for text in _texts_in(value_at(record, column)) if text]
+    value = value_at(record, column)
+    return [text.encode(errors="replace").decode() for text in _texts_in(messages_in(value) or value) if text]
 
 
-def _texts_in(value: Any) -> Iterator[str]:
+def _texts_in(value: Any) -> list[str]:
     """Of a chat, what the user says: a system prompt or a stock reply would match the innocent."""
-    if type(value) in (str, int, float):
-        yield str(value)
-    elif type(value) is list:
-        yield from (text for each in value for text in _texts_in(each))
-    elif type(value) is dict and (role := role_of(value)):
-        message = known_keys(value)
-        yield from _texts_in(message.get("content") or message.get("value")) if role == "user" else []
-    elif type(value) is dict:
-        yield from _texts_in(value["text"] if "text" in value else list(value.values()))
+    if type(value) is list:
+        return [text for each in value for text in _texts_in(each)]
+    if type(value) is not dict:
+        return [str(value)] if type(value) in (str, int, float) else []
+    if role := role_of(value):
+        return _texts_in(text_of(value)) if role == "user" else []
+    return _texts_in(value["text"] if "text" in value else list(value.values()))

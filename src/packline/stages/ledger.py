@@ -55,8 +55,8 @@ class Ledger:
         self._run = run
         exported = run.manifest("export", ExportManifest)
         self._origins = exported.origins
-        masks = run.manifest("curate", Manifest).shards
-        self._shards = list(zip(exported.shards, *[masks] * bool(masks), limits, strict=True))
+        noted = [exported.shards, run.manifest("curate", Manifest).shards, limits]
+        self._shards = list(zip(*filter(None, noted), strict=True))  # there may be no masks
 
         reasons: Counter[str] = Counter()
         for stages in self._shards:

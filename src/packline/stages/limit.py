@@ -82,7 +82,7 @@ def limit(run: Run, engine: Engine) -> list[Shard]:
         settings = settings._replace(overflow="reject")
     masks, splits = dict(enumerate(run.manifest("curate", Manifest).shards)), len(run.job.splits)
     keys = [
-        digest("limit", LOGIC, shard.identity, masks and masks[n].key, splits, settings)
+        digest("limit", LOGIC, shard.identity, masks[n].key if masks else None, splits, settings)
         for n, shard in enumerate(tokens)
     ]
 

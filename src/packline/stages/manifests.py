@@ -43,6 +43,7 @@ class Job(Struct, frozen=True):
     inputs: list[InputFile]
     rules: list[Rules]  # for each source
     splits: list[str]  # the training split is first
+    unused: list[int]  # the sources that a mix or a `repeat` of 0 takes nothing of
     evaluations: Evaluations
     tokenizer: FrozenTokenizer
     rebuild: list[str]  # the stages that may reuse nothing

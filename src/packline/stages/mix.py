@@ -28,9 +28,17 @@ class _Pool(NamedTuple):
     last_pass: Terms
 
 
+class Pass(NamedTuple):
+    """One of a token shard's turns in a split."""
+
+    shard: int
+    turn: int = 0
+    drawn: Shard | None = None  # limits, if it takes only some of the records
+
+
 class Mix(NamedTuple):
     limits: list[Shard]  # without the records that no pass takes
-    passes: list[tuple[int, Shard]]  # the training split in its order: a token shard, and limits for it
+    passes: list[Pass]  # the training split, in its order
     shares: list[Share]
 
 
@@ -46,7 +54,7 @@ def mix(run: Run, engine: Engine, limits: list[Shard]) -> Mix:
     is_mixed = run.recipe.pack.mix or any(source.repeat != 1 for source in run.recipe.sources)
     return Mix(
         [drawn[n] if whole.get(n) == 0 else shard for n, shard in enumerate(limits)],
-        [(n, limits[n] if turn < whole[n] else drawn[n]) for _, turn, n in sorted(order)],
+        [Pass(n, turn, None if turn < whole[n] else drawn[n]) for _, turn, n in sorted(order)],
         _shares(pools, limits, drawn) if is_mixed else [],
     )
 

@@ -4,74 +4,36 @@ A shuffle deals the records into groups by a seeded hash of their number, so it 
 memory of one group. Without a shuffle, a group is a stretch of the input.
 """
 
-import logging
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, groupby, pairwise
-from typing import NamedTuple
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.engines.base import Engine, Parcel
-from packline.errors import PacklineError
-from packline.packing.samples import TRAIN, Ints, Kind, Samples, samples_per_record
+from packline.packing.samples import Kind, Samples, samples_per_record
 from packline.packing.shuffle import deal
 from packline.packing.strategies import Packer, Stretch
 from packline.records import TRAINERS
 from packline.stages.kinds import kinds_in, trainer_for
-from packline.stages.ledger import REJECTS, Ledger
-from packline.stages.limit import NO_LIMIT, limit, limit_for, read_limits
-from packline.stages.manifests import ExportManifest, Manifest, Origin, PackManifest
+from packline.stages.ledger import Ledger
+from packline.stages.limit import NO_LIMIT, limit, limit_for
+from packline.stages.manifests import ExportManifest, PackManifest
 from packline.stages.mix import check_shares, mix
+from packline.stages.parts import Kept, parts_of
 from packline.stages.run import Run, find_or_build
 from packline.stages.tables import ROWS, SAMPLES, read_samples, sample_columns
 from packline.store.files import digest
-from packline.store.shards import Amount, Shard, Store
+from packline.store.shards import Shard, Store
 
 LOGIC = 4
 
-log = logging.getLogger("packline")
-
 _PARCEL_TOKENS = 1 << 20  # small enough for Spark's default heap, however large a shard is
-
-
-@dataclass(frozen=True)
-class _Kept:
-    """The samples that one token shard gives to one split, in one pass."""
-
-    store: Store
-    tokens: Shard
-    limits: Shard
-    origin: Origin
-    split: int
-    first: int  # the number of its first record in the split
-
-    @property
-    def amount(self) -> Amount:
-        return self.limits.splits[self.split]
-
-    def lengths_and_kinds(self) -> tuple[Ints, NDArray[np.uint8]]:
-        lengths, kinds, splits = read_limits(self.store, self.limits)
-        return lengths[splits == self.split], kinds[splits == self.split]
-
-    def take(self, numbers: Ints | slice) -> Samples:
-        lengths, _, splits = read_limits(self.store, self.limits)
-        indices = np.flatnonzero(splits == self.split)[numbers]
-        samples = read_samples(next(self.store.batches(self.tokens))).take(indices, lengths[indices])
-        inputs = np.full(len(samples), self.origin.input)
-        return replace(samples, inputs=inputs, lines=samples.lines + self.origin.first_line)
-
-
-class _Part(NamedTuple):
-    """No group has samples of two parts."""
-
-    split: int
-    source: int | None  # if the trainer keeps them apart
-    kept: list[_Kept]
+_FEWEST_ROWS = 32  # in a group that is only made to keep copies apart, since its last row is half empty
 
 
 @dataclass(frozen=True)
@@ -106,10 +68,7 @@ def pack(run: Run, engine: Engine) -> PackManifest:
     group_tokens, seed = run.recipe.shards.group_tokens, shuffle_seed(run)
     exported = run.manifest("export", ExportManifest)
     packer = packer_for(run, kinds_in(exported))
-    parts = _parts(
-        run, exported.origins, [mixed.passes, *[list(enumerate(limits))] * (len(run.job.splits) - 1)]
-    )
-    _check_splits(run, {part.split for part in parts})
+    parts = parts_of(run, exported.origins, limits, mixed.passes)
 
     if seed is None:
         plans = [_in_order(part.kept, packer, group_tokens) for part in parts]
@@ -119,7 +78,7 @@ def pack(run: Run, engine: Engine) -> PackManifest:
             return engine.map("pack", _pack_stretches, [(groups[n], plan[n]) for n in missing])
 
     else:
-        counts = [_groups_to_deal(part.kept, group_tokens) for part in parts]
+        counts = [_groups_to_deal(part.kept, packer, group_tokens) for part in parts]
         ranges = [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
 
         def build(missing: list[int]) -> list[Shard]:
@@ -135,15 +94,14 @@ def pack(run: Run, engine: Engine) -> PackManifest:
     # A group owes nothing to the other parts, so a new mix leaves the held-out splits as they are.
     groups: list[_Group] = []
     for part, count in zip(parts, counts, strict=True):
-        held = [(each.limits.key, each.origin, each.first) for each in part.kept]
+        held = [((each.drawn or each.limits).key, each.origin, each.first) for each in part.kept]
         key = digest("pack", LOGIC, part.split, held, packer.strategy, seed, group_tokens)
         seeds = (None if seed is None else f"{seed} group {n}" for n in range(count))
         groups += (_Group(run.store, digest(key, n), packer, each) for n, each in enumerate(seeds))
     keys = [group.key for group in groups]
     shards, built = find_or_build(run, "pack", keys, build, stage="pack")
-    assert sum(shard.tokens for shard in shards) == sum(
-        each.amount.tokens for part in parts for each in part.kept
-    )
+    planned = sum(each.amount.tokens for part in parts for each in part.kept)
+    assert sum(shard.tokens for shard in shards) == planned
     owners = [part for part, count in zip(parts, counts, strict=True) for _ in range(count)]
     return PackManifest(
         mixed.limits,
@@ -157,53 +115,24 @@ def pack(run: Run, engine: Engine) -> PackManifest:
     )
 
 
-def _parts(run: Run, origins: list[Origin], passes: list[list[tuple[int, Shard]]]) -> list[_Part]:
-    """`passes` has, for each split, the numbers of its token shards in order, each with its limits."""
-    tokens, by_source = (
-        run.manifest("tokenize", Manifest).shards,
-        TRAINERS[run.recipe.output.trainer].whole_documents,
-    )
-    sources = [file.source if by_source else None for file in run.job.inputs]
-    parts = []
-    for split, own in enumerate(passes):
-        firsts = accumulate((limits.splits[split].records for _, limits in own), initial=0)
-        kept = (
-            _Kept(run.store, tokens[n], limits, origins[n], split, first)
-            for (n, limits), first in zip(own, firsts, strict=False)
-            if limits.splits[split].records
-        )
-        by_part = groupby(kept, lambda each: sources[each.origin.input])
-        parts += [_Part(split, source, list(part)) for source, part in by_part]
-    return parts
-
-
-def _check_splits(run: Run, filled: set[int]) -> None:
-    if 0 not in filled and any(source.split in (None, TRAIN) for source in run.recipe.sources):
-        raise PacklineError(
-            "No record is left for the training split, so nothing was published. Check the shares in "
-            f"curate.splits, and those left out, which are listed in {run.folder / REJECTS}"
-        )
-    for number, name in enumerate(run.job.splits):
-        if number and number not in filled:
-            log.warning(f"No record is in the {name} split, so the output has none of that name.")
-
-
-def _in_order(part: list[_Kept], packer: Packer, group_tokens: int) -> list[list[tuple[_Kept, Stretch]]]:
+def _in_order(part: list[Kept], packer: Packer, group_tokens: int) -> list[list[tuple[Kept, Stretch]]]:
     groups = packer.ordered_groups((each.lengths_and_kinds() for each in part), group_tokens)
     return [[(part[stretch.shard], stretch) for stretch in stretches] for stretches in groups]
 
 
-def _groups_to_deal(part: list[_Kept], group_tokens: int) -> int:
+def _groups_to_deal(part: list[Kept], packer: Packer, group_tokens: int) -> int:
+    """Copies of a record are equally long, so `best_fit` would put those of one group in one row."""
     records, slots = sum(each.amount.records for each in part), sum(each.amount.tokens for each in part)
-    return min(records, math.ceil(slots / group_tokens))
+    for_copies = min(1 + max(each.turn for each in part), slots // packer.capacity // _FEWEST_ROWS)
+    return min(records, max(for_copies, math.ceil(slots / group_tokens)))
 
 
 def _deal(
-    packer: Packer, seed: str, receivers: NDArray[np.int32], sender: tuple[_Kept, range]
+    packer: Packer, seed: str, receivers: NDArray[np.int32], sender: tuple[Kept, range]
 ) -> Iterator[Parcel]:
     """`receivers` has the position of each group's task, or -1 if the group is in the store already."""
     kept, groups = sender
-    dealt = groups.start + deal(kept.first + np.arange(kept.amount.records), len(groups), seed)
+    dealt = groups.start + (deal(kept.numbers(), len(groups), seed) + kept.turn) % len(groups)
     dealt = np.repeat(dealt, packer.width)
     order = np.argsort(dealt, kind="stable")
     samples, dealt = kept.take(order), dealt[order]
@@ -220,7 +149,7 @@ def _pack_parcels(group: _Group, parcels: list[bytes]) -> Shard:
     return _pack_group(group, samples)
 
 
-def _pack_stretches(task: tuple[_Group, list[tuple[_Kept, Stretch]]]) -> Shard:
+def _pack_stretches(task: tuple[_Group, list[tuple[Kept, Stretch]]]) -> Shard:
     group, stretches = task
     pieces = [group.packer.pieces(kept.take(slice(None)), stretch) for kept, stretch in stretches]
     return _pack_group(group, Samples.join(pieces))

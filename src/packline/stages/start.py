@@ -16,7 +16,7 @@ from packline.chat.settings import BUILT_IN_TEMPLATES, Settings
 from packline.errors import RecipeError
 from packline.places import Place
 from packline.recipe import Recipe
-from packline.recipe.curate import split_names
+from packline.recipe.curate import split_names, unused_sources
 from packline.recipe.dates import Interval
 from packline.recipe.model import folder_of, path_in, place_in, recipe_in
 from packline.stages.choice import Choice
@@ -58,6 +58,7 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
         inputs=sources.inputs,
         rules=sources.rules,
         splits=split_names(recipe.curate, recipe.sources),
+        unused=unused_sources(recipe.pack.mix, recipe.sources),
         evaluations=evaluations,
         tokenizer=tokenizer,
         rebuild=list(rebuild),

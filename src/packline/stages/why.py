@@ -47,8 +47,11 @@ def _for_export(job: Job) -> dict[str, Any]:
 
 
 def _for_curate(job: Job) -> dict[str, Any]:
-    evaluations = {"curate.decontaminate or its files": _Digest(job.evaluations.digest)}
-    return _section(job, "curate", "decontaminate") | _of_sources(job, "split") | evaluations
+    return _section(job, "curate", "decontaminate") | {
+        **_of_sources(job, "split"),
+        "curate.decontaminate or its files": _Digest(job.evaluations.digest),
+        "the sources in use": _Digest(job.unused),
+    }
 
 
 def _for_tokenize(job: Job) -> dict[str, Any]:

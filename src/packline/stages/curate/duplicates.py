@@ -22,17 +22,24 @@ MOST_ROUNDS = 12
 
 def find_duplicates(relay: Relay, parts: list[Part], threshold: float | None) -> list[Part]:
     """Exact copies go last. Of several, only the first can lead, so no verdict names one that goes then."""
-    for _ in range(MOST_ROUNDS if threshold else 0):
-        if threshold and (some := [part for part in parts if part.undecided]):
-            parts = _judged(parts, some, near_round(relay, some, threshold))
-    if threshold and (left := sum(part.undecided for part in parts)):
+    if threshold:
+        parts = _near(relay, parts, threshold)
+    links = find_links(relay, _exact_keys, parts, sum(part.traits.records for part in parts))
+    verdicts = relay.step("copies", LINKS, to_askers, links, _without_copies, dict(enumerate(parts)))
+    return _judged(parts, parts, verdicts)
+
+
+def _near(relay: Relay, parts: list[Part], threshold: float) -> list[Part]:
+    for _ in range(MOST_ROUNDS):
+        if not (some := [part for part in parts if part.undecided]):
+            break
+        parts = _judged(parts, some, near_round(relay, some, threshold))
+    if left := sum(part.undecided for part in parts):
         log.warning(
             f"{left:,} records are in chains of small edits that are too long to follow, so they stay. Some "
             "are near-duplicates of each other. A lower curate.threshold removes more of them."
         )
-    links = find_links(relay, _exact_keys, parts, sum(part.traits.records for part in parts))
-    verdicts = relay.step("copies", LINKS, to_askers, links, _without_copies, dict(enumerate(parts)))
-    return _judged(parts, parts, verdicts)
+    return parts
 
 
 def _judged(parts: list[Part], some: Sequence[Part], verdicts: list[Result]) -> list[Part]:

@@ -2,7 +2,7 @@
 
 Each record has a rank, and of two copies the one with the lower rank stays:
 
-    bit 62: it is in the training split | bits 32 to 61: its shard | bits 0 to 31: its line there
+    bits 61 and 62: its claim | bits 32 to 60: its shard | bits 0 to 31: its line there
 """
 
 from dataclasses import dataclass
@@ -19,13 +19,16 @@ from packline.store.shards import Shard, Store
 
 N = TypeVar("N", int, Ints)
 
+# Claims, the strongest first: held out by its source, or by its key; trained on; in a source with no weight.
+PINNED, HELD_OUT, TRAINED, UNUSED = range(4)
+
 # `keeper` is the rank of the record that stays in this one's place, or one of these two.
 STAYS, UNDECIDED = -1, -2
 VERDICTS = pa.schema([("keeper", pa.int64()), ("keeper_id", pa.string()), ("similarity", pa.float64())])
 
 
 def shard_of(rank: N) -> N:
-    return rank >> 32 & 0x3FFFFFFF
+    return rank >> 32 & 0x1FFFFFFF
 
 
 def line_of(rank: N) -> N:
@@ -38,6 +41,7 @@ class Part:
     number: int
     examples: Shard
     traits: Shard
+    claim: int  # of its records, apart from those that their key holds out
     verdicts: Result | None = None  # it counts those that are undecided
 
     @property
@@ -48,10 +52,9 @@ class Part:
     def read_traits(self) -> pa.RecordBatch:
         """With their ranks."""
         traits = next(self.store.batches(self.traits))
-        is_trained = (traits["split"].to_numpy() == 0).astype(np.int64)
-        return traits.append_column(
-            "rank", pa.array(is_trained << 62 | self.number << 32 | traits["line"].to_numpy())
-        )
+        claims = np.where(traits["split"].to_numpy() == 0, self.claim, min(self.claim, HELD_OUT))
+        ranks = claims << 61 | self.number << 32 | traits["line"].to_numpy()
+        return traits.append_column("rank", pa.array(ranks))
 
     def read_verdicts(self, traits: pa.RecordBatch) -> pa.RecordBatch:
         if self.verdicts:

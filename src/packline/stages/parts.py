@@ -1,0 +1,100 @@
+"""What there is to pack: for each split, the passes over its token shards, in parts that are packed apart."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packline.errors import PacklineError
+from packline.packing.samples import TRAIN, Ints, Kind, Samples
+from packline.records import TRAINERS
+from packline.stages.ledger import REJECTS
+from packline.stages.limit import read_limits
+from packline.stages.manifests import Manifest, Origin
+from packline.stages.mix import Pass
+from packline.stages.run import Run
+from packline.stages.tables import read_samples
+from packline.store.shards import Amount, Shard, Store
+
+log = logging.getLogger("packline")
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The samples that one token shard gives to one split, in one pass."""
+
+    store: Store
+    tokens: Shard
+    limits: Shard
+    drawn: Shard | None  # the limits of a partial pass
+    origin: Origin
+    split: int
+    first: int  # the number of the shard's first record in the split, which is the same in every pass
+    turn: int  # how many passes came before
+
+    @property
+    def amount(self) -> Amount:
+        return (self.drawn or self.limits).splits[self.split]
+
+    def numbers(self) -> Ints:
+        """Of its records, in the split."""
+        if not self.drawn:
+            return self.first + np.arange(self.amount.records)
+        whole, drawn = (read_limits(self.store, each) for each in (self.limits, self.drawn))
+        records = (whole.splits == self.split) & (whole.kinds != Kind.REJECTED)
+        return self.first + np.flatnonzero(drawn.splits[records] == self.split)
+
+    def lengths_and_kinds(self) -> tuple[Ints, NDArray[np.uint8]]:
+        lengths, kinds, splits = read_limits(self.store, self.drawn or self.limits)
+        return lengths[splits == self.split], kinds[splits == self.split]
+
+    def take(self, positions: Ints | slice) -> Samples:
+        lengths, _, splits = read_limits(self.store, self.drawn or self.limits)
+        indices = np.flatnonzero(splits == self.split)[positions]
+        samples = read_samples(next(self.store.batches(self.tokens))).take(indices, lengths[indices])
+        inputs = np.full(len(samples), self.origin.input)
+        return replace(samples, inputs=inputs, lines=samples.lines + self.origin.first_line)
+
+
+class Part(NamedTuple):
+    """No group has samples of two parts."""
+
+    split: int
+    source: int | None  # if the trainer keeps them apart
+    kept: list[Kept]
+
+
+def parts_of(run: Run, origins: list[Origin], limits: list[Shard], training: list[Pass]) -> list[Part]:
+    tokens = run.manifest("tokenize", Manifest).shards
+    by_source = TRAINERS[run.recipe.output.trainer].whole_documents
+    sources = [file.source if by_source else None for file in run.job.inputs]
+
+    def kept_in(split: int) -> Iterator[Kept]:
+        firsts = list(accumulate((shard.splits[split].records for shard in limits), initial=0))
+        for n, turn, drawn in (Pass(n) for n in range(len(limits))) if split else training:
+            kept = Kept(run.store, tokens[n], limits[n], drawn, origins[n], split, firsts[n], turn)
+            if kept.amount.records:
+                yield kept
+
+    parts = [
+        Part(split, source, list(kept))
+        for split in range(len(run.job.splits))
+        for source, kept in groupby(kept_in(split), lambda each: sources[each.origin.input])
+    ]
+    _check_splits(run, {part.split for part in parts})
+    return parts
+
+
+def _check_splits(run: Run, filled: set[int]) -> None:
+    if 0 not in filled and any(source.split in (None, TRAIN) for source in run.recipe.sources):
+        raise PacklineError(
+            "No record is left for the training split, so nothing was published. Check the shares in "
+            f"curate.splits, and those left out, which are listed in {run.folder / REJECTS}"
+        )
+    for number, name in enumerate(run.job.splits):
+        if number and number not in filled:
+            log.warning(f"No record is in the {name} split, so the output has none of that name.")
