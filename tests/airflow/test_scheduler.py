@@ -68,7 +68,8 @@ def api(tmp_path):
 def test_the_dag_runs_on_spark_and_gives_the_bytes_of_a_local_run(tmp_path, api):
     need_spark()
     lines, _ = messy_lines(60)
-    settings = {"max_rejected": 0.5, "shards": {"source_size": 4000, "group_tokens": 1500}}
+    shards = {"source_size": 4000, "group_tokens": 1500}
+    settings = {"max_rejected": 0.5, "shards": shards, "curate": {"dedup": "exact"}}
     write_recipe(tmp_path / "recipes", lines, engine={"workers": 2}, **settings)
     call = api()
 
@@ -82,7 +83,7 @@ def test_the_dag_runs_on_spark_and_gives_the_bytes_of_a_local_run(tmp_path, api)
     }
     assert call(run)["state"] == "success", logs
     assert [name for name, log in logs.items() if "Spark" not in log] == []
-    assert len(logs) == 5
+    assert len(logs) == 6
 
     def xcom(task):
         return call(f"{run}/taskInstances/{task}/xcomEntries/return_value?deserialize=true&stringify=false")[

@@ -6,6 +6,7 @@ import random
 import resource
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -16,6 +17,7 @@ import pytest
 
 import packline
 from packline import PacklineError, Recipe
+from packline.engines.spark.failures import explained
 from packline.pipeline import STAGES, begin, open_engine, run_stage
 from packline.stages.result import finish
 from packline.stages.start import resume
@@ -251,3 +253,13 @@ def test_stopping_the_command_stops_workers_in_the_middle_of_a_task(tmp_path, en
     if number == signal.SIGINT:
         assert (driver.returncode, said.splitlines()[-1][:17]) == (130, "packline: stopped")
         assert "Traceback" not in said
+
+
+def test_ctrl_c_stays_ctrl_c_when_py4j_then_trips_over_a_closed_socket():
+    need_spark()
+    with pytest.raises(KeyboardInterrupt), explained("export", {}):
+        try:
+            raise KeyboardInterrupt
+        finally:
+            with socket.socket() as unconnected:
+                unconnected.getpeername()

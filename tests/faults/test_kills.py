@@ -26,11 +26,12 @@ from tests.support import age, messy_lines, random_chats, version_bytes, write_l
 pytestmark = pytest.mark.slow
 
 KILLED = [sys.executable, Path(__file__).with_name("killed.py")]
-PHASES = ["export", "tokenize", "pack", "write", "verify", "report"]
+PHASES = ["export", "curate", "tokenize", "pack", "write", "verify", "report"]
 SETTINGS = {
     "shards": {"source_size": 4000, "group_tokens": 1500},
     "output": {"format": "mindrecord", "max_shard_size": "70KB"},  # each file has a companion
     "max_rejected": 0.5,
+    "curate": {"dedup": "exact", "splits": {"validation": 0.2}},
 }
 
 
@@ -76,7 +77,7 @@ def receipts(folder, kind):
 @pytest.mark.parametrize("phase", PHASES)
 def test_a_killed_run_leaves_a_whole_output_and_a_rerun_keeps_its_shards(story, recipe, phase, seed):
     folder, number = recipe.parent, PHASES.index(phase)
-    kinds = {"export": "export", "tokenize": "tokenize", "pack": "pack", "write": "files"}
+    kinds = {"export": "export", "curate": "mask", "tokenize": "tokenize", "pack": "pack", "write": "files"}
     before = {kind: receipts(folder, kind) for kind in kinds.values()}
 
     killed(number, random.Random(f"{phase} {seed}").randrange(story.steps[number]), "run", recipe)
@@ -109,7 +110,7 @@ def test_workers_end_with_a_killed_driver(story, recipe, seed):
     assert version_bytes(packline.run(recipe)) == story.new
 
 
-@pytest.mark.parametrize("phase", PHASES[:5])
+@pytest.mark.parametrize("phase", PHASES[:-1])
 def test_a_run_killed_beside_a_second_run_and_gc_harms_neither(story, recipe, phase):
     number, output, done = PHASES.index(phase), place_of(recipe.parent / "out"), threading.Event()
 
@@ -163,7 +164,7 @@ def flags(settings):
     return [f"--set={key}={value}" for key, value in settings.items()]
 
 
-@pytest.mark.parametrize("phase", PHASES[:5])
+@pytest.mark.parametrize("phase", PHASES[:-1])
 def test_a_run_killed_while_writing_to_s3_leaves_a_whole_output(story, recipe, bucket, s3_steps, phase):
     places, number = {"store": f"{bucket}/store", "output.path": f"{bucket}/out"}, PHASES.index(phase)
     packline.run(Recipe.load(recipe, places | {"sources.0.path": str(story.folder / "old")}))

@@ -43,14 +43,16 @@ def explained(label: str, secrets: Mapping[str, Any]) -> Iterator[None]:
         raise RecipeError(
             f"Spark refused it: {said}. Check the names, and the settings under `engine`."
         ) from None
-    except (PySparkException, Py4JError) as error:
+    except Exception as error:
         if _follows_interrupt(error):
             raise KeyboardInterrupt from None
+        if not isinstance(error, PySparkException | Py4JError):
+            raise
         raise _ours(str(error)) or _sparks(label, str(error), secrets) from None
 
 
 def _follows_interrupt(error: BaseException | None) -> bool:
-    """Py4J drops its connection on Ctrl-C, and PySpark's cleaning up may then fail on it."""
+    """Py4J drops its connection on Ctrl-C, and its own cleaning up or PySpark's may then fail on it."""
     return error is not None and (
         isinstance(error, KeyboardInterrupt) or _follows_interrupt(error.__context__)
     )
