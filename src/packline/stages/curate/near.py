@@ -67,7 +67,7 @@ def _as_they_are(_: None, links: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
 
 def _requests(part: Part, links: Result) -> tuple[Ints, Ints]:
     """Which shards ask for which of this one's records."""
-    askers, ranks = (links.read()[name].to_numpy() for name in ("asker", "rank"))
+    askers, ranks = (column.to_numpy() for column in links.read().select(["asker", "rank"]).columns)
     distinct = _distinct(askers, ranks)
     distinct = distinct[askers[distinct] != part.number]
     return askers[distinct], ranks[distinct]
