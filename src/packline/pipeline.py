@@ -39,6 +39,7 @@ from packline.stages.run import Run
 from packline.stages.start import start
 from packline.stages.tokenize import tokenize
 from packline.stages.verify import check_new_file, verify
+from packline.stages.warnings import kept_warnings
 from packline.stages.why import LOST, explain
 from packline.stages.write import layout_of, write
 from packline.store.version import Records
@@ -140,7 +141,9 @@ def run_stage(stage: str, run: Run, engine: Engine) -> Manifest:
 def _commit(stage: str, run: Run, engine: Engine, first: Manifest | None = None) -> Manifest:
     """`first` is the stage's manifest from earlier in this run, if it is being repaired."""
     began = time.monotonic()
-    manifest = STAGES[stage](run, engine)
+    with kept_warnings() as warnings:
+        manifest = STAGES[stage](run, engine)
+    manifest.warnings = warnings
     manifest.seconds = round(time.monotonic() - began + (first.seconds if first else 0), 3)
     explain(run, stage, manifest)
     if first:

@@ -1,8 +1,22 @@
 """All that it takes to show ids as text."""
 
+import codecs
+import re
+from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from packline.chat.encoder import Encoder
+from packline.packing.samples import Samples
+
+# What could steer a terminal, or reorder the text around it.
+_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class Piece(NamedTuple):
+    text: str
+    trained: bool
+    is_control: bool
 
 
 class Vocabulary(NamedTuple):
@@ -12,3 +26,16 @@ class Vocabulary(NamedTuple):
     @staticmethod
     def of(encoder: Encoder) -> "Vocabulary":
         return Vocabulary(encoder.tokenizer.token_bytes(), set(encoder.controls.values()))
+
+    def pieces(self, sample: Samples, part: slice = slice(None)) -> Iterator[Piece]:
+        """One sample's text, cut wherever its tokens differ in being trained, or in being controls."""
+        flags = sample.trained > 0
+        flags[0] = False  # nothing predicts the first token
+        tokens = zip(sample.ids[part].tolist(), flags[part].tolist(), strict=True)
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")  # a character may span tokens
+        for kind, run in groupby(tokens, lambda token: (token[1], token[0] in self.controls)):
+            yield Piece(decoder.decode(b"".join(self.tokens[n] for n, _ in run)), *kind)
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)

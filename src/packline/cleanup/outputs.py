@@ -11,8 +11,9 @@ from packline.cleanup.sweep import Sweep, by_folder, moved_along
 from packline.errors import RecipeError
 from packline.places import Place, place_of
 from packline.places.base import SCRATCH, Entry
+from packline.report import REPORT
 from packline.stages.ledger import CUTS, REJECTS, WARNINGS
-from packline.stages.result import REPORT, SUMMARY
+from packline.stages.result import SUMMARY
 from packline.store.files import read_json, write_json
 from packline.store.lease import IN_OUTPUT, IN_STORE, RUN_ID, Terms
 from packline.store.output import MANIFEST, Output

@@ -5,21 +5,20 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import numpy as np
-
 from packline.cli.inspect import show
 from packline.engines.local import LocalEngine
 from packline.errors import PacklineError, RecipeError, Unreadable, version_errors
 from packline.packing.samples import Samples
 from packline.places import Place, place_of
-from packline.stages.other_files import VOCABULARY, read_vocabulary
+from packline.stages.other_files import read_vocabulary
 from packline.stages.preview import Previewed
 from packline.stages.read_back import (
     Written,
     checked_rows,
-    intact,
+    places_of,
     problem_with,
     problem_with_bytes,
+    reaching_the_model,
 )
 from packline.store.output import find_version
 from packline.store.version import Version, read_version
@@ -69,10 +68,9 @@ def inspect_row(output: str, name: str | None, row: int, *, shorten: bool) -> No
         else:
             raise RecipeError(f"--row: {folder} has the rows 0 to {split.tally.rows - 1}. Give one of those.")
         samples = _samples_in(Written(folder, file, version.layout), in_file)
-        with intact(folder, *(each for each in version.other_files if each.name == VOCABULARY)) as path:
-            vocabulary = read_vocabulary(path)
+        vocabulary = read_vocabulary(folder, version)
     print(f"Row {row} of {split.tally.rows:,}, which is row {in_file} of {file.file.name}.")
-    places = _places(samples, version)
+    places = places_of(samples, version)
     show(
         [Previewed(place, samples.slice(n, n + 1), []) for n, place in enumerate(places)],
         vocabulary,
@@ -81,19 +79,8 @@ def inspect_row(output: str, name: str | None, row: int, *, shorten: bool) -> No
 
 
 def _samples_in(written: Written, row: int) -> Samples:
-    """As far as they reach the model."""
     for rows in checked_rows(written):
         if row < len(rows):
             break
         row -= len(rows)
-    samples = rows.slice(row, row + 1).samples
-    unused = written.layout.profile.label_only_tokens * (samples.trained[samples.offsets[1:] - 1] == 0)
-    return samples.take(np.arange(len(samples)), samples.lengths - unused)
-
-
-def _places(samples: Samples, version: Version) -> Iterator[str]:
-    """A file's name is below its source's folder, so several sources may each have a file of that name."""
-    several = len({each.source for each in version.inputs}) > 1
-    for number, line in zip(samples.inputs.tolist(), samples.lines.tolist(), strict=True):
-        file = version.inputs[number]
-        yield f"sources[{file.source}], " * several + f"{file.name}, line {line}"
+    return reaching_the_model(rows.slice(row, row + 1).samples, written.layout)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
@@ -66,9 +67,12 @@ class S3Place(Place):
         if len(items) < 2:
             return super().each(function, items)
         results: list[R] = []
+        context = copy_context()  # the caller's, which says whose run this is
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
             for start in range(0, len(items), 1000):  # a waiting item takes far more memory than its result
-                results += threads.map(function, items[start : start + 1000])
+                results += threads.map(
+                    lambda item: context.copy().run(function, item), items[start : start + 1000]
+                )
         return results
 
     def children(self) -> dict[str, bool] | None:

@@ -17,6 +17,11 @@ class Interval(NamedTuple):
     start: datetime
     end: datetime
 
+    @property
+    def time(self) -> datetime:
+        """What `latest` goes by: the end. But Airflow's command line gives an old day today's interval."""
+        return self.end - max(self.start.date() - self.day, timedelta())
+
     @classmethod
     def of_day(cls, day: date) -> "Interval":
         start = datetime.combine(day, time(), UTC)

@@ -22,6 +22,7 @@ class Facts(msgspec.Struct):
     vocab_size: int
     has_end: bool
     plain_tags: list[str]
+    stop_ids: list[int]  # the tokens that can end a reply or a text
 
     def warn(self) -> None:
         if self.plain_tags:
@@ -79,4 +80,6 @@ def checked_encoder(choice: Choice) -> tuple[Encoder, Facts]:
         )
     plain_tags = sorted({tag for template in encoder.templates for tag in template.plain_tags})
     tags = [tag for tag in plain_tags if tag not in choice.settings.stops]
-    return encoder, Facts(pad_id, encoder.tokenizer.vocab_size, encoder.named.end_id is not None, tags)
+    end_id = encoder.named.end_id
+    stop_ids = sorted({each for each in [end_id, *stops] if each is not None})
+    return encoder, Facts(pad_id, encoder.tokenizer.vocab_size, end_id is not None, tags, stop_ids)

@@ -99,8 +99,8 @@ def _write_draw(found: tuple[_Task, list[Step]]) -> Shard:
     undrawn, splits = samples[~is_drawn(lots, sizes, steps)], limits.splits.copy()
     splits[undrawn] = LEFT_OUT
     notes = _notes(task, undrawn[:, 0]) if task.terms.is_only_pass else iter([])
-    name, limits = ("draw", task.key), limits._replace(splits=splits)
-    return write_limits(task.store, name, limits, notes, task.label_only, len(task.limits.splits))
+    name, limits, whole = ("draw", task.key), limits._replace(splits=splits), task.limits
+    return write_limits(task.store, name, limits, notes, task.label_only, len(whole.splits), whole.lengths)
 
 
 def _notes(task: _Task, undrawn: Ints) -> Iterator[Note]:

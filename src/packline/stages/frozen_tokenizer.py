@@ -12,7 +12,7 @@ from packline.store.files import digest
 from packline.store.shards import Store
 from packline.tokenizers import TokenizerFiles
 
-LOGIC = 2
+LOGIC = 3
 
 _loaded: dict[str, Encoder] = {}  # the last one used in this process, by its key
 
@@ -40,7 +40,13 @@ def freeze_tokenizer(store: Store, choice: Choice) -> FrozenTokenizer:
     facts.warn()
     templates = digest(choice.settings.template, choice.settings.tool_template)
     return FrozenTokenizer(
-        key, digest(choice.files), templates, facts.pad_id, facts.vocab_size, choice.lacks(facts)
+        key,
+        digest(choice.files),
+        templates,
+        facts.pad_id,
+        facts.stop_ids,
+        facts.vocab_size,
+        choice.lacks(facts),
     )
 
 

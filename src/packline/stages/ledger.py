@@ -50,6 +50,21 @@ def is_reject(reason: str) -> bool:
     return reason not in _LISTS and reason not in _FILTERS
 
 
+def _count(shards: list[tuple[Shard, ...]]) -> Records:
+    """Each export shard comes with those made from it, its limits last."""
+    reasons: Counter[str] = Counter()
+    for stages in shards:
+        for shard in stages:
+            reasons.update(shard.notes)
+    truncated = reasons.pop(TRUNCATED, 0)
+    warnings = {reason: count for reason in _LISTS if (count := reasons.pop(reason, 0))}
+    read = sum(exported.records + sum(exported.notes.values()) for exported, *_ in shards)
+    kept = sum(limits.records for *_, limits in shards)
+    assert read == kept + reasons.total()
+    filtered = {reason: count for reason in _FILTERS if (count := reasons.pop(reason, 0))}
+    return Records(read, kept, dict(sorted(reasons.items())), filtered, truncated, warnings)
+
+
 class Ledger:
     def __init__(self, run: Run, limits: list[Shard]) -> None:
         self._run = run
@@ -57,18 +72,14 @@ class Ledger:
         self._origins = exported.origins
         noted = [exported.shards, run.manifest("curate", Manifest).shards, limits]
         self._shards = list(zip(*filter(None, noted), strict=True))  # there may be no masks
+        self.records = _count(self._shards)
 
-        reasons: Counter[str] = Counter()
-        for stages in self._shards:
-            for shard in stages:
-                reasons.update(shard.notes)
-        truncated = reasons.pop(TRUNCATED, 0)
-        warnings = {reason: count for reason in _LISTS if (count := reasons.pop(reason, 0))}
-        read = sum(shard.records + sum(shard.notes.values()) for shard in exported.shards)
-        kept = sum(shard.records for shard in limits)
-        assert read == kept + reasons.total()
-        filtered = {reason: count for reason in _FILTERS if (count := reasons.pop(reason, 0))}
-        self.records = Records(read, kept, dict(sorted(reasons.items())), filtered, truncated, warnings)
+    def by_source(self) -> dict[int, tuple[Records, int]]:
+        """The counts of each source, and the tokens that are kept of it."""
+        own: dict[int, list[tuple[Shard, ...]]] = {n: [] for n in range(len(self._run.recipe.sources))}
+        for origin, stages in zip(self._origins, self._shards, strict=True):
+            own[self._run.job.inputs[origin.input].source].append(stages)
+        return {n: (_count(shards), sum(each[-1].tokens for each in shards)) for n, shards in own.items()}
 
     def entries(self) -> Iterator[dict[str, Any]]:
         """Each record that was left out, cut or warned of, in input order."""

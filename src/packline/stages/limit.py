@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.engines.base import Engine
+from packline.packing.lengths import Lengths, measure
 from packline.packing.pairs import needs_a_mask, trained_span
 from packline.packing.samples import Ints, Kind, Samples, samples_per_record
 from packline.stages.kinds import kinds_in, trainer_for
@@ -22,7 +23,7 @@ from packline.store.shards import Amount, Note, Shard, Store
 if TYPE_CHECKING:
     from packline.recipe import Recipe
 
-LOGIC = 3
+LOGIC = 4
 
 NO_LIMIT = (1 << 31) - 1  # far more tokens than the largest record has
 
@@ -61,6 +62,7 @@ class _Task:
     mask: Shard | None
     splits: int
     limit: Limit
+    stop_ids: list[int]
 
 
 def limit_for(recipe: "Recipe", kinds: Collection[Kind]) -> Limit:
@@ -87,7 +89,8 @@ def limit(run: Run, engine: Engine) -> list[Shard]:
     ]
 
     def build(missing: list[int]) -> list[Shard]:
-        tasks = [_Task(run.store, keys[n], tokens[n], masks.get(n), splits, settings) for n in missing]
+        stops = run.job.tokenizer.stop_ids
+        tasks = [_Task(run.store, keys[n], tokens[n], masks.get(n), splits, settings, stops) for n in missing]
         return engine.map("pack (lengths)", _limit_shard, tasks)
 
     return find_or_build(run, "limit", keys, build, stage="pack")[0]
@@ -102,16 +105,23 @@ def _limit_shard(task: _Task) -> Shard:
         lines, by_line = (column.to_numpy() for column in next(task.store.batches(task.mask)).columns)
         splits, masked = by_line[lines.searchsorted(samples.lines)], set(lines[by_line == LEFT_OUT].tolist())
     kept, problems = apply_limit(samples, task.limit)
+    lengths = measure(samples, np.where(splits == LEFT_OUT, -1, kept), task.stop_ids)
     splits[kept == 0] = LEFT_OUT
     own = (Note(int(samples.lines[n]), batch["id"][n].as_py(), why, said) for n, why, said in problems)
     notes = heapq.merge(task.store.notes(task.tokens), own, key=lambda note: note.line)
     unmasked = (note for note in notes if note.line not in masked)
-    limits = Limits(kept, samples.kinds, splits)
-    return write_limits(task.store, ("limit", task.key), limits, unmasked, task.limit.label_only, task.splits)
+    name, limits = ("limit", task.key), Limits(kept, samples.kinds, splits)
+    return write_limits(task.store, name, limits, unmasked, task.limit.label_only, task.splits, lengths)
 
 
 def write_limits(
-    store: Store, name: tuple[str, str], limits: Limits, notes: Iterable[Note], label_only: int, splits: int
+    store: Store,
+    name: tuple[str, str],
+    limits: Limits,
+    notes: Iterable[Note],
+    label_only: int,
+    splits: int,
+    lengths: Lengths | None,
 ) -> Shard:
     """`name` is the shard's kind and key."""
     amounts = []
@@ -122,8 +132,8 @@ def write_limits(
         for note in notes:
             writer.note(note)
         writer.write(pa.record_batch(list(limits), schema=LIMITS))
-        tokens = sum(each.tokens for each in amounts)
-        return writer.commit(sum(each.records for each in amounts), tokens=tokens, splits=amounts)
+        kept, tokens = sum(each.records for each in amounts), sum(each.tokens for each in amounts)
+        return writer.commit(kept, tokens=tokens, splits=amounts, lengths=lengths)
 
 
 def read_limits(store: Store, shard: Shard) -> Limits:

@@ -22,6 +22,7 @@ class FrozenTokenizer(Struct, frozen=True):
     files_digest: str
     template_digest: str
     pad_id: int
+    stop_ids: list[int]
     vocab_size: int
     lacks: dict[int, str]  # for each kind of record that it can't encode, why not
 
@@ -48,6 +49,7 @@ class Job(Struct, frozen=True):
     tokenizer: FrozenTokenizer
     rebuild: list[str]  # the stages that may reuse nothing
     previous: str  # the id of the run that made the output's latest version, if any
+    warnings: list[str]  # logged while it was frozen
 
 
 class Manifest(Struct, kw_only=True):
@@ -58,6 +60,7 @@ class Manifest(Struct, kw_only=True):
     seconds: float = 0.0
     changes: list[str] = []  # since the previous run, in all that this stage's result depends on
     why: str = ""  # anything was built
+    warnings: list[str] = []
 
 
 class Origin(Struct, frozen=True, array_like=True):

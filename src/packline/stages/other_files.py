@@ -1,15 +1,16 @@
 """What a version holds beside its records and origins: a card, the vocabulary, and its format's listings."""
 
 import hashlib
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from packline.chat.vocabulary import Vocabulary
+from packline.places import Place
 from packline.records.formats.base import Listed
 from packline.report.card import render_card
 from packline.stages.frozen_tokenizer import load_encoder
+from packline.stages.read_back import intact
 from packline.stages.run import Run
 from packline.store.shards import arrow_writer
 from packline.store.version import StoredFile, Version
@@ -45,6 +46,7 @@ def _to_arrow(vocabulary: Vocabulary) -> bytes:
     return bytes(sink.getvalue())
 
 
-def read_vocabulary(path: Path) -> Vocabulary:
-    table = pa.ipc.open_file(path.read_bytes()).read_all()
+def read_vocabulary(folder: Place, version: Version) -> Vocabulary:
+    with intact(folder, *(each for each in version.other_files if each.name == VOCABULARY)) as path:
+        table = pa.ipc.open_file(path.read_bytes()).read_all()
     return Vocabulary(table["bytes"].to_pylist(), set(np.flatnonzero(table["control"].to_numpy()).tolist()))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +19,11 @@ from packline.places import Place
 from packline.records.formats.base import require
 from packline.records.layout import RecordLayout
 from packline.records.trainers.base import Tally
+from packline.records.trainers.columns import lists
 from packline.stages.tables import ORIGINS
+from packline.store.blocks import blocks_of, fetch
 from packline.store.files import sha256
-from packline.store.version import RecordFile, StoredFile, require_size
+from packline.store.version import RecordFile, StoredFile, Version, require_size
 
 # What a reader raises on bytes that are not of its format.
 _MALFORMED = (
@@ -56,7 +59,7 @@ def checked_rows(written: Written) -> Iterator[Rows]:
         origins_path = stack.enter_context(intact(folder, file.origins))
         stack.enter_context(intact(folder, file.blocks))
         tally = Tally()
-        try:
+        with _blamed(folder / file.file.name):
             origins = _Origins(stack.enter_context(pa.OSFile(str(origins_path))))
             for batch in filter(len, layout.file_format.read(path, layout.file_spec)):
                 rows = _decode(batch, origins.before(tally.rows + len(batch)), tally.rows, layout)
@@ -64,10 +67,43 @@ def checked_rows(written: Written) -> Iterator[Rows]:
                 yield rows
             require(tally == file.tally, f"it holds {tally}, but {file.tally} went in")
             require(not origins.before(sys.maxsize).size, "its origins list more samples than it holds")
-        except (*_MALFORMED, OSError) as error:
-            if getattr(error, "errno", None):  # the disk's fault. Arrow and gzip raise OSError without one
-                raise
-            raise Unreadable(f"{folder / file.file.name} did not read back as written: {error}") from None
+
+
+def first_rows(written: Written, most: int) -> Rows:
+    """Of a file's first block, for which little of the file is read."""
+    folder, file, layout = written.folder, written.file, written.layout
+    block = blocks_of(folder, file)[0]
+    with _blamed(folder / file.file.name), (folder / file.origins.name).open() as origins:
+        columns = layout.file_format.decode(fetch(folder, file, block), block.rows, layout.file_spec)
+        ends = slice(min(most, block.rows) + 1)
+        batch = pa.record_batch(
+            {name: lists(each.values, each.offsets[ends]) for name, each in columns.items()}
+        )
+        return _decode(batch, _Origins(origins).before(len(batch)), 0, layout)
+
+
+@contextmanager
+def _blamed(file: Place) -> Iterator[None]:
+    try:
+        yield
+    except (*_MALFORMED, OSError) as error:
+        if getattr(error, "errno", None):  # the disk's fault. Arrow and gzip raise OSError without one
+            raise
+        raise Unreadable(f"{file} did not read back as written: {error}") from None
+
+
+def reaching_the_model(samples: Samples, layout: RecordLayout) -> Samples:
+    """Without a last token that is only a label, and is not trained."""
+    unused = layout.profile.label_only_tokens * (samples.trained[samples.offsets[1:] - 1] == 0)
+    return samples.take(np.arange(len(samples)), samples.lengths - unused)
+
+
+def places_of(samples: Samples, version: Version) -> Iterator[str]:
+    """A file's name is below its source's folder, so several sources may each have a file of that name."""
+    several = len({each.source for each in version.inputs}) > 1
+    for number, line in zip(samples.inputs.tolist(), samples.lines.tolist(), strict=True):
+        file = version.inputs[number]
+        yield f"sources[{file.source}], " * several + f"{file.name}, line {line}"
 
 
 def problem_with(written: Written) -> str | None:
@@ -90,7 +126,7 @@ def problem_with_bytes(folder: Place, file: StoredFile) -> str | None:
 class _Origins:
     """Reads them as the rows go by, since a file of tiny samples has more origins than tokens."""
 
-    def __init__(self, file: pa.NativeFile) -> None:
+    def __init__(self, file: pa.NativeFile | BinaryIO) -> None:
         reader = pa.ipc.open_file(file)
         self._batches = map(reader.get_batch, range(reader.num_record_batches))
         self._held = np.zeros((len(ORIGINS), 0), np.int64)

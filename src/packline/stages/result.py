@@ -1,21 +1,21 @@
 """What a finished run tells its caller, and leaves in its folder."""
 
-import json
 from dataclasses import asdict, dataclass
-from itertools import islice
 from typing import Any
 
 import msgspec
 
+from packline.report import REPORT
 from packline.report.page import render_report
 from packline.stages.ledger import REJECTS
 from packline.stages.manifests import Manifest
+from packline.stages.report import gather_report
 from packline.stages.run import Run, read_manifest
 from packline.store.files import write_json
 from packline.store.output import MANIFEST
 from packline.store.version import Version
 
-REPORT, SUMMARY = "report.html", "run.json"
+SUMMARY = "run.json"
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Result:
     stages: dict[str, dict[str, Any]]
 
 
-def finish(run: Run, stage_names: list[str]) -> Result:
-    """Sum up a run whose stages have all committed, and write its report."""
+def finish(run: Run, stage_names: list[str], owner: str = "") -> Result:
+    """Sum up a run whose stages have all committed, and write its report. `owner` is its DAG run."""
     stages = {name: run.manifest(name, Manifest) for name in stage_names}
     folder = run.output.version(stages[stage_names[-1]].fingerprint)
     version = read_manifest(folder / MANIFEST, Version)
@@ -57,9 +57,8 @@ def finish(run: Run, stage_names: list[str]) -> Result:
         },
     )
     write_json(run.folder / SUMMARY, asdict(result) | {"started": run.job.started, "inputs": run.job.inputs})
-    with (run.folder / REJECTS).open() as rejects:
-        first_rejects = [json.loads(line) for line in islice(rejects, 20)]
-    page = render_report(asdict(result), version, first_rejects)
-    (run.folder / REPORT).write_bytes(page.encode(errors="backslashreplace"))
+    logged = run.job.warnings + [warning for each in stages.values() for warning in each.warnings]
+    report = gather_report(run, version, result.stages, list(dict.fromkeys(logged)))
+    (run.folder / REPORT).write_bytes(render_report(report, owner))
     run.lease.update(ended=True, files=[])
     return result

@@ -25,6 +25,7 @@ from packline.stages.frozen_tokenizer import freeze_tokenizer
 from packline.stages.inputs import find_sources
 from packline.stages.manifests import Job
 from packline.stages.run import Run, read_manifest
+from packline.stages.warnings import kept_warnings
 from packline.store.files import write_sealed
 from packline.store.lease import Terms
 from packline.store.output import Output
@@ -44,14 +45,16 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
     for key, folder in {"store": store.root, "output.path": output}.items():
         if folder.state():
             raise RecipeError(f"{key}: {folder} is a file. Give a folder.")
-    sources = find_sources(recipe, interval or Interval.today())
-    evaluations, items = find_items(recipe.curate.decontaminate, str(folder_of(recipe)))
+    with kept_warnings() as warnings:
+        sources = find_sources(recipe, interval or Interval.today())
+        evaluations, items = find_items(recipe.curate.decontaminate, str(folder_of(recipe)))
+        tokenizer = freeze_tokenizer(store, choose(recipe))
     parts = [f"{started:%Y%m%dT%H%M%S}", re.sub(r"[^A-Za-z0-9_.]+", "-", label)[:80], secrets.token_hex(4)]
-    tokenizer, latest = freeze_tokenizer(store, choose(recipe)), Output(output).latest()
+    latest = Output(output).latest()
     job = Job(
         run_id="-".join(filter(None, parts)),
         started=started,
-        interval_end=interval.end if interval else started,
+        interval_end=interval.time if interval else started,
         recipe=_without_queries(recipe.model_dump(by_alias=True)),
         folder=str(folder_of(recipe)),
         output=str(output),
@@ -63,6 +66,7 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
         tokenizer=tokenizer,
         rebuild=list(rebuild),
         previous=latest.run_id if latest else "",
+        warnings=warnings,
     )
     run = Run(job, recipe, store, sources.queries)
     # This also shows that both can be written, before any work.

@@ -20,6 +20,7 @@ import msgspec
 import pyarrow as pa
 
 from packline.errors import Damaged
+from packline.packing.lengths import Lengths
 from packline.places import Place
 from packline.store.compression import FRAMES, codec_for, from_frames, to_frame
 from packline.store.files import FORMAT_VERSION, checksum, file_checksum, read_sealed, write_sealed
@@ -69,6 +70,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     row_tokens: int = 0  # the most in one row
     row_samples: int = 0  # likewise
     splits: tuple[Amount, ...] = ()  # how `records` and `tokens` divide, by the split's number
+    lengths: Lengths | None = None
 
     @property
     def identity(self) -> str:
@@ -191,6 +193,7 @@ class ShardWriter:
         row_tokens: int = 0,
         row_samples: int = 0,
         splits: Iterable[Amount] = (),
+        lengths: Lengths | None = None,
     ) -> Shard:
         if self._pending:
             self._flush_notes()
@@ -212,6 +215,7 @@ class ShardWriter:
             row_tokens,
             row_samples,
             tuple(splits),
+            lengths,
         )
         for path, file in zip(paths, self._store.files(shard), strict=True):
             path.rename(path.with_name(file.name))

@@ -1,0 +1,44 @@
+"""How long samples are, and how much of them is trained, in a form that is small and adds up."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+import numpy as np
+
+from packline.packing.samples import Ints, Samples
+
+# The most that each bin holds: 0, 1, 2, 3, 4, 6, 8, 12, 16… So a usual row length ends a bin.
+BIN_ENDS = np.unique([0, 1, *(size << shift for shift in range(31) for size in (2, 3))])
+
+
+class Lengths(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Of one shard. The driver holds these for all shards, so each histogram is packed."""
+
+    whole: bytes  # the tokens of each sample, before the length limit
+    trained: bytes  # the trained tokens of each that is kept
+    unstopped: int  # how many of those have no trained stop token
+
+
+def measure(samples: Samples, kept: Ints, stop_ids: Sequence[int]) -> Lengths:
+    """`kept` has how many tokens of each sample are kept, or 0, or -1 for one that is not to be counted."""
+    starts = samples.offsets[:-1][kept > 0]
+    spans = [starts + 1, starts + kept[kept > 0]]  # nothing predicts a sample's first token
+    trained_at = np.flatnonzero(samples.trained.view(np.bool_))
+    stops_at = np.flatnonzero(np.isin(samples.ids, stop_ids, kind="sort"))
+    first, end = np.searchsorted(trained_at, spans)
+    first_stop, end_stop = np.searchsorted(stops_at[samples.trained[stops_at] > 0], spans)
+    unstopped = int(np.count_nonzero(first_stop == end_stop))
+    return Lengths(_histogram(samples.lengths[kept >= 0]), _histogram(end - first), unstopped)
+
+
+def _histogram(values: Ints) -> bytes:
+    return np.bincount(BIN_ENDS.searchsorted(values)).astype("<u4").tobytes()
+
+
+def summed(histograms: Iterable[bytes]) -> list[int]:
+    """A count for each of `BIN_ENDS`."""
+    total = np.zeros(len(BIN_ENDS), np.int64)
+    for packed in histograms:
+        counts = np.frombuffer(packed, "<u4")
+        total[: len(counts)] += counts
+    return list(total.tolist())

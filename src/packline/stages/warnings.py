@@ -1,0 +1,28 @@
+"""Keep the warnings that a run logs, for its report."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_MOST = 10  # in one stage
+
+_kept: ContextVar[list[str] | None] = ContextVar("warnings", default=None)  # runs may share a process
+
+
+def _keep(record: logging.LogRecord) -> bool:
+    kept = _kept.get()
+    if kept is not None and record.levelno >= logging.WARNING and len(kept) <= _MOST:
+        kept.append(record.getMessage() if len(kept) < _MOST else "The run's log has more warnings.")
+    return True
+
+
+@contextmanager
+def kept_warnings() -> Iterator[list[str]]:
+    logging.getLogger("packline").addFilter(_keep)
+    kept: list[str] = []
+    outer = _kept.set(kept)
+    try:
+        yield kept
+    finally:
+        _kept.reset(outer)
