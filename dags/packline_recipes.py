@@ -1,15 +1,18 @@
 """An Airflow DAG for each recipe in recipes/: a task for each stage, on Spark.
 
 PACKLINE_RECIPES names another folder of recipes. PACKLINE_ENGINE=local runs them without Spark.
+PACKLINE_SPARK_CONN_ID names the connection for recipes that name neither one nor a master.
 """
 
 import os
-from pathlib import Path
 
-from packline.airflow import build_dag
+from packline.airflow import build_dags
 
-folder = Path(os.environ.get("PACKLINE_RECIPES") or Path(__file__).parent.parent / "recipes")
-engine = os.environ.get("PACKLINE_ENGINE")
-
-for recipe in sorted(folder.glob("*.y*ml")):
-    globals()[recipe.name] = build_dag(recipe, overrides={"engine.kind": engine} if engine else None)
+globals().update(
+    build_dags(
+        os.environ.get("PACKLINE_RECIPES") or "../recipes",
+        overrides={"engine.kind": engine} if (engine := os.environ.get("PACKLINE_ENGINE")) else None,
+        default_args={"spark_conn_id": os.environ.get("PACKLINE_SPARK_CONN_ID")},
+        strict=False,  # packline_recipe_errors.py tells of the broken ones
+    )
+)

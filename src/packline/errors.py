@@ -17,6 +17,10 @@ class ArgumentError(RecipeError, ValueError):
     """A function was given a value that it can't take."""
 
 
+class NoFiles(RecipeError):
+    """A source's path leads to no file."""
+
+
 class TransientError(PacklineError):
     """The machine failed, not the data: a full disk, a lost worker, the network. A retry may pass."""
 

@@ -1,21 +1,39 @@
-"""Airflow operators, one for each stage, and a DAG that chains them. They hold no logic of their own."""
+"""Airflow operators, DAGs made from recipes, and a plugin that shows each run's report."""
 
-from packline.airflow.dag import build_dag
-from packline.airflow.operators import (
-    CurateOperator,
-    ExportOperator,
-    PackOperator,
-    TokenizeOperator,
-    VerifyOperator,
-    WriteOperator,
-)
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from packline.airflow.dag import build_dag, build_dags
+    from packline.airflow.operators import (
+        CurateOperator,
+        ExportOperator,
+        PackOperator,
+        PipelineOperator,
+        TokenizeOperator,
+        VerifyOperator,
+        WriteOperator,
+    )
+    from packline.airflow.plugin import PacklinePlugin
 
 __all__ = [
     "CurateOperator",
     "ExportOperator",
     "PackOperator",
+    "PacklinePlugin",
+    "PipelineOperator",
     "TokenizeOperator",
     "VerifyOperator",
     "WriteOperator",
     "build_dag",
+    "build_dags",
 ]
+
+_HOMES = {"build_dag": "dag", "build_dags": "dag", "PacklinePlugin": "plugin"}
+
+
+def __getattr__(name: str) -> Any:
+    """Airflow imports `provider` while it is itself being imported, so nothing else may load with that."""
+    if name not in __all__:
+        raise AttributeError(f"module 'packline.airflow' has no attribute {name!r}")
+    return getattr(import_module(f"packline.airflow.{_HOMES.get(name, 'operators')}"), name)

@@ -1,14 +1,19 @@
-"""A recipe as a DAG of one task for each stage."""
+"""A recipe as a DAG of one task for each stage, and a folder of recipes as a DAG for each."""
 
 import inspect
 import os
 import re
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG
+from airflow.sdk import DAG, Asset, CronDataIntervalTimetable
+from airflow.sdk.exceptions import AirflowTimetableInvalid
 
+from packline.airflow.form import Form
 from packline.airflow.operators import (
+    STAGES,
     CurateOperator,
     ExportOperator,
     PackOperator,
@@ -16,24 +21,109 @@ from packline.airflow.operators import (
     VerifyOperator,
     WriteOperator,
 )
+from packline.errors import RecipeError
+from packline.recipe import Recipe
 
 
 def build_dag(
     recipe: str | os.PathLike[str], *, overrides: Mapping[str, Any] | None = None, **options: Any
 ) -> DAG:
-    """The DAG is named after the recipe, and runs when triggered. `options` go to Airflow's `DAG`.
+    """The DAG is named after the recipe, and follows its `airflow:` section. `options` go to Airflow's `DAG`.
 
     The recipe is checked now, so a mistake shows as an import error. No data is read.
     """
-    from packline.recipe import Recipe
+    dag_file = _calling_file()
+    return _dag_of(dag_file.parent / os.path.expanduser(recipe), dag_file, overrides or {}, options)
 
-    dag_file = os.path.abspath(inspect.stack(0)[1].filename)
-    path = os.path.join(os.path.dirname(dag_file), os.path.expanduser(recipe))
-    name = re.sub(r"[^\w.-]", "_", Recipe.load(path).name)
-    options = {"dag_id": name, "schedule": None, "tags": {"packline"}} | options
-    with DAG(**options) as dag:
-        dag.fileloc = dag_file  # Airflow would take this module for the DAG's file
-        previous: Any = ExportOperator(task_id="export", recipe=path, overrides=overrides)
-        for operator in (CurateOperator, TokenizeOperator, PackOperator, WriteOperator, VerifyOperator):
+
+def build_dags(
+    folder: str | os.PathLike[str],
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    strict: bool = True,
+    **options: Any,
+) -> dict[str, DAG]:
+    """A DAG for each YAML file in a folder, by its id. Airflow takes those that a DAG file makes global.
+
+    One `RecipeError` tells of all the broken recipes. Unless `strict`, they are left out instead.
+    """
+    dag_file = _calling_file()
+    folder = dag_file.parent / os.path.expanduser(folder)
+    problems = [] if folder.is_dir() else [f"{folder} is not a folder. Give the folder of the recipes."]
+    built: dict[str, list[tuple[Path, DAG]]] = {}
+    for path in sorted(folder.glob("[!.]*")):
+        if path.suffix.lower() in (".yaml", ".yml"):
+            try:
+                dag = _dag_of(path, dag_file, overrides or {}, options | {"auto_register": False})
+                built.setdefault(dag.dag_id, []).append((path, dag))
+            except RecipeError as error:
+                problems.append(str(error))
+    dags = {}
+    for name, rivals in built.items():
+        # A copy that is still to be edited must not take over the DAG of its original.
+        (first, dags[name]), *others = sorted(
+            rivals, key=lambda each: (each[0].stem != name, len(each[0].name))
+        )
+        problems += [
+            f"{path}: name: {first.name} makes the DAG {name} too. Rename one." for path, _ in others
+        ]
+    if problems and strict:
+        raise RecipeError("\n".join(problems))
+    return dags
+
+
+def _calling_file() -> Path:
+    return Path(os.path.abspath(inspect.stack(0)[2].filename))
+
+
+def _dag_of(path: Path, dag_file: Path, overrides: Mapping[str, Any], options: dict[str, Any]) -> DAG:
+    # What Airflow renders, or a task gives, is not known until the DAG runs.
+    late = [key for key, value in overrides.items() if re.search(r"\{[{%]", str(value))]
+    recipe = Recipe.load(path, {key: value for key, value in overrides.items() if key not in late})
+    form, defaults = Form(recipe, STAGES, fixed=late), _options_of(recipe)
+    defaults["params"] = form.params()
+    options = defaults | options | {key: defaults[key] | dict(options.get(key) or {}) for key in _MERGED}
+    try:
+        dag = DAG(**options | {"schedule": _timetable(options["schedule"])})
+        dag.validate()
+    except AirflowTimetableInvalid as error:
+        raise RecipeError(f"{path}: airflow.schedule is not valid cron: {error}") from None
+    dag.fileloc = str(dag_file)  # Airflow would take this module for the DAG's file
+
+    # A connection in `default_args` is only for a recipe that names neither one nor a master.
+    named = recipe.airflow.model_dump(include={"spark_conn_id", "storage_conn_id"}, exclude_none=True)
+    connections = ({"spark_conn_id": None} if recipe.engine.master else {}) | named
+    with dag:
+        previous: Any = ExportOperator(task_id="export", recipe=path, overrides=overrides, **connections)
+        previous._form = form
+        for operator in (CurateOperator, TokenizeOperator, PackOperator, WriteOperator):
             previous = operator(task_id=operator.stage, upstream=previous.output)
+        VerifyOperator(task_id="verify", upstream=previous.output, outlets=[Asset(f"packline/{dag.dag_id}")])
     return dag
+
+
+_MERGED = ("default_args", "params")
+
+
+def _options_of(recipe: Recipe) -> dict[str, Any]:
+    settings, schedule = recipe.airflow, recipe.airflow.schedule
+    return {
+        "dag_id": re.sub(r"[^\w.-]", "_", recipe.name),
+        "schedule": list(map(_reference, schedule)) if isinstance(schedule, list) else schedule,
+        "start_date": settings.start_date and datetime.fromisoformat(settings.start_date).replace(tzinfo=UTC),
+        "catchup": settings.catchup,
+        "tags": {"packline", *settings.tags},
+        "max_active_runs": 1,  # a run takes every core that it can get
+        "default_args": {"retries": settings.retries, "retry_delay": timedelta(seconds=settings.retry_delay)},
+    }
+
+
+def _reference(asset: str) -> Any:
+    """To declare the Asset again, with another name or URI than its producer gives, would disable it."""
+    return Asset.ref(uri=Asset(asset).uri) if "://" in asset else Asset.ref(name=asset)
+
+
+def _timetable(schedule: Any) -> Any:
+    """Airflow's default gives a cron schedule's runs an interval of no length."""
+    is_cron = isinstance(schedule, str) and schedule not in ("@once", "@continuous")
+    return CronDataIntervalTimetable(schedule, timezone="UTC") if is_cron else schedule

@@ -1,102 +1,79 @@
-"""Each operator runs one stage in a child process, and returns a small dict for the next through XCom."""
+"""Each operator runs stages in a child process, and returns a small dict for the next through XCom."""
 
-import json
 import os
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import UTC
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import psutil
-from airflow.sdk import BaseHook, BaseOperator
-from airflow.sdk.exceptions import AirflowException, AirflowFailException
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowFailException
 
-_SECONDS_TO_STOP = 3  # Airflow itself kills a task after five
+from packline.airflow import assets
+from packline.airflow.child import Child
+from packline.airflow.connections import (
+    environment_with,
+    spark_overrides,
+    storage_settings,
+    storage_variables,
+)
+from packline.airflow.pointer import leave_pointer, owner_of
+from packline.errors import RecipeError
+
+if TYPE_CHECKING:
+    from packline.airflow.form import Form
+
+STAGES = ("export", "curate", "tokenize", "pack", "write", "verify")
+_PASSED_ON = ("recipe", "spark_conn_id", "storage_conn_id")
 
 
 class _StageOperator(BaseOperator):
-    template_fields: Sequence[str] = ("overrides", "spark_conn_id")
-    stage: ClassVar[str]
-    overrides: Mapping[str, Any] | None
-    spark_conn_id: str | None
-    _child: subprocess.Popen[str] | None = None
+    stage: ClassVar[str]  # the last that it runs
+    _child: Child | None = None
 
-    def _run_stage(self, **request: Any) -> dict[str, Any]:
-        request |= {"stage": self.stage, "overrides": {**(self.overrides or {}), **self._spark_settings()}}
-        with tempfile.TemporaryDirectory() as scratch:
-            reply_file = Path(scratch) / "reply.json"
-            # It stays in the task's process group, which is what Airflow signals.
-            with subprocess.Popen(
-                [sys.executable, "-P", "-m", "packline.cli.stage", reply_file],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
-            ) as child:
-                self._child = child
-                assert child.stdin and child.stdout
-                try:
-                    with child.stdin:
-                        json.dump(request, child.stdin, default=str)
-                    for line in child.stdout:
-                        self.log.info("%s", line.rstrip())
-                    child.wait()
-                finally:
-                    self.on_kill()  # a timeout raises here, and would otherwise leave the work running
-                    self._child = None
-            if not reply_file.exists():
-                raise AirflowException(
-                    f"The {self.stage} stage ended with status {child.returncode}. See the log."
-                )
-            reply = json.loads(reply_file.read_text())
-        if failure := reply.get("failure"):
-            raise (AirflowException if failure["retry"] else AirflowFailException)(failure["message"])
-        return dict(reply["handoff"])
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if self.stage == STAGES[-1]:
+            assets.declare(self)
 
-    def _spark_settings(self) -> dict[str, Any]:
-        """The connection's host and port are the master, and its extras that start with `spark.` are conf."""
-        if not self.spark_conn_id:
-            return {}
-        connection = BaseHook.get_connection(self.spark_conn_id)
-        extras = connection.extra_dejson.items()
-        settings = {f"engine.conf.{key}": value for key, value in extras if key.startswith("spark.")}
-        if host := connection.host:
-            scheme = "spark://" if connection.port and "://" not in host else ""
-            settings["engine.master"] = f"{scheme}{host}:{connection.port}" if connection.port else host
-        return settings
+    def _run(
+        self,
+        context: Any,
+        first: str,
+        passed_on: dict[str, Any],
+        overrides: Mapping[str, Any],
+        **request: Any,
+    ) -> dict[str, Any]:
+        storage = storage_variables(storage_settings(passed_on["storage_conn_id"]))
+        for_executors = {f"engine.conf.spark.executorEnv.{name}": value for name, value in storage.items()}
+        request |= {
+            "stages": STAGES[STAGES.index(first) : STAGES.index(self.stage) + 1],
+            "passed_on": passed_on,
+            "overrides": {**overrides, **for_executors, **spark_overrides(passed_on["spark_conn_id"])},
+            "owner": owner_of(self.dag_id, context.get("run_id", "")),
+        }
+        self._child = Child()
+        try:
+            result = self._child.run(request, environment_with(storage), self._show)
+        finally:
+            self._child = None
+        if self.stage == STAGES[-1]:
+            leave_pointer(context, result)
+            assets.announce(self, context, result)
+        return result
+
+    def _show(self, line: str) -> None:
+        if line:
+            (self.log.warning if line.startswith("warning: ") else self.log.info)("%s", line)
 
     def on_kill(self) -> None:
-        if self._child is None or self._child.poll() is not None:
-            return
-        family: list[psutil.Process] = []
-        with suppress(psutil.NoSuchProcess):
-            child = psutil.Process(self._child.pid)
-            family = [child, *child.children(recursive=True)]
-            child.terminate()  # only the child can cancel a job on a Spark Connect server
-            deadline = time.monotonic() + _SECONDS_TO_STOP
-            while child.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-                time.sleep(0.05)
-            family += child.children(recursive=True)
-        for process in family:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        if child := self._child:
+            child.stop()
 
 
-class ExportOperator(_StageOperator):
-    """Freeze a recipe, and read its sources into the store.
-
-    `recipe` is the path of a YAML file; a relative one starts at the DAG file's folder. `overrides` replaces
-    its keys, as in `{"pack.length": 4096}`. Unless one of them names an engine, the stages run on Spark.
-    """
-
-    template_fields: Sequence[str] = ("recipe", *_StageOperator.template_fields)
-    stage = "export"
+class _FirstOperator(_StageOperator):
+    template_fields: Sequence[str] = ("recipe", "overrides", "spark_conn_id", "storage_conn_id", "rebuild")
+    _form: "Form | None" = None  # in a DAG that `build_dag` made
 
     def __init__(
         self,
@@ -104,26 +81,64 @@ class ExportOperator(_StageOperator):
         recipe: str | os.PathLike[str],
         overrides: Mapping[str, Any] | None = None,
         spark_conn_id: str | None = None,
+        storage_conn_id: str | None = None,
+        rebuild: str | Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.recipe = os.fspath(recipe) if isinstance(recipe, os.PathLike) else recipe
         self.overrides = overrides
         self.spark_conn_id = spark_conn_id
+        self.storage_conn_id = storage_conn_id
+        self.rebuild = rebuild
 
     def execute(self, context: Any) -> dict[str, Any]:
+        from packline.recipe import Recipe
+
         folder = Path(self.dag.fileloc).parent if self.get_dag() else Path()
+        path = os.path.abspath(folder / os.path.expanduser(self.recipe))
+        changed, rebuild = self._form.read(context, self.params.keys()) if self._form else ({}, [])
+        rebuild += filter(None, [self.rebuild] if isinstance(self.rebuild, str) else self.rebuild)
+        overrides = {**(self.overrides or {}), **changed}
+        try:
+            settings = Recipe.load(path, overrides).airflow
+        except RecipeError as error:
+            raise AirflowFailException(str(error)) from None
+        passed_on = {
+            "recipe": path,
+            "spark_conn_id": self.spark_conn_id or settings.spark_conn_id,
+            "storage_conn_id": self.storage_conn_id or settings.storage_conn_id,
+        }
         # A manual or Asset run may have no date at all.
         day = context.get("logical_date")
         start, end = (context.get(f"data_interval_{edge}") or day for edge in ("start", "end"))
         interval = day and [moment.astimezone(UTC).isoformat() for moment in (day, start, end)]
-        recipe = os.path.abspath(folder / os.path.expanduser(self.recipe))
-        return self._run_stage(recipe=recipe, interval=interval, label=context.get("run_id") or "")
+        label = context.get("run_id") or ""
+        return self._run(
+            context, "export", passed_on, overrides, interval=interval, label=label, rebuild=rebuild
+        )
+
+
+class ExportOperator(_FirstOperator):
+    """Freeze a recipe, and read its sources into the store.
+
+    `recipe` is the path of a YAML file; a relative one starts at the DAG file's folder. `overrides` replaces
+    its keys, as in `{"pack.length": 4096}`. Unless one of them names an engine, the stages run on Spark.
+    The two connections replace those of the recipe. `rebuild` names stages that may reuse nothing.
+    """
+
+    stage = "export"
+
+
+class PipelineOperator(_FirstOperator):
+    """All the stages in one task. It takes what `ExportOperator` takes, and ends as `VerifyOperator` does."""
+
+    stage = "verify"
 
 
 class _LaterOperator(_StageOperator):
     # Only a template field turns `previous.output` into a dependency.
-    template_fields: Sequence[str] = ("upstream", *_StageOperator.template_fields)
+    template_fields: Sequence[str] = ("upstream", "overrides")
     follows: ClassVar[tuple[str, ...]]
 
     def __init__(self, *, upstream: Any, **kwargs: Any) -> None:
@@ -132,15 +147,15 @@ class _LaterOperator(_StageOperator):
         # Spark's settings may hold secrets, so they pass from operator to operator and not through XCom.
         previous = getattr(upstream, "operator", None)
         self.overrides = getattr(previous, "overrides", None)
-        self.spark_conn_id = getattr(previous, "spark_conn_id", None)
 
     def execute(self, context: Any) -> dict[str, Any]:
         if not isinstance(self.upstream, Mapping) or self.upstream.get("stage") not in self.follows:
             raise AirflowFailException(
                 f"Set {self.task_id}'s `upstream=` to the `.output` of {self.follows[0].title()}Operator."
             )
-        recipe, manifest, after = (self.upstream[key] for key in ("recipe", "manifest", "stage"))
-        return self._run_stage(recipe=recipe, manifest=manifest, after=after)
+        first = STAGES[STAGES.index(self.upstream["stage"]) + 1]
+        passed_on = {key: self.upstream[key] for key in _PASSED_ON}
+        return self._run(context, first, passed_on, self.overrides or {}, manifest=self.upstream["manifest"])
 
 
 class CurateOperator(_LaterOperator):
@@ -168,6 +183,9 @@ class WriteOperator(_LaterOperator):
 
 
 class VerifyOperator(_LaterOperator):
-    """Read the files back and publish them. Its result also has the fields of `packline run --json`."""
+    """Read the files back and publish them. Its result also has the fields of `packline run --json`.
+
+    If the version is new, each Asset in `outlets` gets an event with its folder and counts.
+    """
 
     stage, follows = "verify", ("write",)

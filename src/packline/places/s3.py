@@ -8,10 +8,10 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
@@ -27,6 +27,7 @@ _SWAP_ATTEMPTS = 20
 _REQUESTS_AT_ONCE = 32
 
 _connecting = threading.Lock()
+_given: ContextVar[frozenset[tuple[str, str]]] = ContextVar("s3 settings", default=frozenset())
 
 
 class _Outdated(Exception):
@@ -208,6 +209,16 @@ class _RangeReader(io.RawIOBase):
 
 
 @contextmanager
+def connected_with(settings: Mapping[str, str]) -> Iterator[None]:
+    """In this block boto3 gets these arguments. It is for a server, whose requests share one environment."""
+    outer = _given.set(frozenset(settings.items()))
+    try:
+        yield
+    finally:
+        _given.reset(outer)
+
+
+@contextmanager
 def _client(place: S3Place) -> Iterator[Any]:
     """Gives boto3's client, and turns its errors into ours. A server's own words may quote a credential."""
     try:
@@ -215,8 +226,9 @@ def _client(place: S3Place) -> Iterator[Any]:
     except ImportError:
         raise RecipeError(f"{place} needs boto3. Install packline with its `s3` extra.") from None
     try:
+        variables = frozenset(each for each in os.environ.items() if each[0].startswith("AWS_"))
         with _connecting:
-            client = _connect(frozenset(each for each in os.environ.items() if each[0].startswith("AWS_")))
+            client = _connect(_given.get(), variables)
         yield client
     except exceptions.ClientError as error:
         code, status = (
@@ -249,14 +261,16 @@ def _client(place: S3Place) -> Iterator[Any]:
 
 
 @lru_cache(maxsize=1)
-def _connect(settings: frozenset[tuple[str, str]]) -> Any:
-    """One client for the process, until its environment's settings change."""
+def _connect(given: frozenset[tuple[str, str]], variables: frozenset[tuple[str, str]]) -> Any:
+    """One client for the process, until its settings change."""
     import boto3
     from botocore.config import Config
 
     config = Config(retries={"mode": "standard"}, connect_timeout=10, max_pool_connections=_REQUESTS_AT_ONCE)
+    settings = dict(given)
+    endpoint = settings.pop("endpoint_url", None)
     try:
-        return boto3.Session().client("s3", config=config)
+        return boto3.Session(**settings).client("s3", config=config, endpoint_url=endpoint)
     except ValueError:
         raise RecipeError("AWS_ENDPOINT_URL is not a URL. Write it like https://host:9000.") from None
 

@@ -1,5 +1,6 @@
 """The types that a recipe's sections share."""
 
+import datetime
 import os
 from collections.abc import Collection
 from typing import Annotated, Any
@@ -25,6 +26,13 @@ def _bytes(size: Any) -> Any:
     return parse_size(size) if isinstance(size, str) else size
 
 
+def _day(day: Any) -> str:
+    try:
+        return datetime.date.fromisoformat(str(day)).isoformat()
+    except ValueError:
+        raise ValueError(f"{day!r:.40} is not a date. Write it like 2026-01-31") from None
+
+
 def name_in(table: Collection[str]) -> AfterValidator:
     def check(name: str) -> str:
         if name not in table:
@@ -35,6 +43,7 @@ def name_in(table: Collection[str]) -> AfterValidator:
 
 
 Text = Annotated[str, Field(min_length=1)]
+Day = Annotated[str, BeforeValidator(_day)]
 Location = Annotated[Text, BeforeValidator(_location)]
 LocalPath = Annotated[Location, AfterValidator(_on_disk)]
 Size = Annotated[int, Field(ge=1, le=1 << 42), BeforeValidator(_bytes)]

@@ -61,7 +61,7 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], dict[Key, int]]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise RecipeError(
             f"{path}, line {line}: not valid YAML ({error.problem}). "
-            "Indent with spaces, and quote a value that starts with { or *, or holds ': '."
+            "Indent with spaces, and quote a value that starts with {, * or @, or holds ': '."
         ) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1

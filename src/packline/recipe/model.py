@@ -1,6 +1,5 @@
 """The recipe's keys, types and defaults. docs/recipe.md describes them for users."""
 
-import datetime
 import json
 import os
 import re
@@ -10,7 +9,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     PrivateAttr,
     ValidationError,
@@ -21,13 +19,18 @@ from pydantic import (
 )
 
 from packline.places import Place, place_of
-from packline.recipe.base import LocalPath, Location, Section, Size, Text, name_in
+from packline.recipe.airflow import AirflowSettings
+from packline.recipe.base import Day, LocalPath, Location, Section, Size, Text, name_in
 from packline.recipe.curate import MAX_SPLITS, CurateSettings, MixSettings, split_names
 from packline.recipe.loading import apply_overrides, read_yaml
 from packline.recipe.problems import explained
 from packline.recipe.source import Source
 from packline.records import COMPRESSED_FORMATS, FORMATS, TRAINERS, format_for
 from packline.tokenizers import PRESETS
+
+MAX_LENGTH = 1 << 23
+Strategy = Literal["best_fit", "in_order", "concat", "none"]
+Overflow = Literal["reject", "truncate", "split", "error"]
 
 
 def _master(master: str) -> str:
@@ -69,13 +72,6 @@ def _variables(variables: dict[str, Any]) -> dict[str, Any]:
         ) from None
 
 
-def _day(day: Any) -> str:
-    try:
-        return datetime.date.fromisoformat(str(day)).isoformat()
-    except ValueError:
-        raise ValueError(f"{day!r:.40} is not a date. Write it like 2026-01-31") from None
-
-
 class TokenizerSettings(Section):
     path: LocalPath
     preset: Annotated[str, name_in(PRESETS)] | None = None
@@ -98,14 +94,14 @@ class ChatSettings(Section):
     template: LocalPath | None = None
     train_on: Literal["assistant", "last", "all"] = "assistant"
     variables: Annotated[dict[str, Any], AfterValidator(_variables)] = {}
-    date: Annotated[str, BeforeValidator(_day)] = "2025-01-01"
+    date: Day = "2025-01-01"
     stops: list[Text] = []
 
 
 class PackSettings(Section):
-    length: int | None = Field(default=None, ge=2, le=1 << 23)  # `Recipe` knows whether it is needed
-    strategy: Literal["best_fit", "in_order", "concat", "none"] = "best_fit"
-    overflow: Literal["reject", "truncate", "split", "error"] | None = None
+    length: int | None = Field(default=None, ge=2, le=MAX_LENGTH)  # `Recipe` knows whether it is needed
+    strategy: Strategy = "best_fit"
+    overflow: Overflow | None = None
     seed: int = Field(default=0, ge=-(1 << 63), lt=1 << 64)
     shuffle: bool | None = None
     mix: MixSettings | None = None
@@ -173,6 +169,7 @@ class Recipe(Section):
     store: Location = ".packline"
     engine: EngineSettings = Field(default_factory=EngineSettings)
     shards: ShardSettings = Field(default_factory=ShardSettings)
+    airflow: AirflowSettings = Field(default_factory=AirflowSettings)
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 

@@ -19,6 +19,7 @@ _WANTED = {
     "bool_type": "true or false",
     "string_type": "text (put it in quotes)",
     "string_too_short": "text that is not empty",
+    "string_too_long": "at most {max_length} characters",
     "string_pattern_mismatch": "a name made of letters, digits, spaces, dots, dashes and underscores",
     "list_type": "a list, with a dash before each item",
     "too_short": "at least one item",

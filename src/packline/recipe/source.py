@@ -166,6 +166,10 @@ class Source(Section):
         return self
 
     @property
+    def is_dated(self) -> bool:
+        return bool(_DATE.search(f"{self.path} {self.args}"))
+
+    @property
     def file_options(self) -> FileOptions:
         # With a transform, `columns` names the keys of its result.
         named = [] if self.transform else [column for column in self.columns.values() if column]

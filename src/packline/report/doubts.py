@@ -34,10 +34,8 @@ def _about_records(report: Report) -> Iterator[str]:
         )
     if report.unstopped > _FEW * samples:
         cause = "Truncation cuts it off" if records.truncated else "Check chat.template and chat.stops"
-        yield (
-            f"No trained stop token in {_part(report.unstopped, samples, 'samples')}, so the model may not "
-            f"learn to stop. {cause}."
-        )
+        part = _part(report.unstopped, samples, "samples") + " before the mix" * bool(report.version.mix)
+        yield f"No trained stop token in {part}, so the model may not learn to stop. {cause}."
     for source in report.sources:
         read, rejected = source.records.read, source.records.rejected
         if read and not source.records.kept:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from packline.errors import PacklineError, RecipeError
+from packline.errors import NoFiles, PacklineError, RecipeError
 from packline.places import Place, place_of
 from packline.sources.formats import ENDINGS, format_named, plain_name
 
@@ -42,7 +42,7 @@ def list_files(
     elif os.path.exists(str(place)):
         raise RecipeError(f"{place} is a pipe or a device, which can't be read twice. Save it to a file.")
     else:
-        raise RecipeError(f"{place} does not exist. Give a file, a folder or a glob.")
+        raise NoFiles(f"{place} does not exist. Give a file, a folder or a glob.")
 
     named = {match for match, is_folder in matches.items() if not is_folder}
     walked = {file for match in matches.keys() - named for file in _walk(match)} - named
@@ -53,7 +53,7 @@ def list_files(
     files = sorted((found & named) | _data_among(found - named, format))
     if not files:
         endings = ENDINGS[format] if format else [each[0] for each in ENDINGS.values()]
-        raise RecipeError(
+        raise NoFiles(
             f"No file matches {place}. A folder gives the names that end in "
             f"{', '.join(dict.fromkeys(endings))}; a glob such as data/*.dat gives any name."
         )

@@ -8,7 +8,6 @@ from packline.errors import RecipeError
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.model import folder_of, place_in
-from packline.recipe.source import Source
 from packline.sources.listing import list_files
 from packline.sources.rules import Rules
 from packline.sources.transform import read_transform
@@ -29,11 +28,10 @@ def find_sources(recipe: Recipe, interval: Interval) -> Sources:
     for number, source in enumerate(recipe.sources):
         found.rules.append(_rules(recipe, number))
         if source.path is None:
-            require_spark(spark_settings(recipe), f"sources[{number}], which Spark reads,", "")
-            query = found.queries[number] = _query(source, number, interval)
+            query = found.queries[number] = query_of(recipe, number, interval)
             found.inputs.append(InputFile(number, query.name, query.name))
         else:
-            found.inputs.extend(_files(recipe, number, fill_dates(source.path, interval)))
+            found.inputs.extend(files_of(recipe, number, interval))
     return found
 
 
@@ -48,11 +46,13 @@ def _rules(recipe: Recipe, number: int) -> Rules:
     return Rules(source.schema_, columns, source.where, transform, split_by)
 
 
-def _files(recipe: Recipe, number: int, pattern: str) -> list[InputFile]:
+def files_of(recipe: Recipe, number: int, interval: Interval) -> list[InputFile]:
+    source = recipe.sources[number]
+    pattern = fill_dates(source.path or "", interval)
     try:
-        files = list_files(pattern, folder_of(recipe), _own_files(recipe), recipe.sources[number].format)
+        files = list_files(pattern, folder_of(recipe), _own_files(recipe), source.format)
     except RecipeError as error:
-        raise RecipeError(f"sources[{number}].path: {error}") from None
+        raise type(error)(f"sources[{number}].path: {error}") from None
     for place, _ in files:
         if re.search("[\ud800-\udfff]", str(place)):
             raise RecipeError(f"sources[{number}].path: the name {str(place)!a} is not UTF-8. Rename it.")
@@ -71,7 +71,10 @@ def _own_files(recipe: Recipe) -> str:
     )
 
 
-def _query(source: Source, number: int, interval: Interval) -> Query:
+def query_of(recipe: Recipe, number: int, interval: Interval) -> Query:
+    require_spark(spark_settings(recipe), f"sources[{number}], which Spark reads,", "")
+    source = recipe.sources[number]
+
     def filled(value: Any) -> Any:
         if isinstance(value, dict):
             return {name: filled(each) for name, each in value.items()}

@@ -1,0 +1,1 @@
+from packline.airflow import PacklinePlugin  # noqa: F401

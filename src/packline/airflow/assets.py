@@ -1,0 +1,50 @@
+"""Tell the DAGs that wait for an Asset of a version, but only of a new one: they may train for weeks."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from airflow.sdk import Asset, BaseOperator
+
+log = logging.getLogger("packline")
+
+_EVENTS_COMPARED = 1000
+
+
+def declare(task: BaseOperator) -> None:
+    """Its Assets are its `outlets`, or else one of its own. As inlets, they show it their earlier events."""
+    if not task.outlets:
+        task.outlets = [Asset(f"packline/{task.dag_id}/{task.task_id}")]
+    task.inlets = [*task.inlets, *(asset for asset in _assets(task) if asset not in task.inlets)]
+
+
+def announce(task: BaseOperator, context: Any, result: Mapping[str, Any]) -> None:
+    """Airflow emits an event for each outlet that the task still has when it succeeds."""
+    for asset in _assets(task):
+        if reason := _why_not(asset, context, result):
+            log.info(f"{asset.name} gets no event, since version {result['fingerprint']} {reason}.")
+            task.outlets = [each for each in task.outlets if each != asset]
+        elif "outlet_events" in context:
+            context["outlet_events"][asset].extra = _extra(result)
+
+
+def _assets(task: BaseOperator) -> list[Asset]:
+    return [each for each in task.outlets if isinstance(each, Asset)]
+
+
+def _why_not(asset: Asset, context: Any, result: Mapping[str, Any]) -> str | None:
+    if not result["is_latest"]:
+        return "is of an older interval than the latest"
+    events = context.get("inlet_events", {}).get(asset)
+    earlier = [] if events is None else events.ascending(False).limit(_EVENTS_COMPARED)
+    is_known = any(event.extra.get("output") == result["output"] for event in earlier)
+    return "has had one" if is_known else None
+
+
+def _extra(result: Mapping[str, Any]) -> dict[str, Any]:
+    splits = {
+        name: {key: value for key, value in split.items() if key != "files"}
+        for name, split in result["splits"].items()
+    }
+    keys = ("name", "fingerprint", "output", "manifest", "report", "records")
+    return {key: result[key] for key in keys} | {"splits": splits}

@@ -1,0 +1,71 @@
+"""The child process that does a task's work. `packline.cli.stage` is its other end."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+
+_SECONDS_TO_STOP = 3  # Airflow itself kills a task after five
+_VERDICTS = {"retry": AirflowException, "fail": AirflowFailException, "skip": AirflowSkipException}
+
+
+class Child:
+    process: subprocess.Popen[str] | None = None
+
+    def run(
+        self, request: Mapping[str, Any], environment: Mapping[str, str], show: Callable[[str], None]
+    ) -> dict[str, Any]:
+        """`show` gets each line that it prints."""
+        with tempfile.TemporaryDirectory() as scratch:
+            reply_file = Path(scratch) / "reply.json"
+            # It stays in the task's process group, which is what Airflow signals.
+            with subprocess.Popen(
+                [sys.executable, "-P", "-m", "packline.cli.stage", reply_file],
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+            ) as process:
+                self.process = process
+                assert process.stdin and process.stdout
+                try:
+                    with process.stdin:
+                        json.dump(request, process.stdin, default=str)
+                    for line in process.stdout:
+                        show(line.rstrip())
+                    process.wait()
+                finally:
+                    self.stop()  # a timeout raises here, and would otherwise leave the work running
+            if not reply_file.exists():
+                raise AirflowException(f"packline ended with status {process.returncode}. See the log.")
+            reply = json.loads(reply_file.read_text())
+        if "verdict" in reply:
+            raise _VERDICTS[reply["verdict"]](reply["message"])
+        return dict(reply["handoff"])
+
+    def stop(self) -> None:
+        """With its workers and its JVM."""
+        if self.process is None or self.process.poll() is not None:
+            return
+        family: list[psutil.Process] = []
+        with suppress(psutil.NoSuchProcess):
+            child = psutil.Process(self.process.pid)
+            family = [child, *child.children(recursive=True)]
+            child.terminate()  # only the child can cancel a job on a Spark Connect server
+            deadline = time.monotonic() + _SECONDS_TO_STOP
+            while child.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.05)
+            family += child.children(recursive=True)
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()

@@ -1,0 +1,43 @@
+"""A recipe's `airflow:` section. It never changes the records. docs/airflow.md describes it for users."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from packline.recipe.base import Day, Section, Text
+from packline.recipe.problems import one_of
+
+_PRESETS = ("@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
+
+
+def _schedule(schedule: Any) -> Any:
+    """Airflow checks the rest when it makes the DAG."""
+    if isinstance(schedule, list) and schedule and all(type(each) is str and each for each in schedule):
+        return schedule
+    if type(schedule) is str and schedule.startswith("@"):
+        if schedule not in _PRESETS:
+            raise ValueError(one_of(schedule, _PRESETS))
+    elif type(schedule) is not str or len(schedule.split()) != 5:
+        raise ValueError(
+            'expected cron\'s five fields such as "0 3 * * *", a preset such as "@daily", or a list of '
+            f"Assets such as [raw_chats], found {schedule!r:.60}"
+        )
+    return schedule
+
+
+class AirflowSettings(Section):
+    schedule: Annotated[str | list[str], BeforeValidator(_schedule)] | None = None
+    start_date: Day | None = None
+    catchup: bool = False
+    skip_if_empty: bool = False
+    retries: int = Field(default=2, ge=0, le=1000)
+    retry_delay: int = Field(default=60, ge=0, le=86_400)  # seconds
+    tags: list[Annotated[Text, Field(max_length=100)]] = []
+    spark_conn_id: Text | None = None
+    storage_conn_id: Text | None = None
+
+    @model_validator(mode="after")
+    def _knows_where_to_catch_up_from(self) -> Self:
+        if self.catchup and not (self.start_date and isinstance(self.schedule, str)):
+            raise ValueError("catchup needs a cron schedule and a start_date. Add them, or remove it")
+        return self
