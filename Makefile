@@ -5,10 +5,16 @@ BIN := .venv/bin
 JUDGES := $(foreach name,mindspore tensorflow jax torch transformers material,.venvs/$(name)/ready)
 PYTEST := python -m pytest --numprocesses 2
 
-.PHONY: demo test test-slow lint install judges pins clean
+.PHONY: demo ui test test-slow lint install judges pins clean
 
 demo: .venv/ready ## Run the example's DAG under Airflow and Spark
 	@$(BIN)/python examples/demo.py
+
+ui: .venv/ready ## Start Airflow on loopback, with the DAGs and the report tab
+	@$(BIN)/python examples/ui.py
+
+.env: ## The secrets for docker-compose.yml
+	@$(PYTHON) examples/compose_env.py $@
 
 test: .venv/ready ## The quick tests
 	$(BIN)/$(PYTEST) --dist worksteal -m "not slow and not conformance"
@@ -26,7 +32,7 @@ lint: .venv/ready
 
 install: .venv/ready
 
-judges: $(JUDGES) .venvs/s3/ready
+judges: $(JUDGES) .venvs/programs/ready
 
 define new_environment
 	@test -n "$(PYTHON)" || { echo "packline needs Python 3.11 or later. Install it, or set PYTHON."; exit 1; }
@@ -34,14 +40,15 @@ define new_environment
 	@$(PYTHON) -m venv --clear $(@D)
 endef
 
-.venv/ready: pyproject.toml requirements/dev.txt
-	$(new_environment)
-	$(BIN)/python -m pip install --quiet -c requirements/dev.txt -e ".[airflow,spark,s3,dev]"
-	@touch $@
-
-# The judges take several gigabytes, which uv installs much faster than pip.
 UV := .venvs/uv/bin/uv
 UV_INSTALL = $(UV) pip install --quiet --python $(@D)/bin/python $(addprefix --find-links=,$(PIP_FIND_LINKS))
+
+# uv is much faster, but only pip knows of a mirror that its own configuration names.
+PROJECT := -c requirements/dev.txt -e ".[airflow,spark,s3,dev]"
+.venv/ready: pyproject.toml requirements/dev.txt .venvs/uv/ready
+	$(new_environment)
+	@$(UV_INSTALL) $(PROJECT) || $(BIN)/python -m pip install --quiet $(PROJECT)
+	@touch $@
 
 .venvs/uv/ready: requirements/uv.txt
 	$(new_environment)
@@ -73,11 +80,11 @@ TORCH := torch==2.13.0 trl boto3 brotli catalogue pillow python-snappy zstd
 	$(UV_INSTALL) --no-deps --target $(@D)/files -r $<
 	@touch $@
 
-# A real S3 server. Without micromamba, the tests that need it use a `weed` on the PATH, or are skipped.
-.venvs/s3/ready:
+# A real S3 server, and Compose. Without micromamba, their tests use those on the PATH, or are skipped.
+.venvs/programs/ready:
 	@if command -v micromamba >/dev/null; then \
-		micromamba create --yes --quiet -p $(abspath $(@D)) -c conda-forge --override-channels seaweedfs=4.18 \
-		&& touch $@; fi
+		micromamba create --yes --quiet -p $(abspath $(@D)) -c conda-forge --override-channels \
+		seaweedfs=4.18 docker-compose=5 && touch $@; fi
 
 PIN := $(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate
 pins: .venvs/uv/ready ## Move every pinned version to the newest that fits

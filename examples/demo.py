@@ -1,16 +1,12 @@
 """Run the example's DAG once under Airflow, with SQLite and local Spark. `make demo` calls this."""
 
-import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-from packline import RecipeError
-from packline.engines.spark.sessions import Settings, require_spark
+from local_airflow import AIRFLOW, HOME, ROOT, settings
 
-ROOT = Path(__file__).resolve().parent.parent
-HOME = ROOT / ".airflow"
 LOG = HOME / "demo.log"
 
 
@@ -19,7 +15,7 @@ def airflow(environment: dict[str, str], *arguments: str) -> None:
     with (
         LOG.open("a", encoding="utf-8") as log,
         subprocess.Popen(
-            [sys.executable, "-m", "airflow", *arguments],
+            [*AIRFLOW, *arguments],
             env=environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -37,21 +33,8 @@ def airflow(environment: dict[str, str], *arguments: str) -> None:
 
 
 def main() -> None:
-    try:
-        require_spark(Settings())
-        engine = "spark"
-    except RecipeError:
-        print("Spark needs Java 17 or later, and there is none here. Using the local engine instead.")
-        engine = "local"
-    # Settings that point at the user's own Airflow must not reach this one.
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("AIRFLOW")} | {
-        "AIRFLOW_HOME": str(HOME),
-        "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags"),
-        "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
-        "PACKLINE_RECIPES": str(ROOT / "recipes"),
-        "PACKLINE_ENGINE": engine,
-    }
-    HOME.mkdir(exist_ok=True)
+    environment = settings()
+    engine = environment["PACKLINE_ENGINE"]
     LOG.unlink(missing_ok=True)
     print("Setting up Airflow's database...", flush=True)
     airflow(environment, "db", "migrate")

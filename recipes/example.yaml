@@ -12,3 +12,6 @@ output:
   path: ../out/example
 max_rejected: 0.05 # the last chat has no reply, to show how a record is rejected
 store: ../.packline
+airflow:
+  schedule: "@daily"
+  tags: [example]

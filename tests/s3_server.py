@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import shutil
 import socket
 import subprocess
 import time
@@ -12,7 +11,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from tests.support import ROOT, need
+from tests.support import need_program
 
 KEY, SECRET = "test-key", "test-secret-0123456789"
 _SERVICES = ["s3", "master", "volume", "filer"]
@@ -51,8 +50,7 @@ def s3(tmp_path_factory):
     import boto3
     from botocore.exceptions import BotoCoreError, ClientError
 
-    weed = shutil.which("weed", path=ROOT / ".venvs" / "s3" / "bin") or shutil.which("weed")
-    need(weed, "SeaweedFS, which `make test-slow` installs with micromamba")
+    weed = need_program("weed", "SeaweedFS, which `make test-slow` installs with micromamba")
     folder = tmp_path_factory.mktemp("s3")
     user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
     (folder / "users.json").write_text(json.dumps({"identities": [user]}))

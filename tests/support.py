@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -29,6 +30,13 @@ def need(present, what):
     """Skip without something that users may lack. CI must have it."""
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def need_program(name, what, *folders):
+    folders = [ROOT / ".venvs" / "programs" / "bin", *folders, os.environ["PATH"]]
+    program = shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    need(program, what)
+    return program
 
 
 def need_spark():

@@ -1,12 +1,9 @@
 """Tell the DAGs that wait for an Asset of a version, but only of a new one: they may train for weeks."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
 from airflow.sdk import Asset, BaseOperator
-
-log = logging.getLogger("packline")
 
 _EVENTS_COMPARED = 1000
 
@@ -22,7 +19,7 @@ def announce(task: BaseOperator, context: Any, result: Mapping[str, Any]) -> Non
     """Airflow emits an event for each outlet that the task still has when it succeeds."""
     for asset in _assets(task):
         if reason := _why_not(asset, context, result):
-            log.info(f"{asset.name} gets no event, since version {result['fingerprint']} {reason}.")
+            task.log.info("%s gets no event, since version %s %s.", asset.name, result["fingerprint"], reason)
             task.outlets = [each for each in task.outlets if each != asset]
         elif "outlet_events" in context:
             context["outlet_events"][asset].extra = _extra(result)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow.sdk import DAG, Asset, CronDataIntervalTimetable
-from airflow.sdk.exceptions import AirflowTimetableInvalid
+from airflow.sdk.exceptions import AirflowException, AirflowTimetableInvalid
 
 from packline.airflow.form import Form
 from packline.airflow.operators import (
@@ -23,6 +23,8 @@ from packline.airflow.operators import (
 )
 from packline.errors import RecipeError
 from packline.recipe import Recipe
+
+_MERGED = ("default_args", "params")  # options that add to the recipe's, where the others replace them
 
 
 def build_dag(
@@ -80,19 +82,21 @@ def _dag_of(path: Path, dag_file: Path, overrides: Mapping[str, Any], options: d
     # What Airflow renders, or a task gives, is not known until the DAG runs.
     late = [key for key, value in overrides.items() if re.search(r"\{[{%]", str(value))]
     recipe = Recipe.load(path, {key: value for key, value in overrides.items() if key not in late})
-    form, defaults = Form(recipe, STAGES, fixed=late), _options_of(recipe)
-    defaults["params"] = form.params()
-    options = defaults | options | {key: defaults[key] | dict(options.get(key) or {}) for key in _MERGED}
+    form = Form(recipe, STAGES, fixed=late)
     try:
+        defaults = _options_of(recipe) | {"params": form.params()}
+        options = defaults | options | {key: defaults[key] | dict(options.get(key) or {}) for key in _MERGED}
         dag = DAG(**options | {"schedule": _timetable(options["schedule"])})
-        dag.validate()
+        dag.validate()  # type: ignore[no-untyped-call]
     except AirflowTimetableInvalid as error:
         raise RecipeError(f"{path}: airflow.schedule is not valid cron: {error}") from None
+    except (ValueError, AirflowException) as error:  # such as a name that is too long, or an Asset's URI
+        raise RecipeError(f"{path}: Airflow can't make a DAG of this recipe: {error}") from None
     dag.fileloc = str(dag_file)  # Airflow would take this module for the DAG's file
 
     # A connection in `default_args` is only for a recipe that names neither one nor a master.
     named = recipe.airflow.model_dump(include={"spark_conn_id", "storage_conn_id"}, exclude_none=True)
-    connections = ({"spark_conn_id": None} if recipe.engine.master else {}) | named
+    connections: dict[str, Any] = ({"spark_conn_id": None} if recipe.engine.master else {}) | named
     with dag:
         previous: Any = ExportOperator(task_id="export", recipe=path, overrides=overrides, **connections)
         previous._form = form
@@ -100,9 +104,6 @@ def _dag_of(path: Path, dag_file: Path, overrides: Mapping[str, Any], options: d
             previous = operator(task_id=operator.stage, upstream=previous.output)
         VerifyOperator(task_id="verify", upstream=previous.output, outlets=[Asset(f"packline/{dag.dag_id}")])
     return dag
-
-
-_MERGED = ("default_args", "params")
 
 
 def _options_of(recipe: Recipe) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The trigger form. Its fields are numbers and fixed choices, so none can name code, a template or a place."""
+"""The trigger form. Its fields are numbers and fixed choices: none can name code, a template or a place."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, get_args
@@ -38,7 +38,7 @@ _FIELDS = {
     ),
     "overflow": _Field(
         "pack.overflow",
-        "What becomes of a record that is longer than a row. Only texts can be split, and error fails the run.",
+        "What becomes of a record that is longer than a row. Only texts can be split. error fails the run.",
         _choice(get_args(Overflow)),
     ),
     "seed": _Field("pack.seed", "Decides the shuffle, and the draws of a mix.", _number(-_EXACT, _EXACT)),

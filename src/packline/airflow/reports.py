@@ -1,4 +1,4 @@
-"""The web app behind the tab. It has one route, which serves a DAG run's own report to those who may read it."""
+"""The web app behind the tab. Its one route serves a DAG run's own report to those who may read the run."""
 
 import re
 from html import escape

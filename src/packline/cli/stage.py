@@ -49,10 +49,7 @@ def _begin(request: dict[str, Any]) -> Run:
     recipe = Recipe.load(path, overrides)
     if recipe.engine.kind is None:
         recipe = Recipe.load(path, overrides | {"engine.kind": "spark"})
-    interval = None
-    if request["interval"]:
-        day, start, end = map(datetime.fromisoformat, request["interval"])
-        interval = Interval(day.date(), start, end)
+    interval = Interval(*map(datetime.fromisoformat, request["interval"])) if request["interval"] else None
     if recipe.airflow.skip_if_empty and is_empty(recipe, read := interval or Interval.today()):
         raise _NoData(f"The sources have no record for {read.day}, and airflow.skip_if_empty is set.")
     return begin(recipe, interval, request["label"], request["rebuild"])

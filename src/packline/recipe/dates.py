@@ -13,19 +13,27 @@ _DS_ADD = re.compile(r"ds_add\(\s*ds\s*,\s*([+-]?\d{1,5})\s*\)")
 class Interval(NamedTuple):
     """The stretch of time whose data a run reads."""
 
-    day: date
+    logical: datetime  # Airflow's logical date, in UTC
     start: datetime
     end: datetime
 
     @property
+    def day(self) -> date:
+        return self.logical.date()
+
+    @property
     def time(self) -> datetime:
-        """What `latest` goes by: the end. But Airflow's command line gives an old day today's interval."""
-        return self.end - max(self.start.date() - self.day, timedelta())
+        """What `latest` goes by: the end. But a manual run may be dated before its interval, or after it."""
+        return (
+            self.logical + (self.end - self.start)
+            if self.logical < self.start
+            else max(self.end, self.logical)
+        )
 
     @classmethod
     def of_day(cls, day: date) -> "Interval":
         start = datetime.combine(day, time(), UTC)
-        return cls(start.date(), start, start + timedelta(days=1))
+        return cls(start, start, start + timedelta(days=1))
 
     @classmethod
     def today(cls) -> "Interval":
