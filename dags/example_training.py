@@ -9,7 +9,7 @@ from airflow.sdk import Asset, dag, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 
-@dag(schedule=[Asset.ref(name="packline/example")], tags=["packline", "example"])
+@dag(schedule=[Asset("packline/example")], tags=["packline", "example"])
 def example_training() -> None:
     @task
     def train(triggering_asset_events: Any) -> dict[str, Any]:

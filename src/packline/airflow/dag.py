@@ -110,7 +110,7 @@ def _options_of(recipe: Recipe) -> dict[str, Any]:
     settings, schedule = recipe.airflow, recipe.airflow.schedule
     return {
         "dag_id": re.sub(r"[^\w.-]", "_", recipe.name),
-        "schedule": list(map(_reference, schedule)) if isinstance(schedule, list) else schedule,
+        "schedule": list(map(_asset, schedule)) if isinstance(schedule, list) else schedule,
         "start_date": settings.start_date and datetime.fromisoformat(settings.start_date).replace(tzinfo=UTC),
         "catchup": settings.catchup,
         "tags": {"packline", *settings.tags},
@@ -119,9 +119,9 @@ def _options_of(recipe: Recipe) -> dict[str, Any]:
     }
 
 
-def _reference(asset: str) -> Any:
-    """To declare the Asset again, with another name or URI than its producer gives, would disable it."""
-    return Asset.ref(uri=Asset(asset).uri) if "://" in asset else Asset.ref(name=asset)
+def _asset(given: str | dict[str, str]) -> Asset:
+    """Not `Asset.ref`: with that, an Asset that no DAG produces would not exist, and could get no event."""
+    return Asset(given) if isinstance(given, str) else Asset(given["name"], given["uri"])
 
 
 def _timetable(schedule: Any) -> Any:

@@ -24,8 +24,8 @@ def _number(least: int, most: int) -> dict[str, Any]:
     return {"type": ["integer", "null"], "minimum": least, "maximum": most}
 
 
-def _choice(choices: Collection[str]) -> dict[str, Any]:
-    return {"type": ["string", "null"], "enum": [None, *choices]}
+def _choice(choices: Collection[str], empty: str = "as in the recipe") -> dict[str, Any]:
+    return {"type": ["string", "null"], "enum": [None, *choices], "values_display": {"null": empty}}
 
 
 _FIELDS = {
@@ -65,7 +65,7 @@ class Form:
         return {
             name: Param(value, _FIELDS[name].description, title=name.title(), **_FIELDS[name].schema)
             for name, value in self._filled.items()
-        } | {"rebuild": Param(None, rebuild, title="Rebuild", **_choice(["all", *self._stages]))}
+        } | {"rebuild": Param(None, rebuild, title="Rebuild", **_choice(["all", *self._stages], "nothing"))}
 
     def read(self, context: Any, known: Collection[str]) -> tuple[dict[str, Any], list[str]]:
         """The recipe's keys that this run changes, and the stages to rebuild. An empty field changes nothing.

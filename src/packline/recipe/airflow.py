@@ -10,9 +10,14 @@ from packline.recipe.problems import one_of
 _PRESETS = ("@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
 
 
+def _is_asset(given: Any) -> bool:
+    is_pair = isinstance(given, dict) and given.keys() == {"name", "uri"}
+    return all(type(each) is str and each for each in (given.values() if is_pair else [given]))
+
+
 def _schedule(schedule: Any) -> Any:
     """Airflow checks the rest when it makes the DAG."""
-    if isinstance(schedule, list) and schedule and all(type(each) is str and each for each in schedule):
+    if isinstance(schedule, list) and schedule and all(map(_is_asset, schedule)):
         return schedule
     if type(schedule) is str and schedule.startswith("@"):
         if schedule not in _PRESETS:
@@ -20,13 +25,13 @@ def _schedule(schedule: Any) -> Any:
     elif type(schedule) is not str or len(schedule.split()) != 5:
         raise ValueError(
             'expected cron\'s five fields such as "0 3 * * *", a preset such as "@daily", or a list of '
-            f"Assets such as [raw_chats], found {schedule!r:.60}"
+            f"Assets such as [raw] or [{{name: raw, uri: s3://b/raw}}], found {schedule!r:.60}"
         )
     return schedule
 
 
 class AirflowSettings(Section):
-    schedule: Annotated[str | list[str], BeforeValidator(_schedule)] | None = None
+    schedule: Annotated[str | list[str | dict[str, str]], BeforeValidator(_schedule)] | None = None
     start_date: Day | None = None
     catchup: bool = False
     skip_if_empty: bool = False
