@@ -59,6 +59,19 @@ def need_smollm2():
         need(False, f"the Hugging Face hub ({error})")
 
 
+def copy_working_tree(folder):
+    """What a clone would hold, with all that is not yet committed."""
+    need(shutil.which("git") and (ROOT / ".git").exists(), "git, and a clone")
+    listed = subprocess.check_output(
+        ["git", "ls-files", "-co", "--exclude-standard", "-z"], cwd=ROOT, text=True
+    )
+    for name in listed.split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    return folder
+
+
 def python_of(environment):
     python = ROOT / ".venvs" / environment / "bin" / "python"
     need(python.exists(), f"the {environment} environment, which `make test-slow` builds")

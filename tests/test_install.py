@@ -8,23 +8,15 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, need
+from tests.support import ROOT, copy_working_tree
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def checkout(tmp_path):
-    """The working tree as a repository of its own, so that a test sees what is not yet committed."""
-    need(shutil.which("git") and (ROOT / ".git").exists(), "git, and a clone")
-    folder = tmp_path / "checkout"
-    listed = subprocess.check_output(
-        ["git", "ls-files", "-co", "--exclude-standard", "-z"], cwd=ROOT, text=True
-    )
-    for name in listed.split("\0"):
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name)
+    """The working tree as a repository of its own."""
+    folder = copy_working_tree(tmp_path / "checkout")
     author = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     for step in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Copy"]):
         subprocess.run(["git", *step], cwd=folder, check=True)

@@ -120,6 +120,15 @@ KEYS = {
     "shards.source_size": (300, EVERYTHING),
     "shards.group_tokens": (100, FROM_PACK),
     "shards.compression": ("zstd", []),
+    "airflow.schedule": ("@daily", []),
+    "airflow.start_date": ("2026-01-01", []),
+    "airflow.catchup": (True, [], {"airflow.schedule": "@daily", "airflow.start_date": "2026-01-01"}),
+    "airflow.skip_if_empty": (True, []),
+    "airflow.retries": (0, []),
+    "airflow.retry_delay": (1, []),
+    "airflow.tags": (["sft"], []),
+    "airflow.spark_conn_id": ("cluster", []),
+    "airflow.storage_conn_id": ("bucket", []),
 }
 NEED_SPARK = {"sources.table", "sources.sql", "sources.args", "sources.order_by"}
 

@@ -1,8 +1,6 @@
 """The operators, with no scheduler and no database."""
 
 import json
-import subprocess
-import sys
 import threading
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,7 +8,6 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
@@ -19,12 +16,22 @@ from packline.airflow import (
     CurateOperator,
     ExportOperator,
     PackOperator,
+    PipelineOperator,
     TokenizeOperator,
     VerifyOperator,
     WriteOperator,
+    operators,
 )
-from packline.cli.stage import _cut_short
-from tests.support import ROOT, chat, need_spark, random_chats, version_bytes, write_lines, write_recipe
+from packline.cli.handoff import cut_to_fit
+from packline.pipeline import STAGES
+from tests.support import (
+    built,
+    chat,
+    random_chats,
+    version_bytes,
+    write_lines,
+    write_recipe,
+)
 
 LOCAL = {"engine.kind": "local"}
 LATER = [CurateOperator, TokenizeOperator, PackOperator, WriteOperator, VerifyOperator]
@@ -119,12 +126,6 @@ def test_spark_settings_reach_neither_xcom_nor_any_stored_file(chain):
     assert not [path for path in stored if SECRET.encode() in path.read_bytes()]
 
 
-def test_a_long_list_of_shards_is_cut_short_for_xcom():
-    shards = [{"uri": f"/数据/{n:0100}.arrow", "bytes": 10**9, "records": 10**6} for n in range(10_000)]
-
-    assert 10_000 < len(json.dumps(_cut_short(shards))) <= 16_000
-
-
 @pytest.mark.parametrize("operator", LATER)
 def test_an_operator_refuses_the_wrong_upstream(chain, operator):
     with pytest.raises(AirflowFailException, match=f"{operator.follows[0].title()}Operator"):
@@ -142,6 +143,7 @@ def test_bad_data_and_a_bad_recipe_fail_without_retries(tmp_path):
         execute(PackOperator, execute(TokenizeOperator, exported))
 
 
+@pytest.mark.slow
 def test_a_fault_of_the_machine_is_left_to_retry(tmp_path):
     recipe = write_recipe(tmp_path, [chat("Q", "A")], store="recipe.yaml/store")
 
@@ -165,25 +167,6 @@ def test_export_reads_the_day_of_its_run_and_uses_spark_unless_told(tmp_path, mo
         ExportOperator(task_id="b", recipe=recipe).execute(context)
 
 
-def test_a_connection_gives_every_stage_its_master_and_settings(monkeypatch):
-    connection = {
-        "conn_type": "spark",
-        "host": "127.0.0.1",
-        "port": 7077,
-        "extra": {"spark.x": SECRET, "queue": 1},
-    }
-    monkeypatch.setenv("AIRFLOW_CONN_CLUSTER", json.dumps(connection))
-    with DAG("test"):
-        export = ExportOperator(task_id="export", recipe="r.yaml", spark_conn_id="cluster")
-        tokenize = TokenizeOperator(task_id="tokenize", upstream=export.output)
-        pack = PackOperator(task_id="pack", upstream=tokenize.output)
-
-    assert pack._spark_settings() == {
-        "engine.master": "spark://127.0.0.1:7077",
-        "engine.conf.spark.x": SECRET,
-    }
-
-
 @pytest.mark.slow
 def test_killing_a_task_stops_its_child_and_the_workers(tmp_path):
     recipe = write_recipe(tmp_path, random_chats(5000), engine={"workers": 2}, shards={"source_size": 100})
@@ -192,8 +175,8 @@ def test_killing_a_task_stops_its_child_and_the_workers(tmp_path):
 
     def kill_when_working():
         while len(family) < 3 and not ended.wait(0.02):
-            if operator._child:
-                child = psutil.Process(operator._child.pid)
+            if operator._child and operator._child.process:
+                child = psutil.Process(operator._child.process.pid)
                 family[:] = [child, *child.children()]
         operator.on_kill()
 
@@ -209,40 +192,42 @@ def test_killing_a_task_stops_its_child_and_the_workers(tmp_path):
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
 
 
-def test_the_dag_chains_the_six_stages():
-    bag = DagBag(str(ROOT / "dags"))
-
-    assert bag.import_errors == {}
-    assert [(task.task_id, task.upstream_task_ids) for task in bag.dags["example"].tasks] == [
-        ("export", set()),
-        ("curate", {"export"}),
-        ("tokenize", {"curate"}),
-        ("pack", {"tokenize"}),
-        ("write", {"pack"}),
-        ("verify", {"write"}),
-    ]
+def test_the_operators_know_the_stages():
+    assert list(operators.STAGES) == list(STAGES) == [each.stage for each in (ExportOperator, *LATER)]
 
 
-@pytest.mark.slow
-def test_parsing_the_dag_loads_neither_spark_nor_a_tokenizer():
-    check = (
-        f"import runpy, sys; runpy.run_path({str(ROOT / 'dags' / 'packline_recipes.py')!r});"
-        "print(sorted({'pyspark', 'tokenizers', 'sentencepiece'} & set(sys.modules)))"
-    )
+@pytest.mark.parametrize("splits", [1, 16])
+def test_xcom_stays_small_with_ten_thousand_shards_and_files(chain, splits):
+    paths = [f"/数据/{n:0100}.parquet" for n in range(10_000)]
+    handoff = json.loads(json.dumps(chain.verify))
+    handoff["shards"] = [{"uri": path, "bytes": 10**9, "records": 10**6} for path in paths]
+    handoff["splits"] = {f"s{n}": handoff["splits"]["train"] | {"files": paths} for n in range(splits)}
+    for stage in handoff["stages"].values():
+        stage["why"] = "数据 changed, " * 10_000
 
-    assert subprocess.check_output([sys.executable, "-P", "-c", check], text=True).endswith("[]\n")
+    small = cut_to_fit(handoff)
+
+    assert len(json.dumps(small)) < 48_000
+    assert small["shards"][0]["uri"] == small["splits"]["s0"]["files"][0] == paths[0]
 
 
 @pytest.mark.slow
-def test_the_operators_take_a_query_through_a_store_in_s3(tmp_path, bucket):
-    need_spark()
-    source = {"sql": "SELECT :said AS text WHERE :token != ''", "args": {"said": "One", "token": SECRET}}
-    recipe = write_recipe(tmp_path, sources=[source], store=f"{bucket}/store", output={"path": bucket})
+def test_one_task_runs_every_stage_with_templated_fields_and_logs_a_summary(tmp_path, capfd):
+    recipe = write_recipe(tmp_path, random_chats(9, most_words=8))
+    direct = packline.run(packline.Recipe.load(recipe, {"pack.length": 300}))
+    with DAG("own"):
+        task = PipelineOperator(
+            task_id="all",
+            recipe="{{ params.folder }}/recipe.yaml",
+            overrides=LOCAL | {"pack.length": "{{ params.n }}"},
+            rebuild="{{ params.stage }}",
+        )
+    task.render_template_fields({"params": {"folder": str(tmp_path), "n": 300, "stage": "pack"}})
 
-    results = [ExportOperator(task_id="export", recipe=recipe, overrides=LOCAL).execute({"run_id": "a"})]
-    for operator in LATER:
-        results.append(execute(operator, results[-1]))
+    result = task.execute({})
 
-    assert all(result["manifest"].startswith(bucket) for result in results)
-    assert results[-1]["records"]["kept"] == 1
-    assert SECRET not in json.dumps(results)
+    assert result["fingerprint"] == direct.fingerprint
+    assert built(SimpleNamespace(**result)).keys() == {"pack"}
+    logged = "".join(capfd.readouterr())
+    assert "tokenize: 0 built, 1 reused" in logged and "Read 9 records: 9 kept" in logged
+    assert [asset.name for asset in task.outlets] == ["packline/own/all"]

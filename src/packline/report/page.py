@@ -1,5 +1,6 @@
 """The report as one self-contained page. Everything in it is escaped, since it quotes users' data."""
 
+from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -19,6 +20,12 @@ class Bin(NamedTuple):
 
 
 def render_report(report: Report, owner: str) -> bytes:
+    page = _template().render(report=report, doubts=doubts_about(report), policy=POLICY)
+    return start_of_page(owner) + page.encode(errors="backslashreplace")
+
+
+@cache
+def _template() -> jinja2.Template:
     pages = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -27,9 +34,7 @@ def render_report(report: Report, owner: str) -> bytes:
         finalize=_as_shown,
     )
     pages.filters |= {"bins": _bins, "percent": lambda share: f"{share:.1%}"}
-    template = pages.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
-    page = template.render(report=report, doubts=doubts_about(report), policy=POLICY)
-    return start_of_page(owner) + page.encode(errors="backslashreplace")
+    return pages.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
 
 
 def _as_shown(value: object) -> object:

@@ -36,7 +36,8 @@ def _has_a_record(recipe: Recipe, number: int, interval: Interval) -> bool:
         if not _has_its_folder(recipe, source.path):
             raise
         return False
-    return any(state_of(place).size and any(detect(place, source.file_options).lines()) for place in places)
+    parts = (detect(place, source.file_options) for place in places if state_of(place).size)
+    return any(not isinstance(line, bytes) or line.strip() for part in parts for line in part.lines())
 
 
 def _has_its_folder(recipe: Recipe, path: str) -> bool:

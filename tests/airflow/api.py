@@ -1,0 +1,56 @@
+"""A running Airflow, through its REST API."""
+
+from urllib.parse import quote
+
+import httpx
+
+from tests.processes import wait_for
+
+
+class Api(httpx.Client):
+    def __init__(self, address, logs, user=None, password=None):
+        super().__init__(base_url=address, timeout=60, trust_env=False)
+        self.logs = logs
+        if user:
+            login = self.post("/auth/token", json={"username": user, "password": password})
+            self.headers["Authorization"] = f"Bearer {login.raise_for_status().json()['access_token']}"
+
+    def call(self, path, body=None, method=None):
+        response = self.request(method or ("POST" if body else "GET"), f"/api/v2/{path}", json=body)
+        assert response.is_success, response.text
+        return response.json()
+
+    def trigger(self, dag, run_id, **conf):
+        wait_for(f"the DAG {dag}", lambda: self.get(f"/api/v2/dags/{dag}").is_success, 120)
+        self.call(f"dags/{dag}/dagRuns", {"dag_run_id": run_id, "logical_date": None, "conf": conf})
+
+    def runs(self, dag):
+        return self.call(f"dags/~/dagRuns?order_by=id&dag_id_pattern={dag}")["dag_runs"]
+
+    def succeeded(self, dag, count):
+        """The ids of a DAG's runs, oldest first, once so many have ended well."""
+
+        def ended():
+            runs = [run for run in self.runs(dag) if run["dag_id"] == dag]
+            assert "failed" not in [run["state"] for run in runs], self.log_of(dag)
+            return sum(run["state"] == "success" for run in runs) >= count and runs
+
+        return [run["dag_run_id"] for run in wait_for(f"{count} runs of {dag}", ended, 400)]
+
+    def task(self, dag, run_id, task):
+        return f"dags/{dag}/dagRuns/{quote(run_id)}/taskInstances/{task}"
+
+    def result(self, *task):
+        return self.call(f"{self.task(*task)}/xcomEntries/return_value?deserialize=true&stringify=false")[
+            "value"
+        ]
+
+    def events(self, dag):
+        found = self.call(f"assets/events?source_dag_id={dag}&order_by=timestamp")["asset_events"]
+        return [event["extra"] for event in found]
+
+    def report(self, dag, run_id):
+        return self.get(f"/packline/dags/{dag}/runs/{quote(run_id)}/report")
+
+    def log_of(self, dag, task="*"):
+        return "".join(path.read_text() for path in self.logs.glob(f"dag_id={dag}/*/task_id={task}/*.log"))

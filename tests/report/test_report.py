@@ -1,0 +1,159 @@
+"""report.html, read as a browser would read it, against counts made the plain way."""
+
+import random
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from packline.packing.lengths import BIN_ENDS, measure, summed
+from packline.packing.samples import Samples
+from tests.records.outputs import RECORDS, build, samples_of
+from tests.support import SMALL, built, chat, messy_lines, random_chats, run, write_lines
+
+MARKUP = '</pre></td><script>alert("x")</script><img src=x onerror=alert(1)>{{ 7 * 7 }}'
+
+
+class Page(HTMLParser):
+    """`rows` has the cells of the table under each heading, and `texts` each element's text by its tag."""
+
+    def __init__(self, result):
+        super().__init__()
+        self.rows, self.texts, self.attributes, self._open = {}, {}, set(), []
+        self.feed(Path(result.report).read_text())
+        self.warnings = self.texts.get("li", [])
+
+    def handle_starttag(self, tag, attributes):
+        self.attributes |= {name for name, _ in attributes}
+        self.texts.setdefault(tag, []).append("")
+        self._open += [tag] * (tag != "meta")
+        if tag == "tr":
+            self._table.append([])
+
+    def handle_data(self, text):
+        for tag in set(self._open):
+            self.texts[tag][-1] += text
+
+    def handle_endtag(self, tag):
+        assert self._open.pop() == tag
+        if tag in ("h2", "h3"):
+            self._table = self.rows[self.texts[tag][-1]] = []
+        elif tag == "td" and self.texts[tag][-1]:
+            self._table[-1].append(self.texts[tag][-1])
+
+    def histogram(self, title):
+        return {tuple(map(int, edges.split("–"))): int(count) for edges, count in self.rows[title]}
+
+
+def assert_counts(histogram, values):
+    assert sum(histogram.values()) == len(values)
+    assert histogram == {edges: sum(edges[0] <= each <= edges[-1] for each in values) for edges in histogram}
+
+
+def test_every_record_has_a_fate_and_a_source(tmp_path):
+    lines, reasons = messy_lines(60)
+    write_lines(tmp_path / "more.jsonl", [chat("Q", "A", good=n == 0) for n in range(3)])
+    sources = [{"path": "data", "name": "messy"}, {"path": "more.jsonl", "where": {"good": True}}]
+
+    result = run(tmp_path, lines, sources=sources, **SMALL)
+
+    page, kept = Page(result), 60 - len(reasons)
+    assert {label: int(count) for label, count, _ in page.rows["Records"]} == {
+        "read": 63,
+        "kept whole": kept + 1,
+        **{f"rejected: {reason}": list(reasons.values()).count(reason) for reason in reasons.values()},
+        "filtered: where": 2,
+    }
+    messy, more = page.rows["Sources"][1:]
+    assert messy[:5] == ["messy", "60", str(kept), str(len(reasons)), "0"]
+    assert more[:5] == ["more.jsonl", "3", "1", "0", "2"]
+    assert sum(int(row[5].replace(",", "")) for row in (messy, more)) == result.splits["train"]["tokens"]
+    shown = {int(line): reason for file, line, reason, _ in page.rows["First rejects"][1:] if "chats" in file}
+    assert shown.items() <= reasons.items() and set(shown.values()) == set(reasons.values())
+
+
+def test_lengths_and_shares_are_those_of_the_records_also_when_all_is_reused(tmp_path):
+    samples = [each for record in RECORDS["chats"] for each in samples_of(record)]
+    kept = [each for each in samples if len(each.ids) <= 64]
+    tokens, trained = sum(len(each.ids) for each in kept), [sum(each.trained) for each in kept]
+    build(tmp_path, "chats", {}, pack={"length": 64}, **SMALL)
+
+    result = build(tmp_path, "chats", {}, pack={"length": 64}, **SMALL)
+
+    page = Page(result)
+    assert not built(result) and len(kept) < len(samples)
+    assert_counts(page.histogram("Tokens in a sample, before the limit"), [len(each.ids) for each in samples])
+    assert_counts(page.histogram("Trained tokens in a kept sample"), trained)
+    padding = 1 - tokens / (64 * result.splits["train"]["rows"])
+    assert page.rows["Splits"][1][-2:] == [f"{padding:.1%}", f"{sum(trained) / tokens:.1%}"]
+    assert [row[:3] for row in page.rows["Stages"][1:]] == [
+        [name, "0", str(stage["reused"])] for name, stage in result.stages.items()
+    ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_measuring_a_shard_equals_counting_each_sample(seed):
+    rng = random.Random(seed)
+    plain = [[(rng.randrange(9), rng.random() < 0.5) for _ in range(rng.randint(1, 30))] for _ in range(25)]
+    kept = [rng.randint(-1, len(sample)) for sample in plain]
+    ids, trained = zip(*(token for sample in plain for token in sample), strict=True)
+    offsets, zeros = np.cumsum([0, *map(len, plain)]), np.zeros(len(plain), np.uint8)
+    samples = Samples(np.array(ids, np.int32), np.array(trained, np.uint8), offsets, zeros, zeros, zeros)
+
+    lengths = measure(samples, np.array(kept), [3, 5])
+
+    targets = [[id for id, on in each[1:n] if on] for each, n in zip(plain, kept, strict=True) if n > 0]
+    sizes = [len(each) for each, n in zip(plain, kept, strict=True) if n >= 0]
+    bins = list(zip([0, *BIN_ENDS[:-1] + 1], BIN_ENDS, strict=True))
+    assert_counts(dict(zip(bins, summed([lengths.whole]), strict=True)), sizes)
+    assert_counts(dict(zip(bins, summed([lengths.trained]), strict=True)), list(map(len, targets)))
+    assert lengths.unstopped == sum(not {3, 5} & set(each) for each in targets)
+
+
+@pytest.mark.parametrize("trainer", ["generic", "trl", "mindformers", "yizhao", "megatron_bridge"])
+def test_the_trained_tokens_are_highlighted(tmp_path, trainer):
+    page = Page(run(tmp_path, [chat("Why blue?", "Water 茶")], output={"trainer": trainer}))
+
+    [text] = page.texts["pre"]
+    assert "Why blue?" in text
+    assert "".join(page.texts["mark"][1:]) == "Water 茶<|im_end|>"  # the first is the legend
+
+
+@pytest.mark.parametrize(
+    ("changes", "warnings"),
+    [
+        ({}, []),
+        ({"pack": {"length": 40, "overflow": "truncate"}}, ["Much truncation", "No trained stop token"]),
+        ({"pack": {"length": 48}}, ["Many rejects"]),
+        ({"pack": {"strategy": "none"}}, ["Much padding"]),
+        ({"sources": [{"path": "data"}, {"path": "data", "where": {"id": -1}}]}, ["Nothing is kept"]),
+        ({"chat": {"variables": {"tinking": True}}}, ["chat.variables"]),
+        ({"output": {"embedding_shards": 64}}, ["Uneven embedding load"]),
+    ],
+)
+def test_it_warns_of_what_looks_wrong(tmp_path, changes, warnings):
+    said = Page(run(tmp_path, random_chats(40, most_words=8), max_rejected=1, **changes)).warnings
+
+    assert all(any(each.startswith(start) for each in said) for start in warnings), said
+    assert bool(said) == bool(warnings)
+
+
+def test_it_warns_when_little_is_trained(tmp_path):
+    [said] = Page(run(tmp_path, [chat("chain " * 100, "A")], pack={"length": 999})).warnings
+
+    assert said.startswith("Little is trained")
+
+
+def test_users_text_stays_text_and_the_page_needs_nothing_else(tmp_path):
+    bad = {"messages": [{"role": "<script>", "content": "x"}]}
+    write_lines(tmp_path / "<img src=x>.jsonl", [chat(MARKUP, MARKUP + "\x1b\u202e"), bad])
+    settings = {"chat": {"variables": {"x": MARKUP}}, "output": {"path": "<b>"}, "pack": {"length": 999}}
+
+    page = Page(run(tmp_path, sources=[{"path": "*.jsonl", "name": "<b>"}], max_rejected=1, **settings))
+
+    assert not {"script", "img", "link", "a", "b"} & page.texts.keys()
+    assert not {"src", "href", "onerror"} & page.attributes
+    assert page.texts["pre"][0].count(MARKUP) == 2
+    assert not {"\x1b", "\u202e"} & set(page.texts["pre"][0])
+    assert "<img src=x>.jsonl" in page.rows["First rejects"][1][0]
