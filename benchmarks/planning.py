@@ -24,6 +24,7 @@ from packline import Recipe
 from packline.cleanup import Sweep, clear
 from packline.engines.spark import SparkEngine
 from packline.engines.spark.sessions import Settings
+from packline.packing.lengths import Lengths
 from packline.pipeline import STAGES, begin, run_stage
 from packline.records.trainers.base import Tally
 from packline.stages.export_shards import Exported
@@ -80,8 +81,9 @@ class StandIn:
             case "tokenize":
                 return self._shard("tokenize", task.key, records=RECORDS, tokens=TOKENS, outcome=task.key)
             case "pack (lengths)":
-                splits = (Amount(RECORDS, TOKENS),)
-                return self._shard("limit", task.key, records=RECORDS, tokens=TOKENS, splits=splits)
+                histogram = (RECORDS // 26).to_bytes(4, "little") * 26  # the bins up to LENGTH
+                counts = {"splits": (Amount(RECORDS, TOKENS),), "lengths": Lengths(histogram, histogram, 0)}
+                return self._shard("limit", task.key, records=RECORDS, tokens=TOKENS, **counts)
             case "pack":
                 rows = self._rows * (number + 1) // count - self._rows * number // count
                 return self._shard(
