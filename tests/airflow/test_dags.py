@@ -110,6 +110,10 @@ def test_a_broken_recipe_is_an_import_error_and_leaves_the_others(tmp_path, monk
     assert bag.dags["good"].params["length"] == 99
 
 
+def test_a_dags_id_is_the_recipes_name_however_its_accents_are_saved(tmp_path):
+    assert build_dag(drop(tmp_path, "a.yaml", name="cafe\u0301 chats")).dag_id == "caf\u00e9_chats"
+
+
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(RecipeError, match="gone is not a folder"):
         build_dags(tmp_path / "gone")

@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import unicodedata
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -109,7 +110,7 @@ def _dag_of(path: Path, dag_file: Path, overrides: Mapping[str, Any], options: d
 def _options_of(recipe: Recipe) -> dict[str, Any]:
     settings, schedule = recipe.airflow, recipe.airflow.schedule
     return {
-        "dag_id": re.sub(r"[^\w.-]", "_", recipe.name),
+        "dag_id": re.sub(r"[^\w.-]", "_", unicodedata.normalize("NFC", recipe.name)),
         "schedule": list(map(_asset, schedule)) if isinstance(schedule, list) else schedule,
         "start_date": settings.start_date and datetime.fromisoformat(settings.start_date).replace(tzinfo=UTC),
         "catchup": settings.catchup,
