@@ -1,4 +1,4 @@
-# Airflow on Postgres, with a Spark cluster: `make .env && docker compose up --build`. See docs/airflow.md.
+# Airflow on Postgres, with a Spark cluster: `make .env && docker compose up --build`. See docs/compose.md.
 name: packline
 
 x-packline: &packline

@@ -89,6 +89,10 @@ def test_the_default_connection_is_not_for_a_recipe_with_a_master(tmp_path):
         ({"airflow": {"schedule": "daily"}}, "airflow.schedule: expected cron's five fields"),
         ({"airflow": {"schedule": "@dayly"}}, "Did you mean @daily"),
         ({"airflow": {"schedule": "0 25 * * *"}}, "airflow.schedule is not valid cron"),
+        ({"airflow": {"schedule": "0 0 31 4 *"}}, "names no day that exists"),
+        ({"airflow": {"schedule": ["raw\ud800"]}}, "can't be printed"),
+        ({"airflow": {"tags": ["a\0"]}}, "can't be printed"),
+        ({"a\0\ud800": 1}, "line "),
         ({"airflow": {"schedule": []}}, "airflow.schedule"),
         ({"airflow": {"schedule": [{"name": "raw"}]}}, "airflow.schedule"),
         ({"airflow": {"schedule": ["airflow://raw"]}}, "Airflow can't make a DAG"),
@@ -105,9 +109,33 @@ def test_a_broken_recipe_is_an_import_error_and_leaves_the_others(tmp_path, monk
     bag = DagBag(str(ROOT / "dags"))
 
     [error] = bag.import_errors.values()
-    assert "broken.yaml" in error and said in error
+    assert "broken.yaml" in error and said in error and b"\0" not in error.encode()
     assert sorted(bag.dags) == ["example_training", "good"]
     assert bag.dags["good"].params["length"] == 99
+
+
+@pytest.mark.parametrize("value", ["!!bool maybe", "!!timestamp soon", "!!float ''"])
+def test_a_value_that_yaml_cannot_build_is_a_broken_recipe(tmp_path, value):
+    (tmp_path / "a.yaml").write_text(f"name: {value}")
+
+    with pytest.raises(RecipeError, match="can't be read"):
+        build_dag(tmp_path / "a.yaml")
+
+
+@pytest.mark.parametrize("preset", ["@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly"])
+def test_each_preset_is_a_schedule(tmp_path, preset):
+    dag = build_dag(drop(tmp_path, "a.yaml", airflow={"schedule": preset}))
+
+    assert dag.timetable == CronDataIntervalTimetable(preset, timezone="UTC")
+
+
+def test_a_task_that_gets_its_dag_late_has_its_own_asset(tmp_path):
+    (tmp_path / "late.py").write_text(
+        "from airflow.sdk import DAG\nfrom packline.airflow import PipelineOperator\n"
+        "dag = DAG('late')\ndag.add_task(PipelineOperator(task_id='all', recipe='r.yaml'))"
+    )
+
+    assert DagBag(str(tmp_path)).dags["late"].get_task("all").outlets == [Asset("packline/late/all")]
 
 
 def test_a_dags_id_is_the_recipes_name_however_its_accents_are_saved(tmp_path):

@@ -30,17 +30,21 @@ def run_task(recipe, context):
     return PipelineOperator(task_id="all", recipe=recipe, overrides={"engine.kind": "local"}).execute(context)
 
 
-def test_runs_are_ordered_by_the_data_that_they_read():
-    in_order = [
-        Interval(at(1), at(1), at(2)),  # a backfill
-        Interval(at(2), at(4), at(5)),  # `airflow dags trigger --logical-date`
-        Interval(at(4), at(4), at(5)),  # the schedule's
-        Interval(at(5, 9), at(4), at(5)),  # the form's, later that day
-        Interval(at(5, 10), at(5, 10), at(5, 10)),  # of a DAG with no schedule
-        Interval(at(5), at(5), at(6)),
-    ]
-
-    assert [each.time for each in in_order] == [at(2), at(3), at(5), at(5, 9), at(5, 10), at(6)]
+@pytest.mark.parametrize(
+    ("interval", "rank"),
+    [
+        (Interval(at(4), at(4), at(5)), at(5)),  # the schedule's, or a backfill
+        (Interval(at(4, 12), at(3), at(4)), at(5, 12)),  # the form, to do that day again
+        (Interval(at(2), at(8), at(9)), at(3)),  # `airflow dags trigger --logical-date`
+        (Interval(at(9, 8), at(8), at(9)), at(9, 9)),  # the form, as it opens
+        (Interval(at(9, 8), at(1), at(2)), at(2)),  # the form, with an old interval
+        (Interval(at(9, 8), at(8), at(30)), at(9, 9)),  # a typo must not hold `latest` for weeks
+        (Interval(at(7), at(7), at(7)), at(7)),  # of a DAG with no schedule
+        (Interval.of_day(date(2026, 3, 20)), at(20)),
+    ],
+)
+def test_runs_rank_by_the_data_that_they_read(interval, rank):
+    assert interval.rank(started=at(9, 9)) == rank
 
 
 @pytest.mark.parametrize(
@@ -50,6 +54,7 @@ def test_runs_are_ordered_by_the_data_that_they_read():
         ("a.jsonl", b"", True),
         ("a.jsonl", b"\n \r\n", True),
         ("a.jsonl.gz", gzip.compress(b""), True),
+        ("a.txt", b"\n\n", True),
         ("a.json", b"[]", True),
         ("a.csv", b"prompt,completion\n", True),
         ("_SUCCESS", b"", True),
@@ -68,6 +73,10 @@ def test_an_interval_is_empty_if_its_dated_sources_have_no_record(tmp_path, name
     recipe = Recipe.load(write_recipe(tmp_path, sources=[{"path": "always.jsonl"}, *DATED]))
 
     assert is_empty(recipe, DAY) == empty
+
+
+def test_a_wildcard_may_stand_above_the_date(tmp_path):
+    assert is_empty(Recipe.load(write_recipe(tmp_path, sources=[{"path": "[ab]/{{ ds }}.jsonl"}])), DAY)
 
 
 def test_a_folder_that_is_not_there_is_a_mistake_and_not_an_empty_interval(tmp_path):
@@ -90,7 +99,7 @@ def test_an_empty_interval_is_skipped_only_if_the_recipe_says_so(tmp_path):
 
     with pytest.raises(AirflowFailException, match="2026-03-04"):
         run_task(write_recipe(tmp_path, sources=DATED), scheduled(4))
-    with pytest.raises(AirflowSkipException, match="no record for 2026-03-04"):
+    with pytest.raises(AirflowSkipException, match=r"no record for 2026-03-04 in data/\{\{ ds"):
         run_task(write_recipe(tmp_path, sources=DATED, airflow={"skip_if_empty": True}), scheduled(4))
 
     assert not (tmp_path / "out").exists()

@@ -24,6 +24,8 @@ from packline.airflow import (
 )
 from packline.cli.handoff import cut_to_fit
 from packline.pipeline import STAGES
+from packline.places import place_of
+from packline.stages.start import resume
 from tests.support import (
     built,
     chat,
@@ -190,6 +192,12 @@ def test_killing_a_task_stops_its_child_and_the_workers(tmp_path):
     _, alive = psutil.wait_procs(family, timeout=2)
     assert len(family) == 3
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+
+
+def test_a_later_task_follows_a_master_that_has_moved(chain):
+    run = resume(place_of(chain.export["manifest"]), {"master": "sc://moved:1/;token=new"})
+
+    assert run.recipe.engine.master == "sc://moved:1/;token=new"
 
 
 def test_the_operators_know_the_stages():

@@ -24,13 +24,17 @@ pytestmark = pytest.mark.slow
 
 TODAY = datetime.now(UTC).date()
 
-# A user's own DAG. Its one scheduled run is that of yesterday's data.
+# A user's own DAGs. The one scheduled run is that of yesterday's data.
 OWN_DAG = """
-from airflow.sdk import DAG, CronDataIntervalTimetable
+from airflow.sdk import DAG, Asset, CronDataIntervalTimetable
 from packline.airflow import PipelineOperator
 
 with DAG("own", schedule=CronDataIntervalTimetable("@daily", "UTC"), params={"n": 99}):
     PipelineOperator(task_id="all", recipe="own/recipe.yaml", overrides={"pack.length": "{{ params.n }}"})
+
+with DAG("mapped"):
+    task = PipelineOperator.partial(task_id="each", recipe="../recipes/example.yaml", outlets=[Asset("each")])
+    task.expand(overrides=[{"output.path": "../out/mapped", "engine.kind": "local"}])
 """
 
 # Airflow's simple login has roles, but no rights by DAG.
@@ -163,6 +167,15 @@ def test_neither_a_backfill_nor_the_same_version_moves_latest_or_is_announced(ui
     assert ui.api.result("own", "undated", "all")["fingerprint"] == new["fingerprint"]
     assert [event["fingerprint"] for event in ui.api.events("own")] == [new["fingerprint"]]
     assert "gets no event" in ui.api.log_of("own")
+
+
+def test_a_mapped_task_announces_a_version_once_and_has_a_report(ui):
+    for count in (1, 2):
+        ui.api.trigger("mapped", f"run{count}")
+        ui.api.succeeded("mapped", count)
+
+    assert len(ui.api.events("mapped")) == 1
+    assert ui.api.report("mapped", "run2").status_code == 200
 
 
 def test_a_report_needs_a_login_and_the_right_to_read_its_dag(ui):

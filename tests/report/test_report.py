@@ -61,7 +61,7 @@ def test_every_record_has_a_fate_and_a_source(tmp_path):
     page, kept = Page(result), 60 - len(reasons)
     assert {label: int(count) for label, count, _ in page.rows["Records"]} == {
         "read": 63,
-        "kept whole": kept + 1,
+        "kept in full": kept + 1,
         **{f"rejected: {reason}": list(reasons.values()).count(reason) for reason in reasons.values()},
         "filtered: where": 2,
     }
@@ -128,6 +128,7 @@ def test_the_trained_tokens_are_highlighted(tmp_path, trainer):
         ({"pack": {"length": 48}}, ["Many rejects"]),
         ({"pack": {"strategy": "none"}}, ["Much padding"]),
         ({"sources": [{"path": "data"}, {"path": "data", "where": {"id": -1}}]}, ["Nothing is kept"]),
+        ({"sources": [{"path": "data"}, {"path": "data", "repeat": 0}]}, []),
         ({"chat": {"variables": {"tinking": True}}}, ["chat.variables"]),
         ({"output": {"embedding_shards": 64}}, ["Uneven embedding load"]),
     ],

@@ -4,20 +4,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from airflow.sdk import Asset, BaseOperator
+from airflow.sdk.execution_time.context import InletEventsAccessors
 
 _EVENTS_COMPARED = 1000
 
 
 def declare(task: BaseOperator) -> None:
-    """Its Assets are its `outlets`, or else one of its own. As inlets, they show it their earlier events."""
-    if not task.outlets:
+    """Its Assets are its `outlets`, or else one of its own."""
+    if not task.outlets and task.get_dag():
         task.outlets = [Asset(f"packline/{task.dag_id}/{task.task_id}")]
-    task.inlets = [*task.inlets, *(asset for asset in _assets(task) if asset not in task.inlets)]
 
 
 def announce(task: BaseOperator, context: Any, result: Mapping[str, Any]) -> None:
     """Airflow emits an event for each outlet that the task still has when it succeeds."""
-    for asset in _assets(task):
+    for asset in [each for each in task.outlets if isinstance(each, Asset)]:
         if reason := _why_not(asset, context, result):
             task.log.info("%s gets no event, since version %s %s.", asset.name, result["fingerprint"], reason)
             task.outlets = [each for each in task.outlets if each != asset]
@@ -25,16 +25,14 @@ def announce(task: BaseOperator, context: Any, result: Mapping[str, Any]) -> Non
             context["outlet_events"][asset].extra = _extra(result)
 
 
-def _assets(task: BaseOperator) -> list[Asset]:
-    return [each for each in task.outlets if isinstance(each, Asset)]
-
-
 def _why_not(asset: Asset, context: Any, result: Mapping[str, Any]) -> str | None:
     if not result["is_latest"]:
         return "is of an older interval than the latest"
-    events = context.get("inlet_events", {}).get(asset)
-    earlier = [] if events is None else events.ascending(False).limit(_EVENTS_COMPARED)
-    is_known = any(event.extra.get("output") == result["output"] for event in earlier)
+    if "inlet_events" not in context:  # no Airflow runs this task
+        return None
+    # The context's own has only the task's inlets, and a mapped task is made too late to add one.
+    earlier = InletEventsAccessors([asset])[asset].ascending(False).limit(_EVENTS_COMPARED)
+    is_known = any((event.extra or {}).get("output") == result["output"] for event in earlier)
     return "has had one" if is_known else None
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from airflow.sdk import DAG, Asset, CronDataIntervalTimetable
-from airflow.sdk.exceptions import AirflowException, AirflowTimetableInvalid
+from airflow.sdk.exceptions import AirflowException
+from croniter import CroniterError, croniter
 
 from packline.airflow.form import Form
 from packline.airflow.operators import (
@@ -22,6 +23,7 @@ from packline.airflow.operators import (
     VerifyOperator,
     WriteOperator,
 )
+from packline.chat.vocabulary import printable
 from packline.errors import RecipeError
 from packline.recipe import Recipe
 
@@ -59,8 +61,8 @@ def build_dags(
             try:
                 dag = _dag_of(path, dag_file, overrides or {}, options | {"auto_register": False})
                 built.setdefault(dag.dag_id, []).append((path, dag))
-            except RecipeError as error:
-                problems.append(str(error))
+            except Exception as error:  # whatever one recipe does, the others stay
+                problems.append(str(error) if isinstance(error, RecipeError) else f"{path}: {error!r}")
     dags = {}
     for name, rivals in built.items():
         # A copy that is still to be edited must not take over the DAG of its original.
@@ -71,7 +73,7 @@ def build_dags(
             f"{path}: name: {first.name} makes the DAG {name} too. Rename one." for path, _ in others
         ]
     if problems and strict:
-        raise RecipeError("\n".join(problems))
+        raise RecipeError("\n".join(map(printable, problems)))
     return dags
 
 
@@ -80,6 +82,8 @@ def _calling_file() -> Path:
 
 
 def _dag_of(path: Path, dag_file: Path, overrides: Mapping[str, Any], options: dict[str, Any]) -> DAG:
+    if re.search("[\ud800-\udfff]", str(path)):  # Airflow could store none of this file's DAGs
+        raise RecipeError(f"The name {str(path)!a} is not UTF-8. Rename it.")
     # What Airflow renders, or a task gives, is not known until the DAG runs.
     late = [key for key, value in overrides.items() if re.search(r"\{[{%]", str(value))]
     recipe = Recipe.load(path, {key: value for key, value in overrides.items() if key not in late})
@@ -89,8 +93,10 @@ def _dag_of(path: Path, dag_file: Path, overrides: Mapping[str, Any], options: d
         options = defaults | options | {key: defaults[key] | dict(options.get(key) or {}) for key in _MERGED}
         dag = DAG(**options | {"schedule": _timetable(options["schedule"])})
         dag.validate()  # type: ignore[no-untyped-call]
-    except AirflowTimetableInvalid as error:
-        raise RecipeError(f"{path}: airflow.schedule is not valid cron: {error}") from None
+    except CroniterError as error:
+        raise RecipeError(
+            f"{path}: airflow.schedule is not valid cron, or names no day that exists: {error}"
+        ) from None
     except (ValueError, AirflowException) as error:  # such as a name that is too long, or an Asset's URI
         raise RecipeError(f"{path}: Airflow can't make a DAG of this recipe: {error}") from None
     dag.fileloc = str(dag_file)  # Airflow would take this module for the DAG's file
@@ -127,5 +133,8 @@ def _asset(given: str | dict[str, str]) -> Asset:
 
 def _timetable(schedule: Any) -> Any:
     """Airflow's default gives a cron schedule's runs an interval of no length."""
-    is_cron = isinstance(schedule, str) and schedule not in ("@once", "@continuous")
-    return CronDataIntervalTimetable(schedule, timezone="UTC") if is_cron else schedule
+    if not isinstance(schedule, str) or schedule in ("@once", "@continuous"):
+        return schedule
+    timetable = CronDataIntervalTimetable(schedule, timezone="UTC")
+    croniter(timetable.expression).get_next()  # Airflow takes a day that never comes, such as 31 April
+    return timetable

@@ -33,6 +33,10 @@ class _StageOperator(BaseOperator):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.prepare_template()
+
+    def prepare_template(self) -> None:
+        """Airflow calls this once the DAG file has run, when even a task that was added late has its DAG."""
         if self.stage == STAGES[-1]:
             assets.declare(self)
 

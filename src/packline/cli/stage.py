@@ -20,7 +20,7 @@ from packline.places import place_of
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
 from packline.recipe.model import read_engine
-from packline.stages.emptiness import is_empty
+from packline.stages.emptiness import is_empty, probed
 from packline.stages.result import finish
 from packline.stages.run import Run
 from packline.stages.start import resume
@@ -51,7 +51,8 @@ def _begin(request: dict[str, Any]) -> Run:
         recipe = Recipe.load(path, overrides | {"engine.kind": "spark"})
     interval = Interval(*map(datetime.fromisoformat, request["interval"])) if request["interval"] else None
     if recipe.airflow.skip_if_empty and is_empty(recipe, read := interval or Interval.today()):
-        raise _NoData(f"The sources have no record for {read.day}, and airflow.skip_if_empty is set.")
+        places = ", ".join(source.path or source.table or "the query" for source in probed(recipe).values())
+        raise _NoData(f"There is no record for {read.day} in {places}, and airflow.skip_if_empty is set.")
     return begin(recipe, interval, request["label"], request["rebuild"])
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from packline.recipe.base import Day, Section, Text
 from packline.recipe.problems import one_of
@@ -10,9 +10,19 @@ from packline.recipe.problems import one_of
 _PRESETS = ("@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
 
 
+def _printable(text: str) -> str:
+    """Airflow's database would refuse a NUL or half a surrogate pair, and with it the other recipes' DAGs."""
+    if not text.isprintable():
+        raise ValueError(f"{text!a:.60} holds a character that can't be printed. Remove it")
+    return text
+
+
+_Name = Annotated[Text, AfterValidator(_printable)]
+
+
 def _is_asset(given: Any) -> bool:
     is_pair = isinstance(given, dict) and given.keys() == {"name", "uri"}
-    return all(type(each) is str and each for each in (given.values() if is_pair else [given]))
+    return all(type(each) is str and _printable(each) for each in (given.values() if is_pair else [given]))
 
 
 def _schedule(schedule: Any) -> Any:
@@ -22,7 +32,7 @@ def _schedule(schedule: Any) -> Any:
     if type(schedule) is str and schedule.startswith("@"):
         if schedule not in _PRESETS:
             raise ValueError(one_of(schedule, _PRESETS))
-    elif type(schedule) is not str or len(schedule.split()) != 5:
+    elif type(schedule) is not str or len(_printable(schedule).split()) != 5:
         raise ValueError(
             'expected cron\'s five fields such as "0 3 * * *", a preset such as "@daily", or a list of '
             f"Assets such as [raw] or [{{name: raw, uri: s3://b/raw}}], found {schedule!r:.60}"
@@ -37,9 +47,9 @@ class AirflowSettings(Section):
     skip_if_empty: bool = False
     retries: int = Field(default=2, ge=0, le=1000)
     retry_delay: int = Field(default=60, ge=0, le=86_400)  # seconds
-    tags: list[Annotated[Text, Field(max_length=100)]] = []
-    spark_conn_id: Text | None = None
-    storage_conn_id: Text | None = None
+    tags: list[Annotated[_Name, Field(max_length=100)]] = []
+    spark_conn_id: _Name | None = None
+    storage_conn_id: _Name | None = None
 
     @model_validator(mode="after")
     def _knows_where_to_catch_up_from(self) -> Self:

@@ -21,14 +21,15 @@ class Interval(NamedTuple):
     def day(self) -> date:
         return self.logical.date()
 
-    @property
-    def time(self) -> datetime:
-        """What `latest` goes by: the end. But a manual run may be dated before its interval, or after it."""
-        return (
-            self.logical + (self.end - self.start)
-            if self.logical < self.start
-            else max(self.end, self.logical)
-        )
+    def rank(self, started: datetime) -> datetime:
+        """What `latest` goes by: when the data ends that a run reads, which is never after the run's start.
+
+        A manual DAG run reads the day of its logical date, though Airflow gives it the interval before that
+        date, or today's. An interval that is older still was chosen by hand.
+        """
+        length = self.end - self.start
+        end = self.end if self.logical - self.end > length else self.logical + length
+        return min(end, max(started, self.logical))
 
     @classmethod
     def of_day(cls, day: date) -> "Interval":

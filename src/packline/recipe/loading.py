@@ -66,7 +66,7 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], dict[Key, int]]:
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise RecipeError(f"{path}, line {line}: not UTF-8 text. Save the recipe as UTF-8.") from None
-    except (RecursionError, ValueError, TypeError):
+    except (RecursionError, ValueError, TypeError, LookupError, AttributeError):  # such as `!!bool maybe`
         raise RecipeError(f"{path}: a value is nested too deeply, or can't be read. Simplify it.") from None
 
 

@@ -12,6 +12,7 @@ class SourceCounts(NamedTuple):
     name: str
     records: Records
     tokens: int  # of its kept records, each counted once
+    is_unused: bool  # the recipe gives it a weight or a `repeat` of 0
 
 
 class ShownSample(NamedTuple):

@@ -38,7 +38,7 @@ def _about_records(report: Report) -> Iterator[str]:
         yield f"No trained stop token in {part}, so the model may not learn to stop. {cause}."
     for source in report.sources:
         read, rejected = source.records.read, source.records.rejected
-        if read and not source.records.kept:
+        if read and not source.records.kept and not source.is_unused:
             yield f"Nothing is kept of the {read:,} records of {source.name}. See rejects.jsonl."
         elif sum(rejected.values()) > _MUCH * read:
             yield (

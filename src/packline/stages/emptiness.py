@@ -4,11 +4,12 @@ import os
 from contextlib import closing
 
 from packline.errors import NoFiles
-from packline.places import place_of
+from packline.places import Place, place_of
 from packline.places.disk import DiskPlace
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
 from packline.recipe.model import place_in
+from packline.recipe.source import Source
 from packline.sources.formats.detect import detect
 from packline.stages.cluster import spark_engine
 from packline.stages.export import state_of
@@ -16,11 +17,15 @@ from packline.stages.inputs import files_of, query_of
 from packline.stages.queries import first_rows
 
 
+def probed(recipe: Recipe) -> dict[int, Source]:
+    """The dated sources, by their numbers. If none is dated, all count."""
+    return {n: source for n, source in enumerate(recipe.sources) if source.is_dated} or dict(
+        enumerate(recipe.sources)
+    )
+
+
 def is_empty(recipe: Recipe, interval: Interval) -> bool:
-    """Whether no dated source has a record. If none is dated, all count."""
-    numbers = range(len(recipe.sources))
-    dated = [n for n in numbers if recipe.sources[n].is_dated] or numbers
-    files_first = sorted(dated, key=lambda n: recipe.sources[n].path is None)  # they need no Spark
+    files_first = sorted(probed(recipe), key=lambda n: recipe.sources[n].path is None)  # they need no Spark
     return not any(_has_a_record(recipe, number, interval) for number in files_first)
 
 
@@ -36,12 +41,17 @@ def _has_a_record(recipe: Recipe, number: int, interval: Interval) -> bool:
         if not _has_its_folder(recipe, source.path):
             raise
         return False
-    parts = (detect(place, source.file_options) for place in places if state_of(place).size)
+    parts = (detect(place, source.file_options) for place in places if not _is_blank(place))
     return any(not isinstance(line, bytes) or line.strip() for part in parts for line in part.lines())
 
 
+def _is_blank(place: Place) -> bool:
+    """Read as one text, such a file would be a record."""
+    return state_of(place).size <= 4096 and not place.read_bytes().strip()
+
+
 def _has_its_folder(recipe: Recipe, path: str) -> bool:
-    """The one above its dates and wildcards. A typo, or a disk that isn't mounted, is no empty interval."""
-    fixed = min((path.partition(mark)[0] for mark in ("{{", "*", "?")), key=len)
+    """The one above its dates and wildcards. A disk that isn't mounted is no empty interval."""
+    fixed = min((path.partition(mark)[0] for mark in ("{{", *"*?[")), key=len)
     folder = place_in(recipe, fixed + "x").parent
     return not isinstance(folder, DiskPlace) or os.path.isdir(folder.path)  # in S3, no folder is empty

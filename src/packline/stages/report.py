@@ -37,7 +37,9 @@ def gather_report(run: Run, version: Version, stages: dict[str, dict[str, Any]],
         folder=str(run.folder),
         version=version,
         stages=stages,
-        sources=[SourceCounts(_name(run, number), *each) for number, each in ledger.by_source().items()],
+        sources=[
+            SourceCounts(_name(run, n), *each, n in run.job.unused) for n, each in ledger.by_source().items()
+        ],
         lengths=summed(each.whole for each in lengths),
         trained_lengths=summed(each.trained for each in lengths),
         unstopped=sum(each.unstopped for each in lengths),

@@ -54,7 +54,7 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
     job = Job(
         run_id="-".join(filter(None, parts)),
         started=started,
-        interval_end=interval.time if interval else started,
+        interval_end=interval.rank(started) if interval else started,
         recipe=_without_queries(recipe.model_dump(by_alias=True)),
         folder=str(folder_of(recipe)),
         output=str(output),
@@ -86,11 +86,9 @@ def _without_queries(recipe: dict[str, Any]) -> dict[str, Any]:
 
 
 def resume(manifest: Place, engine: Mapping[str, Any]) -> Run:
-    """The run that committed this manifest. `engine` has what was not frozen, since it may be secret."""
+    """The run that committed this manifest. `engine` is read anew: it may be secret, or have moved."""
     job = read_manifest(manifest.parent / "job.json", Job)
-    settings = job.recipe["engine"] | {"conf": engine.get("conf")}
-    if str(engine.get("master")).startswith(f"{settings['master']};"):
-        settings["master"] = engine["master"]
+    settings = job.recipe["engine"] | {key: engine[key] for key in ("master", "conf") if engine.get(key)}
     recipe = recipe_in(Path(job.folder), job.recipe | {"engine": settings})
     return Run(job, recipe, Store(manifest.parent.parent.parent, recipe.shards.compression), resumed=True)
 
