@@ -3,7 +3,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 JUDGES := $(foreach name,mindspore tensorflow jax torch transformers material,.venvs/$(name)/ready)
-PYTEST := python -m pytest --numprocesses 2
+PYTEST := python -m pytest
 
 .PHONY: demo ui test test-slow lint install judges pins clean
 
@@ -16,13 +16,16 @@ ui: .venv/ready ## Start Airflow on loopback, with the DAGs and the report tab
 .env: ## The secrets for docker-compose.yml
 	@$(PYTHON) examples/compose_env.py $@
 
+# They make many small files, so they go to memory if there are 2 GB of it to write to.
+IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 2e6 {print "PYTEST_DEBUG_TEMPROOT=/dev/shm"}')
 test: .venv/ready ## The quick tests
-	$(BIN)/$(PYTEST) --dist worksteal -m "not slow and not conformance"
+	$(IN_MEMORY) $(BIN)/$(PYTEST) -n 2 -o tmp_path_retention_policy=failed --dist worksteal -m "not slow and not conformance"
 
+# Three processes fill two cores, since these tests often wait for a server.
 # By default, files with few tests would run last, and the longest test would end alone on one core.
 test-slow: install judges ## Spark, S3, a real scheduler, fresh installs, each format's own reader, and real templates
-	$(BIN)/$(PYTEST) --dist loadfile --no-loadscope-reorder -m slow
-	.venvs/transformers/bin/$(PYTEST) --dist worksteal tests/chat tests/tokenizers tests/conformance
+	$(BIN)/$(PYTEST) -n 3 --dist loadfile --no-loadscope-reorder -m slow
+	.venvs/transformers/bin/$(PYTEST) -n 2 --dist worksteal tests/chat tests/tokenizers tests/conformance
 
 lint: .venv/ready
 	$(BIN)/ruff check .

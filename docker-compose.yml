@@ -34,6 +34,7 @@ x-airflow: &airflow
     AIRFLOW__CORE__PLUGINS_FOLDER: /shared/plugins
     AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE: /shared/.airflow/compose/passwords.json
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg2://airflow:${POSTGRES_PASSWORD:?run `make .env` first}@postgres:5432/airflow
+    AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT: "60" # on a busy machine, five seconds would fail tasks
     # Tasks run under the scheduler, so that is where executors find their driver.
     AIRFLOW_CONN_SPARK_CLUSTER: >-
       {"conn_type": "spark", "host": "spark-master", "port": 7077, "extra": {"spark.driver.host": "scheduler"}}

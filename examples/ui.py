@@ -12,13 +12,13 @@ import subprocess
 import sys
 import time
 import urllib.request
+from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
 from local_airflow import AIRFLOW, HOME, settings
 
 PASSWORDS = HOME / "passwords.json"
-SERVICES = [["api-server"], ["dag-processor"], ["scheduler", "--skip-serve-logs"]]
 
 
 def free_port() -> int:
@@ -37,11 +37,10 @@ def password() -> str:
     return json.loads(PASSWORDS.read_text())["admin"]
 
 
-def is_healthy(address: str) -> bool:
+def is_healthy(address: str, part: str) -> bool:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with suppress(OSError), direct.open(f"{address}/api/v2/monitor/health", timeout=10) as response:
-        health = json.load(response)
-        return all(health[part]["status"] == "healthy" for part in ("scheduler", "dag_processor"))
+        return json.load(response)[part]["status"] == "healthy"
     return False
 
 
@@ -50,11 +49,16 @@ def start(command: list[str], environment: dict[str, str]) -> psutil.Popen:
         return psutil.Popen([*AIRFLOW, *command], env=environment, stdout=log, stderr=subprocess.STDOUT)
 
 
-def check(process: psutil.Popen, may_end: bool = False) -> None:
-    if process.poll() not in (None, 0 if may_end else None):
-        log = HOME / f"{process.args[len(AIRFLOW)]}.log"
-        tail = "\n".join(log.read_text(errors="replace").splitlines()[-20:])
-        sys.exit(f"{tail}\n\n`airflow {log.stem}` ended. The whole log is {log}")
+def watch(processes: list[psutil.Popen], until: Callable[[], bool]) -> None:
+    while True:
+        ended = [process for process in processes if process.poll() is not None]
+        if until():
+            return
+        if ended:
+            log = HOME / f"{ended[0].args[len(AIRFLOW)]}.log"
+            tail = "\n".join(log.read_text(errors="replace").splitlines()[-20:])
+            sys.exit(f"{tail}\n\n`airflow {log.stem}` ended. The whole log is {log}")
+        time.sleep(0.5)
 
 
 def stop_children() -> None:
@@ -77,20 +81,19 @@ def main() -> None:
         "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(32),
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(PASSWORDS),
         "AIRFLOW__CORE__PARALLELISM": "4",  # each is a process, even when idle
+        "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "60",  # on a busy machine, five seconds would fail tasks
     }
     login = f"Log in as admin, with the password {password()}"
     print("Starting Airflow...", flush=True)
     migration = start(["db", "migrate"], environment)
-    while migration.poll() is None:
-        time.sleep(0.1)
-    check(migration, may_end=True)
-    services, is_up = [start(command, environment) for command in SERVICES], False
-    while True:
-        for service in services:
-            check(service)
-        if not is_up and (is_up := is_healthy(address)):
-            print(f"Airflow is at {address}\n{login}\nIts logs are in {HOME}. Ctrl-C stops it.", flush=True)
-        time.sleep(0.5)
+    watch([migration], until=lambda: migration.poll() == 0)
+    services = [start([name], environment) for name in ("api-server", "dag-processor")]
+    watch(services, until=lambda: is_healthy(address, "dag_processor"))
+    # A task fails if it starts before the API server answers.
+    services.append(start(["scheduler", "--skip-serve-logs"], environment))
+    watch(services, until=lambda: is_healthy(address, "scheduler"))
+    print(f"Airflow is at {address}\n{login}\nIts logs are in {HOME}. Ctrl-C stops it.", flush=True)
+    watch(services, until=lambda: False)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import tempfile
@@ -42,3 +43,7 @@ def spark(tmp_path_factory):
     engine.map("start", abs, [0])
     yield SparkSession.getActiveSession()
     engine.close()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would go through all of Airflow's objects

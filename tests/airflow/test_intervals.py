@@ -53,7 +53,7 @@ def test_runs_rank_by_the_data_that_they_read(interval, rank):
         (None, None, True),
         ("a.jsonl", b"", True),
         ("a.jsonl", b"\n \r\n", True),
-        ("a.jsonl.gz", gzip.compress(b""), True),
+        ("a.jsonl.gz", gzip.compress(b"", mtime=0), True),
         ("a.txt", b"\n\n", True),
         ("a.json", b"[]", True),
         ("a.csv", b"prompt,completion\n", True),

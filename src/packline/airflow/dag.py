@@ -1,8 +1,8 @@
 """A recipe as a DAG of one task for each stage, and a folder of recipes as a DAG for each."""
 
-import inspect
 import os
 import re
+import sys
 import unicodedata
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
@@ -78,7 +78,7 @@ def build_dags(
 
 
 def _calling_file() -> Path:
-    return Path(os.path.abspath(inspect.stack(0)[2].filename))
+    return Path(os.path.abspath(sys._getframe(2).f_code.co_filename))
 
 
 def _dag_of(path: Path, dag_file: Path, overrides: Mapping[str, Any], options: dict[str, Any]) -> DAG:
