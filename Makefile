@@ -35,7 +35,7 @@ lint: .venv/ready
 
 install: .venv/ready
 
-judges: $(JUDGES) .venvs/programs/ready
+judges: .venvs/spark.jsa $(JUDGES) .venvs/programs/ready
 
 define new_environment
 	@test -n "$(PYTHON)" || { echo "packline needs Python 3.11 or later. Install it, or set PYTHON."; exit 1; }
@@ -82,6 +82,9 @@ TORCH := torch==2.13.0 trl boto3 brotli catalogue pillow python-snappy zstd
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
 	$(UV_INSTALL) --no-deps --target $(@D)/files -r $<
 	@touch $@
+
+.venvs/spark.jsa: .venv/ready
+	$(BIN)/python tests/jvm.py 2>/dev/null
 
 # A real S3 server, and Compose. Without micromamba, their tests use those on the PATH, or are skipped.
 .venvs/programs/ready:

@@ -5,6 +5,7 @@ import tempfile
 
 import pytest
 
+from tests import jvm
 from tests.s3_server import bucket, point_aws_at_loopback, s3  # noqa: F401
 from tests.support import need_spark
 
@@ -14,11 +15,8 @@ for _name in [name for name in os.environ if name.startswith("AIRFLOW")]:
     del os.environ[_name]
 os.environ["AIRFLOW_HOME"] = _home.name
 os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
-# The tests start many JVMs for little work each, so have them start quickly rather than run quickly.
-os.environ["JAVA_TOOL_OPTIONS"] = (
-    "-XX:+IgnoreUnrecognizedVMOptions -XX:TieredStopAtLevel=1 -XX:+UseSerialGC "
-    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
-)
+os.environ["JAVA_TOOL_OPTIONS"] = jvm.OPTIONS
+os.environ["OMP_NUM_THREADS"] = "1"  # other tests keep the cores busy, so a judge's threads would only spin
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child process would compile packline again
 point_aws_at_loopback()  # now, so that Spark's workers inherit it
 logging.getLogger("py4j").setLevel(logging.WARNING)  # it logs at exit, when pytest has closed the streams

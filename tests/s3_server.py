@@ -44,9 +44,9 @@ def point_aws_at_loopback():
     }
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def s3(tmp_path_factory):
-    """A boto3 client for the server."""
+    """A boto3 client for the server. That is not kept for longer, since it sometimes spins when idle."""
     import boto3
     from botocore.exceptions import BotoCoreError, ClientError
 

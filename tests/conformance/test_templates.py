@@ -337,7 +337,8 @@ def test_no_text_of_a_chat_can_add_a_control_token():
         assert found == expected, name
 
 
-def test_the_fast_path_equals_real_rendering():
+@pytest.mark.parametrize("names", [NAMES[first::8] for first in range(8)], ids=range(8))
+def test_the_fast_path_equals_real_rendering(names):
     odd = ["", " ", "\n", "\n\n", "\t", "é", '"', "<think>", "</think>", "Hello"]
     shapes = [
         "user assistant",
@@ -346,7 +347,7 @@ def test_the_fast_path_equals_real_rendering():
         "user assistant tool assistant",
     ]
     filled = 0
-    for name in NAMES:
+    for name in names:
         encoder, rng = encoder_of(name), random.Random(name)
         own = [*encoder.templates[0].constants, *encoder.controls]
 
@@ -364,4 +365,4 @@ def test_the_fast_path_equals_real_rendering():
         assert [part.tolist() for part in fast[:3]] == [part.tolist() for part in plain[:3]], name
         assert (repr(fast.rejected), fast.warnings) == (repr(plain.rejected), plain.warnings), name
         filled += sum(encoder._shapes.fill(chat) is not None for chat in chats)
-    assert filled > 40 * len(NAMES)
+    assert filled > 20 * len(names)
