@@ -82,7 +82,9 @@ def judge(name, *arguments, environment=None):
     """Run a script from judges/ in the environment of the library that it speaks for."""
     python = python_of(environment or {"datasets": "transformers"}.get(name, name))
     script = ROOT / "tests" / "judges" / f"{name}_judge.py"
-    done = subprocess.run([python, script, *map(str, arguments)], capture_output=True, text=True)
+    # Without these, glibc maps each large tensor afresh, and page faults double the time of a training.
+    env = os.environ | {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+    done = subprocess.run([python, script, *map(str, arguments)], capture_output=True, text=True, env=env)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
 

@@ -23,16 +23,13 @@ def checkout(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_a_clean_install_runs_the_example(tmp_path, checkout, route):
+def test_a_clean_install_of_the_wheel_built_from_a_git_url_runs_the_example(tmp_path, checkout):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     pip = [tmp_path / "env" / "bin" / "pip", "--quiet"]
-    package = f"git+{checkout.as_uri()}"
-    if route == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, checkout], check=True)
-        [package] = tmp_path.glob("packline-*.whl")
+    subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, f"git+{checkout.as_uri()}"], check=True)
+    [wheel] = tmp_path.glob("packline-*.whl")
     subprocess.run(
-        [*pip, "install", "--no-compile", "-c", ROOT / "requirements" / "dev.txt", package], check=True
+        [*pip, "install", "--no-compile", "-c", ROOT / "requirements" / "dev.txt", wheel], check=True
     )
     for name in ("recipes", "examples"):
         shutil.move(checkout / name, tmp_path / name)

@@ -1,7 +1,9 @@
 """What runs on Spark's executors. Tasks, parcels and results all travel in rows of one shape."""
 
+import gc
 import pickle
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -32,7 +34,14 @@ def enter(code: str, work: bytes, batches: Batches) -> Iterator[pa.RecordBatch]:
         require_code(code)
         needs, runner, function = pickle.loads(work)
         require_places(tuple(needs))
+        _freeze_imports()
         yield from runner(function, batches)
+
+
+@cache
+def _freeze_imports() -> None:
+    """Spark collects garbage after each task. Going through every module would outlast a small task."""
+    gc.freeze()
 
 
 def batch_of(rows: list[Row]) -> pa.RecordBatch:
