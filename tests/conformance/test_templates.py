@@ -365,4 +365,4 @@ def test_the_fast_path_equals_real_rendering(names):
         assert [part.tolist() for part in fast[:3]] == [part.tolist() for part in plain[:3]], name
         assert (repr(fast.rejected), fast.warnings) == (repr(plain.rejected), plain.warnings), name
         filled += sum(encoder._shapes.fill(chat) is not None for chat in chats)
-    assert filled > 20 * len(names)
+    assert filled > 40 * len(names)
