@@ -1,0 +1,208 @@
+"""What each release stored opens in this one. make.py says what an archive holds."""
+
+import json
+import re
+import runpy
+import shutil
+import socket
+import sys
+import tarfile
+from importlib.metadata import version
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+import packline
+from packline.cli import main
+from packline.frames.export import _earlier_files
+from packline.places import place_of
+from packline.records import COMPRESSED_FORMATS, FORMATS, TRAINERS
+from packline.store.shards import KINDS
+from tests.releases.make import batches_of, write_all_but_the_export
+from tests.support import built
+
+ARCHIVES = {path.name.removesuffix(".tar.gz"): path for path in Path(__file__).parent.glob("*.tar.gz")}
+
+
+class Release:
+    """An unpacked archive."""
+
+    def __init__(self, name, folder):
+        with tarfile.open(ARCHIVES[name]) as tar:
+            tar.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
+            tar.extractall(folder)
+        self.folder = folder
+        self.saved = json.loads((folder / "saved.json").read_text())
+        self.expected = json.loads((folder / "expected.json").read_text())
+        self.outputs = self.expected["outputs"]
+
+    def reader(self, name, split="train"):
+        return packline.Reader(self.folder / "out" / name, split=split, **self.expected["reader"])
+
+    def batches(self, name):
+        return {split: batches_of(self.reader(name, split)) for split in self.outputs[name]["batches"]}
+
+    def run(self, name, overrides=None):
+        return packline.run(packline.Recipe.load(self.folder / f"{name}.yaml", overrides))
+
+    def shards(self):
+        """With their times, which show if one was built again."""
+        paths = [*self.folder.glob("store/*/??/*.arrow"), *self.folder.glob("store/unfillable/??/*")]
+        return {path: path.stat().st_mtime_ns for path in paths}
+
+
+@pytest.fixture(scope="module", params=sorted(ARCHIVES))
+def release(request, tmp_path_factory):
+    return Release(request.param, tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(params=sorted(ARCHIVES))
+def copy(request, tmp_path):
+    """For a test that writes."""
+    return Release(request.param, tmp_path)
+
+
+def printed(capsys, *arguments):
+    status, (output, errors) = main(list(map(str, arguments))), capsys.readouterr()
+    assert status == 0, errors
+    return output
+
+
+def test_a_release_has_its_archive():
+    assert version("packline") in ARCHIVES or "dev" in version("packline")
+
+
+def test_every_output_is_found_and_is_intact(release, capsys, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0}, raising=False)  # workers are slow to start
+    for name, expected in release.outputs.items():
+        output = release.folder / "out" / name
+        latest = output / expected["fingerprint"]
+
+        assert printed(capsys, "path", output) == f"{latest}\n"
+        assert printed(capsys, "verify", output).startswith(f"{latest} is intact")
+
+
+def test_a_row_still_shows_its_origins_and_what_is_trained(release, capsys):
+    facts = re.compile(r"\w+\.jsonl, line \d+|⟦.*?⟧", re.DOTALL)
+    for name, expected in release.outputs.items():
+        shown = printed(capsys, "inspect", release.folder / "out" / name, "--full")
+
+        assert facts.findall(shown) == facts.findall(expected["first_row"])
+
+
+def test_the_reader_gives_the_same_batches_in_the_same_order(release):
+    for name, expected in release.outputs.items():
+        assert release.batches(name) == expected["batches"], name
+
+
+def test_a_saved_state_resumes_at_the_next_batch(release):
+    for name, expected in release.outputs.items():
+        reader = release.reader(name)
+
+        reader.load_state_dict(release.saved["states"][name])
+
+        assert batches_of(reader) == expected["batches"]["train"][1:], name
+
+
+def test_a_rerun_builds_nothing_and_gives_the_same_version(copy):
+    shards = copy.shards()
+    for name, expected in copy.outputs.items():
+        result = copy.run(name)
+
+        assert (result.fingerprint, built(result)) == (expected["fingerprint"], {}), name
+    assert copy.shards() == shards
+
+
+def test_the_store_alone_gives_the_outputs_again(copy):
+    shutil.rmtree(copy.folder / "out")
+    for name, expected in copy.outputs.items():
+        assert built(copy.run(name)).keys() == {"write", "verify"}, name
+        assert copy.batches(name) == expected["batches"], name
+
+
+def test_each_kind_of_shard_can_be_built_on(copy):
+    """A rerun that finds a shard never opens it, and one that can't open it quietly builds it again."""
+    expected = copy.outputs["parquet"]
+    for kind in ("pack", "draw", "limit", "mask", "traits", "tokenize"):
+        for path in [copy.folder / "store" / kind, copy.folder / "out" / "parquet"]:
+            shutil.rmtree(path)
+        old = copy.shards()
+
+        result = copy.run("parquet")
+
+        assert old.items() < copy.shards().items(), kind
+        assert (result.fingerprint, copy.batches("parquet")) == (expected["fingerprint"], expected["batches"])
+        for path in copy.shards().keys() - old.keys():
+            path.unlink()  # so that the next round too starts from old shards alone
+
+
+def test_a_run_says_what_changed_since_the_releases_own(copy):
+    result = copy.run("mds", {"pack.length": 48})
+
+    assert result.stages["pack"]["why"] == "pack.length changed from 32 to 48"
+
+
+def test_gc_deletes_the_older_version_and_keeps_what_the_others_need(copy, capsys, monkeypatch):
+    # On another host, gc would take the output to be still there, out of its sight.
+    monkeypatch.setattr(socket, "gethostname", lambda: copy.expected["host"])
+    before, older = copy.shards(), copy.folder / "out" / "parquet" / copy.expected["older"]
+    printed(capsys, "gc", copy.folder / "parquet.yaml")
+    assert (copy.shards(), older.exists()) == (before, True)
+
+    printed(capsys, "gc", copy.folder / "parquet.yaml", "--keep", 1)
+
+    assert copy.shards().keys() < before.keys()
+    assert not older.exists()
+    assert [name for name in copy.outputs if built(copy.run(name))] == []
+
+
+def numbers(batches):
+    return [batch["n"].to_pylist() for batch in batches]
+
+
+def test_a_snapshot_is_read_in_each_compression(copy):
+    other = [pa.record_batch({"n": [-1]})]
+    for codec in copy.expected["codecs"]:
+        assert numbers(packline.snapshot(other.copy, copy.folder / "snapshots", key=codec)) == [
+            [0, 1],
+            [2, 3],
+        ]
+
+
+def test_a_snapshot_is_still_found_by_its_code(copy):
+    if copy.expected["python"] != sys.implementation.cache_tag:
+        pytest.skip("another Python makes another snapshot")
+    code = runpy.run_path(str(copy.folder / "batches.py"))
+
+    batches = packline.snapshot(
+        code["make_batches"], copy.folder / "snapshots", shard_func=code["shard_func"]
+    )
+
+    assert (numbers(batches), code["calls"]) == ([[0, 2], [1, 3]], [])
+
+
+def test_an_export_knows_the_files_that_it_may_replace(release):
+    """This is all that `packline.export` reads of an earlier one, and it needs no JVM."""
+    files = _earlier_files(place_of(release.folder / "export"))
+
+    assert files == ["train-00000-of-00002.arrow", "train-00001-of-00002.arrow"]
+
+
+def test_a_tables_layout_places_its_rows_as_before(release):
+    layout = packline.TableLayout.from_json(release.saved["table"])
+
+    assert [each.tolist() for each in layout.locate(range(7))] == release.expected["table"]
+
+
+@pytest.mark.slow
+def test_the_next_archive_would_hold_every_kind_of_shard_every_format_and_every_trainer(tmp_path):
+    write_all_but_the_export(tmp_path)
+
+    layouts = [json.loads(path.read_text())["layout"] for path in tmp_path.glob("out/*/*/manifest.json")]
+    assert {path.parent.parent.name for path in tmp_path.glob("store/*/??/*.json")} == set(KINDS)
+    assert {layout["trainer"] for layout in layouts} == set(TRAINERS)
+    assert {(layout["format"], layout["compression"]) for layout in layouts} == {
+        *((name, None) for name in FORMATS),
+        *COMPRESSED_FORMATS,
+    }
