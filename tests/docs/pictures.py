@@ -1,0 +1,102 @@
+"""Blocks that show what packline makes, compared with the real thing."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+
+import packline
+from packline.packing.samples import Kind, Rows, Samples
+from packline.pipeline import STAGES
+from packline.records import profile_for
+from packline.records.trainers.base import RowSpec, one_place_earlier
+from tests.support import ROOT, as_input, read_lines
+
+_PADDING = ord(".")
+
+
+def _columns(trainer, samples, length, pairs=False):
+    """Of one row. Each letter is a token, and capitals are trained."""
+    letters = "".join(samples)
+    row = Samples(
+        ids=np.array(list(map(ord, letters)), np.int32),
+        trained=np.array(list(map(str.isupper, letters)), np.uint8),
+        offsets=np.cumsum([0, *map(len, samples)]),
+        inputs=np.zeros(2, np.int64),
+        lines=np.arange(2),
+        kinds=np.array([Kind.CHOSEN, Kind.REJECTED] if pairs else [Kind.CHAT] * 2, np.uint8),
+    )
+    spec = RowSpec(length, not pairs, _PADDING, 2)
+    return profile_for(trainer, None, pairs=pairs).columns(Rows(row, np.zeros(2, int)), spec).to_pylist()[0]
+
+
+def _compare(text, columns):
+    shown = dict(re.split(r"  +", line) for line in text.replace(" |", "").splitlines())
+    assert shown.keys() == columns.keys()
+    for name, values in columns.items():
+        drawn = " ".join("-" if n == -100 else chr(n) if n >= _PADDING else str(n) for n in values)
+        assert re.fullmatch(re.escape(shown[name]).replace("…", ".*"), drawn), f"{name} is {drawn}"
+
+
+def row(trainer, *samples, pairs=False):
+    return lambda _, text: _compare(text, _columns(trainer, samples, 7, pairs))
+
+
+def shifted_row(_, text):
+    ids, labels, *_ = _columns("generic", ["aBCD", "eF"], 6).values()
+    shifted = one_place_earlier(np.array([labels]))[0]
+    _compare(text, {"input_ids": ids, "labels": labels, "with shift_labels": shifted})
+
+
+def _names(text):
+    """Those in the left-hand column, which ends at a word that is no file or folder."""
+    lines = (
+        re.match(r"(?:\s*(?:runs/<run id>/|\S*(?:/|\.\w+))(?=\s|$))*", line)[0] for line in text.splitlines()
+    )
+    return {name for line in lines for name in re.split(r"\s\s+", line.strip()) if name}
+
+
+def output_folder(work, text):
+    files = (work.folder / "out" / "example").rglob("[!.]*.*")
+
+    assert {Path(name).name for name in _names(text) if name[-1] != "/"} == {file.name for file in files}
+
+
+def source_folder(_, text):
+    modules = [*ROOT.glob("src/packline/[!_]*.py"), *ROOT.glob("src/packline/*/__init__.py")]
+
+    assert _names(text) == {
+        f"{each.parent.name}/" if each.stem == "__init__" else each.name for each in modules
+    }
+
+
+def stages(_, text):
+    assert text.strip().split(" → ") == list(STAGES)
+
+
+def blend(work, text):
+    real = Path(work.result.output, "blend-train.txt").read_text()
+
+    assert text.split()[1::2] == real.split()[1::2]
+
+
+def tool_chat(_, text):
+    chat = as_input(json.loads(text))
+
+    assert (chat.roles, bool(chat.tools)) == (("user", "assistant", "tool", "assistant"), True)
+
+
+def reject(_, text):
+    shown, [real] = json.loads(text), read_lines(packline.run("recipes/example.yaml").rejects)
+
+    assert real["message"].startswith(shown["message"].removesuffix("…"))
+    assert shown == real | {"file": shown["file"], "message": shown["message"]}
+
+
+def share(work, text):
+    assert json.loads(text).keys() == json.loads(Path(work.result.manifest).read_text())["mix"][0].keys()
+
+
+def reader_state(work, text):
+    assert json.loads(text) == work.names["state"]
