@@ -1,5 +1,6 @@
 """Recipes as DAGs, and their trigger form. No task's child is started."""
 
+import json
 import os
 import subprocess
 import sys
@@ -182,6 +183,12 @@ def test_only_the_fields_that_changed_replace_keys(trigger):
     assert request["overrides"] == {"pack.length": 512, "pack.strategy": "none", "pack.overflow": "truncate"}
     assert request["rebuild"] == ["tokenize"]
     assert len(trigger({"rebuild": "all"})["rebuild"]) == 6
+
+
+def test_a_whole_number_may_be_written_with_a_decimal_point(trigger):
+    overrides = trigger({"length": 512.0, "seed": 1e3})["overrides"]
+
+    assert json.dumps(overrides) == '{"pack.length": 512, "pack.seed": 1000}'
 
 
 @pytest.mark.parametrize("name", ["length", "strategy", "overflow", "seed", "trainer", "format", "rebuild"])

@@ -3,7 +3,7 @@ from datetime import date
 import pytest
 
 from packline import Recipe, RecipeError
-from packline.recipe.dates import Interval, fill_dates
+from packline.recipe.dates import Interval, fill_dates, interval_of
 
 TEXT = """\
 name: demo
@@ -40,6 +40,7 @@ def load(tmp_path, text=TEXT, overrides=None):
         ("512", "512\n  mix: {weight: {a: 1}}", "pack.mix.weight is not a known key. Did you mean weights?"),
         ("512", "512\n  mix: {weights: {a: 0}}", "at least one source a weight above 0"),
         ("512", "512\n  mix: {weights: {a: 1}}", "sources[0] has none. Give it a name"),
+        ("\n  - path: data/{{ ds }}/*.jsonl", " data/?.jsonl", "found 'data/?.jsonl'."),
         ("512", "true", "expected a whole number"),
         ("512", "0", "expected at least 2"),
         ("512", "512\n  length: 1", "line 8: length is also set on line 7"),
@@ -162,6 +163,12 @@ def test_no_error_shows_a_spark_setting(tmp_path, conf):
         load(tmp_path, f"{TEXT}engine:\n  {conf}\n")
 
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("day", ["tomorrow", 20260131, date.max])
+def test_what_is_not_a_day_is_refused(day):
+    with pytest.raises(RecipeError, match="is not a date"):
+        interval_of(day)
 
 
 def test_dates_are_filled_in():

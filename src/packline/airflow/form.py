@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, get_args
 from airflow.sdk import Param
 from airflow.sdk.exceptions import AirflowFailException
 
+from packline.packing.strategies import Strategy
 from packline.recipe import Recipe
-from packline.recipe.model import MAX_LENGTH, Overflow, Strategy
-from packline.recipe.problems import one_of
+from packline.recipe.model import MAX_LENGTH, Overflow
+from packline.recipe.problems import one_of, sentence
 from packline.records import FORMATS, TRAINERS
 
 _EXACT = (1 << 53) - 1  # a browser rounds a larger number
@@ -53,7 +54,8 @@ class Form:
     def __init__(self, recipe: Recipe, stages: Collection[str], fixed: Collection[str]) -> None:
         """`fixed` are the recipe's keys that get no field."""
         keys = recipe.model_dump(include={"pack", "output"})
-        self._stages, self._filled = list(stages), {}
+        self._stages = list(stages)
+        self._filled: dict[str, Any] = {}  # what each field starts with
         for name, field in _FIELDS.items():
             section, key = field.key.split(".")
             if field.key not in fixed and section not in fixed:
@@ -74,8 +76,13 @@ class Form:
         """
         for name in getattr(context.get("dag_run"), "conf", None) or {}:
             if name not in known:
-                raise AirflowFailException(f"This run's conf: {one_of(name, known)}.".replace("?.", "?"))
+                raise AirflowFailException(sentence(f"This run's conf: {one_of(name, known)}"))
         values: Mapping[str, Any] = context.get("params", {})
         changed = [name for name, value in self._filled.items() if values.get(name) not in (None, value)]
         rebuild = [stage for stage in self._stages if values.get("rebuild") in (stage, "all")]
-        return {_FIELDS[name].key: values[name] for name in changed}, rebuild
+        return {_FIELDS[name].key: _as_in_a_recipe(values[name]) for name in changed}, rebuild
+
+
+def _as_in_a_recipe(value: Any) -> Any:
+    """To Airflow's check, 512.0 is an integer."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -26,6 +26,10 @@ def _bytes(size: Any) -> Any:
     return parse_size(size) if isinstance(size, str) else size
 
 
+def _listed(texts: Any) -> Any:
+    return [texts] if isinstance(texts, str) else texts
+
+
 def _day(day: Any) -> str:
     try:
         return datetime.date.fromisoformat(str(day)).isoformat()
@@ -43,6 +47,7 @@ def name_in(table: Collection[str]) -> AfterValidator:
 
 
 Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[list[Text], BeforeValidator(_listed)]  # one may be given without a list
 Day = Annotated[str, BeforeValidator(_day)]
 Location = Annotated[Text, BeforeValidator(_location)]
 LocalPath = Annotated[Location, AfterValidator(_on_disk)]

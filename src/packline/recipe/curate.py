@@ -8,12 +8,15 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from packline.packing.samples import TRAIN
-from packline.recipe.base import Location, Section, Text, name_in
+from packline.recipe.base import Location, Section, Text, Texts, name_in
 from packline.recipe.problems import one_of
 from packline.recipe.source import Encoding, Source, split_name
 from packline.sources.formats import ENDINGS
 
 MAX_SPLITS = 100
+
+_COUNT = re.compile(r"(\d{1,20}(?:\.\d+)?) *([KMBT])")
+_MULTIPLES = {"K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
 
 
 def _numbers(given: Any, example: str) -> dict[str, float]:
@@ -46,16 +49,14 @@ def _weights(given: Any) -> dict[str, float]:
 
 def _count(count: Any) -> Any:
     """As in 2e9 or 2B."""
-    if type(count) is str and (
-        found := re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *([KMBT])", count.strip().upper())
-    ):
-        return round(float(found[1]) * 1000 ** (1 + "KMBT".index(found[2])))
+    if type(count) is str and (found := _COUNT.fullmatch(count.strip().upper())):
+        return round(float(found[1]) * _MULTIPLES[found[2]])
     return int(count) if type(count) is float and count.is_integer() else count
 
 
 class Evaluation(Section):
     path: Location
-    match: Annotated[list[Text], BeforeValidator(lambda each: [each] if isinstance(each, str) else each)] = []
+    match: Texts = []
     letters: int = Field(default=50, ge=20, le=500)
     format: Annotated[str, name_in(ENDINGS)] | None = None
     encoding: Encoding | None = None
@@ -78,23 +79,23 @@ class MixSettings(Section):
     weights: Annotated[dict[str, float], BeforeValidator(_weights)]
     tokens: Annotated[int, Field(ge=1, le=1 << 60), BeforeValidator(_count)] | None = None
 
-    def check_against(self, sources: Sequence[Source]) -> None:
-        trained = {n: source for n, source in enumerate(sources) if source.split in (None, TRAIN)}
-        names = dict.fromkeys(source.name for source in trained.values() if source.name)
-        for number, source in trained.items():
-            if source.repeat != 1:
-                raise ValueError(f"mix can't be combined with sources[{number}].repeat. Keep one")
-            if not source.name:
-                raise ValueError(f"mix.weights goes by name, and sources[{number}] has none. Give it a name")
-        for name in self.weights:
-            if name not in names and any(source.name == name for source in sources):
-                raise ValueError(
-                    f"mix.weights has {name}, which is held out. Only the training split is mixed"
-                )
-            if name not in names:
-                raise ValueError(f"in mix.weights, {one_of(name, names)}")
-        if missing := [name for name in names if name not in self.weights]:
-            raise ValueError(f"mix.weights lacks {missing[0]}. Give it a share, or 0 to leave it out")
+
+def check_mix(mix: MixSettings, sources: Sequence[Source]) -> None:
+    """The weights must name just the sources that train."""
+    trained = {n: source for n, source in enumerate(sources) if source.split in (None, TRAIN)}
+    names = dict.fromkeys(source.name for source in trained.values() if source.name)
+    for number, source in trained.items():
+        if source.repeat != 1:
+            raise ValueError(f"mix can't be combined with sources[{number}].repeat. Keep one")
+        if not source.name:
+            raise ValueError(f"mix.weights goes by name, and sources[{number}] has none. Give it a name")
+    for name in mix.weights:
+        if name not in names and any(source.name == name for source in sources):
+            raise ValueError(f"mix.weights has {name}, which is held out. Only the training split is mixed")
+        if name not in names:
+            raise ValueError(f"in mix.weights, {one_of(name, names)}")
+    if missing := [name for name in names if name not in mix.weights]:
+        raise ValueError(f"mix.weights lacks {missing[0]}. Give it a share, or 0 to leave it out")
 
 
 def split_names(settings: CurateSettings, sources: Sequence[Source]) -> list[str]:
@@ -103,5 +104,6 @@ def split_names(settings: CurateSettings, sources: Sequence[Source]) -> list[str
 
 
 def unused_sources(mix: MixSettings | None, sources: Sequence[Source]) -> list[int]:
+    """The numbers of those with a weight or a `repeat` of 0."""
     amounts = [mix.weights.get(source.name or "") if mix else source.repeat for source in sources]
     return [number for number, amount in enumerate(amounts) if amount == 0]

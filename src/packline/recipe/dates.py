@@ -42,11 +42,11 @@ class Interval(NamedTuple):
 
 
 def interval_of(day: date | str | None) -> Interval | None:
+    if day is None:
+        return None
     try:
-        return (
-            None if day is None else Interval.of_day(date.fromisoformat(day) if isinstance(day, str) else day)
-        )
-    except (ValueError, OverflowError):
+        return Interval.of_day(date.fromisoformat(day) if isinstance(day, str) else day)
+    except (ValueError, TypeError, OverflowError):
         raise RecipeError(f"{day!r} is not a date. Write it like 2026-01-31.") from None
 
 

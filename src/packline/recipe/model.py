@@ -18,10 +18,11 @@ from pydantic import (
     model_validator,
 )
 
+from packline.packing.strategies import Strategy
 from packline.places import Place, place_of
 from packline.recipe.airflow import AirflowSettings
 from packline.recipe.base import Day, LocalPath, Location, Section, Size, Text, name_in
-from packline.recipe.curate import MAX_SPLITS, CurateSettings, MixSettings, split_names
+from packline.recipe.curate import MAX_SPLITS, CurateSettings, MixSettings, check_mix, split_names
 from packline.recipe.loading import apply_overrides, read_yaml
 from packline.recipe.problems import explained
 from packline.recipe.source import Source
@@ -29,7 +30,6 @@ from packline.records import COMPRESSED_FORMATS, FORMATS, TRAINERS, format_for
 from packline.tokenizers import PRESETS
 
 MAX_LENGTH = 1 << 23
-Strategy = Literal["best_fit", "in_order", "concat", "none"]
 Overflow = Literal["reject", "truncate", "split", "error"]
 
 
@@ -163,7 +163,7 @@ class Recipe(Section):
     tokenizer: TokenizerSettings
     chat: ChatSettings = Field(default_factory=ChatSettings)
     curate: CurateSettings = Field(default_factory=CurateSettings, validate_default=True)
-    output: OutputSettings
+    output: OutputSettings  # before `pack`, whose validator sees only the fields above it
     pack: PackSettings = Field(default_factory=PackSettings, validate_default=True)
     max_rejected: float = Field(0.01, ge=0, le=1)
     store: Location = ".packline"
@@ -184,7 +184,7 @@ class Recipe(Section):
     @classmethod
     def _suits_the_sources(cls, pack: PackSettings, earlier: ValidationInfo) -> PackSettings:
         if pack.mix and "sources" in earlier.data:
-            pack.mix.check_against(earlier.data["sources"])
+            check_mix(pack.mix, earlier.data["sources"])
         return pack
 
     @field_validator("pack")
@@ -193,7 +193,7 @@ class Recipe(Section):
         output = earlier.data.get("output")
         if output and TRAINERS[output.trainer].whole_documents:
             return pack
-        if pack.length is None:
+        if pack.length is None:  # told of as any other missing key is
             raise ValidationError.from_exception_data(
                 "pack", [{"type": "missing", "loc": ("length",), "input": None}]
             )
@@ -205,7 +205,8 @@ class Recipe(Section):
         with explained(Recipe, lambda _: "The recipe"):
             super().__init__(**keys)
 
-    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # or `load` would come through it
+    # Without this, pydantic would call `__init__` for `load` too, whose errors would then lose their lines.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> "Recipe":
@@ -236,6 +237,7 @@ def read_engine(path: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def recipe_in(folder: Path, keys: Mapping[str, Any]) -> Recipe:
+    """As if these keys stood in a file in that folder."""
     recipe = Recipe(**keys)
     recipe._folder = folder
     return recipe

@@ -13,6 +13,9 @@ from packline.errors import RecipeError
 
 Key = tuple[str | int, ...]
 
+_MOST_PROBLEMS = 20
+
+# For each of pydantic's types of error, what was expected.
 _WANTED = {
     "int_type": "a whole number",
     "float_type": "a number",
@@ -36,22 +39,29 @@ def explained(model: type[BaseModel], place: Callable[[Key], str]) -> Iterator[N
     try:
         yield
     except ValidationError as error:
+        # A missing key comes last, since it often follows from a misspelled one.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
-        lines = [f"{place(problem['loc'])}: {_describe(model, problem)}." for problem in problems]
-        raise RecipeError("\n".join(list(dict.fromkeys(lines))[:20]).replace("?.", "?")) from None
+        lines = [sentence(f"{place(problem['loc'])}: {_describe(model, problem)}") for problem in problems]
+        raise RecipeError("\n".join(list(dict.fromkeys(lines))[:_MOST_PROBLEMS])) from None
+
+
+def sentence(text: str) -> str:
+    """With a full stop, unless it ends on a suggestion."""
+    return text if text.endswith("?") else f"{text}."
 
 
 def one_of(found: Any, choices: Collection[str]) -> str:
     near = difflib.get_close_matches(str(found).lower(), choices, n=1)
-    return f"{found!r:.80} is not one of: {', '.join(choices)}" + (
-        f". Did you mean {near[0]}?" if near else ""
-    )
+    suggestion = f". Did you mean {near[0]}?" if near else ""
+    return f"{found!r:.80} is not one of: {', '.join(choices)}{suggestion}"
 
 
 def takes_text(model: type[BaseModel], key: Key) -> bool:
+    """Whether a string given for this key is the value itself, rather than YAML for one."""
     kind = _type_at(model, key)
     takes_any = key[:2] == ("chat", "variables") or key[2:3] in (("where",), ("args",), ("columns",))
-    if get_origin(kind) in (dict, list) or takes_any or _type_at(model, key[:-1]) == dict[str, float]:
+    is_share = _type_at(model, key[:-1]) == dict[str, float]
+    if get_origin(kind) in (dict, list) or takes_any or is_share:
         return False
     return kind is None or any(each is str or get_origin(each) is Literal for each in _nested(kind))
 
@@ -95,6 +105,7 @@ def _nearest_key(model: type[BaseModel], key: Key) -> str:
 
 
 def _fields(kind: Any) -> dict[str, Any]:
+    """A section's fields, by their keys in the YAML. Any other type has none."""
     if get_origin(kind) is UnionType:  # a section that may be absent
         kind = get_args(kind)[0]
     if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
@@ -113,4 +124,5 @@ def _type_at(kind: Any, key: Key) -> Any:
 
 
 def _nested(kind: Any) -> list[Any]:
+    """A type and all that it is made of, down to a `Literal`'s values."""
     return [kind, *(inner for argument in get_args(kind) for inner in _nested(argument))]

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from packline.curation.draws import MAX_PASSES
-from packline.recipe.base import Location, Section, Text, name_in
+from packline.recipe.base import Location, Section, Text, Texts, name_in
 from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.problems import one_of
 from packline.sources import keys
@@ -17,6 +17,7 @@ from packline.sources.formats.base import FileOptions
 from packline.sources.rules import FIELDS, OPTIONAL_FIELDS
 from packline.sources.schemas import SCHEMAS
 
+# In `columns`, a field also goes by its other usual names, as `question` does for `prompt`.
 _FIELD_NAMED = {
     name: names[0]
     for names in (keys.MESSAGES, keys.PROMPTS, keys.COMPLETIONS, keys.SYSTEMS)
@@ -31,7 +32,7 @@ _ONLY_WITH = dict.fromkeys(["format", "encoding", "separator", "header", "quotes
 
 
 def _dated(text: str) -> str:
-    fill_dates(text, Interval.today())
+    fill_dates(text, Interval.today())  # refuses an unknown placeholder
     return text
 
 
@@ -45,7 +46,7 @@ def _undated(text: str) -> str:
 
 def _encoding(name: str) -> str:
     try:
-        b" ".decode(name, "ignore")
+        b" ".decode(name, "ignore")  # refuses a codec that is not for text, such as base64
         found = codecs.lookup(name).name
     except (LookupError, ValueError):
         raise ValueError(
@@ -72,7 +73,8 @@ def _columns(columns: dict[str, Any]) -> dict[str, str | int | None]:
         column = int(column) if type(column) is str and re.fullmatch(r"[1-9]\d{0,3}", column) else column
         if type(column) is int and column < 1:
             raise ValueError(f"{name} is {column}, but columns count from 1")
-        if not (column and type(column) in (str, int)) and not (column is None and field in OPTIONAL_FIELDS):
+        is_left_out = column is None and field in OPTIONAL_FIELDS
+        if not is_left_out and not (column and type(column) in (str, int)):
             raise ValueError(f"expected a column's name or number for {name}, found {column!r:.40}")
         if field in fields:
             raise ValueError(f"{name} means {field}, which is given twice. Keep one")
@@ -87,10 +89,9 @@ def _columns(columns: dict[str, Any]) -> dict[str, str | int | None]:
 def _values(value: Any, what: str) -> list[Any]:
     values = value if isinstance(value, list) else [value]
     for each in values:
-        is_number = (type(each) is int and abs(each) < 1 << 63) or (
-            type(each) is float and math.isfinite(each)
-        )
-        if not (each is None or is_number or type(each) in (str, bool)):
+        is_whole = type(each) is int and abs(each) < 1 << 63
+        is_finite = type(each) is float and math.isfinite(each)
+        if not (each is None or is_whole or is_finite or type(each) in (str, bool)):
             raise ValueError(f"expected text, a number, true, false, null or a list of those for {what}")
     return values
 
@@ -104,11 +105,10 @@ def _where(where: Any) -> Any:
 
 
 def _args(args: Any) -> Any:
-    if not isinstance(args, dict | list) or (
-        isinstance(args, dict) and not all(type(name) is str for name in args)
-    ):
+    is_by_name = isinstance(args, dict) and all(type(name) is str for name in args)
+    if not (is_by_name or isinstance(args, list)):
         raise ValueError('expected values by name, as in {day: "{{ ds }}"}, or a list')
-    for name, value in args.items() if isinstance(args, dict) else enumerate(args, 1):
+    for name, value in args.items() if is_by_name else enumerate(args, 1):
         for each in _values(value, f"{name} (quote a date that starts with {{{{)"):
             _dated(str(each))
     return args
@@ -137,9 +137,7 @@ class Source(Section):
     table: Annotated[Text, AfterValidator(_undated)] | None = None
     sql: Annotated[Text, AfterValidator(_undated)] | None = Field(None, repr=False)
     args: Annotated[Any, AfterValidator(_args)] = Field(None, repr=False)
-    order_by: Annotated[
-        list[Text], BeforeValidator(lambda each: [each] if isinstance(each, str) else each)
-    ] = []
+    order_by: Texts = []
     name: Text | None = None
     format: Annotated[str, name_in(ENDINGS)] | None = None
     encoding: Encoding | None = None
@@ -166,11 +164,11 @@ class Source(Section):
         return self
 
     @property
-    def is_dated(self) -> bool:
-        return bool(_DATE.search(f"{self.path} {self.args}"))
-
-    @property
     def file_options(self) -> FileOptions:
         # With a transform, `columns` names the keys of its result.
         named = [] if self.transform else [column for column in self.columns.values() if column]
         return FileOptions(self.format, self.encoding, self.separator, self.header, self.quotes, tuple(named))
+
+
+def is_dated(source: Source) -> bool:
+    return bool(_DATE.search(f"{source.path} {source.args}"))

@@ -9,19 +9,18 @@ from packline.places.disk import DiskPlace
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
 from packline.recipe.model import place_in
-from packline.recipe.source import Source
+from packline.recipe.source import Source, is_dated
 from packline.sources.formats.detect import detect
 from packline.stages.cluster import spark_engine
 from packline.stages.export import state_of
 from packline.stages.inputs import files_of, query_of
-from packline.stages.queries import first_rows
+from packline.stages.queries import some_rows
 
 
 def probed(recipe: Recipe) -> dict[int, Source]:
     """The dated sources, by their numbers. If none is dated, all count."""
-    return {n: source for n, source in enumerate(recipe.sources) if source.is_dated} or dict(
-        enumerate(recipe.sources)
-    )
+    sources = dict(enumerate(recipe.sources))
+    return {number: source for number, source in sources.items() if is_dated(source)} or sources
 
 
 def is_empty(recipe: Recipe, interval: Interval) -> bool:
@@ -34,7 +33,7 @@ def _has_a_record(recipe: Recipe, number: int, interval: Interval) -> bool:
     if source.path is None:
         query = query_of(recipe, number, interval)
         with closing(spark_engine(recipe)) as spark:
-            return bool(list(first_rows(spark, query, 1)))
+            return bool(some_rows(spark, query, 1))
     try:
         places = [place_of(file.path) for file in files_of(recipe, number, interval)]
     except NoFiles:
@@ -53,5 +52,5 @@ def _is_blank(place: Place) -> bool:
 def _has_its_folder(recipe: Recipe, path: str) -> bool:
     """The one above its dates and wildcards. A disk that isn't mounted is no empty interval."""
     fixed = min((path.partition(mark)[0] for mark in ("{{", *"*?[")), key=len)
-    folder = place_in(recipe, fixed + "x").parent
+    folder = place_in(recipe, fixed + "x").parent  # with the x, data/ gives data, as data/day= does
     return not isinstance(folder, DiskPlace) or os.path.isdir(folder.path)  # in S3, no folder is empty

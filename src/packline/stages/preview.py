@@ -25,7 +25,7 @@ from packline.stages.inputs import find_sources
 from packline.stages.kinds import what_is_lost
 from packline.stages.limit import apply_limit, limit_for
 from packline.stages.manifests import InputFile
-from packline.stages.queries import first_rows
+from packline.stages.queries import some_rows
 from packline.stages.start import choose
 from packline.store.shards import Note
 
@@ -54,9 +54,9 @@ class Preview:
 
     def records(self, count: int) -> list[Previewed]:
         """The first of each source, rejected ones included, and filtered ones if there is little else."""
-        found = []
+        found, most = [], count + _MOST_FILTERED
         for source in range(len(self._recipe.sources)):
-            records = islice(self._records_of(source, count + _MOST_FILTERED), count + _MOST_FILTERED)
+            records = islice(self._records_of(source, most), most)
             wanted: list[Previewed] = []
             filtered: list[Previewed] = []
             while len(wanted) < count and (record := next(records, None)):
@@ -73,6 +73,7 @@ class Preview:
         return next((record for record in records if len(record.samples)), None) or self.records(1)[0]
 
     def _records_of(self, source: int, most: int) -> Iterator[Previewed]:
+        """`most` only bounds a query's rows, since files are read as far as they are needed."""
         for file in (file for file in self._sources.inputs if file.source == source):
             reader = RecordReader(self._sources.rules[source].for_file(file.name))
             for place, line in self._lines_of(file, most):
@@ -83,10 +84,11 @@ class Preview:
     def _lines_of(self, file: InputFile, most: int) -> Iterator[tuple[str, Line]]:
         if query := self._sources.queries.get(file.source):
             with closing(spark_engine(self._recipe)) as spark:
-                rows = first_rows(spark, query, most)
+                rows = some_rows(spark, query, most)
             yield from ((f"{query.name}, a row", row) for row in rows)
         else:
-            state_of(place := place_of(file.path))
+            place = place_of(file.path)
+            state_of(place)  # refuses what is not a plain file
             lines = detect(place, self._recipe.sources[file.source].file_options).lines()
             yield from ((f"{place}, line {number}", line) for number, line in enumerate(lines, 1))
 

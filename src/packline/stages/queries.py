@@ -22,7 +22,7 @@ from packline.stages.run import Query, Run
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-
+# Its one group is a name. Strings and comments are matched only to be passed over.
 _STRING_OR_NAME = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|--.*|((?:\w+|`[^`]*`|\.)+)""")
 
 
@@ -48,7 +48,7 @@ def export_queries(run: Run, engine: Engine) -> dict[int, list[Exported]]:
         }
 
 
-def first_rows(spark: SparkEngine, query: Query, count: int) -> list[Line]:
+def some_rows(spark: SparkEngine, query: Query, count: int) -> list[Line]:
     """Whichever come first, which is not the order of a run."""
     with _frame(spark, query) as frame:
         return [
