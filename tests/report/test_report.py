@@ -73,6 +73,15 @@ def test_every_record_has_a_fate_and_a_source(tmp_path):
     assert shown.items() <= reasons.items() and set(shown.values()) == set(reasons.values())
 
 
+def test_the_mix_names_each_source_as_the_table_of_sources_does(tmp_path):
+    sources = [{"path": "data", "repeat": 2}, {"path": "data", "name": "again"}]
+
+    page = Page(run(tmp_path, [chat("Q", "A")], sources=sources))
+
+    for table in ("Sources", "Mix"):
+        assert [row[0] for row in page.rows[table][1:]] == ["data", "again"]
+
+
 def test_lengths_and_shares_are_those_of_the_records_also_when_all_is_reused(tmp_path):
     samples = [each for record in RECORDS["chats"] for each in samples_of(record)]
     kept = [each for each in samples if len(each.ids) <= 64]

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from packline.chat.vocabulary import Piece
-from packline.store.version import Records, Version
+from packline.store.version import Records, Share, Version
 
 
 class SourceCounts(NamedTuple):
@@ -38,6 +38,7 @@ class Report:
     version: Version
     stages: dict[str, dict[str, Any]]
     sources: list[SourceCounts]
+    mix: list[Share]  # the version's, with each source named as in `sources`
     # Counts by `BIN_ENDS`, as `Lengths` describes them.
     lengths: list[int]
     trained_lengths: list[int]

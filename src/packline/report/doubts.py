@@ -34,8 +34,8 @@ def _about_records(report: Report) -> Iterator[str]:
         )
     if report.unstopped > _FEW * samples:
         cause = "Truncation cuts it off" if records.truncated else "Check chat.template and chat.stops"
-        part = _part(report.unstopped, samples, "samples") + " before the mix" * bool(report.version.mix)
-        yield f"No trained stop token in {part}, so the model may not learn to stop. {cause}."
+        part, when = _part(report.unstopped, samples, "samples"), " before the mix" if report.mix else ""
+        yield f"No trained stop token in {part}{when}, so the model may not learn to stop. {cause}."
     for source in report.sources:
         read, rejected = source.records.read, source.records.rejected
         if read and not source.records.kept and not source.is_unused:

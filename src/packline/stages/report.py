@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+import msgspec
+
 from packline.chat.vocabulary import Vocabulary
 from packline.errors import Unreadable
 from packline.packing.lengths import summed
@@ -16,7 +18,7 @@ from packline.stages.manifests import PackManifest
 from packline.stages.other_files import read_vocabulary
 from packline.stages.read_back import Written, first_rows, places_of, reaching_the_model
 from packline.stages.run import Run
-from packline.store.version import Records, Version
+from packline.store.version import Records, Share, Version
 
 _REJECTS_FOR_A_REASON, _REJECTS_SEARCHED = 5, 10_000
 _ROWS, _SAMPLES_IN_A_ROW = 3, 3
@@ -40,6 +42,7 @@ def gather_report(run: Run, version: Version, stages: dict[str, dict[str, Any]],
         sources=[
             SourceCounts(_name(run, n), *each, n in run.job.unused) for n, each in ledger.by_source().items()
         ],
+        mix=_mix(run, version),
         lengths=summed(each.whole for each in lengths),
         trained_lengths=summed(each.trained for each in lengths),
         unstopped=sum(each.unstopped for each in lengths),
@@ -52,6 +55,12 @@ def gather_report(run: Run, version: Version, stages: dict[str, dict[str, Any]],
 def _name(run: Run, number: int) -> str:
     source = run.recipe.sources[number]
     return source.name or source.path or source.table or f"sources[{number}].sql"
+
+
+def _mix(run: Run, version: Version) -> list[Share]:
+    """A version holds no path, so it gives a source that has no name by its number."""
+    names = {f"sources[{n}]": _name(run, n) for n, source in enumerate(run.recipe.sources) if not source.name}
+    return [msgspec.structs.replace(each, source=names.get(each.source, each.source)) for each in version.mix]
 
 
 def _first_rejects(run: Run, records: Records) -> list[dict[str, Any]]:
