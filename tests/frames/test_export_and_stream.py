@@ -128,6 +128,14 @@ def test_ranks_stream_disjoint_partitions_that_a_seed_shuffles(spark):
         packline.stream(spark.sql("SELECT 1 AS a, 2 AS a"))
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [("rank", "0"), ("rank", 1), ("rank", 0.5), ("world_size", "2"), ("seed", 1.0)]
+)
+def test_stream_refuses_the_ranks_and_seeds_that_a_reader_does(name, value):
+    with pytest.raises(RecipeError, match=f"{name} is .* Give a whole number"):
+        packline.stream(None, **{name: value})
+
+
 def test_another_kind_of_table_is_refused_by_name(tmp_path):
     with pytest.raises(RecipeError, match="Expected a Spark DataFrame, not a pyarrow"):
         packline.export(pa.table({"a": [1]}), tmp_path)

@@ -39,12 +39,12 @@ def readable(frame: "DataFrame") -> "DataFrame":
     if twice := [name for name, count in Counter(frame.columns).items() if count > 1]:
         raise RecipeError(f"Two columns are named {twice[0]!r}. Select one, or rename it.")
     variants = [field.name for field in frame.schema if isinstance(field.dataType, VariantType)]
-    return (
-        frame.withColumns({name: functions.to_json(column(name)) for name in variants}) if variants else frame
-    )
+    if not variants:
+        return frame
+    return frame.withColumns({name: functions.to_json(_column(name)) for name in variants})
 
 
-def column(name: str) -> "Column":
+def _column(name: str) -> "Column":
     """The column of just this name, dots included."""
     from pyspark.sql import functions
 
@@ -67,24 +67,20 @@ def in_buckets(frame: "DataFrame", order_by: Sequence[str], bucket_bytes: int) -
         names = [f"order{number}" for number in range(len(order_by))]
         orders = [functions.col(each).alias(name) for each, name in zip(order_by, names, strict=True)]
         frame = readable(frame)
-        frame = frame.select(functions.struct(*map(column, frame.columns)).alias("row"), *orders)
+        frame = frame.select(functions.struct(*map(_column, frame.columns)).alias("row"), *orders)
         schema = StructType().add("key", "long").add("line", "binary")
         lines = kept(frame.mapInArrow(_keyed_lines, StructType([*schema, *frame.schema.fields[1:]])))
         rows, size = lines.select(functions.count("*"), functions.sum(functions.length("line"))).collect()[0]
-        bits = math.ceil(math.log2(max(1, min(rows, (size or 0) / (_FILL * bucket_bytes)))))
 
+        # A bucket is the top bits of a key: the row's number under `order_by`, and otherwise its hash.
         # Powers of two keep most buckets as they were while the table grows, so their shards are reused.
         if order_by and rows:
-            lines = _numbered(
-                kept(
-                    lines.orderBy(*names, "key", "line").withColumn(
-                        "key", functions.monotonically_increasing_id()
-                    )
-                )
-            )
+            lines = lines.orderBy(*names, "key", "line")
+            lines = _numbered(kept(lines.withColumn("key", functions.monotonically_increasing_id())))
             shift = max(0, int(math.log2(_FILL * bucket_bytes * rows / (size or 1))))
             count = ((rows - 1) >> shift) + 1
         else:
+            bits = math.ceil(math.log2(max(1, min(rows, (size or 0) / (_FILL * bucket_bytes)))))
             shift, count = _KEY_BITS - bits, 1 << bits
         bucket = functions.shiftright("key", min(shift, _KEY_BITS)).cast("int")
         ordered = (

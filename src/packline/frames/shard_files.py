@@ -29,8 +29,10 @@ def write_shards(
             with new_writer(str(path), batch.schema) as writer:
                 while batch is not None:
                     count, size = _fitting(batch, new_writer, room)
-                    if count or not rows:
-                        writer.write_batch(batch[: (count := count or 1)])
+                    if not rows:
+                        count = max(count, 1)  # a file takes its first row, however large
+                    if count:
+                        writer.write_batch(batch[:count])
                     rows, room = rows + count, room - size
                     if count < len(batch):
                         batch = batch[count:]
@@ -49,6 +51,7 @@ def _fitting(batch: pa.RecordBatch, new_writer: Writer, room: int) -> tuple[int,
             writer.write_batch(batch[:count])
         return int(sink.size())
 
+    # Double a guess until it is too many, and then bisect.
     fits, count = 0, max(1, min(len(batch), len(batch) * room // max(1, batch.nbytes)))
     while (taken := size(count)) <= room:
         if count == len(batch):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from packline.engines.spark.sessions import is_connect
-from packline.errors import RecipeError
+from packline.errors import whole_number
 from packline.frames.ordering import readable
 from packline.store.files import digest
 
@@ -27,15 +27,15 @@ def stream(
     A `seed` shuffles the order of the partitions. With the same seed, the ranks from 0 to `world_size` - 1
     get partitions that are disjoint and cover the DataFrame.
     """
-    if not 0 <= rank < world_size:
-        raise RecipeError(
-            f"rank is {rank} and world_size {world_size}. Give a rank from 0 to world_size - 1."
-        )
+    seed = None if seed is None else whole_number("seed", seed)
+    world_size = whole_number("world_size", world_size, 1)
+    rank = whole_number("rank", rank, 0, world_size - 1)
     return _rows(readable(df), seed, rank, world_size)
 
 
 def _rows(df: "DataFrame", seed: int | None, rank: int, world_size: int) -> Iterator[dict[str, Any]]:
-    with (_numbered_partitions if is_connect(df.sparkSession) else _partitions)(df) as (count, fetch):
+    partitions_of = _numbered_partitions if is_connect(df.sparkSession) else _partitions
+    with partitions_of(df) as (count, fetch):
         if count < world_size:
             log.warning(
                 f"{count} partitions leave some of {world_size} ranks no rows. Repartition the DataFrame."
