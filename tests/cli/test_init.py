@@ -35,6 +35,15 @@ def test_it_writes_a_commented_recipe_that_runs_and_shows_a_sample(tmp_path, ini
     assert "⟦Because." in printed
 
 
+@pytest.mark.parametrize("setting", ["pack.length=100", "pack={length: 100}"])
+def test_a_length_that_was_given_stays(tmp_path, init, setting):
+    write_lines(tmp_path / "a.jsonl", [chat("Q", "A")])
+
+    init("a.jsonl", "--set", setting)
+
+    assert packline.Recipe.load("recipe.yaml").pack.length == 100
+
+
 def test_when_nothing_fits_it_gives_the_flag_that_works(tmp_path, init):
     (tmp_path / "a.csv").write_text('"the act","prompt"\n"Poet","Write a poem, please"\n')
 

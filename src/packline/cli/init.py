@@ -15,7 +15,7 @@ from packline.cli.inspect import show
 from packline.errors import PacklineError, RecipeError
 from packline.packing.samples import Kind
 from packline.recipe.loading import apply_overrides
-from packline.recipe.model import Recipe, recipe_in
+from packline.recipe.model import MAX_LENGTH, Recipe, recipe_in
 from packline.records import TRAINERS
 from packline.sources.chats import BAD_ANSWER
 from packline.sources.formats import plain_name
@@ -48,7 +48,7 @@ def init(
         "sources": [source],
         "tokenizer": {"path": _from(folder, tokenizer) if os.path.exists(tokenizer) else tokenizer},
         "chat": {},
-        "pack": {"length": 1 << 23},
+        "pack": {"length": MAX_LENGTH},  # until the survey has shown what is needed
         "output": {"path": f"out/{name}"},
     }
     apply_overrides(Recipe, keys, overrides)
@@ -57,14 +57,15 @@ def init(
     output = recipe_in(folder, keys).output
     if (output.trainer, output.format) == ("generic", None):
         comments["output.path"] = "Parquet with input_ids, labels, position_ids and segment_ids"
-    if "pack.length" not in overrides and TRAINERS[output.trainer].whole_documents:
+    chooses_length = {"pack", "pack.length"}.isdisjoint(overrides)
+    if chooses_length and TRAINERS[output.trainer].whole_documents:
         del keys["pack"]["length"]
-    elif "pack.length" not in overrides:
+    elif chooses_length:
         keys["pack"]["length"], comments["pack.length"] = _length(found)
     share = found.rejected.total() / (found.rejected.total() + len(found.lengths))
     if share > recipe_in(folder, keys).max_rejected and "max_rejected" not in overrides:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in found.rejected.most_common(3))
-        keys["max_rejected"] = math.ceil(share * 120) / 100
+        keys["max_rejected"] = math.ceil(share * 120) / 100  # a fifth more, in whole percents
         comments["max_rejected"] = f"a share of the records. The sample had {reasons}"
 
     preview = Preview(recipe_in(folder, keys), None)
@@ -100,6 +101,7 @@ def _fit(keys: dict[str, Any], comments: dict[str, str], folder: Path) -> Survey
 
 
 def _length(found: Survey) -> tuple[int, str]:
+    """A power of two, and the comment that goes beside it."""
     median, longest = int(np.median(found.lengths)), max(found.lengths)
     # The longest fits too, unless it is far from the rest.
     needed = min(longest, 2 * int(np.quantile(found.lengths, _COVERED, method="higher")))
@@ -107,7 +109,7 @@ def _length(found: Survey) -> tuple[int, str]:
     sampled = f"{len(found.lengths):,} sampled: median {median:,}, longest {longest:,}"
     if found.kinds == {Kind.TEXT} and length > _TEXT_ROW:
         return _TEXT_ROW, f"tokens in a row; a longer text goes on in the next. {sampled}"
-    return min(length, 1 << 23), f"tokens in a row, within the model's context. {sampled}"
+    return min(length, MAX_LENGTH), f"tokens in a row, within the model's context. {sampled}"
 
 
 def _name_of(data: str) -> str:
@@ -130,9 +132,7 @@ def _as_flags(message: str) -> str:
 
     def flag(match: re.Match[str]) -> str:
         pairs = re.findall(r'(\w+): ("(?:[^"\\]|\\.)*"|\w+)', match[1])
-        columns = ",".join(
-            f"{field}={json.loads(each) if each[0] == chr(34) else each}" for field, each in pairs
-        )
+        columns = ",".join(f"{field}={_unquoted(column)}" for field, column in pairs)
         return f"`--columns {shlex.quote(columns)}`"
 
     message = re.sub(r"`columns: \{(.*?)\}`( to the source)?", flag, message)
@@ -142,7 +142,12 @@ def _as_flags(message: str) -> str:
     return message.replace("`encoding: ", "`--set sources.0.encoding=")
 
 
+def _unquoted(text: str) -> str:
+    return str(json.loads(text)) if text.startswith('"') else text
+
+
 def _yaml(keys: Mapping[str, Any], comments: Mapping[str, str], section: str = "") -> Iterator[str]:
+    """The recipe's lines. PyYAML can't write comments."""
     for key, value in keys.items():
         if key == "sources" and not section:
             yield "sources:"
@@ -150,7 +155,8 @@ def _yaml(keys: Mapping[str, Any], comments: Mapping[str, str], section: str = "
                 lines = _yaml(source, comments, "sources.")
                 yield from (f"  {' ' if number else '-'} {line}" for number, line in enumerate(lines))
         elif isinstance(value, dict) and not section:
-            yield from [f"{key}:"] * bool(value)
+            if value:
+                yield f"{key}:"
             yield from (f"  {line}" for line in _yaml(value, comments, f"{key}."))
         else:
             comment = comments.get(section + key)
@@ -158,11 +164,10 @@ def _yaml(keys: Mapping[str, Any], comments: Mapping[str, str], section: str = "
 
 
 def _flow(value: Any) -> str:
+    """A value on one line, quoted only if it needs that."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_flow(key)}: {_flow(each)}" for key, each in value.items()) + "}"
     is_plain = isinstance(value, str) and re.fullmatch(r"(\.{0,2}/|[^\W\d])[\w./-]*", value)
-    return (
-        str(value)
-        if is_plain and value.lower() not in ("true", "false", "null")
-        else json.dumps(value, ensure_ascii=False)
-    )
+    if is_plain and value.lower() not in ("true", "false", "null"):
+        return str(value)
+    return json.dumps(value, ensure_ascii=False)
