@@ -65,8 +65,8 @@ def chain(tmp_path_factory):
     recipe.write_text(recipe.read_text().replace('"chatml"', '"gone.jinja"'))
     published = {}
     for operator in LATER:
-        results[operator.stage] = execute(operator, list(results.values())[-1])
-        published[operator.stage] = (folder / "out" / "latest.json").exists()
+        results[operator._stage] = execute(operator, list(results.values())[-1])
+        published[operator._stage] = (folder / "out" / "latest.json").exists()
     return SimpleNamespace(folder=folder, published=published, direct=direct, **results)
 
 
@@ -130,7 +130,7 @@ def test_spark_settings_reach_neither_xcom_nor_any_stored_file(chain):
 
 @pytest.mark.parametrize("operator", LATER)
 def test_an_operator_refuses_the_wrong_upstream(chain, operator):
-    with pytest.raises(AirflowFailException, match=f"{operator.follows[0].title()}Operator"):
+    with pytest.raises(AirflowFailException, match=f"{operator._follows[0].title()}Operator"):
         execute(operator, chain.verify)
 
 
@@ -201,7 +201,7 @@ def test_a_later_task_follows_a_master_that_has_moved(chain):
 
 
 def test_the_operators_know_the_stages():
-    assert list(operators.STAGES) == list(STAGES) == [each.stage for each in (ExportOperator, *LATER)]
+    assert list(operators.STAGES) == list(STAGES) == [each._stage for each in (ExportOperator, *LATER)]
 
 
 @pytest.mark.parametrize("splits", [1, 16])

@@ -55,29 +55,27 @@ def build_dags(
     dag_file = _calling_file()
     folder = dag_file.parent / os.path.expanduser(folder)
     problems = [] if folder.is_dir() else [f"{folder} is not a folder. Give the folder of the recipes."]
-    built: dict[str, list[tuple[Path, DAG]]] = {}
+    built: dict[str, dict[Path, DAG]] = {}  # by id
     for path in sorted(folder.glob("[!.]*")):
         if path.suffix.lower() in (".yaml", ".yml"):
             try:
                 dag = _dag_of(path, dag_file, overrides or {}, options | {"auto_register": False})
-                built.setdefault(dag.dag_id, []).append((path, dag))
+                built.setdefault(dag.dag_id, {})[path] = dag
             except Exception as error:  # whatever one recipe does, the others stay
                 problems.append(str(error) if isinstance(error, RecipeError) else f"{path}: {error!r}")
     dags = {}
-    for name, rivals in built.items():
+    for name, by_path in built.items():
         # A copy that is still to be edited must not take over the DAG of its original.
-        (first, dags[name]), *others = sorted(
-            rivals, key=lambda each: (each[0].stem != name, len(each[0].name))
-        )
-        problems += [
-            f"{path}: name: {first.name} makes the DAG {name} too. Rename one." for path, _ in others
-        ]
+        first, *others = sorted(by_path, key=lambda path: (path.stem != name, len(path.name)))
+        dags[name] = by_path[first]
+        problems += [f"{path}: name: {first.name} makes the DAG {name} too. Rename one." for path in others]
     if problems and strict:
         raise RecipeError("\n".join(map(printable, problems)))
     return dags
 
 
 def _calling_file() -> Path:
+    """The DAG file: the one that called the function that calls this."""
     return Path(os.path.abspath(sys._getframe(2).f_code.co_filename))
 
 
@@ -108,7 +106,7 @@ def _dag_of(path: Path, dag_file: Path, overrides: Mapping[str, Any], options: d
         previous: Any = ExportOperator(task_id="export", recipe=path, overrides=overrides, **connections)
         previous._form = form
         for operator in (CurateOperator, TokenizeOperator, PackOperator, WriteOperator):
-            previous = operator(task_id=operator.stage, upstream=previous.output)
+            previous = operator(task_id=operator._stage, upstream=previous.output)
         VerifyOperator(task_id="verify", upstream=previous.output, outlets=[Asset(f"packline/{dag.dag_id}")])
     return dag
 

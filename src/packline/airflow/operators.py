@@ -23,12 +23,13 @@ from packline.errors import RecipeError
 if TYPE_CHECKING:
     from packline.airflow.form import Form
 
+# As in `pipeline`, which a DAG file would be slow to import.
 STAGES = ("export", "curate", "tokenize", "pack", "write", "verify")
 _PASSED_ON = ("recipe", "spark_conn_id", "storage_conn_id")
 
 
 class _StageOperator(BaseOperator):
-    stage: ClassVar[str]  # the last that it runs
+    _stage: ClassVar[str]  # the last that it runs
     _child: Child | None = None
 
     def __init__(self, **kwargs: Any) -> None:
@@ -37,7 +38,7 @@ class _StageOperator(BaseOperator):
 
     def prepare_template(self) -> None:
         """Airflow calls this once the DAG file has run, when even a task that was added late has its DAG."""
-        if self.stage == STAGES[-1]:
+        if self._stage == STAGES[-1]:
             assets.declare(self)
 
     def _run(
@@ -48,10 +49,11 @@ class _StageOperator(BaseOperator):
         overrides: Mapping[str, Any],
         **request: Any,
     ) -> dict[str, Any]:
+        """Run the stages from `first` to this operator's. `packline.cli.stage` describes the request."""
         storage = storage_variables(storage_settings(passed_on["storage_conn_id"]))
         for_executors = {f"engine.conf.spark.executorEnv.{name}": value for name, value in storage.items()}
         request |= {
-            "stages": STAGES[STAGES.index(first) : STAGES.index(self.stage) + 1],
+            "stages": STAGES[STAGES.index(first) : STAGES.index(self._stage) + 1],
             "passed_on": passed_on,
             "overrides": {**overrides, **for_executors, **spark_overrides(passed_on["spark_conn_id"])},
             "owner": owner_of(self.dag_id, context.get("run_id", "")),
@@ -61,7 +63,7 @@ class _StageOperator(BaseOperator):
             result = self._child.run(request, environment_with(storage), self._show)
         finally:
             self._child = None
-        if self.stage == STAGES[-1]:
+        if self._stage == STAGES[-1]:
             leave_pointer(context, result)
             assets.announce(self, context, result)
         return result
@@ -131,19 +133,19 @@ class ExportOperator(_FirstOperator):
     The two connections replace those of the recipe. `rebuild` names stages that may reuse nothing.
     """
 
-    stage = "export"
+    _stage = "export"
 
 
 class PipelineOperator(_FirstOperator):
     """All the stages in one task. It takes what `ExportOperator` takes, and ends as `VerifyOperator` does."""
 
-    stage = "verify"
+    _stage = "verify"
 
 
 class _LaterOperator(_StageOperator):
     # Only a template field turns `previous.output` into a dependency.
     template_fields: Sequence[str] = ("upstream", "overrides")
-    follows: ClassVar[tuple[str, ...]]
+    _follows: ClassVar[tuple[str, ...]]  # the stages that its upstream task may have ended with
 
     def __init__(self, *, upstream: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -153,9 +155,9 @@ class _LaterOperator(_StageOperator):
         self.overrides = getattr(previous, "overrides", None)
 
     def execute(self, context: Any) -> dict[str, Any]:
-        if not isinstance(self.upstream, Mapping) or self.upstream.get("stage") not in self.follows:
+        if not isinstance(self.upstream, Mapping) or self.upstream.get("stage") not in self._follows:
             raise AirflowFailException(
-                f"Set {self.task_id}'s `upstream=` to the `.output` of {self.follows[0].title()}Operator."
+                f"Set {self.task_id}'s `upstream=` to the `.output` of {self._follows[0].title()}Operator."
             )
         first = STAGES[STAGES.index(self.upstream["stage"]) + 1]
         passed_on = {key: self.upstream[key] for key in _PASSED_ON}
@@ -165,25 +167,25 @@ class _LaterOperator(_StageOperator):
 class CurateOperator(_LaterOperator):
     """Find the duplicates and the leaks of evaluation sets, and give each record its split."""
 
-    stage, follows = "curate", ("export",)
+    _stage, _follows = "curate", ("export",)
 
 
 class TokenizeOperator(_LaterOperator):
     """Turn the exported chats into ids and loss masks. Straight after export, it curates first."""
 
-    stage, follows = "tokenize", ("curate", "export")
+    _stage, _follows = "tokenize", ("curate", "export")
 
 
 class PackOperator(_LaterOperator):
     """Apply the length limit, list the rejects, and pack the samples into rows."""
 
-    stage, follows = "pack", ("tokenize",)
+    _stage, _follows = "pack", ("tokenize",)
 
 
 class WriteOperator(_LaterOperator):
     """Write the rows in the trainer's columns and format."""
 
-    stage, follows = "write", ("pack",)
+    _stage, _follows = "write", ("pack",)
 
 
 class VerifyOperator(_LaterOperator):
@@ -192,4 +194,4 @@ class VerifyOperator(_LaterOperator):
     If the version is new, each Asset in `outlets` gets an event with its folder and counts.
     """
 
-    stage, follows = "verify", ("write",)
+    _stage, _follows = "verify", ("write",)
