@@ -49,9 +49,11 @@ def _master(connection: Connection, host: str) -> str:
     if not address.startswith("sc://"):
         return address
     uses_ssl = str(connection.extra_dejson.get("use_ssl")).lower() == "true"
-    parameters = {"user_id": connection.login, "token": connection.password, "use_ssl": uses_ssl and "true"}
+    parameters = {"user_id": connection.login, "token": connection.password}
+    parameters |= {"use_ssl": "true"} if uses_ssl else {}
     given = "".join(f";{name}={quote(value, safe='')}" for name, value in parameters.items() if value)
-    return address + "/" * bool(given and "/" not in address.removeprefix("sc://")) + given
+    needs_slash = given and "/" not in address.removeprefix("sc://")
+    return f"{address}/{given}" if needs_slash else address + given
 
 
 def storage_settings(conn_id: str | None) -> dict[str, str]:

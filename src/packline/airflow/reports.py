@@ -61,7 +61,7 @@ def _pointers(dag_id: str, run_id: str) -> dict[str, Any]:
     wanted = XComModel.dag_id == dag_id, XComModel.run_id == run_id, XComModel.key == KEY
     with create_session(scoped=False) as session:
         rows = session.execute(select(*columns).where(*wanted).order_by(*columns[:2])).all()
-    return {task + f"[{index}]" * (index >= 0): value for task, index, value in rows}
+    return {(task if index < 0 else f"{task}[{index}]"): value for task, index, value in rows}
 
 
 def _read(pointer: Any, owner: str) -> bytes | None:

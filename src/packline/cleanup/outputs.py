@@ -35,6 +35,7 @@ class _Doom(msgspec.Struct):
 
 
 def store_of(output: Output) -> Place:
+    """The store that the output's last run used, which may have moved along with it."""
     runs = {name: run.terms for name, run in _runs(output).items() if run.terms}
     if not runs:
         raise RecipeError(f"{output.root} is not a recipe, nor an output folder with its runs. Give either.")
@@ -51,6 +52,7 @@ def clear_output(output: Output, keep: int | None, sweep: Sweep) -> None:
     leases = [run.terms for run in runs.values() if run.terms]
     whole = {name for name in names if _VERSION.fullmatch(name) and (output.version(name) / MANIFEST).state()}
 
+    # The versions to delete, with their files: unfinished ones, old ones, and what a killed gc left.
     unfinished = set(names) - whole
     doomed = {terms.version: terms.files for terms in leases if terms.files and terms.version in unfinished}
     doomed |= _old(output, whole, leases, keep, sweep) if keep else {}
@@ -119,6 +121,7 @@ def _delete_version(output: Output, fingerprint: str, files: list[str], over: se
             if not was_doomed:
                 doom.delete()
             return False
+    # The manifest first, so that the version has ceased to exist before it lacks a file.
     _delete_unless_rewritten(folder, [entry for entry in entries if entry.name == MANIFEST], sweep)
     rest = [entry for entry in entries if entry.name != MANIFEST]
     for start in range(0, len(rest), _FILES_AT_ONCE):
@@ -152,7 +155,7 @@ def _is_used(output: Output, fingerprint: str, over: set[str]) -> bool:
 def _clear_run(folder: Place, run: _Run, versions: set[str], sweep: Sweep) -> None:
     """Its lists and report stay as long as its version does."""
     is_ours_to_delete = run.terms and run.terms.version not in versions
-    if is_ours_to_delete and sorted(folder.walk()) == sorted(run.entries):  # or it has woken up
+    if is_ours_to_delete and sorted(folder.walk()) == sorted(run.entries):  # if they differ, it is alive
         for names in (_RUN_FILES, [IN_OUTPUT]):  # the lease last, since it proves that the rest is ours
             sweep.delete("records of runs", folder, [entry for entry in run.entries if entry.name in names])
     sweep.delete_expired_scratch(folder, run.entries)

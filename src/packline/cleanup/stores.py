@@ -16,6 +16,7 @@ from packline.store.lease import IN_STORE, RUN_ID, Terms, holds_in
 from packline.store.output import MANIFEST
 from packline.store.shards import KINDS, Store
 
+# A shard's receipt, data or notes. The second group is its key.
 _STORED = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{30})(\.json|\.[0-9a-f]{16}(\.notes)?\.arrow)")
 _RUN_FILE = re.compile(rf"(job|{EVALUATIONS}|holds-({'|'.join(KINDS)})|{'|'.join(STAGES)})\.json")
 _KEYS_AT_ONCE = 1000
@@ -27,7 +28,7 @@ class _Needed:
     def __init__(self, store: Place) -> None:
         self._folder = store / "runs"
         self._keys: dict[str, set[str]] = defaultdict(set)
-        self._every: set[str] = set()  # kinds
+        self._every: set[str] = set()  # the kinds of which every key is held
         self.runs = self._list()  # as last seen
         self.honoured: set[str] = set()
 
@@ -71,13 +72,13 @@ def clear_store(store: Place, output: Place, sweep: Sweep) -> None:
             sweep.delete_scratch(store / "shuffle" / run_id, entries)
     for run_id, entries in needed.runs.items():
         folder = store / "runs" / run_id
-        if store.real() != output.real():  # or it has been done
+        if store.real() != output.real():  # otherwise clearing the output has done this
             sweep.delete_expired_scratch(folder, entries)
         if run_id not in needed.honoured:
-            sweep.delete(
-                "records of runs", folder, [each for each in entries if _RUN_FILE.fullmatch(each.name)]
-            )
-            sweep.delete("records of runs", folder, [each for each in entries if each.name == IN_STORE])
+            files = [each for each in entries if _RUN_FILE.fullmatch(each.name)]
+            lease = [each for each in entries if each.name == IN_STORE]
+            sweep.delete("records of runs", folder, files)
+            sweep.delete("records of runs", folder, lease)
             sweep.prune(folder)
 
 

@@ -20,7 +20,7 @@ class Sweep:
         self.bytes: Counter[str] = Counter()
         self.kept_versions = 0
         self.unfinished_runs: set[str] = set()  # whose leases were honoured
-        self.notes: set[str] = set()  # on what was kept, in case
+        self.notes: set[str] = set()  # on what was kept, since it might be needed
 
     def has_expired(self, entries: Iterable[Entry]) -> bool:
         return all(entry.modified < self._cutoff for entry in entries)

@@ -1,4 +1,4 @@
-"""Progress and warnings on stderr, and Ctrl-C."""
+"""What the commands share: progress and warnings on stderr, Ctrl-C, and counts in words."""
 
 import logging
 import signal
@@ -11,6 +11,10 @@ STOPPED = "stopped. A rerun keeps the finished work."
 
 _SECONDS_BETWEEN_LINES = 5
 _SECONDS_TO_CLEAN_UP = 3
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}" if count == 1 else f"{count:,} {thing}s"
 
 
 def stop_on_signals() -> None:

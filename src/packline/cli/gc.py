@@ -4,6 +4,7 @@ import argparse
 import math
 from typing import TYPE_CHECKING
 
+from packline.cli.console import counted
 from packline.errors import RecipeError, disk_errors
 
 if TYPE_CHECKING:
@@ -56,12 +57,12 @@ def _gc(options: argparse.Namespace) -> None:
     sweep = Sweep(hours, dry_run=options.dry_run)
     with disk_errors():
         output, store = place_of(options.target), None
-        if output.state():
+        if output.state():  # a file, and so a recipe
             recipe = Recipe.load(options.target, dict(options.set))
             output, store = place_in(recipe, recipe.output.path), place_in(recipe, recipe.store)
         elif options.set:
             raise RecipeError(f"--set goes with a recipe, and {output} is not a file. Check the path.")
-        elif (output / MANIFEST).state() and Output(output.parent).latest():
+        elif (output / MANIFEST).state() and Output(output.parent).latest():  # one version's folder
             output = output.parent
         clear(output, store, options.keep, sweep)
     print(*_lines(sweep, output, hours), sep="\n")
@@ -73,16 +74,13 @@ def _lines(sweep: "Sweep", output: object, hours: float) -> list[str]:
     verb = "Would delete" if sweep.dry_run else "Deleted"
     lines = [f"{verb} {show_size(sweep.bytes.total())}:" if sweep.files else "Nothing to delete."]
     for what, count in sweep.files.items():
-        lines.append(f"  {what}: {_counted(count, 'file')}, {show_size(sweep.bytes[what])}")
-        lines += [f"    {folder}" for folder in sweep.versions if what == "versions"]
-    lines.append(f"{output} keeps {_counted(sweep.kept_versions, 'version')}.")
+        lines.append(f"  {what}: {counted(count, 'file')}, {show_size(sweep.bytes[what])}")
+        if what == "versions":
+            lines += [f"    {folder}" for folder in sweep.versions]
+    lines.append(f"{output} keeps {counted(sweep.kept_versions, 'version')}.")
     if sweep.unfinished_runs:
         lines.append(
-            f"Kept the work of {_counted(len(sweep.unfinished_runs), 'unfinished run')}, which expires after "
+            f"Kept the work of {counted(len(sweep.unfinished_runs), 'unfinished run')}, which expires after "
             f"{hours:g} idle hours (see --expiry)."
         )
     return lines + sorted(sweep.notes)
-
-
-def _counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"

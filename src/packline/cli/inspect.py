@@ -13,9 +13,11 @@ from packline.tokenizers.base import any_of
 
 _SHOWN_AT_EACH_END = 600  # characters of a long stretch
 _SIDES = {Kind.CHOSEN: " (chosen)", Kind.REJECTED: " (rejected)"}
+# By whether a piece is trained, and is a control token. 32 is green, and 7 is reverse.
+_STYLES = {(False, False): "0", (True, False): "32", (False, True): "7", (True, True): "32;7"}
 
 
-class Painter:
+class _Painter:
     def __init__(self, vocabulary: Vocabulary, *, colour: bool, shorten: bool) -> None:
         self._vocabulary = vocabulary
         spelled = [vocabulary.tokens[each].decode(errors="replace") for each in vocabulary.controls]
@@ -41,20 +43,20 @@ class Painter:
         text = printable(text)
         if not self._colour:
             return text if is_control else self._lookalike.sub(lambda match: "\\" + match[0], text)
-        style = ";".join(["32"] * trained + ["7"] * is_control) or "0"
+        style = _STYLES[trained, is_control]
         # A line break is shown, since it may be trained. Each line is painted alone, for pagers.
         return "\n".join(f"\x1b[{style}m{line}\x1b[0m" for line in text.replace("\n", "⏎\n").split("\n"))
 
 
 def show(records: Sequence[Previewed], vocabulary: Vocabulary, *, shorten: bool) -> None:
     colour = not os.environ.get("NO_COLOR") and (sys.stdout.isatty() or bool(os.environ.get("FORCE_COLOR")))
-    painter = Painter(vocabulary, colour=colour, shorten=shorten)
+    painter = _Painter(vocabulary, colour=colour, shorten=shorten)
     text = "\n".join([painter.legend(), *(line for record in records for line in _lines(record, painter))])
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _lines(record: Previewed, painter: Painter) -> Iterator[str]:
+def _lines(record: Previewed, painter: _Painter) -> Iterator[str]:
     samples, place = record.samples, printable(record.place)
     if not len(samples):
         yield f"\n── {place}: {'filtered' if record.is_filtered else 'rejected'}"

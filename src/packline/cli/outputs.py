@@ -34,7 +34,8 @@ def _opened(output: str) -> Iterator[tuple[Place, Version]]:
 def verify_output(output: str) -> None:
     with _opened(output) as (folder, version):
         tasks = [Written(folder, file, version.layout) for file in version.record_files]
-        with closing(LocalEngine(None, Path(tempfile.gettempdir(), "unused"))) as engine:
+        scratch = Path(tempfile.gettempdir(), "unused")  # only a shuffle would make it
+        with closing(LocalEngine(None, scratch)) as engine:
             problems = engine.map("verify", problem_with, tasks)
         problems += [problem_with_bytes(folder, file) for file in version.other_files]
         strays = list(_strays(folder, version))
@@ -48,7 +49,10 @@ def verify_output(output: str) -> None:
 
 
 def _strays(folder: Place, version: Version) -> Iterator[str]:
-    """`datasets` goes by the card's patterns, and keeps its own caches here. MindFormers searches below."""
+    """Files that the version does not list, but that a trainer would take for records.
+
+    `datasets` goes by the card's patterns, and keeps its own caches here. MindFormers searches below.
+    """
     listed, file_format = {file.name for file in version.stored_files}, version.layout.file_format
     starts = tuple(f"{split}-" for split in version.splits) if file_format.read_by_datasets else ""
     for name in sorted({entry.name for entry in folder.walk()} - listed):

@@ -1,7 +1,14 @@
 """Run stages for an Airflow operator: `python -m packline.cli.stage REPLY_FILE < request.json`.
 
 A task's child process can't import Airflow, and a process of its own can be killed with its JVM and workers.
-The request comes on stdin, since it may hold secrets.
+The request comes on stdin, since it may hold secrets. Its keys, like this command, are private:
+
+    stages      the names of those to run
+    overrides   the recipe's keys to replace
+    passed_on   the recipe's path and the connections' ids, which go into the reply as they are
+    owner       the DAG run, which the report names
+    interval, label, rebuild    if the stages start with export: the arguments of `begin`
+    manifest                    otherwise: that of the stage before
 """
 
 import json
@@ -27,17 +34,18 @@ from packline.stages.start import resume
 
 
 class _NoData(Exception):
-    pass
+    """The interval is empty, so the task is skipped."""
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
     """Run the stages, and return what the next one needs, with a little for people to read."""
-    run = _begin(request) if request["stages"][0] == "export" else _resume(request)
+    stages = request["stages"]
+    run = _begin(request) if stages[0] == "export" else _resume(request)
     with open_engine(run) as engine:
-        for stage in request["stages"]:
+        for stage in stages:
             manifest = run_stage(stage, run, engine)
-    handoff = handoff_of(run, stage, manifest) | request["passed_on"]
-    if stage == list(STAGES)[-1]:
+    handoff = handoff_of(run, stages[-1], manifest) | request["passed_on"]
+    if stages[-1] == "verify":
         result, latest = finish(run, list(STAGES), request["owner"]), run.output.latest()
         print(summary(result), file=sys.stderr)
         handoff |= asdict(result) | {"is_latest": bool(latest and latest.fingerprint == result.fingerprint)}
@@ -47,7 +55,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
 def _begin(request: dict[str, Any]) -> Run:
     path, overrides = request["passed_on"]["recipe"], request["overrides"]
     recipe = Recipe.load(path, overrides)
-    if recipe.engine.kind is None:
+    if recipe.engine.kind is None:  # in a DAG, the default is Spark
         recipe = Recipe.load(path, overrides | {"engine.kind": "spark"})
     interval = Interval(*map(datetime.fromisoformat, request["interval"])) if request["interval"] else None
     if recipe.airflow.skip_if_empty and is_empty(recipe, read := interval or Interval.today()):

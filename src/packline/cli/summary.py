@@ -1,9 +1,8 @@
 """A finished run in a few lines."""
 
-from collections.abc import Mapping
-from typing import Any
-
+from packline.cli.console import counted
 from packline.places import Place, place_of
+from packline.records.trainers.base import Tally
 from packline.stages.ledger import CUTS, WARNINGS
 from packline.stages.result import Result
 from packline.stages.run import read_manifest
@@ -13,9 +12,9 @@ from packline.store.version import Records, Share, Version
 def summary(result: Result) -> str:
     version = read_manifest(place_of(result.manifest), Version)
     layout, lines = version.layout, record_lines(version.records, place_of(result.rejects))
-    for name, split in result.splits.items():
-        files, length = len(split["files"]), layout.rows.length if layout.has_even_rows else None
-        lines.append(f"{name}: {row_line(split, length)}, in {files:,} file{'s' * (files > 1)}")
+    length = layout.rows.length if layout.has_even_rows else None
+    for name, split in version.splits.items():
+        lines.append(f"{name}: {row_line(split.tally, length)}, in {counted(len(split.files), 'file')}")
     lines += map(_share_line, version.mix)
     lines += [f"Report:  {result.report}", f"Records: {result.output}"]
     alone = len(result.splits) == 1
@@ -45,6 +44,6 @@ def record_lines(records: Records, rejects: Place) -> list[str]:
     return lines
 
 
-def row_line(tally: Mapping[str, Any], length: int | None) -> str:
-    fill = f" of {length:,}, {tally['tokens'] / (tally['rows'] * length):.1%} full" if length else ""
-    return f"{tally['rows']:,} rows{fill}; {tally['tokens']:,} tokens, {tally['trained_tokens']:,} trained"
+def row_line(tally: Tally, length: int | None) -> str:
+    fill = f" of {length:,}, {tally.tokens / (tally.rows * length):.1%} full" if length else ""
+    return f"{tally.rows:,} rows{fill}; {tally.tokens:,} tokens, {tally.trained_tokens:,} trained"

@@ -67,8 +67,6 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _convert(options: argparse.Namespace, target: Path, aside: Path, scratch: Path) -> None:
-    import msgspec
-
     from packline.cli.summary import record_lines, row_line
     from packline.pipeline import run_to_file
     from packline.recipe import Recipe
@@ -89,4 +87,4 @@ def _convert(options: argparse.Namespace, target: Path, aside: Path, scratch: Pa
     )
     records, tally, rejects = run_to_file(recipe, target)
     print(*record_lines(records, rejects), sep="\n")
-    print(f"{row_line(msgspec.structs.asdict(tally), options.seq_length)}: {target}")
+    print(f"{row_line(tally, options.seq_length)}: {target}")

@@ -69,6 +69,7 @@ def contents_of(examples: pa.RecordBatch) -> list[Content]:
 
 
 def _in_full(plain: Content, fields: str | None, tools: str | None, off: Any, history: Any) -> Content:
+    """With what the record has beyond roles and texts. The arguments are export's columns."""
     texts, marks = list(plain.texts), []
     for n, other in enumerate(json.loads(fields) if fields else []):
         text = "".join(other.get("parts", [texts[n]]))

@@ -21,7 +21,7 @@ class _Table:
     def __init__(self, hashes: Hashes, items: Ints) -> None:
         order = np.argsort(hashes)
         hashes = hashes[order]
-        firsts = np.flatnonzero(np.diff(hashes, prepend=~hashes[:1]))
+        firsts = np.flatnonzero(np.diff(hashes, prepend=~hashes[:1]))  # so that the very first differs too
         self._hashes, self._items = hashes[firsts], np.minimum.reduceat(items[order], firsts)
         # Nearly all that is looked up is absent, and this says so far sooner than a search does.
         self._bits = min(len(firsts).bit_length() + 6, 27)
@@ -52,11 +52,12 @@ class LeakIndex:
     def matches(self, contents: Sequence[Content]) -> NDArray[np.int32]:
         """For each record, the item that it shares the most with, or `CLEAN`."""
         turns = letters_of([text for content in contents for text in (content.tools, *content.texts)])
-        edges = turns.offsets[
-            offsets_of(np.array([1 + len(content.texts) for content in contents], np.int64))
-        ]
+        turn_counts = np.array([1 + len(content.texts) for content in contents], np.int64)
+        edges = turns.offsets[offsets_of(turn_counts)]  # where each record's letters start
         runs = Runs(turns.values)
 
+        # Where a match could start, with its length: a short prompt as a whole, and each place at which
+        # a longer item's first letters occur, for every length that fits in the rest of its record.
         roles = [role for content in contents for role in ("tools", *content.roles)]
         is_prompt = np.array([role in PROMPT_ROLES for role in roles], np.bool_)
         short = np.flatnonzero(is_prompt & (turns.lengths > 0) & (turns.lengths < FEWEST_LETTERS))
@@ -73,7 +74,7 @@ class LeakIndex:
 
 
 def _winners(votes: Ints, records: int) -> NDArray[np.int32]:
-    """A vote is a record's number above an item's."""
+    """Each record's item with the most votes. A vote has a record's number in the bits above an item's."""
     distinct, counts = np.unique(votes, return_counts=True)
     ranked = distinct[np.argsort(-counts, kind="stable")]
     voters, best = np.unique(ranked >> 32, return_index=True)

@@ -13,7 +13,8 @@ from packline.packing.samples import Ints, offsets_of
 
 Hashes = NDArray[np.uint64]
 
-# What a character is. The last three belong to scripts that put no space between words.
+# What a character is. An unseen one is dropped, and a gap parts words. The last three belong to scripts that
+# put no space between words: a mark joins the letter before it, and the other two each start a word.
 _UNSEEN, _GAP, _SYMBOL, _LETTER, _MARK, _ALONE, _HAN = range(7)
 _BY_CATEGORY = {"Z": _GAP, "P": _GAP, "Cc": _GAP, "Cf": _UNSEEN, "S": _SYMBOL}
 _OPERATORS = "-*/\\%#&@"  # Unicode calls them punctuation, but 6-3 is not 6/3

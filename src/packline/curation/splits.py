@@ -18,5 +18,6 @@ def prompt_key(content: Content) -> str:
 def splits_of(keys: Iterable[str], shares: Sequence[float], seed: int) -> NDArray[np.uint8]:
     """`shares` has one for each split after the first, which takes the rest."""
     hashed = np.fromiter((xxhash.xxh3_64_intdigest(key.encode(), seed) for key in keys), np.uint64)
+    # The held-out shares lie end to end from 0. A hash beyond them all wraps round to the first split.
     passed = np.cumsum(shares).searchsorted(hashed / 2.0**64, side="right")
     return ((passed + 1) % (len(shares) + 1)).astype(np.uint8)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,14 @@ from packline.loading.stretch import Padded
 from packline.records.trainers.base import Batch
 
 
+class _Ahead(NamedTuple):
+    """Rows that are being read ahead, from this step on."""
+
+    step: int
+    stride: int
+    rows: Generator[list[Padded], None, None]
+
+
 class Batches:
     """Any step can be asked for, but the one after the last is ready soonest."""
 
@@ -20,21 +28,20 @@ class Batches:
         """`tokens` is this device's part of each sequence."""
         self.feed, self._tokens, self._shift_labels = feed, tokens, shift_labels
         self._trainer = feed.layout.profile
-        # By process, as a forked child has none of its parent's threads: the next step, the stride, the rows.
-        self._open: dict[int, tuple[int, int, Generator[list[Padded], None, None]]] = {}
+        self._ahead: dict[int, _Ahead] = {}  # by process, as a forked child has none of its parent's threads
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batches, (self.feed, self._tokens, self._shift_labels)
 
     def at(self, step: int, stride: int = 1) -> Batch:
         """`stride` is how many steps later the next call is likely to be."""
-        left_off = self._open.pop(os.getpid(), None)  # so after an error, the next call starts afresh
-        rows = left_off[2] if left_off and left_off[:2] == (step, stride) else self.feed.rows(step, stride)
-        del left_off
+        ahead = self._ahead.pop(os.getpid(), None)  # so after an error, the next call starts afresh
+        if ahead is None or (ahead.step, ahead.stride) != (step, stride):
+            ahead = _Ahead(step, stride, self.feed.rows(step, stride))  # this frees the old one's buffers
         with reading():
-            batch = self._assemble(next(rows))
+            batch = self._assemble(next(ahead.rows))
         if self.feed.steps is None or step + stride < self.feed.steps:
-            self._open[os.getpid()] = step + stride, stride, rows
+            self._ahead[os.getpid()] = _Ahead(step + stride, stride, ahead.rows)
         return batch
 
     def _assemble(self, pieces: list[Padded]) -> Batch:
@@ -54,6 +61,7 @@ class Batches:
 
 @contextmanager
 def reading() -> Iterator[None]:
+    """Turns a missing or damaged file into an error with its remedy."""
     with version_errors():
         try:
             yield

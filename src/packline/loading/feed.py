@@ -44,7 +44,7 @@ class Feed:
 
     @cached_property
     def steps(self) -> int | None:
-        return self.epochs and self.epochs * self.steps_per_epoch
+        return None if self.epochs is None else self.epochs * self.steps_per_epoch
 
     def rows(self, first_step: int, stride: int) -> Generator[list[Padded], None, None]:
         """In pieces, for this step and every `stride`th after it. An epoch's last step may lack rows."""
@@ -69,7 +69,10 @@ class Feed:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _runs_low(self, queue: deque[Stretch]) -> bool:
-        """Not before a stretch's second batch, by when the caller has let go of the stretch before."""
+        """Whether to start on another stretch.
+
+        Not before this one's second batch, by when the caller has let go of the stretch before.
+        """
         batch = len(self.slots)
         enough = max(batch, queue[0].size - batch) if len(queue) == 1 else batch
         return len(queue) < _MOST_STRETCHES and sum(each.left for each in queue) < enough

@@ -36,9 +36,8 @@ def windows(folder: Place, files: Sequence[RecordFile], shuffle: str | None, sta
             (file, block) for file, its_blocks in zip(chosen, listed, strict=True) for block in its_blocks
         ]
         counts = np.array([block.rows for _, block in blocks])
-        for place, numbers in _deal(
-            counts, WINDOW_BLOCKS, shuffle and f"{shuffle} group {first}", first, start
-        ):
+        group_shuffle = shuffle and f"{shuffle} group {first}"
+        for place, numbers in _deal(counts, WINDOW_BLOCKS, group_shuffle, first, start):
             firsts = offsets_of(counts[numbers])
             rows = _order(firsts[-1], shuffle and f"{shuffle} window {place}")
             holders = firsts.searchsorted(rows, side="right") - 1

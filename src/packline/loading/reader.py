@@ -86,6 +86,7 @@ class Reader:
         return len(self._progress)
 
     def __bool__(self) -> bool:
+        """Or `if reader:` would ask for the length, which an endless one lacks."""
         return True
 
     def __iter__(self) -> Iterator[Batch]:
@@ -116,7 +117,8 @@ class Reader:
 def _part_of_rank(batch_size: int, rank: int, world_size: int) -> tuple[range, slice]:
     """Its rows of each batch, and its tokens of each row."""
     world_size = whole_number("world_size", world_size, 1)
-    rank, (rows, left_over) = whole_number("rank", rank, 0, world_size - 1), divmod(batch_size, world_size)
+    rank = whole_number("rank", rank, 0, world_size - 1)
+    rows, left_over = divmod(batch_size, world_size)
     if left_over:
         raise ArgumentError(
             f"batch_size is {batch_size:,} for all the ranks together, which does not divide among "

@@ -64,6 +64,7 @@ class Stretch:
             {name: _empty(self.size, width) for name, width in widths.items()},
             {name: np.full(self.size, width) for name, width in widths.items()},
         )
+        # For each block, the places of its rows.
         by_block = np.lexsort((window.row_numbers, window.block_numbers))
         groups = np.split(by_block, np.flatnonzero(np.diff(window.block_numbers[by_block], prepend=-1)))[1:]
         # Each block's first place, in the order in which the blocks are needed.

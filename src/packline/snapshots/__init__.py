@@ -50,15 +50,10 @@ def snapshot(
     """
     if compression not in COMPRESSIONS:
         raise RecipeError(f"compression is {compression!r:.40}. Give one of: {', '.join(COMPRESSIONS)}.")
-    optional = {"shard_func": shard_func, "reader_func": reader_func}
-    given = {"make_batches": make_batches} | {
-        name: each for name, each in optional.items() if each is not None
-    }
-    for name, function in given.items():
-        if not callable(function):
-            raise RecipeError(
-                f"{name} is a {type(function).__name__}. Give the function, without calling it."
-            )
+    _require_function("make_batches", make_batches)
+    for name, function in [("shard_func", shard_func), ("reader_func", reader_func)]:
+        if function is not None:
+            _require_function(name, function)
     try:
         spelled = json.dumps(json.loads(json.dumps(key)), sort_keys=True)
     except (TypeError, ValueError, RecursionError) as error:
@@ -77,7 +72,12 @@ def snapshot(
             shards = [_read(folder, parts) for parts in manifest.shards]
             yield from reader_func(shards) if reader_func else chain(*shards)
 
-    return batches()
+    return batches()  # an inner generator, so that the arguments are checked at the call
+
+
+def _require_function(name: str, function: object) -> None:
+    if not callable(function):
+        raise RecipeError(f"{name} is a {type(function).__name__}. Give the function, without calling it.")
 
 
 def _manifest_in(folder: Place) -> Manifest | None:
@@ -108,9 +108,8 @@ def _damaged(what: str, folder: Place) -> PacklineError:
 
 
 def _warn_of_other_values(manifest: Manifest, code: Code, folder: Place) -> None:
-    if names := sorted(
-        name for name, value in code.values.items() if manifest.values.get(name, value) != value
-    ):
+    names = sorted(name for name, value in code.values.items() if manifest.values.get(name, value) != value)
+    if names:
         log.warning(
             f"The snapshot in {folder} was made with another value of {', '.join(names)}. If that changes "
             "the batches, put it in `key`."

@@ -83,11 +83,12 @@ class Writer:
         for part in parts:  # unlike a store's shard, it is not built again if a power cut damages it
             store.files(part)[0].sync()
         manifest = seal(Manifest(shards, values))
-        self._may_be_committed = True
+        self._may_be_committed = True  # a swap that raises may still have happened, so the parts must stay
         (self._folder / MANIFEST).swap(lambda old: None if old else manifest)
         self._may_be_committed = (self._folder / MANIFEST).read_bytes() == manifest
 
     def close(self) -> None:
+        """Delete this writer's parts, unless the snapshot may be made of them."""
         if not self._may_be_committed:
             with suppress(OSError, PacklineError):  # it expires anyway
                 (self._folder / self._name).delete_folder()

@@ -59,7 +59,9 @@ def find_items(given: list["Evaluation"], folder: str) -> tuple[Evaluations, lis
                         )
                 paths.append(str(place))
         except PacklineError as error:
-            raise (RecipeError if type(error) is PacklineError else type(error))(f"{key}: {error}") from None
+            # No work has begun, so a bad file is the recipe's fault. Any narrower kind of error stays.
+            kind = RecipeError if type(error) is PacklineError else type(error)
+            raise kind(f"{key}: {error}") from None
         if len(items) == first:
             raise RecipeError(f"{key}: {paths[-1]} holds no text to look for. Check the path.")
         if unseen := set(evaluation.match) - {item.column for item in items[first:]}:
@@ -75,7 +77,7 @@ def read_items(place: Place) -> list[Item]:
 
 def _items_in(place: Place, file: int, evaluation: "Evaluation") -> Iterator[Item]:
     """An item that was skipped would leak unnoticed, so a bad line stops the run."""
-    state_of(place)
+    state_of(place)  # refuses what is not a plain file
     options = FileOptions(evaluation.format, evaluation.encoding, columns=tuple(evaluation.match))
     for number, line in enumerate(detect(place, options).lines(), 1):
         try:

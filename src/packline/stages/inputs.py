@@ -64,15 +64,15 @@ def _own_files(recipe: Recipe) -> str:
     output, store = (re.escape(str(place_in(recipe, each))) for each in (recipe.output.path, recipe.store))
     return "|".join(
         [
-            rf"/(runs|shuffle)/{RUN_ID}/[^/]+$",
-            rf"^{output}/(latest\.json$|[0-9a-f]{{16}}/)",
-            rf"^{store}/\w+/([0-9a-f]{{2}}/)?[0-9a-f]{{32}}[./]",
+            rf"/(runs|shuffle)/{RUN_ID}/[^/]+$",  # a run's own files, of any recipe
+            rf"^{output}/(latest\.json$|[0-9a-f]{{16}}/)",  # the versions
+            rf"^{store}/\w+/([0-9a-f]{{2}}/)?[0-9a-f]{{32}}[./]",  # the shards
         ]
     )
 
 
 def query_of(recipe: Recipe, number: int, interval: Interval) -> Query:
-    require_spark(spark_settings(recipe), f"sources[{number}], which Spark reads,", "")
+    require_spark(spark_settings(recipe), f"sources[{number}], which Spark reads,", otherwise="")
     source = recipe.sources[number]
 
     def filled(value: Any) -> Any:

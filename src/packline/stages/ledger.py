@@ -37,7 +37,6 @@ _REMEDIES = {
     "template_dropped": "set chat.template to one that takes these chats",
 }
 
-
 # A record that is left out for one of these reasons is filtered. Each has the setting that asked for it.
 _FILTERS = dict.fromkeys(FILTERS, "the source's `where` and `transform`") | {
     CONTAMINATED: "curate.decontaminate",
@@ -103,6 +102,7 @@ class Ledger:
                 lists[_LISTS.get(entry["reason"], REJECTS)].write(_json_line(entry))
 
     def check(self) -> None:
+        """Fail the run if it kept nothing, or rejected more than the recipe allows."""
         recipe, records = self._run.recipe, self.records
         if recipe.pack.overflow == "error" and TOO_LONG in records.rejected:
             raise PacklineError(
@@ -123,9 +123,11 @@ class Ledger:
             )
         # Filtering out most records must not hide faults in the rest. A draw is made among the sound ones.
         wanted = records.kept + records.filtered.get(NOT_DRAWN, 0) + rejected
-        share = rejected / wanted
-        if records.kept and share <= recipe.max_rejected:
-            return
+        if not records.kept or rejected / wanted > recipe.max_rejected:
+            raise self._too_many(rejected, wanted)
+
+    def _too_many(self, rejected: int, wanted: int) -> PacklineError:
+        recipe, records, share = self._run.recipe, self.records, rejected / wanted
         reasons = Counter(records.rejected).most_common()
         remedy = _REMEDIES.get(reasons[0][0], "fix those records")
         if records.kept:
@@ -135,17 +137,11 @@ class Ledger:
         else:
             what = f"All {wanted:,} records were rejected"
         lines = [f"  {count:,} {reason}, first at {self._first(reason)}" for reason, count in reasons[:3]]
-        raise PacklineError(
-            "\n".join(
-                [
-                    f"{what}, so nothing was published.",
-                    *lines,
-                    f"{remedy[0].upper()}{remedy[1:]}. All are listed in {self._run.folder / REJECTS}",
-                ]
-            )
-        )
+        advice = f"{remedy[0].upper()}{remedy[1:]}. All are listed in {self._run.folder / REJECTS}"
+        return PacklineError("\n".join([f"{what}, so nothing was published.", *lines, advice]))
 
     def _first(self, reason: str) -> str:
+        """The place and the message of the first record that has this reason."""
         entry = next(entry for entry in self.entries() if entry["reason"] == reason)
         return f"{entry['file']}, line {entry['line']}: {entry['message']}"
 

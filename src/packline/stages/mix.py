@@ -47,8 +47,9 @@ def mix(run: Run, engine: Engine, limits: list[Shard]) -> Mix:
         run.job.inputs[origin.input].source for origin in run.manifest("export", ExportManifest).origins
     ]
     pools = list(_pools(run, sources, limits))
-    partial = [pool for pool in pools if pool.shards and (pool.last_pass.amount or not pool.whole_passes)]
-    drawn = draw(run, engine, limits, [(pool.last_pass, pool.shards) for pool in partial])
+    to_draw = [pool for pool in pools if pool.shards and (pool.last_pass.amount or not pool.whole_passes)]
+    drawn = draw(run, engine, limits, [(pool.last_pass, pool.shards) for pool in to_draw])
+    # A source's passes follow one another, each through all its shards. The drawn one is last.
     whole = {n: pool.whole_passes for pool in pools for n in pool.shards}
     order = [(sources[n], turn, n) for n, count in whole.items() for turn in range(count + (n in drawn))]
     is_mixed = run.recipe.pack.mix or any(source.repeat != 1 for source in run.recipe.sources)
@@ -60,6 +61,7 @@ def mix(run: Run, engine: Engine, limits: list[Shard]) -> Mix:
 
 
 def _trained(limits: Iterable[Shard]) -> Amount:
+    """What these shards have in the training split."""
     amounts = [shard.splits[0] for shard in limits]
     return Amount(sum(each.records for each in amounts), sum(each.tokens for each in amounts))
 
@@ -67,7 +69,8 @@ def _trained(limits: Iterable[Shard]) -> Amount:
 def _pools(run: Run, sources: list[int], limits: list[Shard]) -> Iterator[_Pool]:
     """`sources` has the source of each shard."""
     settings, total = run.recipe.pack.mix, _trained(limits).tokens
-    firsts: dict[str | int, int] = {}  # of each pool, its first source
+    # A pool is numbered after its first source. Only under pack.mix do sources of one name share one.
+    firsts: dict[str | int, int] = {}
     pool_of = {}
     for number, source in enumerate(run.recipe.sources):
         if source.split in (None, TRAIN):
@@ -83,7 +86,7 @@ def _pools(run: Run, sources: list[int], limits: list[Shard]) -> Iterator[_Pool]
         source, amount = run.recipe.sources[number], _trained(limits[n] for n in shards[number])
         name, share = source.name or f"sources[{number}]", None
         has, wanted = amount.records, round(amount.records * source.repeat)
-        if settings:
+        if settings:  # which counts tokens, where `repeat` counts records
             share = settings.weights[name] / sum(settings.weights.values())
             has, wanted = amount.tokens, round(share * (settings.tokens or total))
         if has and wanted > has * MAX_PASSES:
@@ -92,7 +95,8 @@ def _pools(run: Run, sources: list[int], limits: list[Shard]) -> Iterator[_Pool]
                 f"{MAX_PASSES:,} passes. Lower its weight, or pack.mix.tokens."
             )
         passes, rest = divmod(wanted, has) if has else (0, 0)
-        terms = Terms(f"{run.recipe.pack.seed} draw {number}", rest, has, bool(settings), not passes)
+        seed = f"{run.recipe.pack.seed} draw {number}"
+        terms = Terms(seed, rest, out_of=has, by_tokens=bool(settings), is_only_pass=not passes)
         yield _Pool(name, share, shards[number], passes, terms)
 
 

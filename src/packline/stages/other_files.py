@@ -15,14 +15,14 @@ from packline.stages.run import Run
 from packline.store.shards import arrow_writer
 from packline.store.version import StoredFile, Version
 
-CARD, VOCABULARY = "README.md", "tokens.vocabulary"
+VOCABULARY = "tokens.vocabulary"
 
 
 def other_files(run: Run, version: Version) -> dict[str, bytes]:
     layout, tallies = version.layout, {name: split.tally for name, split in version.splits.items()}
     vocabulary = Vocabulary.of(load_encoder(run.store, run.job.tokenizer.key))
     files = {
-        CARD: render_card(version.fingerprint, layout, tallies, version.records.sentence).encode(),
+        "README.md": render_card(version.fingerprint, layout, tallies, version.records.sentence).encode(),
         VOCABULARY: _to_arrow(vocabulary),
     }
     for name, split in version.splits.items():

@@ -40,6 +40,7 @@ class Survey:
 
 
 def survey(recipe: Recipe) -> Survey:
+    """Of the first source, which is the one that `packline init` was given."""
     sources, choice = find_sources(recipe, Interval.today()), choose(recipe)
     encoder, facts = checked_encoder(choice)
     found, lacks = Survey(), choice.lacks(facts)
@@ -52,15 +53,14 @@ def survey(recipe: Recipe) -> Survey:
             return Survey(needs_template=True)
         if problem := next((lacks[kind] for kind in found.kinds if kind in lacks), None):
             raise RecipeError(f"{place}: {problem}")
-        if Kind.CHOSEN in found.kinds and len(found.kinds) > 2:
+        if Kind.CHOSEN in found.kinds and found.kinds - {Kind.CHOSEN, Kind.REJECTED}:
             raise RecipeError(
                 f"{place}: preference pairs can't share a recipe with other records. Part them."
             )
         samples, _, later = tokenize_examples(encoder, batch, recipe.chat.train_on, fill=False)
         sides = samples.lengths.reshape(-1, samples_per_record(samples.kinds))
-        found.lengths += (sides.max if limit_for(recipe, found.kinds).sides_apart else sides.sum)(
-            axis=1
-        ).tolist()
+        needed = sides.max(axis=1) if limit_for(recipe, found.kinds).sides_apart else sides.sum(axis=1)
+        found.lengths += needed.tolist()
         for note in notes + later:
             if is_reject(note.reason):
                 found.rejected[note.reason] += 1
@@ -75,13 +75,14 @@ def _sample(recipe: Recipe, files: list[InputFile]) -> Iterator[tuple[InputFile,
     parts = []
     for file in _spread(files):
         size = state_of(place := place_of(file.path)).size
-        parts += [
-            (file, not n, part) for n, part in enumerate(detect(place, options).cut(size, _SAMPLE_BYTES))
-        ]
-    for file, is_start, part in (chosen := _spread(parts)):
+        own = detect(place, options).cut(size, _SAMPLE_BYTES)
+        parts += [(file, number == 0, part) for number, part in enumerate(own)]
+    chosen = _spread(parts)
+    for file, is_start, part in chosen:
         yield file, is_start, next(stretches(part.lines(), _SAMPLE_BYTES // len(chosen)), [])
 
 
 def _spread(items: Sequence[T]) -> list[T]:
+    """A few, evenly spaced."""
     count = min(len(items), _MOST_PARTS)
     return [items[number * len(items) // count] for number in range(count)]

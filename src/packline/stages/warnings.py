@@ -11,6 +11,7 @@ _kept: ContextVar[list[str] | None] = ContextVar("warnings", default=None)  # ru
 
 
 def _keep(record: logging.LogRecord) -> bool:
+    """A filter that lets everything pass. As a handler, it would stop Python from printing the warnings."""
     kept = _kept.get()
     if kept is not None and record.levelno >= logging.WARNING and len(kept) <= _MOST:
         kept.append(record.getMessage() if len(kept) < _MOST else "The run's log has more warnings.")
@@ -19,6 +20,7 @@ def _keep(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def kept_warnings() -> Iterator[list[str]]:
+    """Gives a list, which gets the warnings that are logged within the block."""
     logging.getLogger("packline").addFilter(_keep)
     kept: list[str] = []
     outer = _kept.set(kept)

@@ -13,6 +13,7 @@ from packline.store.files import digest, read_json
 LOST = "it was missing or damaged"
 
 _MOST_FILES = 3
+_LONGEST_SHOWN = 30  # characters of a value
 _NOT_FOR_EXPORT = {"path", "table", "name", "split", "repeat"}
 
 
@@ -92,19 +93,18 @@ _FACTS: dict[str, tuple[Callable[[Job], dict[str, Any]], list[str]]] = {
 def explain(run: Run, stage: str, manifest: Manifest) -> None:
     """Fill in the manifest's `changes` and `why`."""
     folder = run.store.root / "runs" / (run.job.previous or "none")
-    job, last = read_json(folder / "job.json", Job), read_json(folder / f"{stage}.json", _Summary)
+    old_job, old = read_json(folder / "job.json", Job), read_json(folder / f"{stage}.json", _Summary)
     facts, earlier_stages = _FACTS[stage]
     before = [run.manifest(earlier, _Summary) for earlier in earlier_stages]
-    if job is None or last is None:
+    if old_job is None or old is None:
         why = "first run"
-    elif last.fingerprint == manifest.fingerprint:
+    elif old.fingerprint == manifest.fingerprint:
         why = (before[0].why or LOST) if stage == "verify" else LOST  # it checks what was written again
     else:
-        own = _differences(facts(job), facts(run.job))
-        if isinstance(manifest, ExportManifest) and (
-            old := read_json(folder / "export.json", ExportManifest)
-        ):
-            own = _export_changes(job, old, run.job, manifest, own)
+        own = _differences(facts(old_job), facts(run.job))
+        if isinstance(manifest, ExportManifest):
+            whole = read_json(folder / "export.json", ExportManifest)
+            own = _export_changes(old_job, whole, run.job, manifest, own) if whole else own
         inherited = [change for earlier in before for change in earlier.changes]
         manifest.changes = list(dict.fromkeys(own + inherited)) or ["packline or a library changed"]
         why = "; ".join(manifest.changes)
@@ -115,8 +115,9 @@ def explain(run: Run, stage: str, manifest: Manifest) -> None:
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     def said(name: str) -> str:
         values = ["unset" if each is None else each for each in (old[name], new[name])]
-        is_short = all(isinstance(each, int | str) and len(str(each)) <= 30 for each in values)
-        return f"{name} changed" + " from {} to {}".format(*values) * is_short
+        if all(isinstance(each, int | str) and len(str(each)) <= _LONGEST_SHOWN for each in values):
+            return f"{name} changed from {values[0]} to {values[1]}"
+        return f"{name} changed"
 
     return [said(name) for name in sorted(old.keys() & new.keys()) if old[name] != new[name]]
 
@@ -124,15 +125,16 @@ def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 def _export_changes(
     old_job: Job, old: ExportManifest, new_job: Job, new: ExportManifest, settings: list[str]
 ) -> list[str]:
+    """`settings` are the changes in how the sources are read."""
     was, now = _contents(old_job, old), _contents(new_job, new)
     differing = [name for name in now if name in was and was[name] != now[name]]
     # A file's shards also differ when it is read in another way, so then it is not blamed.
-    files = [f"{name} changed" for name in differing if not settings]
+    files = [] if settings else [f"{name} changed" for name in differing]
     files += [f"{name} is new" for name in now if name not in was]
     files += [f"{name} is gone" for name in was if name not in now]
     if len(files) > _MOST_FILES + 1:
         files[_MOST_FILES:] = [f"{len(files) - _MOST_FILES:,} more files differ"]
-    if changes := settings * bool(differing) + files:
+    if changes := (settings if differing else []) + files:
         return changes
     same_order = [shard.key for shard in old.shards] == [shard.key for shard in new.shards]
     return ["a transform gave another result" if same_order else "the order of the inputs changed"]

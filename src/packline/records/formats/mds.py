@@ -53,8 +53,9 @@ def _json(document: dict[str, Any]) -> bytes:
 
 
 def _shape(count: int) -> bytes:
+    """A byte with the number of axes above two bits that give the count's width, and then the count."""
     code = (count > 0xFF) + (count > 0xFFFF)
-    return bytes([4 + code]) + count.to_bytes(1 << code, "little")
+    return bytes([1 << 2 | code]) + count.to_bytes(1 << code, "little")
 
 
 def _encode(column: pa.ListArray) -> Iterator[bytes]:
@@ -108,9 +109,8 @@ class Mds(Format):
         with tempfile.TemporaryFile(dir=path.parent) as rows, path.open("wb") as file:
             for batch in in_blocks(batches):
                 for arrays in zip(*(_encode(batch[name]) for name in names), strict=True):
-                    sizes.append(
-                        rows.write(b"".join([struct.pack(f"<{len(names)}I", *map(len, arrays)), *arrays]))
-                    )
+                    head = struct.pack(f"<{len(names)}I", *map(len, arrays))
+                    sizes.append(rows.write(b"".join([head, *arrays])))
                 firsts.append(len(sizes))
             offsets = 4 * (len(sizes) + 2) + len(config) + offsets_of(np.array(sizes))
             file.write(struct.pack("<I", len(sizes)) + offsets.astype("<u4").tobytes() + config)

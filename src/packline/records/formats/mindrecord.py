@@ -34,10 +34,9 @@ from packline.records.formats.base import (
 from packline.records.formats.mindrecord_arrays import count_of, narrow, widen
 
 _RAW_ROW = (5).to_bytes(8, "little") + b"\x81\xa2id\x00"
-_INDEX_COLUMNS = [
-    *["ROW_ID", "PAGE_ID_RAW", "PAGE_OFFSET_RAW", "PAGE_OFFSET_RAW_END"],
-    *["ROW_GROUP_ID", "PAGE_ID_BLOB", "PAGE_OFFSET_BLOB", "PAGE_OFFSET_BLOB_END"],
-]
+_RAW_PLACE = ["PAGE_ID_RAW", "PAGE_OFFSET_RAW", "PAGE_OFFSET_RAW_END"]
+_BLOB_PLACE = ["PAGE_ID_BLOB", "PAGE_OFFSET_BLOB", "PAGE_OFFSET_BLOB_END"]
+_INDEX_COLUMNS = ["ROW_ID", *_RAW_PLACE, "ROW_GROUP_ID", *_BLOB_PLACE]
 _VALUE_BYTES = 4.25  # at most, with its width code
 
 
@@ -106,7 +105,7 @@ class MindRecord(Format):
                 file.seek(header["header_size"] + page * header["page_size"] + start + 8)
                 return memoryview(file.read(end - start - 8))
 
-            places = index.execute(f"SELECT {', '.join(_INDEX_COLUMNS[5:])} FROM INDEXES ORDER BY ROW_ID")
+            places = index.execute(f"SELECT {', '.join(_BLOB_PLACE)} FROM INDEXES ORDER BY ROW_ID")
             for chunk in in_chunks(read_row(*place) for place in places):
                 yield as_batch(_decode(chunk, names))
 

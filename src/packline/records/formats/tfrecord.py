@@ -34,12 +34,14 @@ from packline.records.formats.base import (
 
 
 def _checksum(data: bytes) -> bytes:
+    """TensorFlow's masked CRC-32C."""
     crc: int = google_crc32c.value(data)
     return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
 
 
 @lru_cache(maxsize=1 << 12)
 def _before_values(name: bytes, size: int) -> bytes:
+    """A column's entry in an example, up to its `size` bytes of varints."""
     feature = _open(3, field_start(1, size), size)
     return _open(1, field(1, name) + _open(2, feature, size), size)
 
@@ -126,7 +128,7 @@ class TFRecord(Format):
             yield from (as_batch(_decode(chunk, spec)) for chunk in in_chunks(_examples(file)))
 
     def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
-        compression = ", compression_type='GZIP'" * self._gzipped
+        compression = ", compression_type='GZIP'" if self._gzipped else ""
         return [
             "from glob import glob",
             "import tensorflow as tf",

@@ -57,6 +57,7 @@ def curate(run: Run, engine: Engine) -> Manifest:
 
 
 def _claim(run: Run, source: int) -> int:
+    """How strongly this source's records hold their place against copies elsewhere."""
     if run.recipe.sources[source].split not in (None, TRAIN):
         return PINNED
     return UNUSED if source in run.job.unused else TRAINED

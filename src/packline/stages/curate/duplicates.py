@@ -12,7 +12,7 @@ from packline.packing.samples import Ints
 from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
 from packline.stages.curate.near import near_round
 from packline.stages.curate.parts import VERDICTS, Part, with_verdicts
-from packline.stages.curate.relay import Relay, Result
+from packline.stages.curate.relay import Held, Relay
 
 log = logging.getLogger("packline")
 
@@ -42,7 +42,8 @@ def _near(relay: Relay, parts: list[Part], threshold: float) -> list[Part]:
     return parts
 
 
-def _judged(parts: list[Part], some: Sequence[Part], verdicts: list[Result]) -> list[Part]:
+def _judged(parts: list[Part], some: Sequence[Part], verdicts: list[Held]) -> list[Part]:
+    """All the parts, with new verdicts for some."""
     new = {part.number: replace(part, verdicts=each) for part, each in zip(some, verdicts, strict=True)}
     return [new.get(part.number, part) for part in parts]
 
@@ -53,6 +54,7 @@ def _exact_keys(part: Part) -> Keys:
 
 
 def _still_in(traits: pa.RecordBatch, verdicts: pa.RecordBatch) -> Ints:
+    """The positions of the records that are neither leaks nor duplicates, so far."""
     return np.flatnonzero((traits["item"].to_numpy() == CLEAN) & (verdicts["keeper"].to_numpy() < 0))
 
 

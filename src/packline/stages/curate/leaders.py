@@ -14,7 +14,7 @@ import pyarrow as pa
 from packline.curation.letters import Hashes
 from packline.packing.samples import Ints
 from packline.stages.curate.parts import Part, shard_of
-from packline.stages.curate.relay import Mail, Relay, Result
+from packline.stages.curate.relay import Held, Mail, Relay
 
 _WHO = [("rank", pa.int64()), ("id", pa.string())]
 _KEYS = pa.schema([("high", pa.uint64()), ("low", pa.uint64()), ("place", pa.int64()), *_WHO])
@@ -40,6 +40,7 @@ class Keys(NamedTuple):
 
     def leaders(self, links: pa.RecordBatch) -> tuple[Ints, pa.Array]:
         """Their ranks and ids, given this shard's links."""
+        # Positions in this shard's keys followed by its links. A link replaces the shard's own leader.
         sources = np.arange(len(self.ranks))
         sources[links["place"].to_numpy()] = len(self.ranks) + np.arange(len(links))
         sources = sources[self.leading()]
@@ -47,10 +48,8 @@ class Keys(NamedTuple):
         return ranks[sources], pa.concat_arrays([self.ids, links["id"]]).take(sources)
 
 
-def find_links(
-    relay: Relay, keys_of: Callable[[Part], Keys], parts: Sequence[Part], keys: int
-) -> list[Result]:
-    """`keys` is about how many there are."""
+def find_links(relay: Relay, keys_of: Callable[[Part], Keys], parts: Sequence[Part], keys: int) -> list[Held]:
+    """The `LINKS` in each bucket of keys. `keys` is about how many keys there are."""
     buckets = max(1, min(len(parts), math.ceil(keys / relay.task_rows)))
     return relay.step(
         "keys", _KEYS, partial(_send, keys_of, buckets), parts, _link, dict.fromkeys(range(buckets))
@@ -74,6 +73,6 @@ def _link(_: None, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
     return pa.record_batch(columns, schema=LINKS), len(led)
 
 
-def to_askers(bucket: Result) -> Mail:
+def to_askers(bucket: Held) -> Mail:
     links = bucket.read()
     yield links["asker"].to_numpy(), links

@@ -16,7 +16,7 @@ from packline.curation.minhash import BANDS, SHINGLES, shingle_sets, similaritie
 from packline.packing.samples import Ints, offsets_of, stretch_starts
 from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
 from packline.stages.curate.parts import STAYS, UNDECIDED, VERDICTS, Part, line_of, shard_of, with_verdicts
-from packline.stages.curate.relay import Mail, Relay, Result
+from packline.stages.curate.relay import Held, Mail, Relay
 from packline.stages.tables import joined
 
 _TEXTS = pa.schema([("rank", pa.int64()), ("id", pa.string()), *SHINGLES])
@@ -26,8 +26,14 @@ _RANKS = pa.schema([("rank", pa.int64())])
 _SHINGLES_AT_ONCE = 1 << 21
 
 
-def near_round(relay: Relay, parts: Sequence[Part], threshold: float) -> list[Result]:
-    """Each part's verdicts."""
+def near_round(relay: Relay, parts: Sequence[Part], threshold: float) -> list[Held]:
+    """Each part's verdicts, in four shuffles.
+
+    keys       each band key goes to a bucket, which finds its leader
+    leaders    each shard learns its records' leaders, and which shards ask for its own
+    comparing  the leaders' shingles go to those shards, which keep the pairs that are alike
+    verdicts   those shards learn which of the leaders stay
+    """
     numbers = [part.number for part in parts]
     buckets = find_links(relay, _band_keys, parts, BANDS * sum(part.undecided for part in parts))
     links = relay.step("leaders", LINKS, _to_both_ends, buckets, _as_they_are, dict.fromkeys(numbers))
@@ -47,7 +53,7 @@ def _band_keys(part: Part) -> Keys:
     return Keys(keys, np.zeros_like(keys), ranks, pa.nulls(len(keys), pa.string()))
 
 
-def _to_both_ends(bucket: Result) -> Mail:
+def _to_both_ends(bucket: Held) -> Mail:
     """The leader's shard hears once of each shard that asks for it."""
     yield from to_askers(bucket)
     links = bucket.read()
@@ -65,7 +71,7 @@ def _as_they_are(_: None, links: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
     return links, 0
 
 
-def _requests(part: Part, links: Result) -> tuple[Ints, Ints]:
+def _requests(part: Part, links: Held) -> tuple[Ints, Ints]:
     """Which shards ask for which of this one's records."""
     askers, ranks = (column.to_numpy() for column in links.read().select(["asker", "rank"]).columns)
     distinct = _distinct(askers, ranks)
@@ -89,21 +95,23 @@ def _texts(part: Part, ranks: Ints) -> pa.RecordBatch:
 
 
 def _positions(texts: pa.RecordBatch, ranks: Ints) -> Ints:
+    """Where each of these ranks is among the texts."""
     known: Ints = texts["rank"].to_numpy()
     order = np.argsort(known)
     return order[known[order].searchsorted(ranks)]
 
 
-def _send_texts(task: tuple[Part, Result]) -> Mail:
-    askers, ranks = _requests(*task)
-    texts = _texts(task[0], ranks)
+def _send_texts(task: tuple[Part, Held]) -> Mail:
+    part, links = task
+    askers, ranks = _requests(part, links)
+    texts = _texts(part, ranks)
     wanted = _positions(texts, ranks)
     sizes = sum(np.diff(texts[name].offsets.to_numpy()) for name, _ in SHINGLES)
     for start, stop in pairwise(stretch_starts(offsets_of(np.asarray(sizes)[wanted]), _SHINGLES_AT_ONCE)):
         yield askers[start:stop], texts.take(wanted[start:stop])
 
 
-def _compare(task: tuple[Part, Result, float], received: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
+def _compare(task: tuple[Part, Held, float], received: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
     part, links, threshold = task
     keys, all_links = _band_keys(part), links.read()
     leaders, _ = keys.leaders(all_links.filter(all_links["asker"].to_numpy() == part.number))
@@ -116,21 +124,22 @@ def _compare(task: tuple[Part, Result, float], received: pa.RecordBatch) -> tupl
     return pa.record_batch(columns, schema=_LIKENESSES).filter(similarity >= threshold), 0
 
 
-def _send_stayers(task: tuple[Part, Result, Result]) -> Mail:
+def _send_stayers(task: tuple[Part, Held, Held]) -> Mail:
     part, links, likenesses = task
     askers, ranks = _requests(part, links)
     stays = ~np.isin(ranks, likenesses.read()["rank"].to_numpy())
     yield askers[stays], pa.record_batch([ranks[stays]], schema=_RANKS)
 
 
-def _decide(task: tuple[Part, Result, Result], stayers: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
-    part, likenesses = task[0], task[2].read()
-    traits = part.read_traits()
+def _decide(task: tuple[Part, Held, Held], stayers: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
+    part, _, compared = task
+    traits, likenesses = part.read_traits(), compared.read()
     verdicts, ranks = part.read_verdicts(traits), traits["rank"].to_numpy()
     keepers = verdicts["keeper"].to_numpy()
     stays = (keepers == UNDECIDED) & ~np.isin(ranks, likenesses["rank"].to_numpy())
     verdicts = verdicts.set_column(0, "keeper", pa.array(np.where(stays, STAYS, keepers)))
 
+    # A record that is like leaders that stay goes in favour of the earliest.
     staying = np.concatenate([ranks[stays], stayers["rank"].to_numpy()])
     likenesses = likenesses.filter(np.isin(likenesses["keeper"].to_numpy(), staying))
     going, earliest = np.unique(likenesses["rank"].to_numpy(), return_index=True)

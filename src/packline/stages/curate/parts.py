@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from packline.curation.leaks import CLEAN
 from packline.packing.samples import Ints
-from packline.stages.curate.relay import Result
+from packline.stages.curate.relay import Held
 from packline.stages.tables import joined
 from packline.store.shards import Shard, Store
 
@@ -42,11 +42,11 @@ class Part:
     examples: Shard
     traits: Shard
     claim: int  # of its records, apart from those that their key holds out
-    verdicts: Result | None = None  # it counts those that are undecided
+    verdicts: Held | None = None  # it counts those that are undecided
 
     @property
     def undecided(self) -> int:
-        """At most."""
+        """How many of its records are. Before the first round, all count."""
         return (self.verdicts.shard if self.verdicts else self.traits).records
 
     def read_traits(self) -> pa.RecordBatch:
@@ -59,12 +59,14 @@ class Part:
     def read_verdicts(self, traits: pa.RecordBatch) -> pa.RecordBatch:
         if self.verdicts:
             return self.verdicts.read()
+        # At first, a record is undecided if it is no leak and has band keys.
         is_compared = (traits["item"].to_numpy() == CLEAN) & (np.diff(traits["bands"].offsets.to_numpy()) > 0)
         unknown = (pa.nulls(len(traits), kind) for kind in VERDICTS.types[1:])
         return pa.record_batch([np.where(is_compared, UNDECIDED, STAYS), *unknown], schema=VERDICTS)
 
 
 def with_verdicts(verdicts: pa.RecordBatch, records: Ints, new: pa.RecordBatch) -> pa.RecordBatch:
+    """With the rows at the positions `records` replaced by those of `new`."""
     sources = np.arange(len(verdicts))
     sources[records] = len(verdicts) + np.arange(len(new))
     return joined([verdicts, new], VERDICTS).take(sources)

@@ -20,7 +20,9 @@ Mail = Iterable[tuple[Ints, pa.RecordBatch]]  # batches, with the number of each
 _PARCEL_BYTES = 4 << 20
 
 
-class Result(NamedTuple):
+class Held(NamedTuple):
+    """The batch that one receiver made in a step, which waits in the store for a later step."""
+
     store: Store
     shard: Shard  # its `records` are whatever the receiver counted
 
@@ -44,18 +46,19 @@ class Relay:
         senders: Sequence[T],
         receive: Callable[[U, pa.RecordBatch], tuple[pa.RecordBatch, int]],
         receivers: Mapping[int, U],
-    ) -> list[Result]:
+    ) -> list[Held]:
         """`receivers` are by ascending number. Each gives a batch to keep, and a count for the driver."""
         parcels = partial(_parcels, np.array(list(receivers)), send)
         keep = partial(_keep, self._scratch, f"step{next(self._steps)}", schema, receive)
         shards = self._engine.exchange(f"curate ({label})", parcels, senders, keep, list(receivers.items()))
-        return [Result(self._scratch, shard) for shard in shards]
+        return [Held(self._scratch, shard) for shard in shards]
 
     def close(self) -> None:
         self._scratch.root.delete_folder()
 
 
 def _parcels(numbers: Ints, send: Callable[[T], Mail], sender: T) -> Iterator[Parcel]:
+    """Mail goes by a receiver's number, and a parcel by its position among `numbers`."""
     for receivers, batch in send(sender):
         order = np.argsort(receivers, kind="stable")
         positions, batch = numbers.searchsorted(receivers[order]), batch.take(order)
