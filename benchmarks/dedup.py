@@ -14,16 +14,24 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import psutil
-from speed import WORKERS, Measure, add_tokenizer, measure, run_packline, tokenizer_folder
+from harness import (
+    PEERS,
+    WORKERS,
+    Measure,
+    add_tokenizer,
+    measure,
+    pin_cores,
+    python_of,
+    run_packline,
+    tokenizer_folder,
+)
 
-DATATROVE = Path(__file__).parent.parent / ".venvs" / "datatrove" / "bin" / "python"
+DATATROVE = python_of("datatrove")
 
 
 def run_datatrove(corpus: Path) -> Measure:
     with tempfile.TemporaryDirectory() as scratch:
-        script = Path(__file__).with_name("datatrove_minhash.py")
-        return measure([[str(each) for each in (DATATROVE, script, corpus, scratch, WORKERS)]])
+        return measure([[DATATROVE, PEERS / "datatrove_minhash.py", corpus, scratch, WORKERS]])
 
 
 def main() -> None:
@@ -45,7 +53,7 @@ def main() -> None:
         sides["no dedup"] = partial(packline, [])
     else:
         sides["datatrove"] = partial(run_datatrove, corpus)
-    psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[:WORKERS])
+    pin_cores()
 
     rounds = [[side() for side in sides.values()] for _ in range(options.runs)]
     medians = []

@@ -9,8 +9,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-import psutil
-from speed import WORKERS, Measure, add_tokenizer, run_recipe, tokenizer_folder, write_recipe
+from harness import Measure, add_tokenizer, pin_cores, run_recipe, tokenizer_folder, write_recipe
 
 
 def size_of(folder: Path) -> int:
@@ -49,7 +48,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="passed to packline")
     options = parser.parse_args()
     tokenizer = tokenizer_folder(options.tokenizer)
-    psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[:WORKERS])
+    pin_cores()
 
     corpora = (options.small.resolve(), options.large.resolve())
     rounds = [

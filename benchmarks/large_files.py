@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from speed import add_tokenizer, run_packline, tokenizer_folder
+from harness import add_tokenizer, run_packline, tokenizer_folder
 
 
 def lines_of(corpus: Path, size: int) -> Iterator[bytes]:

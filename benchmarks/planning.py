@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from speed import add_tokenizer, high_water, tokenizer_folder, write_recipe
+from harness import add_tokenizer, high_water, tokenizer_folder, write_recipe
 
 from packline import Recipe
 from packline.cleanup import Sweep, clear

@@ -14,7 +14,7 @@ import tempfile
 from itertools import pairwise
 from pathlib import Path
 
-from speed import add_tokenizer, tokenizer_folder, write_recipe
+from harness import add_tokenizer, tokenizer_folder, write_recipe
 
 import packline
 

@@ -109,7 +109,7 @@ def medians(
 
 
 def main() -> None:
-    from speed import add_tokenizer, tokenizer_folder, write_recipe
+    from harness import add_tokenizer, tokenizer_folder, write_recipe
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", type=Path, help="a folder of chats")

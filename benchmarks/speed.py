@@ -1,131 +1,166 @@
-"""Time the whole `packline run` process, from an empty store, against the floor in floor.py.
+"""Run packline and its peers side by side, and check that they give the same tokens.
 
     python benchmarks/speed.py CORPUS_FOLDER
 
-Both get two cores. The corpus is JSON Lines chats, in an even number of files of about one size.
+The corpus has JSON Lines in `chat/`, `text/` and `tools/`. Every side gets the same two cores, and an empty
+folder for its caches. packline's time is that of the whole process. A peer's leaves out its imports.
+A missed target is only shown, but a difference that nothing explains makes the exit status 1.
 """
 
 import argparse
 import json
+import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
-import psutil
-from huggingface_hub import snapshot_download
+from comparisons import COMPARISONS, Comparison, Inputs, Missing, Ratio, Side
+from harness import Command, add_tokenizer, pin_cores, run, summed_pss, tokenizer_folder
 
-WORKERS = 2
+MOST_GIGABYTES = 1
+# Seconds between looks at the memory. A look disturbs, so they are frequent only in a run that is not timed.
+OFTEN, SELDOM = 0.02, 2
 
 
-class Measure(NamedTuple):
-    seconds: float
-    # The largest resident size of any one of the commands' own processes, and of those that they started.
-    driver_bytes: int
-    worker_bytes: int
+@dataclass
+class Results:
+    """One side's runs. The folder keeps the output of the last."""
+
+    side: Side
+    folder: Path
+    times: list[float] = field(default_factory=list)
+    peak_bytes: int = 0
+    rows: int | None = None
+    files: list[str] = field(default_factory=list)
 
     @property
-    def peak_bytes(self) -> int:
-        return max(self.driver_bytes, self.worker_bytes)
+    def seconds(self) -> float:
+        return statistics.median(self.times)
+
+    def watch_memory(self) -> None:
+        run(self._fresh_commands(), self._look, OFTEN)
+
+    def time(self) -> None:
+        # A peer is too slow to run once more, and runs long enough for rare looks to find its level.
+        seconds, printed = run(
+            self._fresh_commands(), self._look if self.side.kind == "peer" else None, SELDOM
+        )
+        if self.side.kind == "peer":
+            output = json.loads(printed.splitlines()[-1])
+            seconds, self.rows, self.files = output["seconds"], output["rows"], output["files"]
+        elif self.side.kind == "packline":
+            (self.folder / "run.json").write_text(printed)
+            output = json.loads(printed)["splits"]["train"]
+            self.rows, self.files = output["rows"], output["files"]
+        self.times.append(seconds)
+
+    def _fresh_commands(self) -> list[Command]:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir()
+        os.sync()  # or this run would pay for writing out the files of the one before
+        return self.side.commands(self.folder)
+
+    def _look(self) -> None:
+        self.peak_bytes = max(self.peak_bytes, summed_pss())
 
 
-def measure(commands: list[list[str]]) -> Measure:
-    """Run the commands at once, until the last ends."""
-    started = time.perf_counter()
-    running = [
-        psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) for command in commands
+def run_sides(sides: list[Side], runs: int, scratch: Path) -> dict[str, Results]:
+    results = {side.name: Results(side, scratch / side.name) for side in sides}
+    # These go first, so that they also bring the corpus into the page cache for every side.
+    for each in results.values():
+        if each.side.kind != "peer":
+            each.watch_memory()
+    for _ in range(runs):
+        for each in results.values():
+            each.time()
+    return results
+
+
+def show_sides(results: dict[str, Results]) -> None:
+    print(f"  {'':15}{'seconds':>9}{'peak MB':>9}{'rows':>9}   runs")
+    for name, each in results.items():
+        peak = f"{each.peak_bytes / 1e6:,.0f}" if each.peak_bytes else ""
+        rows = "" if each.rows is None else f"{each.rows:,}"
+        spread = f"{len(each.times)}, from {min(each.times):.3f} to {max(each.times):.3f}"
+        print(f"  {name:15}{each.seconds:9.3f}{peak:>9}{rows:>9}   {spread}")
+
+
+def show_targets(results: dict[str, Results], ratios: list[Ratio]) -> None:
+    for side, other, at_least, at_most in ratios:
+        if side in results and other in results:
+            show_target(
+                f"{side} / {other}", results[side].seconds / results[other].seconds, at_least, at_most
+            )
+    if "packline" in results:
+        show_target("packline's peak, GB", results["packline"].peak_bytes / 1e9, None, MOST_GIGABYTES)
+
+
+def show_target(label: str, value: float, at_least: float | None, at_most: float | None) -> None:
+    target = ""
+    if at_least:
+        target = f"at least {at_least}: {'met' if value >= at_least else 'MISSED'}"
+    elif at_most:
+        target = f"at most {at_most}: {'met' if value <= at_most else 'MISSED'}"
+    print(f"  {label:27}{value:6.2f}   {target}".rstrip())
+
+
+def agrees(ours: Results, other: Results) -> bool:
+    """In a process of its own, since libraries loaded here would take a share of each side's PSS."""
+    print(f"  {other.side.name} against {ours.side.name}: ", end="", flush=True)
+    peer = other.side.name if other.side.kind == "peer" else "packline"
+    script = Path(__file__).with_name("agreement.py")
+    return subprocess.call([sys.executable, script, ours.folder / "run.json", peer, *other.files]) == 0
+
+
+def compare(comparison: Comparison, runs: int, without: list[str], scratch: Path) -> bool:
+    """Print the comparison, and return whether the outputs agree."""
+    print(comparison.title, flush=True)
+    first, *others = comparison.sides
+    others = [side for side in others if side.name not in without]
+    for side in others:
+        if side.remedy:
+            print(f"  Skipped {side.name}: {side.remedy}.", flush=True)
+    sides = [first, *(side for side in others if not side.remedy)]
+    results = run_sides(sides, runs * comparison.repeats, scratch)
+    show_sides(results)
+    show_targets(results, comparison.ratios)
+    verdicts = [
+        agrees(results[first.name], results[side.name]) for side in sides[1:] if side.kind != "process"
     ]
-    driver = worker = 0
-    while alive := [process for process in running if process.poll() is None]:
-        with suppress(psutil.Error, OSError):
-            driver = max(driver, *map(high_water, alive))
-            workers = [each for top in alive for each in top.children(recursive=True)]
-            worker = max([worker, *map(high_water, workers)])
-        with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
-            alive[0].wait(0.1)
-    seconds = time.perf_counter() - started
-    for command, process in zip(commands, running, strict=True):
-        if process.returncode:
-            sys.exit(f"This failed: {' '.join(command)}")
-    return Measure(seconds, driver, worker)
-
-
-def high_water(process: psutil.Process) -> int:
-    """Linux keeps each process's peak, so no spike between two looks is missed."""
-    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-    return next((int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM")), 0)
-
-
-def run_floor(files: list[Path], tokenizer: Path) -> Measure:
-    floor = [sys.executable, str(Path(__file__).with_name("floor.py")), str(tokenizer / "tokenizer.json")]
-    return measure([floor + [str(file) for file in files[n::WORKERS]] for n in range(WORKERS)])
-
-
-def write_recipe(folder: Path, corpus: Path, tokenizer: Path) -> Path:
-    keys = {
-        "name": "benchmark",
-        "sources": [{"path": str(corpus)}],
-        "tokenizer": {"path": str(tokenizer)},
-        "pack": {"length": 8192},
-        "output": {"path": "out"},
-        "engine": {"kind": "local", "workers": WORKERS},
-    }
-    (folder / "recipe.yaml").write_text(json.dumps(keys))
-    return folder / "recipe.yaml"
-
-
-def run_recipe(recipe: Path, settings: list[str]) -> Measure:
-    return measure(
-        [[sys.executable, "-m", "packline", "run", str(recipe), *(f"--set={s}" for s in settings)]]
-    )
-
-
-def run_packline(corpus: Path, tokenizer: Path, settings: list[str]) -> Measure:
-    with tempfile.TemporaryDirectory() as scratch:
-        return run_recipe(write_recipe(Path(scratch), corpus, tokenizer), settings)
-
-
-def add_tokenizer(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="hub name or folder"
-    )
-
-
-def tokenizer_folder(name: str) -> Path:
-    return Path(
-        name if Path(name).is_dir() else snapshot_download(name, allow_patterns=["*.json", "*.jinja"])
-    ).resolve()
+    return all(verdicts)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", type=Path)
     add_tokenizer(parser)
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=COMPARISONS, default=list(COMPARISONS))
+    parser.add_argument("--without", nargs="+", default=[], metavar="SIDE", help="such as trl or spark")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="passed to packline")
     options = parser.parse_args()
+    if options.runs < 1:
+        parser.error("--runs must be 1 or more")
 
     corpus, tokenizer = options.corpus.resolve(), tokenizer_folder(options.tokenizer)
-    files = sorted(corpus.rglob("*.jsonl"))
-    if len(files) < WORKERS:
-        parser.error(f"{corpus} needs at least {WORKERS} .jsonl files, or the floor would use one core")
-    psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[:WORKERS])
-    print(f"{sum(file.stat().st_size for file in files) / 1e6:.0f} MB in {len(files)} files")
-
-    measures: dict[str, list[Measure]] = {"floor": [], "packline": []}
-    for _ in range(options.runs):
-        measures["floor"].append(run_floor(files, tokenizer))
-        measures["packline"].append(run_packline(corpus, tokenizer, options.set))
-    medians = {name: statistics.median(each.seconds for each in runs) for name, runs in measures.items()}
-    for name, runs in measures.items():
-        times = " ".join(f"{each.seconds:.2f}" for each in runs)
-        peak = max(each.peak_bytes for each in runs) / 1e6
-        print(f"{name:9} median {medians[name]:.2f} s ({times}), largest process {peak:.0f} MB")
-    print(f"packline takes {medians['packline'] / medians['floor']:.2f} times the floor")
+    pin_cores()
+    differing = []
+    for name in options.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                comparison = COMPARISONS[name](Inputs(corpus, tokenizer, options.set, Path(scratch)))
+            except Missing as remedy:
+                print(f"Skipped {name}: {remedy}.")
+            else:
+                if not compare(comparison, options.runs, options.without, Path(scratch)):
+                    differing.append(name)
+        print(flush=True)
+    if differing:
+        sys.exit(f"The outputs differ in a way that nothing explains: {', '.join(differing)}.")
 
 
 if __name__ == "__main__":

@@ -81,7 +81,7 @@ def one_side(side: str, name: str, rows: str, target: str) -> None:
 
 def save_rows(corpus: Path, tokenizer: str, folder: Path) -> int:
     import pyarrow.parquet as pq
-    from speed import tokenizer_folder, write_recipe
+    from harness import tokenizer_folder, write_recipe
 
     import packline
 
@@ -93,7 +93,7 @@ def save_rows(corpus: Path, tokenizer: str, folder: Path) -> int:
 
 
 def main() -> None:
-    from speed import add_tokenizer
+    from harness import add_tokenizer
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", type=Path, help="a folder of chats")

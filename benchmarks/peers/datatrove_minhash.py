@@ -1,6 +1,6 @@
 """datatrove's MinHash with its default settings, for dedup.py. Prints how many texts go.
 
-    python benchmarks/datatrove_minhash.py CORPUS_FOLDER SCRATCH_FOLDER WORKERS
+    python benchmarks/peers/datatrove_minhash.py CORPUS_FOLDER SCRATCH_FOLDER WORKERS
 
 It stops at the list of those to remove, without the step that would copy the others.
 """

@@ -1,0 +1,212 @@
+"""What speed.py compares: the work, the sides that do it, and packline's targets."""
+
+import json
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from harness import LENGTH, PEERS, ROOT, WORKERS, Command, python_of, recipe_command, write_recipe
+
+MATERIAL = ROOT / ".venvs" / "material" / "files"
+TEMPLATES = MATERIAL / "trl" / "chat_templates"
+QWEN_TAGS = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<think>", "</think>"]
+# TRL cuts a chat that is too long, so packline does too. The check of agreement counts any rejects.
+CHAT_SETTINGS = ["output.trainer=trl", "pack.overflow=truncate", "max_rejected=1"]
+
+
+class Inputs(NamedTuple):
+    corpus: Path
+    tokenizer: Path
+    settings: list[str]
+    scratch: Path
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    # A peer prints its own seconds, which leave out its imports. The others are timed as whole processes.
+    kind: Literal["packline", "peer", "process"]
+    # Given an empty folder for its caches and its output, the commands that run at once.
+    commands: Callable[[Path], list[Command]]
+    # What to do first, if it can't run here.
+    remedy: str | None = None
+
+
+class Ratio(NamedTuple):
+    """One side's time over another's, and the target for that."""
+
+    side: str
+    other: str
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    # The first is packline, and the others' outputs are checked against its own.
+    sides: list[Side]
+    ratios: list[Ratio]
+    # A short time needs more runs to settle.
+    repeats: int = 1
+
+
+class Missing(Exception):
+    """A comparison can't run here. The message says what to do first."""
+
+
+def chats(inputs: Inputs) -> Comparison:
+    folder = folder_of(inputs, "chat", "chats")
+    recipe = (folder, inputs.tokenizer, CHAT_SETTINGS + inputs.settings)
+    floor = [sys.executable, PEERS / "floor.py", inputs.tokenizer / "tokenizer.json"]
+    no_java = None if shutil.which("java") else "install Java 17 or later"
+    return Comparison(
+        f"Chats to `trl` Parquet, {size_of(folder)}",
+        [
+            packline("packline", *recipe),
+            packline("one-worker", *recipe, "engine.workers=1"),
+            packline("spark", *recipe, "engine.kind=spark", remedy=no_java),
+            with_old_tokenizers(*recipe),
+            Side(
+                "floor",
+                "process",
+                lambda _: [[*floor, n, WORKERS, *files_in(folder)] for n in range(WORKERS)],
+            ),
+            trl(folder, inputs.tokenizer),
+        ],
+        [
+            Ratio("trl", "packline", at_least=20),
+            Ratio("packline", "floor", at_most=3.5),
+            Ratio("trl", "spark", at_least=8),
+            Ratio("one-worker", "packline", at_least=1.7),
+            Ratio("trl", "old-tokenizers"),
+        ],
+    )
+
+
+def text(inputs: Inputs) -> Comparison:
+    folder = folder_of(inputs, "text", "texts")
+    recipe = (folder, inputs.tokenizer, ["output.trainer=megatron", *inputs.settings])
+    script = [python_of("datatrove"), PEERS / "datatrove_megatron.py", inputs.tokenizer]
+    return Comparison(
+        f"Text to Megatron's files, {size_of(folder)}",
+        [
+            packline("packline", *recipe),
+            with_old_tokenizers(*recipe),
+            Side(
+                "datatrove", "peer", lambda empty: [[*script, empty, WORKERS, folder]], unbuilt("datatrove")
+            ),
+        ],
+        [Ratio("datatrove", "packline", at_least=10), Ratio("datatrove", "old-tokenizers")],
+    )
+
+
+def mistral(inputs: Inputs) -> Comparison:
+    folder = folder_of(inputs, "chat", "chats")
+    if remedy := unbuilt("material"):
+        raise Missing(remedy)
+    model, template = MATERIAL / "mistral_common" / "data" / "tokenizer.model.v1", TEMPLATES / "mistral.jinja"
+    script = [sys.executable, PEERS / "sentencepiece_encode.py", model, template]
+    return Comparison(
+        f"Chats with Mistral's SentencePiece model, {size_of(folder)}",
+        [
+            packline("packline", folder, model, CHAT_SETTINGS + inputs.settings, f"chat.template={template}"),
+            Side("sentencepiece", "peer", lambda empty: [[*script, empty, WORKERS, *files_in(folder)]]),
+        ],
+        [Ratio("sentencepiece", "packline", at_least=2)],
+    )
+
+
+def tools(inputs: Inputs) -> Comparison:
+    folder = folder_of(inputs, "tools", "chats with tools, in OpenAI's form,")
+    if remedy := unbuilt("material"):
+        raise Missing(remedy)
+    tokenizer = write_qwen3(inputs.tokenizer, inputs.scratch / "qwen3")
+    recipe = (folder, tokenizer, CHAT_SETTINGS + inputs.settings)
+    return Comparison(
+        f"Tool chats under the Qwen3 template, {size_of(folder)}",
+        [packline("packline", *recipe), trl(folder, tokenizer)],
+        [Ratio("trl", "packline", at_least=5)],
+    )
+
+
+def start(_: Inputs) -> Comparison:
+    def example(empty: Path) -> list[Command]:
+        settings = ["engine.kind=local", f"store={empty / 'store'}", f"output.path={empty / 'out'}"]
+        return [recipe_command(ROOT / "recipes" / "example.yaml", settings)]
+
+    return Comparison(
+        "Starting: the example, `packline --help`, and importing NumPy",
+        [
+            Side("example", "packline", example),
+            Side("help", "process", lambda _: [[sys.executable, "-m", "packline", "--help"]]),
+            Side("numpy", "process", lambda _: [[sys.executable, "-c", "import numpy"]]),
+        ],
+        [Ratio("help", "numpy", at_most=3), Ratio("example", "numpy", at_most=10)],
+        repeats=7,
+    )
+
+
+COMPARISONS = {build.__name__: build for build in (chats, text, mistral, tools, start)}
+
+
+def packline(
+    name: str,
+    corpus: Path,
+    tokenizer: Path,
+    settings: Sequence[str],
+    *more_settings: str,
+    python: str | Path = sys.executable,
+    remedy: str | None = None,
+) -> Side:
+    def commands(empty: Path) -> list[Command]:
+        return [recipe_command(write_recipe(empty, corpus, tokenizer), [*settings, *more_settings], python)]
+
+    return Side(name, "packline", commands, remedy)
+
+
+def with_old_tokenizers(corpus: Path, tokenizer: Path, settings: Sequence[str]) -> Side:
+    """transformers holds tokenizers below 1.0, so its environment has the release that the peers use."""
+    python, remedy = python_of("transformers"), unbuilt("transformers")
+    return packline("old-tokenizers", corpus, tokenizer, settings, python=python, remedy=remedy)
+
+
+def trl(corpus: Path, tokenizer: Path) -> Side:
+    script = [python_of("torch"), PEERS / "trl_sft.py", tokenizer, LENGTH]
+    return Side("trl", "peer", lambda empty: [[*script, empty, WORKERS, *files_in(corpus)]], unbuilt("torch"))
+
+
+def write_qwen3(tokenizer: Path, folder: Path) -> Path:
+    """The tokenizer with Qwen3's template and tags. As in Qwen3, those are tokens, but not special."""
+    spec = json.loads((tokenizer / "tokenizer.json").read_bytes())
+    first_id = 1 + max(*spec["model"]["vocab"].values(), *(each["id"] for each in spec["added_tokens"]))
+    tags = [tag for tag in QWEN_TAGS if all(tag != each["content"] for each in spec["added_tokens"])]
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
+    spec["added_tokens"] += [{"id": id, "content": tag, **flags} for id, tag in enumerate(tags, first_id)]
+    folder.mkdir()
+    (folder / "tokenizer.json").write_text(json.dumps(spec))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|im_end|>"}))
+    shutil.copy(TEMPLATES / "qwen3.jinja", folder / "chat_template.jinja")
+    return folder
+
+
+def unbuilt(environment: str) -> str | None:
+    ready = f".venvs/{environment}/ready"
+    return None if (ROOT / ready).exists() else f"run `make {ready}`"
+
+
+def folder_of(inputs: Inputs, name: str, records: str) -> Path:
+    if not files_in(inputs.corpus / name):
+        raise Missing(f"put {records} in {inputs.corpus / name}, as .jsonl files")
+    return inputs.corpus / name
+
+
+def files_in(folder: Path) -> list[Path]:
+    return sorted(folder.rglob("*.jsonl"))
+
+
+def size_of(folder: Path) -> str:
+    return f"{sum(file.stat().st_size for file in files_in(folder)) / 1e6:,.0f} MB"
