@@ -12,8 +12,8 @@ from packline.sources.tools import read_tools
 BAD_ANSWER = "bad_answer"  # stops the run
 
 # Ignoring one of these would train on something other than what the record says.
-_UNSUPPORTED = ["documents", "chat_template_kwargs"]
-_BESIDE_MESSAGES = frozenset(["tools", "functions", *SYSTEMS, *MEDIA, *_UNSUPPORTED, *VERDICTS])
+UNSUPPORTED = ["documents", "chat_template_kwargs"]
+_BESIDE_MESSAGES = frozenset(["tools", "functions", *SYSTEMS, *MEDIA, *UNSUPPORTED, *VERDICTS])
 
 
 class Example(NamedTuple):
@@ -28,7 +28,7 @@ class Example(NamedTuple):
 def chat_example(kind: Kind, messages: list[Any], record: Record) -> Example:
     if _BESIDE_MESSAGES.isdisjoint(record):
         return Example(kind, read_messages(messages))
-    for key in (*MEDIA, *_UNSUPPORTED):
+    for key in (*MEDIA, *UNSUPPORTED):
         if record.get(key) and record[key] not in ("[]", "{}"):
             raise media(f"'{key}'") if key in MEDIA else unsupported(f"'{key}'")
     for key in VERDICTS:

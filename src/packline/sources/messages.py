@@ -12,7 +12,7 @@ MAX_MESSAGES = 4096
 NO_SCHEMA = "not_a_chat"
 
 _OWN_ROLES = ["user", "assistant", "system", "developer", "tool"]
-_ROLES = {role: role for role in _OWN_ROLES} | {
+ROLES = {role: role for role in _OWN_ROLES} | {
     "human": "user",
     **dict.fromkeys(["gpt", "function_call"], "assistant"),
     **dict.fromkeys(["observation", "function", "ipython"], "tool"),
@@ -66,7 +66,7 @@ def read_messages(messages: list[Any]) -> Messages:
 def role_of(message: Any) -> str | None:
     given = {} if type(message) is not dict else message if "role" in message else known_keys(message)
     name = given.get("from") if given.get("role") is None else given["role"]
-    return _ROLES.get(name.strip().lower()) if type(name) is str else None
+    return ROLES.get(name.strip().lower()) if type(name) is str else None
 
 
 def ends_on_reply(messages: Any) -> bool:

@@ -69,7 +69,7 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class RecordReader:
     def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+        self.rules = rules
         self._id = rules.columns.get("id", "id")
         self._transform: Function | None = None
         self.seen: set[str] = set()  # the names in `columns` that some record has had
@@ -78,7 +78,7 @@ class RecordReader:
 
     @contextmanager
     def ready(self) -> Iterator[None]:
-        with loaded(self._rules.transform) if self._rules.transform else nullcontext() as self._transform:
+        with loaded(self.rules.transform) if self.rules.transform else nullcontext() as self._transform:
             yield
 
     def read(self, line: Line) -> list[Example]:
@@ -88,10 +88,10 @@ class RecordReader:
             raise Rejected(*line)
         if not line or (record := parse_line(line)) is None:
             return []
-        if self._rules.partition:
-            record = self._rules.partition | record
+        if self.rules.partition:
+            record = self.rules.partition | record
         self.record_id = self._id_of(record)
-        if self._rules.where:
+        if self.rules.where:
             self._require_wanted(record)
         self.split_key = self._split_key_of(record)
         if self._transform:
@@ -100,22 +100,22 @@ class RecordReader:
             record, self.record_id = changed, self._id_of(changed) or self.record_id
             self.split_key = self._split_key_of(changed) or self.split_key
         try:
-            examples = read_record(self._mapped(record), self._rules.schema)
+            examples = read_record(self._mapped(record), self.rules.schema)
         except Rejected as error:
             if error.reason != NO_SCHEMA:
                 raise
             raise Rejected(error.reason, f"{error.message} {remedy_for(record)}") from None
-        if self._rules.split_by and not self.split_key:
+        if self.rules.split_by and not self.split_key:
             raise Rejected(
                 NO_SPLIT_KEY,
-                f"Expected a value under {self._rules.split_by!r}, for curate.split_by. The record has "
+                f"Expected a value under {self.rules.split_by!r}, for curate.split_by. The record has "
                 f"{keys_of(record)}.",
             )
         return examples
 
     def _split_key_of(self, record: Record) -> str | None:
         """As text, since one customer is 7 in JSON, "7" in a CSV file, and 7.0 in a file from pandas."""
-        value = value_at(record, self._rules.split_by) if self._rules.split_by else None
+        value = value_at(record, self.rules.split_by) if self.rules.split_by else None
         if value is None or value is ABSENT or value != value:  # the last is NaN
             return None
         text = value if type(value) is str else json.dumps(value, sort_keys=True)
@@ -137,14 +137,14 @@ class RecordReader:
         return value
 
     def _require_wanted(self, record: Record) -> None:
-        for column, wanted in self._rules.where.items():
+        for column, wanted in self.rules.where.items():
             found = value_at(record, column)
             if not any(_is(None if found is ABSENT else found, each) for each in wanted):
                 shown = f"not among {keys_of(record)}" if found is ABSENT else f"{json.dumps(found):.60}"
                 raise Rejected(WHERE, f"{column!r} is {shown}.")
 
     def _mapped(self, record: Record) -> Record:
-        columns, where = self._rules.columns, self._rules.where
+        columns, where = self.rules.columns, self.rules.where
         if not columns and not where:
             return record
         fields = {field: self._value(record, column) for field, column in columns.items() if column}

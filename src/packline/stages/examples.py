@@ -1,10 +1,11 @@
 """From lines to batches of examples, and from those to tokens. The stages and the preview share this."""
 
 import json
-from collections.abc import Callable, Iterable
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -14,49 +15,84 @@ from packline.errors import Rejected
 from packline.packing.samples import Kind, Samples, offsets_of
 from packline.sources.chats import Example
 from packline.sources.formats.base import Line
+from packline.sources.messages import ROLES
 from packline.sources.pairs import on_side
+from packline.sources.plain import read_plain
 from packline.sources.rules import RecordReader
 from packline.stages.tables import EXAMPLES
 from packline.store.shards import Note
 
 
 def read_examples(
-    lines: Iterable[Line], first: int, reader: RecordReader, note: Callable[[Note], None]
+    lines: Sequence[Line], first: int, reader: RecordReader, note: Callable[[Note], None]
 ) -> pa.RecordBatch:
     """A batch of `EXAMPLES`. `first` is the number of the first line, and `note` gets the rejects."""
-    numbers, ids, split_keys, offsets = [], [], [], [0]
-    examples: list[Example] = []
-    roles: list[str] = []
-    contents: list[str] = []
+    columns, start = _Columns(), 0
+    kind, plain = read_plain(lines, reader.rules)
     with reader.ready():
-        for number, line in enumerate(lines, first):
+        for index in [index for index, record in enumerate(plain) if record is None]:
+            if start < index:
+                columns.add_plain(first + start, kind, plain[start:index])
+            start = index + 1
             try:
-                found = reader.read(line)
+                for example in reader.read(lines[index]):
+                    columns.add(first + index, reader.record_id, reader.split_key, example)
             except Rejected as error:
                 message = error.message.encode(errors="backslashreplace").decode()
-                note(Note(number, reader.record_id, error.reason, message))
-                continue
-            examples += found
-            for _, messages, _, _ in found:
-                numbers.append(number)
-                ids.append(reader.record_id)
-                split_keys.append(reader.split_key)
-                roles += messages.roles
-                contents += messages.contents
-                offsets.append(len(roles))
-    texts = [pa.array(roles, pa.string()), pa.array(contents, pa.string())]
-    columns = [
-        numbers,
-        ids,
-        np.array([example.kind for example in examples], np.uint8),
-        pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(texts, ["role", "content"])),
-        [example.messages.fields and json.dumps(example.messages.fields) for example in examples],
-        [example.tools for example in examples],
-        [example.messages.switched_off or None for example in examples],
-        [example.history or None for example in examples],
-        split_keys,
-    ]
-    return pa.record_batch(columns, schema=EXAMPLES)
+                note(Note(first + index, reader.record_id, error.reason, message))
+    columns.add_plain(first + start, kind, plain[start:])
+    return columns.batch()
+
+
+class _Columns:
+    """A batch of `EXAMPLES` in the making."""
+
+    def __init__(self) -> None:
+        self._lines: list[int] = []
+        self._ids: list[str | None] = []
+        self._kinds = bytearray()
+        self._counts: list[int] = []  # of each example's messages
+        self._roles: list[str] = []
+        self._contents: list[str] = []
+        self._rest: dict[int, tuple[Any, ...]] = {}  # the later columns by row, unless all are null
+
+    def add(self, line: int, record_id: str | None, split_key: str | None, example: Example) -> None:
+        kind, (roles, contents, fields, switched_off), tools, history = example
+        rest = (fields and json.dumps(fields), tools, switched_off or None, history or None, split_key)
+        if any(rest):
+            self._rest[len(self._lines)] = rest
+        self._lines.append(line)
+        self._ids.append(record_id)
+        self._kinds.append(kind)
+        self._counts.append(len(roles))
+        self._roles += roles
+        self._contents += contents
+
+    def add_plain(self, first_line: int, kind: Kind, records: list[Any]) -> None:
+        self._lines += range(first_line, first_line + len(records))
+        self._ids += [None if each.id is None else msgspec.json.encode(each.id).decode() for each in records]
+        self._kinds += bytes([kind]) * len(records)
+        bodies = [each.body for each in records]
+        if kind == Kind.TEXT:
+            self._counts += [1] * len(records)
+            self._roles += [""] * len(records)
+            self._contents += bodies
+        else:
+            messages = list(chain.from_iterable(bodies))
+            self._counts += map(len, bodies)
+            self._roles += [ROLES[each.role] for each in messages]
+            self._contents += [each.content for each in messages]
+
+    def batch(self) -> pa.RecordBatch:
+        texts = [pa.array(self._roles, pa.string()), pa.array(self._contents, pa.string())]
+        offsets = offsets_of(np.array(self._counts, np.int64)).astype(np.int32)
+        messages = pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(texts, ["role", "content"]))
+        columns = [self._lines, self._ids, np.frombuffer(self._kinds, np.uint8), messages]
+        rest: list[list[Any]] = [[None] * len(self._lines) for _ in EXAMPLES.names[len(columns) :]]
+        for row, values in self._rest.items():
+            for column, value in zip(rest, values, strict=True):
+                column[row] = value
+        return pa.record_batch([*columns, *rest], schema=EXAMPLES)
 
 
 class Tokenized(NamedTuple):
@@ -99,30 +135,35 @@ def tokenize_examples(encoder: Encoder, batch: pa.RecordBatch, train_on: TrainOn
     )
 
 
-def _inputs(batch: pa.RecordBatch, train_on: TrainOn) -> list[Chat | str]:
+def _inputs(batch: pa.RecordBatch, train_on: TrainOn) -> Sequence[Chat | str]:
     messages = batch["messages"]
-    roles = tuple(messages.values.field("role").to_pylist())
-    contents = messages.values.field("content").to_pylist()
+    contents = tuple(_strings(messages.values.field("content")))
+    is_text = batch["kind"].to_numpy() == Kind.TEXT
+    if is_text.all():
+        return contents
+    roles = tuple(_strings(messages.values.field("role")))
     skipped = _mostly_null(batch["switched_off"])
     if train_on != "all" and batch["history"].null_count < len(batch):
         histories = batch["history"].to_pylist()
         skipped = [(off or []) + (history or []) for off, history in zip(skipped, histories, strict=True)]
+    offsets = messages.offsets.to_numpy().tolist()
+    own = list(map(slice, offsets, offsets[1:]))
     rows = zip(
-        pairwise(messages.offsets.to_pylist()),
-        (batch["kind"].to_numpy() == Kind.TEXT).tolist(),
-        _mostly_null(batch["fields"]),
+        map(roles.__getitem__, own),
+        map(contents.__getitem__, own),
+        [fields and json.loads(fields) for fields in _mostly_null(batch["fields"])],
         _mostly_null(batch["tools"]),
-        skipped,
+        [tuple(off) if off else () for off in skipped],
         strict=True,
     )
-    return [
-        contents[start]
-        if is_text
-        else Chat(
-            roles[start:end], contents[start:end], fields and json.loads(fields), tools, tuple(off or ())
-        )
-        for (start, end), is_text, fields, tools, off in rows
-    ]
+    inputs: list[Chat | str] = list(map(Chat._make, rows))
+    for index in np.flatnonzero(is_text).tolist():
+        inputs[index] = contents[offsets[index]]
+    return inputs
+
+
+def _strings(column: pa.Array) -> list[str]:
+    return list(column.to_pylist())
 
 
 def _mostly_null(column: pa.Array) -> list[Any]:
