@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from itertools import groupby, islice
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packline.chat.layout import Layout, Renderer
-from packline.chat.masks import Draft, Masker, Speller, Tokens, frame
+from packline.chat.masks import Masker, Plan, Speller, Tokens, frame
 from packline.chat.settings import Settings, build_templates
 from packline.chat.shapes import Shape, Shapes
 from packline.chat.template import Chat
@@ -24,6 +25,8 @@ TYPED_CONTROL = "typed_control"
 REASONING_DROPPED = "reasoning_dropped"
 
 _CHECK_EVERY = 512
+
+_Draft = tuple[str, Plan, dict[str, str]]  # a text that is ready to encode, and its warnings
 
 
 class FillingDiffers(PacklineError):
@@ -72,35 +75,39 @@ class Encoder:
 
         With `fill`, most chats take the fast path, and `FillingDiffers` may be raised.
         """
-        drafts: dict[int, Draft] = {}
+        texts: dict[int, str] = {}
+        plans: dict[int, Plan] = {}
         rejected: dict[int, Rejected] = {}
         warnings: dict[int, dict[str, str]] = {}
-        checked: set[Shape] = set()
+        checked: dict[Shape, Plan] = {}
         everything = train_on == "all"
         for index, sample in enumerate(samples):
             try:
                 if isinstance(sample, str):
-                    draft, typed = self._unformatted(sample, prompt=None)
+                    draft = self._unformatted(sample, prompt=None)
                 elif not self.templates:
-                    draft, typed = self._prompt_and_completion(sample, everything)
+                    draft = self._prompt_and_completion(sample, everything)
                 else:
-                    chat = self._prepared(sample, train_on)
+                    chat = sample
+                    if chat.fields or train_on != "assistant":
+                        chat = self._prepared(sample, train_on)
                     if fill and (filled := self._shapes.fill(chat)):
-                        shape, layout = filled
-                        if shape not in checked or index % _CHECK_EVERY == 0:
-                            checked.add(shape)
-                            if not self._shapes.agrees(chat, layout):
-                                raise FillingDiffers
-                        drafts[index] = Draft(layout, self._speller, everything)
+                        shape, _, texts[index] = filled
+                        plan = checked.get(shape)
+                        if (not plan or index % _CHECK_EVERY == 0) and not self._shapes.agrees(chat, filled):
+                            raise FillingDiffers
+                        if not plan or not shape.has_fixed_leads:
+                            plan = checked[shape] = self._speller.plan(shape.layout(filled), everything)
+                        plans[index] = plan
                         continue
-                    draft, typed = self._render(chat, everything)
+                    draft = self._render(chat, everything)
             except Rejected as error:
                 rejected[index] = error
                 continue
-            drafts[index] = draft
-            if found := _warnings(typed, draft.layout):
+            texts[index], plans[index], found = draft
+            if found:
                 warnings[index] = found
-        tokens = self._tokens(drafts, rejected)
+        tokens = self._tokens(texts, plans, rejected)
         return Encoded(*tokens, rejected, {n: each for n, each in warnings.items() if n not in rejected})
 
     def _prepared(self, chat: Chat, train_on: TrainOn) -> Chat:
@@ -113,8 +120,8 @@ class Encoder:
             chat = chat._replace(skipped=_skipped(chat.roles, chat.skipped, train_on))
         return chat
 
-    def _render(self, chat: Chat, inverted: bool) -> tuple[Draft, str | None]:
-        """Render for real. Also gives the first control string that the chat types."""
+    def _render(self, chat: Chat, inverted: bool) -> _Draft:
+        """Render for real."""
         try:
             layout = self._renderers[-1 if chat.tools else 0].layout(self._typed.hide(chat))
         except Rejected as error:
@@ -122,13 +129,13 @@ class Encoder:
         # Contents were checked when they were read. Other keys matter only once a template has used them.
         require_unicode(layout.text, "The chat")
         typed = self._typed.first_hidden(layout.text)
-        if typed is None:
-            return Draft(layout, self._speller, inverted), None
-        respell = self._typed.respell
-        layout = layout._replace(text=respell(layout.text), leads=list(map(respell, layout.leads)))
-        return Draft(layout, self._alias_speller, inverted), typed
+        speller = self._speller
+        if typed:
+            speller, respell = self._alias_speller, self._typed.respell
+            layout = layout._replace(text=respell(layout.text), leads=list(map(respell, layout.leads)))
+        return layout.text, speller.plan(layout, inverted), _warnings(typed, layout.lost_reasoning)
 
-    def _prompt_and_completion(self, chat: Chat, everything: bool) -> tuple[Draft, str | None]:
+    def _prompt_and_completion(self, chat: Chat, everything: bool) -> _Draft:
         if chat.roles != ("user", "assistant") or chat.fields or chat.tools:
             raise Rejected(
                 "template_refused",
@@ -142,29 +149,31 @@ class Encoder:
             raise Rejected("nothing_to_train", "The completion is switched off. Remove the record.")
         return self._unformatted(prompt + completion, prompt=None if everything else prompt)
 
-    def _unformatted(self, text: str, prompt: str | None) -> tuple[Draft, str | None]:
+    def _unformatted(self, text: str, prompt: str | None) -> _Draft:
         """A text that no template frames. It is trained after its `prompt`."""
         typed = self._typed.find(text)
-        layout = Layout(text, (), (), ()) if prompt is None else Layout(text, (), [0], [prompt])
         speller = self._alias_speller if typed else self._speller
-        return Draft(layout, speller, inverted=prompt is None, framed=True), typed
+        if prompt is None:
+            return text, speller.document, _warnings(typed)
+        return text, speller.plan(Layout(text, (), [0], [prompt]), False, framed=True), _warnings(typed)
 
-    def _tokens(self, drafts: dict[int, Draft], rejected: dict[int, Rejected]) -> Tokens:
-        """Encode the drafts. Those in which the tokenizer finds other control tokens move to `rejected`."""
-        encodings: dict[int, Ids] = {}
-        for speller in {draft.speller for draft in drafts.values()}:
-            texts = {index: draft.layout.text for index, draft in drafts.items() if draft.speller is speller}
-            encodings.update(zip(texts, speller.tokenizer.encode(list(texts.values())), strict=True))
+    def _tokens(self, texts: dict[int, str], plans: dict[int, Plan], rejected: dict[int, Rejected]) -> Tokens:
+        """Encode the texts. Those in which the tokenizer finds other control tokens move to `rejected`."""
+        encodings: list[Ids] = []
+        pending = iter(texts.values())
+        for speller, run in groupby(plan.speller for plan in plans.values()):
+            encodings += speller.tokenizer.encode(list(islice(pending, len(list(run)))))
 
-        tokens = self._masker.mask(list(drafts.values()), [encodings[index] for index in drafts])
+        tokens = self._masker.mask(list(plans.values()), encodings)
         if tokens is None:
-            for index, ids in encodings.items():
-                if not self._masker.controls_match(drafts[index], ids):
-                    del drafts[index]
+            by_index = dict(zip(plans, encodings, strict=True))
+            for index, ids in by_index.items():
+                if not self._masker.controls_match(plans[index], ids):
+                    del plans[index]
                     rejected[index] = forged()
-            tokens = self._masker.mask(list(drafts.values()), [encodings[index] for index in drafts])
+            tokens = self._masker.mask(list(plans.values()), [by_index[index] for index in plans])
         assert tokens is not None
-        if any(framed := [draft.framed for draft in drafts.values()]):
+        if any(framed := [plan.framed for plan in plans.values()]):
             assert self.named.end_id is not None
             tokens = frame(tokens, framed, self.named.start_ids, self.named.end_id)
         return tokens
@@ -179,10 +188,10 @@ def _skipped(roles: tuple[str, ...], switched_off: tuple[int, ...], train_on: Tr
     return tuple(index for index in replies if index not in switched_off)
 
 
-def _warnings(typed: str | None, layout: Layout) -> dict[str, str]:
+def _warnings(typed: str | None, lost_reasoning: bool = False) -> dict[str, str]:
     warnings = {}
     if typed:
         warnings[TYPED_CONTROL] = f"The record types {typed}, which is encoded as text and not as that token."
-    if layout.lost_reasoning:
+    if lost_reasoning:
         warnings[REASONING_DROPPED] = "The chat template leaves out some of the record's reasoning."
     return warnings

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import jinja2
 from jinja2 import nodes
@@ -23,16 +23,19 @@ CHATML = (
 
 Tools = list[dict[str, Any]] | None
 
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+_MOST_PRINTED = 1 << 18  # characters
+
 
 class JinjaRenderer:
     def __init__(
         self, source: str, variables: Mapping[str, Any], today: date, usual_tools: Tools = None
     ) -> None:
         """`usual_tools` stand in where a chat has none, for a template that can't do without."""
-        environment = ImmutableSandboxedEnvironment(
+        environment = _Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
-        environment.filters["tojson"] = _to_json
+        environment.filters["tojson"] = _ToJson()
         environment.globals.update(
             raise_exception=_raise, strftime_now=datetime.combine(today, time()).strftime
         )
@@ -74,16 +77,50 @@ class _GenerationTag(Extension):
         return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
 
 
-def _to_json(
-    value: Any,
-    ensure_ascii: bool = False,
-    indent: Any = None,
-    separators: Any = None,
-    sort_keys: bool = False,
-) -> str:
-    return json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-    )
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """Jinja's own rules, with short cuts. Looking up attributes would be two thirds of a rendering."""
+
+    _verdicts: ClassVar[dict[tuple[type, str], bool]] = {}
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """The answer depends on the object's type alone."""
+        key = type(obj), attr
+        if key not in self._verdicts:
+            self._verdicts[key] = super().is_safe_attribute(obj, attr, value)
+        return self._verdicts[key]
+
+
+class _ToJson:
+    """The `tojson` of transformers. A chat is rendered many times, with the very same tools and calls."""
+
+    def __init__(self) -> None:
+        # Each value is kept with its text, so that no other object can get its `id`.
+        self._printed: dict[tuple[Any, ...], tuple[Any, str]] = {}
+        self._size = 0
+
+    def __call__(
+        self,
+        value: Any,
+        ensure_ascii: bool = False,
+        indent: Any = None,
+        separators: Any = None,
+        sort_keys: bool = False,
+    ) -> str:
+        key = id(value), ensure_ascii, indent, repr(separators), sort_keys
+        if key not in self._printed:
+            if self._size > _MOST_PRINTED:
+                self._printed, self._size = {}, 0
+            text = json.dumps(
+                value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+            )
+            self._printed[key] = value, text
+            self._size += len(text)
+        return self._printed[key][1]
 
 
 def _raise(message: str) -> NoReturn:

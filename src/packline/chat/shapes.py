@@ -7,11 +7,12 @@ few, and filling one in is far faster than the several renderings that finding t
 import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from operator import itemgetter
 
 from packline.chat.layout import Layout, Renderer
 from packline.chat.template import RARE, Chat
 from packline.errors import Rejected
-from packline.tokenizers.base import any_of
+from packline.tokenizers.base import Finder
 
 _SLOT = re.compile(rf"{RARE}s(\d+)z")
 _MAX_SHAPES = 4096
@@ -27,24 +28,34 @@ class _Form:
     """A text with slots for contents."""
 
     def __init__(self, text: str) -> None:
-        self.slots = [int(number) for number in _SLOT.findall(text)]
-        self._format = _SLOT.sub(r"{\1}", text.replace("{", "{{").replace("}", "}}"))
+        pieces = _SLOT.split(text)
+        self.slots = [int(number) for number in pieces[1::2]]
+        self._fixed = tuple(pieces[::2])
+        order = [0]
+        for count, slot in enumerate(self.slots, 1):
+            order += [len(self._fixed) + slot, count]
+        self._in_order = itemgetter(*order)
 
-    def fill(self, contents: Sequence[str]) -> str:
-        return self._format.format(*contents)
+    def fill(self, cores: tuple[str, ...]) -> str:
+        return "".join(self._in_order(self._fixed + cores)) if self.slots else self._fixed[0]
 
 
 class Shape:
+    """It is filled with cores, which are contents without the whitespace around them."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self.text = _Form(layout.text)
-        self._leads = [_Form(lead) for lead in layout.leads] if _SLOT.search("".join(layout.leads)) else None
+        self._leads = [_Form(lead) for lead in layout.leads]
+        self.has_fixed_leads = not any(lead.slots for lead in self._leads)
 
-    def fill(self, contents: Sequence[str]) -> Layout:
-        _, control_ids, anchors, leads, _ = self._layout
-        if self._leads is not None:
-            leads = [lead.fill(contents) for lead in self._leads]
-        return Layout(self.text.fill(contents), control_ids, anchors, leads)
+    def layout(self, filled: "Filled") -> Layout:
+        _, cores, text = filled
+        leads = [lead.fill(cores) for lead in self._leads]
+        return Layout(text, self._layout.control_ids, self._layout.anchors, leads)
+
+
+Filled = tuple[Shape, tuple[str, ...], str]  # a chat's shape, its cores and its text
 
 
 class Shapes:
@@ -58,18 +69,19 @@ class Shapes:
         self._triggers = lru_cache(2)(self._find_triggers)
         self._triggers_for = lru_cache(_MAX_SHAPES)(self._probe_roles)
 
-    def fill(self, chat: Chat) -> tuple[Shape, Layout] | None:
-        """The chat's layout, or None if the template might treat one of its contents specially."""
-        if chat.fields or chat.tools or len(chat.roles) > _MAX_MESSAGES:
+    def fill(self, chat: Chat) -> Filled | None:
+        """None if the template might treat one of the chat's contents specially."""
+        roles, contents, fields, tools, skipped = chat
+        if fields or tools or len(roles) > _MAX_MESSAGES:
             return None
-        triggers = self._triggers_for(chat.roles, chat.skipped)
-        if triggers is None or any(map(triggers.search, chat.contents)):
+        triggers = self._triggers_for(roles, skipped)
+        if triggers is None or triggers.search("\0".join(contents)):
             return None
-        filled = self._fill(chat)
-        # Not one of the triggers, since a regex is far quicker while all that it seeks starts with `<`.
-        return None if filled is None or RARE in filled[1].text else filled
+        filled = self._fill(roles, tuple(contents), skipped)
+        # Not one of the triggers, since its first letter is in every text.
+        return None if filled is None or RARE in filled[2] else filled
 
-    def _probe_roles(self, roles: tuple[str, ...], skipped: tuple[int, ...]) -> re.Pattern[str] | None:
+    def _probe_roles(self, roles: tuple[str, ...], skipped: tuple[int, ...]) -> Finder | None:
         """What a chat with these roles must not contain. None if such chats are never filled in."""
         triggers = self._triggers(_TOOL_PROBES if "tool" in roles else _PLAIN_PROBES)
         if triggers is None:
@@ -77,11 +89,11 @@ class Shapes:
         odd = [content for content in _ODD_CONTENTS if not triggers.search(content)]
         return triggers if self._fills_right([roles], odd, skipped) else None
 
-    def _find_triggers(self, probes: Sequence[tuple[str, ...]]) -> re.Pattern[str] | None:
+    def _find_triggers(self, probes: Sequence[tuple[str, ...]]) -> Finder | None:
         """The template's tags, and those of its constants that it reacts to. None if it reacts to length."""
         if not self._fills_right(probes, [_LONG_CONTENT]):
             return None
-        tag = re.compile(any_of(self._tags))
+        tag = Finder(self._tags)
         keywords = [
             text
             for text in self._renderer.template.constants
@@ -89,16 +101,17 @@ class Shapes:
             and not tag.search(text)
             and not self._fills_right(probes, [text, f"{text}a", f"a{text}b", f"a{text}"])
         ]
-        return re.compile(any_of([*self._tags, *keywords]))
+        return Finder([*self._tags, *keywords])
 
-    def _fill(self, chat: Chat) -> tuple[Shape, Layout] | None:
-        roles, contents, _, _, skipped = chat
-        cores = [content.strip() for content in contents]
+    def _fill(
+        self, roles: tuple[str, ...], contents: tuple[str, ...], skipped: tuple[int, ...]
+    ) -> Filled | None:
+        cores = tuple(map(str.strip, contents))
         if cores == contents and all(cores):
             shape = self._shape(roles, skipped, None)
         else:
             shape = self._shape(roles, skipped, tuple(map(_with_slot, contents, cores, range(len(cores)))))
-        return None if shape is None else (shape, shape.fill(cores))
+        return None if shape is None else (shape, cores, shape.text.fill(cores))
 
     def _build(
         self, roles: tuple[str, ...], skipped: tuple[int, ...], contents: tuple[str, ...] | None
@@ -114,14 +127,16 @@ class Shapes:
     def _fills_right(
         self, probes: Sequence[tuple[str, ...]], contents: Sequence[str], skipped: tuple[int, ...] = ()
     ) -> bool:
-        chats = (
-            Chat(roles, [content] * len(roles), skipped=skipped) for roles in probes for content in contents
+        chats = [(roles, (content,) * len(roles)) for roles in probes for content in contents]
+        return all(
+            self.agrees(Chat(*chat, skipped=skipped), filled)
+            for chat in chats
+            if (filled := self._fill(*chat, skipped))
         )
-        return all(self.agrees(chat, filled[1]) for chat in chats if (filled := self._fill(chat)))
 
-    def agrees(self, chat: Chat, filled: Layout) -> bool:
+    def agrees(self, chat: Chat, filled: Filled) -> bool:
         try:
-            return self._renderer.layout(chat) == filled
+            return self._renderer.layout(chat) == filled[0].layout(filled)
         except Rejected:
             return False
 

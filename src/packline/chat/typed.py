@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 from packline.chat.template import RARE, Chat, Message, Template, map_strings
 from packline.errors import Rejected
 from packline.tokenizers import Tokenizer
-from packline.tokenizers.base import any_of
+from packline.tokenizers.base import Finder, any_of
 
 _BREAK = re.compile(rf"{RARE}h([0-9a-f]+)z", re.IGNORECASE)
 _TAG = re.compile(r"[<\[〈〈|｜].+[>\]〉〉|｜]")
@@ -49,7 +49,8 @@ class TypedStrings:
         # What data must not be able to spell: the controls, and the unknown token too.
         self.reserved = {*controls, *(text for text, t in self._added.items() if t.special and text.strip())}
         stops = {stop for template in templates for stop in template.stops}
-        self._plain_tag = re.compile(any_of(tag for template in templates for tag in template.plain_tags))
+        self._plain_tag = Finder([tag for template in templates for tag in template.plain_tags])
+        self._finder = Finder(self.reserved)
         self._reserved = re.compile(any_of(self.reserved))
         self._in_replies = {text for text in self.reserved if _REPLY_TAG.match(text) and text not in stops}
         self._hide_tools = lru_cache(16)(self._hide_json)
@@ -60,7 +61,7 @@ class TypedStrings:
 
     def find(self, text: str) -> str | None:
         """The first control string in a text that needs no template."""
-        match = self._reserved.search(text)
+        match = self._finder.search(text)
         if match:
             _require_no_rare_word(text)
         return match[0] if match else None
@@ -102,6 +103,8 @@ class TypedStrings:
                 f"The chat contains {tag[0]}. The tokenizer has no token for that tag, so it would look "
                 "just like the template's own. Remove it, or use a tokenizer that has it.",
             )
+        if not self._finder.search(text):
+            return text
         pieces, done = [], 0
         # Control strings may overlap, so the search goes on after the first character.
         while match := self._reserved.search(text, done):
@@ -117,7 +120,7 @@ class TypedStrings:
                 )
             pieces += [text[done:start], word]
             done = start + 1
-        return "".join([*pieces, text[done:]]) if pieces else text
+        return "".join([*pieces, text[done:]])
 
 
 def mend(text: str) -> str:

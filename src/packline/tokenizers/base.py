@@ -1,7 +1,7 @@
 """What a tokenizer is made from, and what it can do."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
@@ -57,6 +57,9 @@ class Tokenizer(Protocol):
     def token_lengths(self) -> NDArray[np.int64]:
         """For each id, how many bytes of normalized text it stands for."""
 
+    def text_length(self, text: str) -> int | None:
+        """The same for text in the middle of a sample. None if only encoding it would tell."""
+
     def token_bytes(self) -> list[bytes]:
         """For each id, that text itself. It is for showing tokens, and a dummy prefix shows as a space."""
 
@@ -67,6 +70,20 @@ class Tokenizer(Protocol):
 def any_of(strings: Iterable[str]) -> str:
     """A regex for these strings that prefers the longest, as tokenizers do. With none, it never matches."""
     return "|".join(map(re.escape, sorted(set(strings), key=lambda text: (-len(text), text)))) or "(?!)"
+
+
+class Finder:
+    """Seeks any of some strings in texts that rarely hold one."""
+
+    def __init__(self, strings: Collection[str]) -> None:
+        self._pattern = re.compile(any_of(strings))
+        self._firsts = sorted({text[:1] for text in strings})
+
+    def search(self, text: str) -> re.Match[str] | None:
+        for first in self._firsts:  # many times quicker than the pattern
+            if first in text:
+                return self._pattern.search(text)
+        return None
 
 
 def piece_bytes(piece: str) -> bytes:

@@ -79,6 +79,9 @@ class JsonTokenizer:
             lengths[self.unknown_id] = 1
         return lengths
 
+    def text_length(self, text: str) -> None:
+        return None
+
     def token_bytes(self) -> list[bytes]:
         unspell = {letter: byte for byte, letter in BYTE_SPELLING.items()}
         table = [b""] * self.vocab_size

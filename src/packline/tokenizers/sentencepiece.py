@@ -1,21 +1,24 @@
-"""A SentencePiece model, run by sentencepiece itself.
-
-The library can't tell which pieces are user-defined, or rename one, so this reads the model's list of
-pieces directly. Its generated protobuf classes would tie users to one protobuf release.
-"""
+"""A SentencePiece model, with the ids that sentencepiece itself gives."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from packline import protobuf
-from packline.tokenizers.base import AddedToken, Ids, any_of, piece_bytes
+from packline.tokenizers.base import AddedToken, Finder, Ids, any_of, piece_bytes
+from packline.tokenizers.piece_merges import merging_encoder
+from packline.tokenizers.piece_model import (
+    CONTROL,
+    UNKNOWN,
+    USER_DEFINED,
+    read_model,
+    with_pieces_renamed,
+    without_dummy_prefix,
+)
 
-_PIECES, _TEXT, _TYPE = 1, 1, 3  # field numbers in sentencepiece_model.proto
-_NORMALIZER, _ADD_DUMMY_PREFIX = 3, 3
-_UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4  # values of a piece's type
+_WORTH_CONVERTING = 1_000_000  # characters, which take the library as long as converting the model does
 
 
 class SentencePieceTokenizer:
@@ -23,81 +26,70 @@ class SentencePieceTokenizer:
         """`specials` are the pieces that the model's config calls special."""
         import sentencepiece  # here, so that reading a recipe doesn't load it
 
-        self._model, self._specials, self._prefix_once = model, specials, prefix_once
+        self._file, self._specials, self._prefix_once = model, specials, prefix_once
         if prefix_once:  # so it is added here, and not by the library
-            model += protobuf.field(_NORMALIZER, bytes([_ADD_DUMMY_PREFIX << 3, False]))
+            model = without_dummy_prefix(model)
         self._library = library = sentencepiece.SentencePieceProcessor(model_proto=model)
-        pieces = [
-            {number: value for number, value, _ in _fields(piece)}
-            for number, piece, _ in _fields(model)
-            if number == _PIECES
-        ]
-        self._pieces = [piece[_TEXT].decode() for piece in pieces]
-        types = [piece.get(_TYPE, b"\x01")[0] for piece in pieces]
+        self._model = pieces, _, types, _, _ = read_model(model)
         self.vocab_size = len(pieces)
         self.unknown_id: int | None = library.unk_id()
         self.added = {
-            text: AddedToken(piece_id, special=kind != _USER_DEFINED or text in specials)
-            for piece_id, (text, kind) in enumerate(zip(self._pieces, types, strict=True))
-            if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)
+            text: AddedToken(piece_id, special=kind != USER_DEFINED or text in specials)
+            for piece_id, (text, kind) in enumerate(zip(pieces, types, strict=True))
+            if kind in (UNKNOWN, CONTROL, USER_DEFINED)
         }
         self._adds_prefix = library.encode("a", out_type=str)[0].startswith("▁")
         named = {"bos_token": library.bos_id(), "eos_token": library.eos_id(), "pad_token": library.pad_id()}
-        self.named = {name: self._pieces[piece_id] for name, piece_id in named.items() if piece_id >= 0}
+        self.named = {name: pieces[piece_id] for name, piece_id in named.items() if piece_id >= 0}
         self.start_ids = [library.bos_id()] if library.bos_id() >= 0 else []
-        # sentencepiece finds user-defined pieces in text, but never control pieces.
-        controls = [text for text, token in self.added.items() if types[token.id] == _CONTROL]
         self._starts_bare = re.compile(rf" |\Z|{any_of(self.added)}")
-        self._controls = re.compile(f"({any_of(controls)})")
+        # sentencepiece finds user-defined pieces in text, but never control pieces.
+        self._user_defined = Finder(
+            [text for text, each in self.added.items() if types[each.id] == USER_DEFINED]
+        )
+        self._control_ids = {
+            text: np.array([each.id]) for text, each in self.added.items() if types[each.id] == CONTROL
+        }
+        self._controls = re.compile(f"({any_of(self._control_ids)})")
+        self._characters = 0  # encoded so far
+
+    @cached_property
+    def _converted(self) -> Callable[[str], Ids] | None:
+        return merging_encoder(self._model)
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
-        return [self._encode(text) for text in texts]
+        self._characters += sum(map(len, texts))
+        converted = self._converted if self._characters >= _WORTH_CONVERTING else None
+        return [self._encode(text, converted) for text in texts]
 
-    def _encode(self, text: str) -> Ids:
-        ids: list[int] = []
+    def _encode(self, text: str, converted: Callable[[str], Ids] | None) -> Ids:
         if self._prefix_once and not self._starts_bare.match(text):
             text = " " + text
+        ids: list[Ids] = []
         for n, part in enumerate(self._controls.split(text)):
             if n % 2:
-                ids.append(self.added[part].id)
-            elif n and self._adds_prefix and part.startswith(" "):
-                # A template that writes a space after a control piece means the dummy prefix by it.
-                ids += self._library.encode(part[1:]) or [self._library.piece_to_id("▁")]
+                ids.append(self._control_ids[part])
             elif part:
-                ids += self._library.encode(part)
-        return np.array(ids, np.int32)
+                # A template that writes a space after a control piece means the dummy prefix by it.
+                part = part.removeprefix(" ") if n and self._adds_prefix else part
+                if converted and not self._user_defined.search(part):
+                    ids.append(converted(" " * self._adds_prefix + part))
+                else:
+                    found = self._library.encode(part) if part else [self._library.piece_to_id("▁")]
+                    ids.append(np.array(found, np.int64))
+        return np.concatenate(ids) if ids else np.zeros(0, np.int64)
 
     def token_lengths(self) -> NDArray[np.int64]:
         lengths = np.array(list(map(len, self.token_bytes())), np.int64)
         lengths[self.unknown_id] = 1
         return lengths
 
+    def text_length(self, text: str) -> int | None:
+        return len(text.replace("▁", " ").encode()) if self._model.keeps_text else None
+
     def token_bytes(self) -> list[bytes]:
-        return list(map(piece_bytes, self._pieces))
+        return list(map(piece_bytes, self._model.pieces))
 
     def renamed(self, aliases: Mapping[str, str]) -> "SentencePieceTokenizer":
-        parts = []
-        for number, value, whole in _fields(self._model):
-            if number == _PIECES:
-                text = next(text for field, text, _ in _fields(value) if field == _TEXT).decode()
-                if text in aliases:  # of two values for one field, protobuf keeps the last
-                    whole = protobuf.field(_PIECES, value + protobuf.field(_TEXT, aliases[text].encode()))
-            parts.append(whole)
         specials = [aliases.get(text, text) for text in self._specials]
-        return SentencePieceTokenizer(b"".join(parts), specials, self._prefix_once)
-
-
-def _fields(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:
-    """The number, the value and the whole encoding of each field of a protobuf message."""
-    end = 0
-    while end < len(message):
-        first = end
-        tag, start = protobuf.read_varint(message, first)
-        if tag & 7 == 0:
-            end = protobuf.read_varint(message, start)[1]
-        elif tag & 7 == 2:
-            size, start = protobuf.read_varint(message, start)
-            end = start + size
-        else:
-            end = start + (8 if tag & 7 == 1 else 4)
-        yield tag >> 3, message[start:end], message[first:end]
+        return SentencePieceTokenizer(with_pieces_renamed(self._file, aliases), specials, self._prefix_once)

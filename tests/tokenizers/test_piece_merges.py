@@ -1,0 +1,121 @@
+"""A SentencePiece BPE model that runs on tokenizers 1.0 gives the ids of sentencepiece."""
+
+import random
+
+import pytest
+import sentencepiece as library
+import tokenizers
+
+from packline.chat.encoder import Encoder
+from packline.chat.settings import Settings
+from packline.chat.template import Chat
+from packline.tokenizers import TokenizerFiles, sentencepiece
+from packline.tokenizers.piece_merges import merging_encoder
+from packline.tokenizers.piece_model import UNUSED, read_model, without_dummy_prefix
+from packline.tokenizers.sentencepiece import SentencePieceTokenizer
+from tests.chat.templates import TEMPLATES
+from tests.support import EXAMPLE_MODEL, MATERIAL, WORDS, need
+from tests.tokenizers.samples import TAGS, trained_sentencepiece
+
+CAN_CONVERT = hasattr(tokenizers.Tokenizer, "compile")
+ODD = [
+    " ",
+    " ",
+    " ",
+    "  ",
+    " " * 15,
+    " " * 37,
+    "▁",
+    "\n",
+    "\t",
+    "\0",
+    "<0x41>",
+    "<unk>",
+    "\ufffd",
+    "e\u0301",
+    "aaaa",
+]
+MISTRAL = MATERIAL / "mistral_common" / "data"
+
+
+def texts_from(bits, count):
+    rng = random.Random(0)
+    return [
+        "".join(rng.choices(rng.choice([bits, [*WORDS, *ODD]]), k=rng.randrange(12))) for _ in range(count)
+    ]
+
+
+def assert_converts(model, count):
+    pieces = read_model(model)
+    theirs = library.SentencePieceProcessor(model_proto=without_dummy_prefix(model))
+    special = [text for text in SentencePieceTokenizer(model).added if text != "<unk>"]
+    texts = texts_from([piece for piece in pieces.pieces if piece not in special], count)
+    texts += [f"{start}{' ' * n}{end}" for n in range(70) for start in ("", "a") for end in ("", "the", "\n")]
+
+    encode = merging_encoder(pieces)
+
+    assert bool(encode) == CAN_CONVERT
+    if encode:
+        assert [encode(text).tolist() for text in texts] == theirs.encode(texts)
+
+
+def test_small_models_give_the_ids_of_sentencepiece():
+    assert_converts(EXAMPLE_MODEL.read_bytes(), 1000)
+    assert_converts(trained_sentencepiece("bpe", "control_symbols"), 1000)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["tokenizer.model.v1", "mistral_instruct_tokenizer_241114.model.v7"])
+def test_mistrals_models_give_the_ids_of_sentencepiece(name):
+    need(MATERIAL.exists(), "the tokenizer files that `make test-slow` fetches")
+    assert_converts((MISTRAL / name).read_bytes(), 20_000)
+
+
+@pytest.mark.parametrize("prefix_once", [False, True])
+@pytest.mark.parametrize("symbols", ["control_symbols", "user_defined_symbols"])
+def test_control_pieces_and_dummy_prefixes_are_the_same_once_it_is_converted(
+    monkeypatch, symbols, prefix_once
+):
+    tokenizer = SentencePieceTokenizer(trained_sentencepiece("bpe", symbols), prefix_once=prefix_once)
+    texts = texts_from([*TAGS, " ", "▁", "the", "\n"], 1000)
+    plain = [ids.tolist() for ids in tokenizer.encode(texts)]
+
+    monkeypatch.setattr(sentencepiece, "_WORTH_CONVERTING", 0)
+
+    assert [ids.tolist() for ids in tokenizer.encode(texts)] == plain
+    assert bool(vars(tokenizer)["_converted"]) == CAN_CONVERT
+
+
+def test_a_model_whose_ids_might_differ_is_left_to_sentencepiece():
+    model = read_model(EXAMPLE_MODEL.read_bytes())
+    first = model.pieces.index("he")
+    others = [
+        read_model(trained_sentencepiece("unigram", None)),
+        model._replace(keeps_text=False),
+        model._replace(types=[*model.types[:-1], UNUSED]),
+        model._replace(
+            scores=[model.scores[first] if n == first + 1 else each for n, each in enumerate(model.scores)]
+        ),
+        model._replace(pieces=[piece if piece != "h" else "ĥ" for piece in model.pieces]),
+    ]
+
+    assert list(map(merging_encoder, others)) == [None] * len(others)
+
+
+@pytest.mark.parametrize("prefix_once", [False, True])
+@pytest.mark.parametrize("template", ["no_headers", "text_headers"])
+def test_a_reply_starts_at_the_same_token_whether_its_question_is_counted_or_encoded(
+    monkeypatch, template, prefix_once
+):
+    files = TokenizerFiles(
+        "sentencepiece", trained_sentencepiece("bpe", "control_symbols"), prefix_once=prefix_once
+    )
+    texts = iter(texts_from(WORDS, 400))
+    chats = [Chat(("user", "assistant") * 2, [next(texts), "A", next(texts), "B"]) for _ in range(200)]
+    counted = Encoder(files, Settings(TEMPLATES[template])).encode(chats)
+
+    monkeypatch.setattr(SentencePieceTokenizer, "text_length", lambda self, text: None)
+
+    encoded = Encoder(files, Settings(TEMPLATES[template])).encode(chats)
+    assert len(counted.lengths) > 150
+    assert counted.trained.tolist() == encoded.trained.tolist()
