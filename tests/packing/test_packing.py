@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from packline.packing.best_fit import best_fit
-from packline.packing.samples import Kind, Samples, offsets_of
+from packline.packing.samples import Kind, Runs, Samples, offsets_of
 from packline.packing.shuffle import deal, permutation
 from packline.packing.strategies import Packer
 
@@ -195,3 +195,13 @@ def test_take_equals_plain_slicing():
         assert taken.ids.tolist() == expected
         assert taken.trained.tolist() == [n % 2 for n in expected]
         assert taken.lines.tolist() == (indices + 3).tolist()
+
+
+def test_runs_count_and_find_flags_as_a_list_of_their_places_does():
+    rng = np.random.default_rng(0)
+    for size in range(40):
+        flags = (rng.random(size) < rng.random()).astype(np.uint8)
+        runs, places, everywhere = Runs(flags), np.flatnonzero(flags), np.arange(size + 1)
+
+        assert runs.count_before(everywhere).tolist() == places.searchsorted(everywhere).tolist()
+        assert runs.place_of(np.arange(len(places))).tolist() == places.tolist()

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 import msgspec
 import numpy as np
 
-from packline.packing.samples import Ints, Samples
+from packline.packing.samples import Ints, Runs, Samples
 
 # The most that each bin holds: 0, 1, 2, 3, 4, 6, 8, 12, 16… So a usual row length ends a bin.
-BIN_ENDS = np.unique([0, 1, *(size << shift for shift in range(31) for size in (2, 3))])
+BIN_ENDS = np.array([0, 1, *(size << shift for shift in range(31) for size in (2, 3))])
 
 
 class Lengths(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -22,10 +22,9 @@ class Lengths(msgspec.Struct, frozen=True, array_like=True, gc=False):
 def measure(samples: Samples, kept: Ints, stop_ids: Sequence[int]) -> Lengths:
     """`kept` has how many tokens of each sample are kept, or 0, or -1 for one that is not to be counted."""
     starts = samples.offsets[:-1][kept > 0]
-    spans = [starts + 1, starts + kept[kept > 0]]  # nothing predicts a sample's first token
-    trained_at = np.flatnonzero(samples.trained.view(np.bool_))
-    stops_at = np.flatnonzero(np.isin(samples.ids, stop_ids, kind="sort"))
-    first, end = np.searchsorted(trained_at, spans)
+    spans = np.stack([starts + 1, starts + kept[kept > 0]])  # nothing predicts a sample's first token
+    stops_at = np.flatnonzero(np.isin(samples.ids, np.array(stop_ids, samples.ids.dtype), kind="sort"))
+    first, end = Runs(samples.trained).count_before(spans)
     first_stop, end_stop = np.searchsorted(stops_at[samples.trained[stops_at] > 0], spans)
     unstopped = int(np.count_nonzero(first_stop == end_stop))
     return Lengths(_histogram(samples.lengths[kept >= 0]), _histogram(end - first), unstopped)

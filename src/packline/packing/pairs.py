@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.packing.samples import Ints, Samples, gather, offsets_of
+from packline.packing.samples import Ints, Runs, Samples, gather, offsets_of
 
 # Where the sides part, one may have a few untrained tokens before its reply: a line break that the other
 # side's first token swallowed, or an empty think block. A whole turn is longer.
@@ -16,13 +16,13 @@ def trained_span(samples: Samples) -> tuple[Ints, Ints, Ints]:
     One that has none gets an empty span at its end.
     """
     starts, lengths = samples.offsets[:-1], samples.lengths
-    trained_at = np.append(np.flatnonzero(samples.trained), 0)  # the 0 only keeps indices in range
+    trained = Runs(samples.trained)
     # Nothing predicts a sample's first token, so its flag doesn't count.
-    first, stop = np.searchsorted(trained_at[:-1], [starts + 1, starts + lengths])
+    first, stop = trained.count_before(starts + 1), trained.count_before(starts + lengths)
     has_any = stop > first
     return (
-        np.where(has_any, trained_at[first] - starts, lengths),
-        np.where(has_any, trained_at[stop - 1] + 1 - starts, lengths),
+        np.where(has_any, trained.place_of(first) - starts, lengths),
+        np.where(has_any, trained.place_of(stop - 1) + 1 - starts, lengths),
         stop - first,
     )
 

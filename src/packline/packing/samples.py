@@ -52,11 +52,32 @@ def gather(values: NDArray[Any], starts: Ints, lengths: Ints) -> NDArray[Any]:
     return np.frombuffer(taken.buffers()[2], values.dtype, lengths.sum())
 
 
+class Runs:
+    """Where some flags are set. They come in long runs, so this is far smaller than a list of places."""
+
+    def __init__(self, flags: NDArray[np.uint8]) -> None:
+        changes = np.flatnonzero(np.diff(flags.view(np.bool_), prepend=False, append=False))
+        # An empty run at the end keeps indices in range.
+        self._starts, ends = np.append(changes, [len(flags)] * 2).reshape(-1, 2).T
+        self._ends, self._before = ends, offsets_of(ends - self._starts)
+
+    def count_before(self, places: Ints) -> Ints:
+        run = self._ends[:-1].searchsorted(places)
+        counts: Ints = self._before[run] + (places - self._starts[run]).clip(0)
+        return counts
+
+    def place_of(self, numbers: Ints) -> Ints:
+        """Of the n-th flag that is set, from 0. It means nothing if there is no such flag."""
+        run = self._before[1:-1].searchsorted(numbers, side="right")
+        places: Ints = self._starts[run] + numbers - self._before[run]
+        return places
+
+
 @dataclass(frozen=True)
 class Samples:
     """Tokenized records, end to end, neither shifted nor padded."""
 
-    ids: NDArray[np.int32]
+    ids: NDArray[Any]  # int32, or in the store perhaps a smaller type
     trained: NDArray[np.uint8]  # 1 where the model should predict this token
     offsets: Ints  # sample n is ids[offsets[n]:offsets[n + 1]]
     inputs: Ints  # for each sample, the number of its input file

@@ -11,7 +11,6 @@ from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.engines.base import Engine, Parcel
@@ -26,7 +25,8 @@ from packline.stages.manifests import ExportManifest, PackManifest
 from packline.stages.mix import check_shares, mix
 from packline.stages.parts import Kept, parts_of
 from packline.stages.run import Run, find_or_build
-from packline.stages.tables import ROWS, SAMPLES, read_samples, sample_columns
+from packline.stages.tables import read_samples, row_batch, sample_batch
+from packline.store.compression import from_stream, to_stream
 from packline.store.files import digest
 from packline.store.shards import Shard, Store
 
@@ -139,12 +139,11 @@ def _deal(
     ends_parcel = (np.diff(dealt) != 0) | (np.diff(samples.offsets[:-1] // _PARCEL_TOKENS) != 0)
     for start, stop in pairwise([0, *(np.flatnonzero(ends_parcel) + 1).tolist(), len(samples)]):
         if (receiver := int(receivers[dealt[start]])) >= 0:
-            batch = pa.record_batch(sample_columns(samples.slice(start, stop)), schema=SAMPLES)
-            yield receiver, batch.serialize().to_pybytes()
+            yield receiver, to_stream(sample_batch(samples.slice(start, stop))).to_pybytes()
 
 
 def _pack_parcels(group: _Group, parcels: list[bytes]) -> Shard:
-    samples = Samples.join([read_samples(pa.ipc.read_record_batch(parcel, SAMPLES)) for parcel in parcels])
+    samples = Samples.join([read_samples(from_stream(parcel)) for parcel in parcels])
     parcels.clear()  # a third of this task's memory
     return _pack_group(group, samples)
 
@@ -158,8 +157,9 @@ def _pack_stretches(task: tuple[_Group, list[tuple[Kept, Stretch]]]) -> Shard:
 def _pack_group(group: _Group, samples: Samples) -> Shard:
     rows = group.packer.pack(samples, group.seed)
     slots = int(group.packer.slots(rows.samples.lengths).sum())
-    with group.store.writer("pack", group.key, ROWS) as writer:
-        writer.write(pa.record_batch([*sample_columns(rows.samples), rows.numbers], schema=ROWS))
+    batch = row_batch(rows)
+    with group.store.writer("pack", group.key, batch.schema) as writer:
+        writer.write(batch)
         return writer.commit(
             len(rows.samples),
             tokens=slots,

@@ -1,7 +1,7 @@
 """Write one record file with its origins and blocks, unless it is there, and leave a receipt in the store."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -116,4 +116,6 @@ def _row_batches(task: FileTask) -> Iterator[Rows]:
         rows = read_rows(next(task.store.batches(group))).slice(start, stop)
         padded = task.layout.profile.padded
         offsets = np.arange(len(rows) + 1) * task.layout.rows.length if padded else rows.offsets
-        yield from (rows.slice(*ends) for ends in pairwise(stretch_starts(offsets, _BATCH_SLOTS)))
+        for ends in pairwise(stretch_starts(offsets, _BATCH_SLOTS)):
+            some = rows.slice(*ends)
+            yield Rows(replace(some.samples, ids=some.samples.ids.astype(np.int32, copy=False)), some.numbers)

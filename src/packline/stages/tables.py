@@ -1,6 +1,7 @@
 """The Arrow schemas of the stages' shards, and the way to and from NumPy."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -33,14 +34,8 @@ TRAITS = pa.schema(
 )
 MASK = pa.schema([("line", pa.int64()), _SPLIT])
 
-_TOKENS = [_KIND, ("ids", pa.large_list(pa.int32())), ("trained", pa.large_list(pa.uint8()))]
-TOKENS = pa.schema([("line", pa.int64()), ("id", pa.string()), *_TOKENS])
-
 LIMITS = pa.schema([("kept", pa.int64()), _KIND, _SPLIT])  # `kept` counts the tokens of each sample
 
-# From here on, `line` counts from 1 in the input file.
-SAMPLES = pa.schema([("input", pa.int64()), ("line", pa.int64()), *_TOKENS])
-ROWS = SAMPLES.append(pa.field("row", pa.int64()))
 ORIGINS = pa.schema([(name, pa.int64()) for name in ("row", "input", "line", "tokens")])
 
 
@@ -49,19 +44,36 @@ def joined(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBat
     return pa.record_batch([column.combine_chunks() for column in table.columns], schema=schema)
 
 
-def token_columns(samples: Samples) -> list[pa.Array]:
-    lists = (
-        pa.LargeListArray.from_arrays(samples.offsets, values) for values in (samples.ids, samples.trained)
+def id_type(vocab_size: int) -> type[np.integer[Any]]:
+    """Tokens are copied several times on their way to a file, so they are kept in few bytes."""
+    return np.uint16 if vocab_size <= 1 << 16 else np.int32
+
+
+def token_batch(samples: Samples, record_ids: list[str | None]) -> pa.RecordBatch:
+    """A shard of tokenize. `line` counts from 0 at its start."""
+    return pa.record_batch(
+        {"line": samples.lines, "id": pa.array(record_ids, pa.string()), **_tokens(samples)}
     )
-    return [pa.array(samples.kinds), *lists]
 
 
-def sample_columns(samples: Samples) -> list[pa.Array]:
-    return [pa.array(samples.inputs), pa.array(samples.lines), *token_columns(samples)]
+def sample_batch(samples: Samples) -> pa.RecordBatch:
+    """From here on, `line` counts from 1 in the input file."""
+    return pa.record_batch({"input": samples.inputs, "line": samples.lines, **_tokens(samples)})
+
+
+def row_batch(rows: Rows) -> pa.RecordBatch:
+    return sample_batch(rows.samples).append_column("row", pa.array(rows.numbers))
+
+
+def _tokens(samples: Samples) -> dict[str, Any]:
+    ids, trained = (
+        pa.LargeListArray.from_arrays(samples.offsets, each) for each in (samples.ids, samples.trained)
+    )
+    return {"kind": samples.kinds, "ids": ids, "trained": trained}
 
 
 def read_samples(batch: pa.RecordBatch) -> Samples:
-    """Views of a batch of `TOKENS`, `SAMPLES` or `ROWS`."""
+    """Views of any of those three."""
     inputs = batch["input"].to_numpy() if "input" in batch.schema.names else np.zeros(len(batch), np.int64)
     return Samples(
         batch["ids"].values.to_numpy(),

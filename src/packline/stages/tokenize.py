@@ -1,10 +1,9 @@
 """Tokenize: for each export shard, samples of ids with a trained flag per token."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
 from packline.chat.encoder import FillingDiffers, TrainOn
 from packline.engines.base import Engine
@@ -14,9 +13,9 @@ from packline.stages.frozen_tokenizer import load_encoder
 from packline.stages.kinds import check_kinds, check_sources
 from packline.stages.manifests import ExportManifest, Manifest
 from packline.stages.run import Run, find_or_build
-from packline.stages.tables import TOKENS, token_columns
-from packline.store.files import checksum, digest
-from packline.store.shards import Shard, Store
+from packline.stages.tables import id_type, token_batch
+from packline.store.files import checksum, digest, running_checksum
+from packline.store.shards import Note, Shard, Store
 
 LOGIC = 2
 
@@ -66,20 +65,27 @@ def _tokenize(run: Run, engine: Engine, exported: ExportManifest, fill: bool) ->
 
 def _tokenize_shard(task: _Task) -> Shard:
     encoder = load_encoder(task.store, task.tokenizer)
-    parts = []
+    parts, narrow = [], id_type(encoder.tokenizer.vocab_size)
     record_ids: list[str | None] = []
-    with task.store.writer("tokenize", task.key, TOKENS) as writer:
-        for batch in task.store.batches(task.examples):
-            samples, ids, notes = tokenize_examples(encoder, batch, task.train_on, fill=task.fill)
-            parts.append(samples)
-            record_ids += ids
-            for note in notes:
-                writer.note(note)
-        # One batch, so that later stages can map the shard's tokens without joining them.
-        samples = Samples.join(parts)
-        writer.write(pa.record_batch([samples.lines, record_ids, *token_columns(samples)], schema=TOKENS))
+    notes: list[Note] = []
+    # The key covers the tokenizer's files, but not the release of the library that reads them.
+    ids_checksum = running_checksum()
+    for batch in task.store.batches(task.examples):
+        tokenized = tokenize_examples(encoder, batch, task.train_on, fill=task.fill)
+        ids = tokenized.samples.ids
+        ids_checksum.update(ids.data)
+        parts.append(replace(tokenized.samples, ids=ids.astype(narrow, copy=False)))
+        record_ids += tokenized.record_ids
+        notes += tokenized.notes
+    # One batch, so that later stages can map the shard's tokens without joining them.
+    samples = Samples.join(parts)
+    outcome = digest(
+        [ids_checksum.hexdigest(), *map(checksum, (samples.trained, samples.offsets, samples.lines))]
+    )
+    batch = token_batch(samples, record_ids)
+    with task.store.writer("tokenize", task.key, batch.schema) as writer:
+        writer.write(batch)
+        for note in notes:
+            writer.note(note)
         records = int(np.count_nonzero(samples.kinds != Kind.REJECTED))
-        # The key covers the tokenizer's files, but not the release of the library that reads them.
-        arrays = (samples.ids, samples.trained, samples.offsets, samples.lines)
-        outcome = digest([checksum(np.ascontiguousarray(each)) for each in arrays])
         return writer.commit(records, tokens=len(samples.ids), outcome=outcome)

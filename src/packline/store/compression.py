@@ -24,11 +24,19 @@ def codec_for(compression: str, place: Place) -> str:
     return "none" if isinstance(place, DiskPlace) else "zstd"
 
 
-def to_frame(batch: pa.RecordBatch, codec: str) -> pa.RecordBatch:
+def to_stream(batch: pa.RecordBatch) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as stream:
         stream.write_batch(batch)
-    plain = sink.getvalue()
+    return sink.getvalue()
+
+
+def from_stream(stream: bytes | pa.Buffer) -> pa.RecordBatch:
+    return pa.ipc.open_stream(stream).read_next_batch()
+
+
+def to_frame(batch: pa.RecordBatch, codec: str) -> pa.RecordBatch:
+    plain = to_stream(batch)
     data = plain if codec == "none" else pa.Codec(codec, _LEVELS.get(codec)).compress(plain)
     return pa.record_batch([[codec], [plain.size], [memoryview(data)]], schema=FRAMES)
 
@@ -38,4 +46,4 @@ def from_frames(frames: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         plain = data.as_buffer()
         if codec.as_py() != "none":
             plain = pa.Codec(codec.as_py()).decompress(plain, size.as_py())
-        yield pa.ipc.open_stream(plain).read_next_batch()
+        yield from_stream(plain)

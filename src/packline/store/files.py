@@ -31,9 +31,14 @@ def checksum(data: Any) -> str:
     return xxhash.xxh3_64_hexdigest(data)
 
 
+def running_checksum() -> xxhash.xxh3_64:
+    """The same, of data that comes in parts."""
+    return xxhash.xxh3_64()
+
+
 def file_checksum(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
+        return hashlib.file_digest(file, running_checksum).hexdigest()
 
 
 def to_json(document: Any) -> bytes:
