@@ -34,7 +34,6 @@ def main(tokenizer_folder: str, scratch: str, workers: str, corpus: str) -> None
             f"{scratch}/out",
             tokenizer_name_or_path=f"{tokenizer_folder}/tokenizer.json",
             eos_token=end_token,
-            batch_size=1000,
         ),
     ]
     # Forked workers need not import anything again.
