@@ -98,7 +98,7 @@ pins: .venvs/uv/ready ## Move every pinned version to the newest that fits
 	echo mindspore | $(PIN) - -o requirements/mindspore.txt
 	echo tensorflow-cpu | $(PIN) - -o requirements/tensorflow.txt
 	echo jax | $(PIN) - -o requirements/jax.txt
-	printf '%s\n' 'datatrove[processing]' orjson spacy | $(PIN) - -o requirements/datatrove.txt
+	printf '%s\n' 'datatrove[processing]' orjson spacy 'tokenizers<1' | $(PIN) - -o requirements/datatrove.txt
 	printf '%s\n' $(TORCH) | $(PIN) - pyproject.toml -o requirements/torch.txt
 	printf '%s\n' 'transformers>=5' datasets pytest-xdist tiktoken | $(PIN) - pyproject.toml -o requirements/transformers.txt
 

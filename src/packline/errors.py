@@ -1,5 +1,6 @@
 """The errors that packline reports. All of them survive pickling, since they cross processes."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -95,3 +96,9 @@ def version_errors(separator: str = " ") -> Iterator[None]:
             f"{error}.{separator}Copy the version again, or run its recipe again, which rewrites what is "
             "damaged."
         ) from None
+
+
+def printable(text: str) -> str:
+    """Without what could steer a terminal, or reorder the text around it."""
+    unsafe = "[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    return re.sub(unsafe, lambda match: ascii(match[0])[1:-1], text)

@@ -21,7 +21,7 @@ from packline.places.disk import DiskPlace
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval, interval_of
 from packline.recipe.model import path_in
-from packline.recipe.problems import one_of
+from packline.recipe.problems import one_of, sentence
 from packline.records import FORMATS, format_for
 from packline.records.trainers.base import Tally
 from packline.stages.cluster import needs_of, spark_engine, spark_settings
@@ -70,10 +70,14 @@ def run(
     reuse nothing; the later ones follow if the result differs. Progress goes to the `packline` logger.
     Raises `RecipeError` before any work, and `PacklineError` if the run fails.
     """
-    if not isinstance(recipe, Recipe):
+    if isinstance(recipe, str | os.PathLike):
         recipe = Recipe.load(recipe)
+    elif not isinstance(recipe, Recipe):
+        raise RecipeError(f"Expected a Recipe or a path, not a {type(recipe).__name__}. Use Recipe(**keys).")
     with disk_errors():
-        started = begin(recipe, interval_of(date), rebuild=[rebuild] if isinstance(rebuild, str) else rebuild)
+        started = begin(
+            recipe, interval_of(date), rebuild=[rebuild] if isinstance(rebuild, str) else rebuild or ()
+        )
         with open_engine(started) as engine:
             for stage in STAGES:
                 run_stage(stage, started, engine)
@@ -113,7 +117,7 @@ def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Place]:
 def begin(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: Sequence[str] = ()) -> Run:
     for stage in rebuild:
         if stage not in STAGES:
-            raise RecipeError(f"rebuild: {one_of(stage, STAGES)}.".replace("?.", "?"))
+            raise RecipeError(sentence(f"rebuild: {one_of(stage, STAGES)}"))
     if recipe.engine.kind == "spark":
         require_spark(spark_settings(recipe))
     return start(recipe, interval, label, rebuild)
@@ -152,7 +156,7 @@ def _commit(stage: str, run: Run, engine: Engine, first: Manifest | None = None)
         manifest.built, manifest.reused = manifest.built + again, manifest.reused - again
     run.commit(stage, manifest)
     counts = f"{manifest.built:,} built, {manifest.reused:,} reused, {manifest.seconds:.1f} s"
-    log.info(f"{stage}: {counts}" + f" ({manifest.why})" * bool(manifest.why))
+    log.info(f"{stage}: {counts} ({manifest.why})" if manifest.why else f"{stage}: {counts}")
     return manifest
 
 

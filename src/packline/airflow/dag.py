@@ -23,8 +23,7 @@ from packline.airflow.operators import (
     VerifyOperator,
     WriteOperator,
 )
-from packline.chat.vocabulary import printable
-from packline.errors import RecipeError
+from packline.errors import RecipeError, printable
 from packline.recipe import Recipe
 
 _MERGED = ("default_args", "params")  # options that add to the recipe's, where the others replace them

@@ -1,16 +1,12 @@
 """All that it takes to show ids as text."""
 
 import codecs
-import re
 from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 from packline.chat.encoder import Encoder
 from packline.packing.samples import Samples
-
-# What could steer a terminal, or reorder the text around it.
-_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Piece(NamedTuple):
@@ -35,7 +31,3 @@ class Vocabulary(NamedTuple):
         decoder = codecs.getincrementaldecoder("utf-8")("replace")  # a character may span tokens
         for kind, run in groupby(tokens, lambda token: (token[1], token[0] in self.controls)):
             yield Piece(decoder.decode(b"".join(self.tokens[n] for n, _ in run)), *kind)
-
-
-def printable(text: str) -> str:
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)

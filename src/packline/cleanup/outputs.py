@@ -20,7 +20,7 @@ from packline.store.output import MANIFEST, Output
 from packline.store.version import Version
 
 _VERSION = re.compile(r"[0-9a-f]{16}")
-_DOOM = re.compile(r"\.deleting-([0-9a-f]{16})\.json")
+_MARK = re.compile(r"\.deleting-([0-9a-f]{16})\.json")
 _RUN_FILES = (REJECTS, CUTS, WARNINGS, REPORT, SUMMARY)
 _FILES_AT_ONCE = 32
 
@@ -30,7 +30,7 @@ class _Run(NamedTuple):
     entries: list[Entry]
 
 
-class _Doom(msgspec.Struct):
+class _Mark(msgspec.Struct):
     files: list[str]  # so that the next gc can finish, if this one is killed
 
 
@@ -102,24 +102,24 @@ def _old(
 
 
 def _half_deleted(output: Output, names: list[str]) -> dict[str, list[str]]:
-    marked = [found[1] for name in names if (found := _DOOM.fullmatch(name))]
-    return {each: doom.files for each in marked if (doom := read_json(output.doom(each), _Doom))}
+    marked = [found[1] for name in names if (found := _MARK.fullmatch(name))]
+    return {each: mark.files for each in marked if (mark := read_json(output.deletion_mark(each), _Mark))}
 
 
 def _delete_version(output: Output, fingerprint: str, files: list[str], over: set[str], sweep: Sweep) -> bool:
     """S3 has no lock, so we mark the version and then look for a lease. A run takes its lease and then looks
     for the mark. One of the two sees the other, and a run that sees the mark writes every file anew."""
-    folder, doom = output.version(fingerprint), output.doom(fingerprint)
+    folder, mark = output.version(fingerprint), output.deletion_mark(fingerprint)
     if _is_used(output, fingerprint, over) or folder.real() != output.root.real() / fingerprint:
         return False
     listed = {MANIFEST, *files}
     entries = [entry for entry in folder.walk() if entry.name in listed]
     if not sweep.dry_run:
-        was_doomed = doom.state()
-        write_json(doom, _Doom(files))
+        was_marked = mark.state()
+        write_json(mark, _Mark(files))
         if _is_used(output, fingerprint, over):
-            if not was_doomed:
-                doom.delete()
+            if not was_marked:
+                mark.delete()
             return False
     # The manifest first, so that the version has ceased to exist before it lacks a file.
     _delete_unless_rewritten(folder, [entry for entry in entries if entry.name == MANIFEST], sweep)
@@ -130,7 +130,7 @@ def _delete_version(output: Output, fingerprint: str, files: list[str], over: se
         sweep.prune(folder / name)
     sweep.prune(folder)
     if not sweep.dry_run:
-        doom.delete()
+        mark.delete()
     sweep.versions.append(folder)
     return True
 

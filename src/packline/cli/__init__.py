@@ -7,7 +7,9 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from packline.cli import gc, yizhao
 from packline.cli.console import STOPPED, show_log, stop_on_signals
@@ -38,11 +40,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    # Were flags known by their first letters, each new one could break somebody's script.
+    exact: Any = partial(argparse.ArgumentParser, allow_abbrev=False)
+    parser = exact(
         prog="packline",
         description="Turn chats and text into the tokenized, packed records that LLM trainers read.",
     )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=exact)
 
     init = commands.add_parser(
         "init",
@@ -88,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("target", metavar="RECIPE|OUTPUT", help=f"a YAML file; or {_OUTPUT}")
     _add_overrides(inspect)
     _add_date(inspect)
-    inspect.add_argument("-n", "--records", type=_count, metavar="N", help="of each source (default: 3)")
+    inspect.add_argument("-n", dest="records", type=_count, metavar="N", help="of each source (default: 3)")
     inspect.add_argument("--row", type=_row, metavar="N", help="of an output, from 0 (default: 0)")
     inspect.add_argument("--split", metavar="NAME", help="of an output (default: train)")
     inspect.add_argument("--full", action="store_true", help="don't shorten long stretches of text")
@@ -114,7 +118,8 @@ def _parser() -> argparse.ArgumentParser:
     gc.add_flags(clear)
     _add_overrides(clear)
 
-    yizhao.add_flags(commands.add_parser("yizhao", help="write one MindRecord file, as YiZhao's script does"))
+    summary = "write one MindRecord file, as YiZhao's script does"
+    yizhao.add_flags(commands.add_parser("yizhao", help=summary, allow_abbrev=True))  # as that script has it
     return parser
 
 

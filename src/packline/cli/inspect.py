@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from packline.chat.vocabulary import Vocabulary, printable
+from packline.chat.vocabulary import Vocabulary
+from packline.errors import printable
 from packline.packing.samples import Kind, Samples
 from packline.stages.preview import Previewed
 from packline.tokenizers.base import any_of

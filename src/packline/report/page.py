@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from packline.chat.vocabulary import printable
+from packline.errors import printable
 from packline.packing.lengths import BIN_ENDS
 from packline.report import POLICY, start_of_page
 from packline.report.contents import Report

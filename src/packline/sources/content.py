@@ -60,7 +60,7 @@ class Content:
         return self == Content(self.place)
 
     def blocks(self) -> Iterator[bytes]:
-        with self.place.open() as file, reading(self.place, self.compression or "file"):
+        with self.place.open() as file, reading(self.place, self.compression or "text"):
             if self.compression == "xz":
                 yield from _xz_blocks(file)
                 return

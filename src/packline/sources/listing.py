@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from packline.errors import NoFiles, PacklineError, RecipeError
-from packline.places import Place, place_of
+from packline.places import FileState, Place, place_of
 from packline.sources.formats import ENDINGS, format_named, plain_name
 
 log = logging.getLogger("packline")
@@ -163,3 +163,9 @@ def _saved(place: Place, key: str) -> list[Any] | None:
         return list(json.loads(place.read_bytes())[key])
     except (ValueError, LookupError, TypeError):
         return None
+
+
+def state_of(place: Place) -> FileState:
+    if (state := place.settled_state()) is None:
+        raise PacklineError(f"{place} is gone, a broken link, or not a plain file. Restore it or remove it.")
+    return state

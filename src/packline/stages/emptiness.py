@@ -11,8 +11,8 @@ from packline.recipe.dates import Interval
 from packline.recipe.model import place_in
 from packline.recipe.source import Source, is_dated
 from packline.sources.formats.detect import detect
+from packline.sources.listing import state_of
 from packline.stages.cluster import spark_engine
-from packline.stages.export import state_of
 from packline.stages.inputs import files_of, query_of
 from packline.stages.queries import some_rows
 

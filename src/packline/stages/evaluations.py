@@ -14,10 +14,9 @@ from packline.sources.formats.base import FileOptions
 from packline.sources.formats.detect import detect
 from packline.sources.jsonl import parse_line
 from packline.sources.keys import ABSENT, Record, key_in, keys_of, value_at
-from packline.sources.listing import list_files
+from packline.sources.listing import list_files, state_of
 from packline.sources.messages import role_of
 from packline.sources.prompts import messages_in
-from packline.stages.export import state_of
 from packline.stages.manifests import Evaluations
 from packline.store.files import digest, read_sealed
 

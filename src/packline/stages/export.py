@@ -6,14 +6,14 @@ from functools import partial
 from typing import NamedTuple
 
 from packline.engines.base import Engine
-from packline.errors import PacklineError
 from packline.places import FileState, Place, place_of
 from packline.places.disk import DiskPlace
 from packline.sources.formats.base import FileOptions, Part
 from packline.sources.formats.detect import detect
-from packline.stages.export_shards import LOGIC, Exported, Exporter
+from packline.sources.listing import state_of
+from packline.stages.export_shards import LOGIC, Exported, Exporter, exporter_for
 from packline.stages.manifests import ExportManifest, InputFile, Origin
-from packline.stages.queries import export_queries, exporter_for
+from packline.stages.queries import export_queries
 from packline.stages.run import Run
 from packline.store.files import digest
 from packline.store.shards import Store
@@ -121,12 +121,6 @@ def _plan(store: Store, file: _Input) -> _Plan:
             return _Plan([Exported(shard, built=False) for shard in shards], [])
     parts = detect(file.place, file.options).cut(file.state.size, file.exporter.shard_bytes)
     return _Plan([], [_Task(file.exporter, part, file.state.size) for part in parts])
-
-
-def state_of(place: Place) -> FileState:
-    if (state := place.settled_state()) is None:
-        raise PacklineError(f"{place} is gone, a broken link, or not a plain file. Restore it or remove it.")
-    return state
 
 
 def _remember(store: Store, file: _Input, found: list[Exported]) -> None:

@@ -9,6 +9,7 @@ from packline.sizes import stretches
 from packline.sources.formats.base import Line
 from packline.sources.rules import RecordReader, Rules
 from packline.stages.examples import read_examples
+from packline.stages.run import Run
 from packline.stages.tables import EXAMPLES
 from packline.store.files import digest
 from packline.store.shards import Shard, Store
@@ -51,3 +52,7 @@ class Exporter:
                 records, lines=len(lines), kinds=kinds, columns=reader.seen, outcome=outcome
             )
         return Exported(shard, built=True)
+
+
+def exporter_for(run: Run, rules: Rules) -> Exporter:
+    return Exporter(run.store, rules, run.recipe.shards.source_size, reuse="export" not in run.job.rebuild)

@@ -16,11 +16,11 @@ from packline.recipe import Recipe
 from packline.recipe.dates import Interval
 from packline.sources.formats.base import Line
 from packline.sources.formats.detect import detect
+from packline.sources.listing import state_of
 from packline.sources.rules import FILTERS, RecordReader
 from packline.stages.choice import checked_encoder
 from packline.stages.cluster import spark_engine
 from packline.stages.examples import read_examples, tokenize_examples
-from packline.stages.export import state_of
 from packline.stages.inputs import find_sources
 from packline.stages.kinds import what_is_lost
 from packline.stages.limit import apply_limit, limit_for

@@ -14,9 +14,8 @@ from packline.errors import PacklineError, RecipeError, TransientError
 from packline.frames.ordering import in_buckets, lines_in, readable
 from packline.sources.formats.arrow_rows import json_rows
 from packline.sources.formats.base import Line
-from packline.sources.rules import Rules
 from packline.stages.cluster import needs_of, spark_engine
-from packline.stages.export_shards import Exported, Exporter
+from packline.stages.export_shards import Exported, Exporter, exporter_for
 from packline.stages.run import Query, Run
 
 if TYPE_CHECKING:
@@ -24,10 +23,6 @@ if TYPE_CHECKING:
 
 # Its one group is a name. Strings and comments are matched only to be passed over.
 _STRING_OR_NAME = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|--.*|((?:\w+|`[^`]*`|\.)+)""")
-
-
-def exporter_for(run: Run, rules: Rules) -> Exporter:
-    return Exporter(run.store, rules, run.recipe.shards.source_size, reuse="export" not in run.job.rebuild)
 
 
 def export_queries(run: Run, engine: Engine) -> dict[int, list[Exported]]:

@@ -103,7 +103,8 @@ def places_of(samples: Samples, version: Version) -> Iterator[str]:
     several = len({each.source for each in version.inputs}) > 1
     for number, line in zip(samples.inputs.tolist(), samples.lines.tolist(), strict=True):
         file = version.inputs[number]
-        yield f"sources[{file.source}], " * several + f"{file.name}, line {line}"
+        place = f"{file.name}, line {line}"
+        yield f"sources[{file.source}], {place}" if several else place
 
 
 def problem_with(written: Written) -> str | None:

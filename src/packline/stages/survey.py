@@ -13,10 +13,10 @@ from packline.recipe.dates import Interval
 from packline.sizes import stretches
 from packline.sources.formats.base import Line
 from packline.sources.formats.detect import detect
+from packline.sources.listing import state_of
 from packline.sources.rules import RecordReader
 from packline.stages.choice import checked_encoder
 from packline.stages.examples import read_examples, tokenize_examples
-from packline.stages.export import state_of
 from packline.stages.inputs import find_sources
 from packline.stages.ledger import is_reject
 from packline.stages.limit import limit_for

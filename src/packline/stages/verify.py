@@ -34,8 +34,8 @@ log = logging.getLogger("packline")
 def verify(run: Run, engine: Engine) -> Manifest:
     written = run.manifest("write", WriteManifest)
     folder = run.output.version(written.fingerprint)
-    doom = run.output.doom(written.fingerprint)
-    earlier = None if doom.state() else whole_version(folder)
+    mark = run.output.deletion_mark(written.fingerprint)
+    earlier = None if mark.state() else whole_version(folder)
     version = _version(run, written)
     # The write stage has just made sure that the files of an existing version are as they were.
     unchanged = earlier is not None and _what_it_holds(earlier) == _what_it_holds(version)
@@ -53,7 +53,7 @@ def verify(run: Run, engine: Engine) -> Manifest:
     if not unchanged or any(problem_with_bytes(folder, file) for file in version.other_files):
         version = msgspec.structs.replace(version, other_files=_write_other_files(run, folder, version))
         write_version(folder, version)
-        doom.delete()
+        mark.delete()
 
     job = run.job
     latest = run.output.publish(Latest(written.fingerprint, job.interval_end, job.started, job.run_id))

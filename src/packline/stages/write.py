@@ -112,7 +112,7 @@ def write(run: Run, engine: Engine) -> WriteManifest:
     run.lease.update(version=fingerprint, files=[name for task in tasks for name in task.names])
     run.lease.hold("files", [task.key for task in tasks])
 
-    may_reuse = not run.output.is_doomed(fingerprint) and "write" not in run.job.rebuild
+    may_reuse = not run.output.is_marked(fingerprint) and "write" not in run.job.rebuild
     files, expected = _written_before(folder, tasks) if may_reuse else ({}, {})
     doubtful = [(task, expected.get(task.name)) for task in tasks if task.name not in files]
     results = engine.map("write", check_or_write, doubtful)

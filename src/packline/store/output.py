@@ -35,14 +35,14 @@ class Output:
     def run_folder(self, run_id: str) -> Place:
         return self.root / "runs" / run_id
 
-    def doom(self, fingerprint: str) -> Place:
+    def deletion_mark(self, fingerprint: str) -> Place:
         """While this file is there, `packline gc` may be deleting the version, so none of it is reused."""
         return self.root / f".deleting-{fingerprint}.json"
 
-    def is_doomed(self, fingerprint: str) -> bool:
+    def is_marked(self, fingerprint: str) -> bool:
         """On a disk this waits for a gc that is deleting, so a mark is that of one that was killed."""
         with self.root.locked():
-            return bool(self.doom(fingerprint).state())
+            return bool(self.deletion_mark(fingerprint).state())
 
     def latest(self) -> Latest | None:
         return read_json(self.root / LATEST, Latest)

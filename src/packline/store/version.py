@@ -48,7 +48,9 @@ class Records(Struct, frozen=True):
     @property
     def sentence(self) -> str:
         rejected, filtered = sum(self.rejected.values()), sum(self.filtered.values())
-        fates = f"{self.kept:,} kept, {rejected:,} rejected" + f", {filtered:,} filtered" * bool(filtered)
+        fates = f"{self.kept:,} kept, {rejected:,} rejected" + (
+            f", {filtered:,} filtered" if filtered else ""
+        )
         return f"Read {self.read:,} records: {fates}."
 
 

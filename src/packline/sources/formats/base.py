@@ -24,7 +24,7 @@ class FileOptions(Struct, frozen=True, omit_defaults=True):
     columns: tuple[str | int, ...] = ()  # those that it names, which help to find a header
 
 
-class Unreadable(NamedTuple):
+class BadRecord(NamedTuple):
     """Stands for a record that can't be given as JSON."""
 
     reason: str
@@ -32,7 +32,7 @@ class Unreadable(NamedTuple):
 
 
 # A part gives one for each of its line numbers. It is blank where no record starts.
-Line = bytes | Unreadable
+Line = bytes | BadRecord
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,12 @@ class Part:
         raise NotImplementedError
 
 
-def too_large(what: str, remedy: str) -> Unreadable:
-    return Unreadable("too_large", f"{what} is over {MAX_RECORD_BYTES >> 20} MiB. {remedy}")
+def too_large(what: str, remedy: str) -> BadRecord:
+    return BadRecord("too_large", f"{what} is over {MAX_RECORD_BYTES >> 20} MiB. {remedy}")
 
 
-def not_utf8(what: str) -> Unreadable:
-    return Unreadable(
+def not_utf8(what: str) -> BadRecord:
+    return BadRecord(
         "bad_encoding",
         f"{what} is not UTF-8. If the file has another encoding, set the source's `encoding`, as in "
         "`encoding: cp1252`.",

@@ -13,7 +13,7 @@ import msgspec
 
 from packline.errors import PacklineError
 from packline.sources.content import Content, as_file, damaged
-from packline.sources.formats.base import HOLE, MAX_RECORD_BYTES, Line, Part, Unreadable, not_utf8, too_large
+from packline.sources.formats.base import HOLE, MAX_RECORD_BYTES, BadRecord, Line, Part, not_utf8, too_large
 
 _HOLE = HOLE.decode()
 
@@ -200,7 +200,7 @@ class Delimited(Part):
                 self._where(row.line), f"the last row breaks off after {len(cells)} of {self.width} cells"
             )
         if len(cells) < self.width or any(map(str.strip, cells[self.width :])):
-            return Unreadable(
+            return BadRecord(
                 "bad_row",
                 f"The row has {len(cells)} cells, and the table {self.width}. Put quotes around each cell "
                 f"that holds a line break or {self.separator!r}.",

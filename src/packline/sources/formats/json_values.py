@@ -95,7 +95,8 @@ class JsonValues(Part):
         raise PacklineError(f"{self._where(piece, line)}: {problem}. Fix the file, or copy it again.")
 
     def _where(self, piece: bytes, line: int) -> str:
-        return f"{self.content.place}, line {line + piece.count(10, 0, len(piece) - len(piece.lstrip()))}"
+        line += piece.removesuffix(piece.lstrip()).count(b"\n")
+        return f"{self.content.place}, line {line}"
 
 
 def _is_broken(piece: bytes) -> bool:
