@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from packline.chat.batch import Batch
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
 from tests.chat.templates import TEMPLATES
@@ -31,3 +32,8 @@ def picture(sample, template="plain", layout="byte_level", train_on="assistant",
         text += spellings(layout)[token]
         inside = trained
     return text.decode() + "»" * int(inside)
+
+
+def filled_in(encoder, chats):
+    """How many take the fast path."""
+    return sum(len(filled.positions) for filled in encoder._shapes.fill(Batch.of(chats)))

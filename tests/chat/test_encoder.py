@@ -11,7 +11,7 @@ from packline.chat.encoder import Encoder, FillingDiffers
 from packline.chat.settings import Settings
 from packline.chat.template import RARE, Chat
 from packline.tokenizers.huggingface import added_token
-from tests.chat.pictures import encoder_for, picture, spellings
+from tests.chat.pictures import encoder_for, filled_in, picture, spellings
 from tests.chat.templates import HIDDEN_RULE, TEMPLATES
 from tests.support import WORDS
 from tests.tokenizers.samples import LAYOUTS, byte_level_spec, from_spec
@@ -217,7 +217,7 @@ def test_the_fast_path_equals_real_rendering(template):
     }
     assert [part.tolist() for part in fast[:3]] == [part.tolist() for part in plain[:3]]
     assert fast.warnings == plain.warnings
-    filled = sum(encoder._shapes.fill(chat) is not None for chat in chats)
+    filled = filled_in(encoder, chats)
     assert filled == 0 if template == "cuts_long_contents" else filled > 10
 
 
@@ -268,7 +268,7 @@ def test_a_rule_for_one_role_is_found_before_any_chat_meets_it():
     encoder = encoder_for("quotes_tool_results")
 
     assert encoder.encode(chats).ids.tolist() == encoder.encode(chats, fill=False).ids.tolist()
-    assert encoder._shapes.fill(Chat((U, A), ["Q", 'say "hi"'])) is not None
+    assert filled_in(encoder, [Chat((U, A), ["Q", 'say "hi"'])]) == 1
 
 
 def test_words_that_extend_a_vocabulary_are_no_control_strings():

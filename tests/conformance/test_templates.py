@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from packline.chat.template import Chat
+from tests.chat.pictures import filled_in
 from tests.conformance.chats import CHATS, TOOLS, call, parts, result, say
 from tests.conformance.families import FAMILIES, FOLDER, NAMES, encoder_of, family_of, files_for, source_of
 from tests.support import ROOT, as_input, need
@@ -364,5 +365,5 @@ def test_the_fast_path_equals_real_rendering(names):
 
         assert [part.tolist() for part in fast[:3]] == [part.tolist() for part in plain[:3]], name
         assert (repr(fast.rejected), fast.warnings) == (repr(plain.rejected), plain.warnings), name
-        filled += sum(encoder._shapes.fill(chat) is not None for chat in chats)
+        filled += filled_in(encoder, chats)
     assert filled > 40 * len(names)

@@ -1,25 +1,25 @@
 """Encode chats and documents: their ids, and for each token whether it is trained."""
 
-from collections.abc import Sequence
-from functools import cached_property, lru_cache
-from itertools import groupby, islice
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain, compress, count, groupby, islice, repeat
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from packline.chat.batch import Batch, TrainOn
 from packline.chat.layout import Layout, Renderer
 from packline.chat.masks import Masker, Plan, Speller, Tokens, frame
 from packline.chat.settings import Settings, build_templates
-from packline.chat.shapes import Shape, Shapes
+from packline.chat.shapes import Shapes
 from packline.chat.template import Chat
 from packline.chat.typed import TypedStrings, control_tokens, forged, mend
 from packline.errors import PacklineError, Rejected, require_unicode
 from packline.tokenizers import TokenizerFiles, build_tokenizer
 from packline.tokenizers.base import Ids
 from packline.tokenizers.named import NamedTokens
-
-TrainOn = Literal["assistant", "last", "all"]
 
 TYPED_CONTROL = "typed_control"
 REASONING_DROPPED = "reasoning_dropped"
@@ -69,58 +69,73 @@ class Encoder:
         return Speller(self.tokenizer.renamed(aliases), controls, self._masker.lengths)
 
     def encode(
-        self, samples: Sequence[Chat | str], train_on: TrainOn = "assistant", *, fill: bool = True
+        self, samples: Batch | Sequence[Chat | str], train_on: TrainOn = "assistant", *, fill: bool = True
     ) -> Encoded:
-        """Encode a batch, in which a string is a document. A chat's `skipped` replies are never trained.
+        """A string is a document. A chat's `skipped` replies are never trained.
 
         With `fill`, most chats take the fast path, and `FillingDiffers` may be raised.
         """
-        texts: dict[int, str] = {}
-        plans: dict[int, Plan] = {}
+        batch = self._without_unread_keys(samples if isinstance(samples, Batch) else Batch.of(samples))
+        texts: list[str] = [""] * batch.size
+        plans: list[Plan | None] = [None] * batch.size
         rejected: dict[int, Rejected] = {}
         warnings: dict[int, dict[str, str]] = {}
-        checked: dict[Shape, Plan] = {}
-        everything = train_on == "all"
-        for index, sample in enumerate(samples):
+        if fill and self.templates:
+            for index, text, plan in self._fill(batch, train_on):
+                texts[index], plans[index] = text, plan
+        rest = [index for index, plan in enumerate(plans) if plan is None]
+        for index, sample in zip(
+            rest, batch.samples(rest, train_on if self.templates else "assistant"), strict=True
+        ):
             try:
                 if isinstance(sample, str):
-                    draft = self._unformatted(sample, prompt=None)
-                elif not self.templates:
-                    draft = self._prompt_and_completion(sample, everything)
+                    texts[index], plans[index], found = self._unformatted(sample, prompt=None)
                 else:
-                    chat = sample
-                    if chat.fields or train_on != "assistant":
-                        chat = self._prepared(sample, train_on)
-                    if fill and (filled := self._shapes.fill(chat)):
-                        shape, _, texts[index] = filled
-                        plan = checked.get(shape)
-                        if (not plan or index % _CHECK_EVERY == 0) and not self._shapes.agrees(chat, filled):
-                            raise FillingDiffers
-                        if not plan or not shape.has_fixed_leads:
-                            plan = checked[shape] = self._speller.plan(shape.layout(filled), everything)
-                        plans[index] = plan
-                        continue
-                    draft = self._render(chat, everything)
+                    draft = self._render if self.templates else self._prompt_and_completion
+                    texts[index], plans[index], found = draft(sample, train_on)
             except Rejected as error:
                 rejected[index] = error
-                continue
-            texts[index], plans[index], found = draft
-            if found:
-                warnings[index] = found
+            else:
+                if found:
+                    warnings[index] = found
         tokens = self._tokens(texts, plans, rejected)
         return Encoded(*tokens, rejected, {n: each for n, each in warnings.items() if n not in rejected})
 
-    def _prepared(self, chat: Chat, train_on: TrainOn) -> Chat:
-        """The chat without keys that the template ignores, and with spans only where the mask needs them."""
-        if chat.fields:
-            reads = self.templates[-1 if chat.tools else 0].reads
-            fields = [{key: value for key, value in each.items() if reads(key)} for each in chat.fields]
-            chat = chat._replace(fields=fields if any(fields) else None)
-        if train_on != "assistant":
-            chat = chat._replace(skipped=_skipped(chat.roles, chat.skipped, train_on))
-        return chat
+    def _without_unread_keys(self, batch: Batch) -> Batch:
+        if not self.templates:
+            return batch
+        read = {}
+        for index, messages in batch.fields.items():
+            reads = self.templates[-1 if index in batch.tools else 0].reads
+            read[index] = [{key: value for key, value in each.items() if reads(key)} for each in messages]
+        return batch._replace(fields={index: fields for index, fields in read.items() if any(fields)})
 
-    def _render(self, chat: Chat, inverted: bool) -> _Draft:
+    def _fill(self, batch: Batch, train_on: TrainOn) -> Iterator[tuple[int, str, Plan]]:
+        """The chats that take the fast path. The first of each shape is rendered too, and a few more."""
+        shapes = list(self._shapes.fill(batch, train_on))
+        checks = {
+            index: filled.layout(number)
+            for filled in shapes
+            for number, index in enumerate(filled.positions)
+            if not number or not index % _CHECK_EVERY
+        }
+        for index, chat in zip(sorted(checks), batch.samples(sorted(checks), train_on), strict=True):
+            if isinstance(chat, str) or not self._shapes.agrees(chat, checks[index]):
+                raise FillingDiffers
+        plan = partial(self._speller.plan, inverted=train_on == "all")
+        return chain.from_iterable(
+            zip(
+                filled.positions,
+                filled.texts,
+                map(partial(plan, filled.shape), filled.leads)
+                if filled.leads
+                else repeat(plan(filled.shape)),
+                strict=False,
+            )
+            for filled in shapes
+        )
+
+    def _render(self, chat: Chat, train_on: TrainOn) -> _Draft:
         """Render for real."""
         try:
             layout = self._renderers[-1 if chat.tools else 0].layout(self._typed.hide(chat))
@@ -133,9 +148,13 @@ class Encoder:
         if typed:
             speller, respell = self._alias_speller, self._typed.respell
             layout = layout._replace(text=respell(layout.text), leads=list(map(respell, layout.leads)))
-        return layout.text, speller.plan(layout, inverted), _warnings(typed, layout.lost_reasoning)
+        return (
+            layout.text,
+            speller.plan(layout, inverted=train_on == "all"),
+            _warnings(typed, layout.lost_reasoning),
+        )
 
-    def _prompt_and_completion(self, chat: Chat, everything: bool) -> _Draft:
+    def _prompt_and_completion(self, chat: Chat, train_on: TrainOn) -> _Draft:
         if chat.roles != ("user", "assistant") or chat.fields or chat.tools:
             raise Rejected(
                 "template_refused",
@@ -147,7 +166,7 @@ class Encoder:
             raise Rejected("empty_reply", "The completion is empty. Fill it or remove the record.")
         if chat.skipped:
             raise Rejected("nothing_to_train", "The completion is switched off. Remove the record.")
-        return self._unformatted(prompt + completion, prompt=None if everything else prompt)
+        return self._unformatted(prompt + completion, prompt=None if train_on == "all" else prompt)
 
     def _unformatted(self, text: str, prompt: str | None) -> _Draft:
         """A text that no template frames. It is trained after its `prompt`."""
@@ -155,37 +174,27 @@ class Encoder:
         speller = self._alias_speller if typed else self._speller
         if prompt is None:
             return text, speller.document, _warnings(typed)
-        return text, speller.plan(Layout(text, (), [0], [prompt]), False, framed=True), _warnings(typed)
+        return text, speller.plan(Layout(text, (), [0], [prompt]), framed=True), _warnings(typed)
 
-    def _tokens(self, texts: dict[int, str], plans: dict[int, Plan], rejected: dict[int, Rejected]) -> Tokens:
-        """Encode the texts. Those in which the tokenizer finds other control tokens move to `rejected`."""
+    def _tokens(self, texts: list[str], plans: list[Plan | None], rejected: dict[int, Rejected]) -> Tokens:
+        """Encode the texts that have a plan. One with other control tokens than it says is `rejected`."""
+        kept, pending = list(filter(None, plans)), compress(texts, plans)
         encodings: list[Ids] = []
-        pending = iter(texts.values())
-        for speller, run in groupby(plan.speller for plan in plans.values()):
+        for speller, run in groupby(kept, attrgetter("speller")):
             encodings += speller.tokenizer.encode(list(islice(pending, len(list(run)))))
 
-        tokens = self._masker.mask(list(plans.values()), encodings)
+        tokens = self._masker.mask(kept, encodings)
         if tokens is None:
-            by_index = dict(zip(plans, encodings, strict=True))
-            for index, ids in by_index.items():
-                if not self._masker.controls_match(plans[index], ids):
-                    del plans[index]
-                    rejected[index] = forged()
-            tokens = self._masker.mask(list(plans.values()), [by_index[index] for index in plans])
+            matches = list(map(self._masker.controls_match, kept, encodings))
+            indices = compress(count(), plans)
+            rejected |= {index: forged() for index, match in zip(indices, matches, strict=True) if not match}
+            kept = list(compress(kept, matches))
+            tokens = self._masker.mask(kept, list(compress(encodings, matches)))
         assert tokens is not None
-        if any(framed := [plan.framed for plan in plans.values()]):
+        if any(framed := [plan.framed for plan in kept]):
             assert self.named.end_id is not None
             tokens = frame(tokens, framed, self.named.start_ids, self.named.end_id)
         return tokens
-
-
-@lru_cache(4096)
-def _skipped(roles: tuple[str, ...], switched_off: tuple[int, ...], train_on: TrainOn) -> tuple[int, ...]:
-    replies = [index for index, role in enumerate(roles) if role == "assistant"]
-    if train_on == "last":
-        return tuple(sorted({*replies[:-1], *switched_off}))
-    # With `all`, the spans are what is not trained.
-    return tuple(index for index in replies if index not in switched_off)
 
 
 def _warnings(typed: str | None, lost_reasoning: bool = False) -> dict[str, str]:

@@ -40,8 +40,11 @@ class Speller:
         self._measured = lru_cache(256)(self._measure)
         self._head = max(map(len, tokenizer.added), default=0) + 2  # past any token that starts a lead
 
-    def plan(self, layout: Layout, inverted: bool, *, framed: bool = False) -> Plan:
-        anchors, distances = layout.anchors, list(map(self._distance, layout.leads))
+    def plan(
+        self, layout: Layout, leads: Sequence[str] = (), *, inverted: bool = False, framed: bool = False
+    ) -> Plan:
+        """`leads` take the place of the layout's own."""
+        anchors, distances = layout.anchors, list(map(self._distance, leads or layout.leads))
         if len(anchors) % 2:
             anchors, distances = [*anchors, 0], [*distances, _PAST_ANY_END]
         return Plan(self, layout.control_ids, anchors, distances, inverted, framed)

@@ -2,19 +2,31 @@
 
 A shape is the roles, the replies that are trained, and the whitespace around each content. Real data has
 few, and filling one in is far faster than the several renderings that finding the replies takes.
+
+A content without that whitespace is its core. Only the core becomes a slot, so the template itself decides
+what happens to the whitespace.
 """
 
 import re
-from collections.abc import Collection, Sequence
-from functools import lru_cache
-from operator import itemgetter
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from packline.chat.batch import Batch, TrainOn, skipped_replies
 from packline.chat.layout import Layout, Renderer
 from packline.chat.template import RARE, Chat
 from packline.errors import Rejected
+from packline.packing.samples import Ints
 from packline.tokenizers.base import Finder
 
 _SLOT = re.compile(rf"{RARE}s(\d+)z")
+_CORE = "x"  # stands for the core in a content's outline
+_WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _MAX_SHAPES = 4096
 _MAX_MESSAGES = 64  # longer chats rarely share a shape, and probing one is slow
 _PLAIN_PROBES = (("user", "assistant") * 2, ("system", "user", "assistant"))
@@ -24,38 +36,17 @@ _LONG_CONTENT = "word " * 40_000 + "end"
 _ODD_CONTENTS = ["a", "Mixed CASE 7 é 茶 🙂", "a\"b'c\\d&e%s{f}", "a  b\tc", "a\r\nb\nc\n\n\nd"]
 
 
-class _Form:
-    """A text with slots for contents."""
+class Filled(NamedTuple):
+    """Chats of one shape."""
 
-    def __init__(self, text: str) -> None:
-        pieces = _SLOT.split(text)
-        self.slots = [int(number) for number in pieces[1::2]]
-        self._fixed = tuple(pieces[::2])
-        order = [0]
-        for count, slot in enumerate(self.slots, 1):
-            order += [len(self._fixed) + slot, count]
-        self._in_order = itemgetter(*order)
+    positions: list[int]  # in their batch
+    shape: Layout  # with slots for the cores
+    texts: list[str]
+    leads: list[tuple[str, ...]] | None  # None if no lead has a slot
 
-    def fill(self, cores: tuple[str, ...]) -> str:
-        return "".join(self._in_order(self._fixed + cores)) if self.slots else self._fixed[0]
-
-
-class Shape:
-    """It is filled with cores, which are contents without the whitespace around them."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self.text = _Form(layout.text)
-        self._leads = [_Form(lead) for lead in layout.leads]
-        self.has_fixed_leads = not any(lead.slots for lead in self._leads)
-
-    def layout(self, filled: "Filled") -> Layout:
-        _, cores, text = filled
-        leads = [lead.fill(cores) for lead in self._leads]
-        return Layout(text, self._layout.control_ids, self._layout.anchors, leads)
-
-
-Filled = tuple[Shape, tuple[str, ...], str]  # a chat's shape, its cores and its text
+    def layout(self, number: int) -> Layout:
+        leads = list(self.leads[number]) if self.leads else self.shape.leads
+        return Layout(self.texts[number], self.shape.control_ids, self.shape.anchors, leads)
 
 
 class Shapes:
@@ -69,17 +60,30 @@ class Shapes:
         self._triggers = lru_cache(2)(self._find_triggers)
         self._triggers_for = lru_cache(_MAX_SHAPES)(self._probe_roles)
 
-    def fill(self, chat: Chat) -> Filled | None:
-        """None if the template might treat one of the chat's contents specially."""
-        roles, contents, fields, tools, skipped = chat
-        if fields or tools or len(roles) > _MAX_MESSAGES:
-            return None
-        triggers = self._triggers_for(roles, skipped)
-        if triggers is None or triggers.search("\0".join(contents)):
-            return None
-        filled = self._fill(roles, tuple(contents), skipped)
-        # Not one of the triggers, since its first letter is in every text.
-        return None if filled is None or RARE in filled[2] else filled
+    def fill(self, batch: Batch, train_on: TrainOn = "assistant") -> Iterator[Filled]:
+        """All chats but those with a content that the template might treat specially."""
+        is_wanted = (np.diff(batch.offsets) <= _MAX_MESSAGES) & (_sizes(batch.roles)[batch.offsets[:-1]] > 0)
+        is_wanted[[*batch.fields, *batch.tools]] = False
+        if not is_wanted.any():
+            return
+        cores = pc.utf8_trim(batch.contents, _WHITESPACE)
+
+        @cache
+        def is_free_of(triggers: Finder) -> NDArray[np.bool_]:
+            return _lack(batch, triggers)
+
+        for roles, switched_off, outlines, positions in _by_shape(batch, cores, is_wanted):
+            skipped = skipped_replies(roles, switched_off, train_on)
+            if triggers := self._triggers_for(roles, skipped):
+                positions = positions[is_free_of(triggers)[positions]]
+                if len(positions) and (shape := self._shape(roles, skipped, outlines)):
+                    yield from _filled(shape, positions, cores, batch.offsets)
+
+    def agrees(self, chat: Chat, filled: Layout) -> bool:
+        try:
+            return self._renderer.layout(chat) == filled
+        except Rejected:
+            return False
 
     def _probe_roles(self, roles: tuple[str, ...], skipped: tuple[int, ...]) -> Finder | None:
         """What a chat with these roles must not contain. None if such chats are never filled in."""
@@ -103,48 +107,110 @@ class Shapes:
         ]
         return Finder([*self._tags, *keywords])
 
-    def _fill(
-        self, roles: tuple[str, ...], contents: tuple[str, ...], skipped: tuple[int, ...]
-    ) -> Filled | None:
-        cores = tuple(map(str.strip, contents))
-        if cores == contents and all(cores):
-            shape = self._shape(roles, skipped, None)
-        else:
-            shape = self._shape(roles, skipped, tuple(map(_with_slot, contents, cores, range(len(cores)))))
-        return None if shape is None else (shape, cores, shape.text.fill(cores))
-
-    def _build(
-        self, roles: tuple[str, ...], skipped: tuple[int, ...], contents: tuple[str, ...] | None
-    ) -> Shape | None:
-        contents = contents or tuple(_slot(index) for index in range(len(roles)))
-        try:
-            shape = Shape(self._renderer.layout(Chat(roles, contents, skipped=skipped)))
-        except Rejected:
-            return None  # real rendering will give the reason
-        wanted = [index for index, content in enumerate(contents) if content.strip()]
-        return shape if sorted(shape.text.slots) == wanted else None
-
     def _fills_right(
         self, probes: Sequence[tuple[str, ...]], contents: Sequence[str], skipped: tuple[int, ...] = ()
     ) -> bool:
-        chats = [(roles, (content,) * len(roles)) for roles in probes for content in contents]
-        return all(
-            self.agrees(Chat(*chat, skipped=skipped), filled)
-            for chat in chats
-            if (filled := self._fill(*chat, skipped))
+        for roles in probes:
+            for content in contents:
+                if shape := self._shape(roles, skipped, (_outline(content),) * len(roles)):
+                    text, *leads = (
+                        content.strip().join(_SLOT.split(each)[::2]) for each in (shape.text, *shape.leads)
+                    )
+                    chat = Chat(roles, [content] * len(roles), skipped=skipped)
+                    if not self.agrees(chat, Layout(text, shape.control_ids, shape.anchors, leads)):
+                        return False
+        return True
+
+    def _build(
+        self, roles: tuple[str, ...], skipped: tuple[int, ...], outlines: tuple[str, ...]
+    ) -> Layout | None:
+        contents = [outline.replace(_CORE, f"{RARE}s{index}z") for index, outline in enumerate(outlines)]
+        try:
+            shape = self._renderer.layout(Chat(roles, contents, skipped=skipped))
+        except Rejected:
+            return None  # real rendering will give the reason
+        wanted = [index for index, outline in enumerate(outlines) if _CORE in outline]
+        return shape if sorted(map(int, _SLOT.findall(shape.text))) == wanted else None
+
+
+def _outline(content: str) -> str:
+    return content.replace(core, _CORE, 1) if (core := content.strip()) else content
+
+
+def _by_shape(
+    batch: Batch, cores: pa.Array, is_wanted: NDArray[np.bool_]
+) -> Iterator[tuple[tuple[str, ...], tuple[int, ...], tuple[str, ...], Ints]]:
+    """Each shape's roles, switched-off replies and outlines, and the positions of its chats."""
+    # Each message gets a code for those three, and a chat's codes are compared as one string of bytes.
+    roles = batch.roles.dictionary_encode()
+    codes = np.zeros((len(roles), 3), np.int32)
+    codes[:, 0] = roles.indices
+    for position, replies in batch.switched_off.items():
+        codes[batch.offsets[position] + np.array(replies), 1] = 1
+    outlines, sizes = {_CORE: 0}, _sizes(cores)
+    odd = np.flatnonzero((sizes != _sizes(batch.contents)) | (sizes == 0))
+    codes[odd, 2] = [
+        outlines.setdefault(_outline(each), len(outlines)) for each in batch.contents.take(odd).to_pylist()
+    ]
+    buffers = [None, pa.py_buffer(batch.offsets * codes.strides[0]), pa.py_buffer(codes)]
+    shapes = (
+        pa.Array.from_buffers(pa.large_binary(), batch.size, buffers).dictionary_encode().indices.to_numpy()
+    )
+
+    wanted = np.flatnonzero(is_wanted)
+    wanted = wanted[np.argsort(shapes[wanted], kind="stable")]
+    role_names, outline_texts = roles.dictionary.to_pylist(), list(outlines)
+    for positions in np.split(wanted, np.flatnonzero(np.diff(shapes[wanted])) + 1):
+        role, is_off, outline = codes[
+            batch.offsets[positions[0]] : batch.offsets[positions[0] + 1]
+        ].T.tolist()
+        yield (
+            tuple(role_names[code] for code in role),
+            tuple(index for index, flag in enumerate(is_off) if flag),
+            tuple(outline_texts[code] for code in outline),
+            positions,
         )
 
-    def agrees(self, chat: Chat, filled: Filled) -> bool:
-        try:
-            return self._renderer.layout(chat) == filled[0].layout(filled)
-        except Rejected:
-            return False
+
+def _lack(batch: Batch, triggers: Finder) -> NDArray[np.bool_]:
+    """For each chat, whether no content has a trigger. Most lack even a trigger's first byte."""
+    _, edges, data = batch.contents.buffers()
+    offsets = np.frombuffer(edges, np.int32, len(batch.contents) + 1, 4 * batch.contents.offset)
+    text, starts_one = np.frombuffer(data, np.uint8, offsets[-1]), np.zeros(offsets[-1], np.bool_)
+    for byte in {first.encode()[0] for first in triggers.firsts}:
+        starts_one |= text == byte
+    suspects = np.flatnonzero(np.diff(np.flatnonzero(starts_one).searchsorted(offsets)))
+    has_one = np.array(
+        [bool(triggers.search(each)) for each in batch.contents.take(suspects).to_pylist()], np.bool_
+    )
+    lack = np.ones(batch.size, np.bool_)
+    lack[batch.offsets.searchsorted(suspects[has_one], side="right") - 1] = False
+    return lack
 
 
-def _slot(index: int) -> str:
-    return f"{RARE}s{index}z"
+def _filled(shape: Layout, positions: Ints, cores: pa.Array, offsets: Ints) -> Iterator[Filled]:
+    def fill(form: str) -> list[str]:
+        pieces = _SLOT.split(form)
+        if len(pieces) == 1:
+            return pieces * len(positions)
+        pieces[1::2] = [cores.take(offsets[positions] + int(slot)) for slot in pieces[1::2]]
+        return list(pc.binary_join_element_wise(*pieces, "").to_pylist())
+
+    texts = fill(shape.text)
+    # Not one of the triggers, since its first letter is in every text.
+    is_clean = [RARE not in text for text in texts]
+    if all(is_clean):
+        has_slots = any(map(_SLOT.search, shape.leads))
+        yield Filled(
+            positions.tolist(),
+            shape,
+            texts,
+            list(zip(*map(fill, shape.leads), strict=True)) if has_slots else None,
+        )
+    elif any(is_clean):
+        yield from _filled(shape, positions[is_clean], cores, offsets)
 
 
-def _with_slot(content: str, core: str, index: int) -> str:
-    """Only the core becomes a slot, so the template itself decides what happens to the whitespace."""
-    return content.replace(core, _slot(index), 1) if core else content
+def _sizes(strings: pa.Array) -> NDArray[np.int32]:
+    sizes: NDArray[np.int32] = pc.binary_length(strings).to_numpy()
+    return sizes

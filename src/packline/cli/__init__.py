@@ -13,6 +13,7 @@ from typing import Any
 
 from packline.cli import gc, yizhao
 from packline.cli.console import STOPPED, show_log, stop_on_signals
+from packline.engines.process import tune_process
 from packline.errors import PacklineError, RecipeError, disk_errors
 
 _OUTPUT = "a recipe's output.path, or one version's folder"
@@ -42,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     # Were flags known by their first letters, each new one could break somebody's script.
     exact: Any = partial(argparse.ArgumentParser, allow_abbrev=False)
-    parser = exact(
+    parser: argparse.ArgumentParser = exact(
         prog="packline",
         description="Turn chats and text into the tokenized, packed records that LLM trainers read.",
     )
@@ -176,13 +177,12 @@ def _init(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> None:
+    tune_process()
     from dataclasses import asdict
 
     from packline import Recipe, run
     from packline.cli.summary import summary
-    from packline.engines.process import tune_process
 
-    tune_process()
     with redirect_stdout(sys.stderr):  # a transform may print
         result = run(
             Recipe.load(options.recipe, dict(options.set)), date=options.date, rebuild=options.rebuild
@@ -222,10 +222,9 @@ def _inspect_recipe(options: argparse.Namespace) -> None:
 
 
 def _verify(options: argparse.Namespace) -> None:
-    from packline.cli.outputs import verify_output
-    from packline.engines.process import tune_process
-
     tune_process()
+    from packline.cli.outputs import verify_output
+
     verify_output(options.output)
 
 

@@ -1,9 +1,10 @@
 """Settings for a process that is packline's own: a worker, or the command line. Never a caller's."""
 
+import ctypes
 import gc
 import sys
 
-import pyarrow as pa
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 class _HidePandas:
@@ -13,7 +14,15 @@ class _HidePandas:
 
 
 def tune_process() -> None:
-    gc.set_threshold(100_000)  # tasks make many small objects and few cycles
+    gc.set_threshold(500_000)  # imports and tasks make many small objects, and few cycles
+    import pyarrow as pa
+
+    # Each task needs what the last one freed, and fresh pages are slow to get, above all in a VM.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        pa.set_memory_pool(pa.system_memory_pool())  # so that Arrow and NumPy share one heap
+
     # The first pa.array() imports pandas if it can, just to see whether it was given a Series. That takes
     # a third of a second. Arrow looks again when it really needs pandas.
     sys.meta_path.insert(0, _HidePandas())

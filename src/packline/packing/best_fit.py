@@ -51,28 +51,28 @@ def _patterns(left: Counter[int], capacity: int) -> Iterator[tuple[list[int], in
 def _fullest(sizes: list[int], left: Counter[int], used: Counter[int], room: int) -> list[int]:
     """The subset of the unused samples that comes closest to `room`.
 
-    Bit n of `sums` says that some subset adds up to n. Longer samples are tried first, and the search stops
-    at the first exact fit, which saves the short ones for the rows that need them.
+    Bit n of `gaps` says that some subset leaves n slots free. Longer samples are tried first, and the search
+    stops at the first exact fit, which saves the short ones for the rows that need them.
     """
-    sums, every_sum = 1, (2 << room) - 1
-    steps: list[tuple[int, int]] = []  # a sample's length, and the sums before it
+    gaps = 1 << room
+    steps: list[tuple[int, int]] = []  # a sample's length, and the gaps before it
     for index in range(bisect_right(sizes, room) - 1, -1, -1):
         size = sizes[index]
         for _ in range(left[size] - used.get(size, 0)):
-            grown = (sums | sums << size) & every_sum
-            if grown == sums:
+            grown = gaps | gaps >> size
+            if grown == gaps:
                 break
-            steps.append((size, sums))
-            sums = grown
-            if sums >> room:
-                return _trace(steps, room)
-    return _trace(steps, sums.bit_length() - 1)
+            steps.append((size, gaps))
+            gaps = grown
+            if gaps & 1:
+                return _trace(steps, 0)
+    return _trace(steps, (gaps & -gaps).bit_length() - 1)
 
 
-def _trace(steps: list[tuple[int, int]], total: int) -> list[int]:
-    chosen = []
-    for size, sums_before in reversed(steps):
-        if not sums_before >> total & 1:
+def _trace(steps: list[tuple[int, int]], gap: int) -> list[int]:
+    chosen, bit = [], 1 << gap
+    for size, gaps_before in reversed(steps):
+        if not gaps_before & bit:
             chosen.append(size)
-            total -= size
+            bit <<= size
     return chosen

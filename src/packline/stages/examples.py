@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from packline.chat.encoder import Encoder, TrainOn
-from packline.chat.template import Chat
+from packline.chat.batch import Batch, TrainOn
+from packline.chat.encoder import Encoder
 from packline.errors import Rejected
 from packline.packing.samples import Kind, Samples, offsets_of
 from packline.sources.chats import Example
@@ -107,7 +107,7 @@ def tokenize_examples(encoder: Encoder, batch: pa.RecordBatch, train_on: TrainOn
     paired = Kind.CHOSEN in kinds
     # In a pair, nothing is trained but replies that differ.
     train_on = "assistant" if paired and train_on == "all" else train_on
-    encoded = encoder.encode(_inputs(batch, train_on), train_on, fill=fill)
+    encoded = encoder.encode(_to_encode(batch, train_on), train_on, fill=fill)
     encodes = np.ones(len(batch), np.bool_)
     encodes[list(encoded.rejected)] = False
     offsets, origins = offsets_of(encoded.lengths), np.zeros(len(encoded.lengths), np.int64)
@@ -135,36 +135,23 @@ def tokenize_examples(encoder: Encoder, batch: pa.RecordBatch, train_on: TrainOn
     )
 
 
-def _inputs(batch: pa.RecordBatch, train_on: TrainOn) -> Sequence[Chat | str]:
-    messages = batch["messages"]
-    contents = tuple(_strings(messages.values.field("content")))
-    is_text = batch["kind"].to_numpy() == Kind.TEXT
-    if is_text.all():
-        return contents
-    roles = tuple(_strings(messages.values.field("role")))
-    skipped = _mostly_null(batch["switched_off"])
-    if train_on != "all" and batch["history"].null_count < len(batch):
-        histories = batch["history"].to_pylist()
-        skipped = [(off or []) + (history or []) for off, history in zip(skipped, histories, strict=True)]
-    offsets = messages.offsets.to_numpy().tolist()
-    own = list(map(slice, offsets, offsets[1:]))
-    rows = zip(
-        map(roles.__getitem__, own),
-        map(contents.__getitem__, own),
-        [fields and json.loads(fields) for fields in _mostly_null(batch["fields"])],
-        _mostly_null(batch["tools"]),
-        [tuple(off) if off else () for off in skipped],
-        strict=True,
+def _to_encode(batch: pa.RecordBatch, train_on: TrainOn) -> Batch:
+    messages, switched_off = batch["messages"], _present(batch["switched_off"])
+    if train_on != "all":
+        switched_off |= {
+            n: switched_off.get(n, []) + history for n, history in _present(batch["history"]).items()
+        }
+    return Batch(
+        messages.offsets.to_numpy().astype(np.int64),
+        messages.values.field("role"),
+        messages.values.field("content"),
+        {n: json.loads(fields) for n, fields in _present(batch["fields"]).items()},
+        _present(batch["tools"]),
+        {n: tuple(replies) for n, replies in switched_off.items()},
     )
-    inputs: list[Chat | str] = list(map(Chat._make, rows))
-    for index in np.flatnonzero(is_text).tolist():
-        inputs[index] = contents[offsets[index]]
-    return inputs
 
 
-def _strings(column: pa.Array) -> list[str]:
-    return list(column.to_pylist())
-
-
-def _mostly_null(column: pa.Array) -> list[Any]:
-    return [None] * len(column) if column.null_count == len(column) else list(column.to_pylist())
+def _present(column: pa.Array) -> dict[int, Any]:
+    """The values that are not null, by row."""
+    values = [] if column.null_count == len(column) else column.to_pylist()
+    return {row: value for row, value in enumerate(values) if value}

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from packline.chat.encoder import FillingDiffers, TrainOn
+from packline.chat.batch import TrainOn
+from packline.chat.encoder import FillingDiffers
 from packline.engines.base import Engine
 from packline.packing.samples import Kind, Samples
 from packline.stages.examples import tokenize_examples

@@ -77,10 +77,10 @@ class Finder:
 
     def __init__(self, strings: Collection[str]) -> None:
         self._pattern = re.compile(any_of(strings))
-        self._firsts = sorted({text[:1] for text in strings})
+        self.firsts = sorted({text[:1] for text in strings})
 
     def search(self, text: str) -> re.Match[str] | None:
-        for first in self._firsts:  # many times quicker than the pattern
+        for first in self.firsts:  # many times quicker than the pattern
             if first in text:
                 return self._pattern.search(text)
         return None
