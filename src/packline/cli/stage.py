@@ -21,6 +21,7 @@ from typing import Any
 from packline.cli.console import STOPPED, show_log, stop_on_signals
 from packline.cli.handoff import cut_to_fit, handoff_of
 from packline.cli.summary import summary
+from packline.engines.process import tune_process
 from packline.errors import PacklineError, TransientError, disk_errors
 from packline.pipeline import STAGES, begin, open_engine, run_stage
 from packline.places import place_of
@@ -71,6 +72,7 @@ def _resume(request: dict[str, Any]) -> Run:
 
 if __name__ == "__main__":
     stop_on_signals()
+    tune_process()
     reply: dict[str, Any]
     try:
         with show_log(), disk_errors():

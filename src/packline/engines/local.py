@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from packline.engines.base import Parcel, Progress, R, T, U
+from packline.engines.process import usable_cores
 from packline.engines.spill import receive_from_files, send_to_file
 from packline.errors import TransientError
 
@@ -26,8 +27,7 @@ class LocalEngine:
     """
 
     def __init__(self, workers: int | None, scratch: Path) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self._size = workers or cores or 1
+        self._size = workers or usable_cores()
         self._scratch = scratch
         self._workers: dict[Connection, subprocess.Popen[bytes]] = {}
 

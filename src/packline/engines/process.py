@@ -2,9 +2,12 @@
 
 import ctypes
 import gc
+import os
 import sys
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+is_ours = False
 
 
 class _HidePandas:
@@ -13,7 +16,13 @@ class _HidePandas:
             raise ImportError(name)
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def tune_process() -> None:
+    global is_ours
+    is_ours = True
     gc.set_threshold(500_000)  # imports and tasks make many small objects, and few cycles
     import pyarrow as pa
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from packline.engines import process
 from packline.engines.base import Progress
 from packline.errors import RecipeError, TransientError
 
@@ -30,6 +31,7 @@ _CLASSIC = {
     "spark.executorEnv.TOKENIZERS_PARALLELISM": "false",
 }
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+_FEW_CORES = 4  # on which the JVM's optimizing compiler takes more time from the tasks than it saves
 _CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"
 
 
@@ -119,12 +121,23 @@ def _start(settings: Settings, given: dict[str, str]) -> "SparkSession":
     if re.match(r"local|spark://(127\.0\.0\.1|localhost):", master):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         conf |= _LOOPBACK
+    if master.startswith("local") and process.is_ours:
+        conf |= _tuned_for_one_machine()
     conf |= given | ({"spark.master": master} if master else {})
     on_interrupt = signal.getsignal(signal.SIGINT)
     session = SparkSession.builder.appName(settings.name).config(map=dict(conf)).getOrCreate()
     if on_interrupt is not None and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, on_interrupt)  # Spark's own handler outlives its session
     return session
+
+
+def _tuned_for_one_machine() -> dict[str, str]:
+    """Not in a caller's process, since the JVM would outlive the run, and serve their own jobs."""
+    if process.usable_cores() <= _FEW_CORES:
+        os.environ["SPARK_SUBMIT_OPTS"] = f"-XX:TieredStopAtLevel=1 {os.environ.get('SPARK_SUBMIT_OPTS', '')}"
+    if os.environ["PYSPARK_PYTHON"] != sys.executable:  # it may lack packline, which only a task can explain
+        return {}
+    return {"spark.python.daemon.module": "packline.engines.spark_daemon"}
 
 
 def _require_listener(master: str) -> None:
