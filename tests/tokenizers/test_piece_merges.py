@@ -11,7 +11,7 @@ from packline.chat.settings import Settings
 from packline.chat.template import Chat
 from packline.tokenizers import TokenizerFiles, sentencepiece
 from packline.tokenizers.piece_merges import merging_encoder
-from packline.tokenizers.piece_model import UNUSED, read_model, without_dummy_prefix
+from packline.tokenizers.piece_model import UNUSED, read_model
 from packline.tokenizers.sentencepiece import SentencePieceTokenizer
 from tests.chat.templates import TEMPLATES
 from tests.support import EXAMPLE_MODEL, MATERIAL, WORDS, need
@@ -46,13 +46,13 @@ def texts_from(bits, count):
 
 
 def assert_converts(model, count):
-    pieces = read_model(model)
-    theirs = library.SentencePieceProcessor(model_proto=without_dummy_prefix(model))
-    special = [text for text in SentencePieceTokenizer(model).added if text != "<unk>"]
+    pieces, theirs = read_model(model), library.SentencePieceProcessor(model_proto=model)
+    special = SentencePieceTokenizer(model).added.keys() - {"<unk>"}
     texts = texts_from([piece for piece in pieces.pieces if piece not in special], count)
+    texts = [text.replace("▁", " ") for text in texts]
     texts += [f"{start}{' ' * n}{end}" for n in range(70) for start in ("", "a") for end in ("", "the", "\n")]
 
-    encode = merging_encoder(pieces)
+    encode = merging_encoder(pieces, adds_prefix=theirs.encode("a", out_type=str)[0].startswith("▁"))
 
     assert bool(encode) == CAN_CONVERT
     if encode:
@@ -99,7 +99,7 @@ def test_a_model_whose_ids_might_differ_is_left_to_sentencepiece():
         model._replace(pieces=[piece if piece != "h" else "ĥ" for piece in model.pieces]),
     ]
 
-    assert list(map(merging_encoder, others)) == [None] * len(others)
+    assert [merging_encoder(each, adds_prefix=False) for each in others] == [None] * len(others)
 
 
 @pytest.mark.parametrize("prefix_once", [False, True])

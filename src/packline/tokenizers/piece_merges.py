@@ -10,53 +10,51 @@ import msgspec
 import numpy as np
 
 from packline.tokenizers.base import Ids
-from packline.tokenizers.piece_model import BYTE, NORMAL, UNUSED, USER_DEFINED, PieceModel
+from packline.tokenizers.huggingface import added_token
+from packline.tokenizers.piece_model import BYTE, CONTROL, NORMAL, UNUSED, USER_DEFINED, PieceModel
 
-_SPACES_START_A_WORD = {
-    "type": "Split",
-    "pattern": {"Regex": " +"},
-    "behavior": "MergedWithNext",
-    "invert": False,
-}
+# Puts a space before the text and after each control piece, where there is none.
+_DUMMY_PREFIX = {"type": "Metaspace", "replacement": " ", "prepend_scheme": "always", "split": False}
+# The library caches words, which doubles its speed.
+_WORDS = {"type": "Split", "pattern": {"Regex": " +"}, "behavior": "MergedWithNext", "invert": False}
 
 
-def merging_encoder(model: PieceModel) -> Callable[[str], Ids] | None:
-    """None unless the ids are sure to be the same. It adds no dummy prefix, and finds no special piece."""
+def merging_encoder(model: PieceModel, adds_prefix: bool) -> Callable[[str], Ids] | None:
+    """None unless the ids are sure to be the same. A text must hold no `▁` and no user-defined piece."""
     import tokenizers
 
     if not hasattr(tokenizers.Tokenizer, "compile") or not _can_convert(model):
         return None
+
+    def ids_of(kind: int) -> dict[str, int]:
+        return {text: n for n, text in enumerate(model.pieces) if model.types[n] == kind}
+
     # Spelled with spaces, the pieces need no normalizer.
-    pieces = [piece.replace("▁", " ") for piece in model.pieces]
-    scores = {
-        text: score
-        for text, score, kind in zip(pieces, model.scores, model.types, strict=True)
-        if kind == NORMAL
-    }
+    normal = {text.replace("▁", " "): piece_id for text, piece_id in ids_of(NORMAL).items()}
     merges = [
         (text[:cut], text[cut:])
-        for text in sorted(scores, key=lambda text: (-scores[text], -len(text)))
+        for text in sorted(normal, key=lambda text: (-model.scores[normal[text]], -len(text)))
         for cut in range(1, len(text))
-        if text[:cut] in scores and text[cut:] in scores
+        if text[:cut] in normal and text[cut:] in normal
     ]
-    spans_words = any(" " in text.lstrip(" ") for text in scores)
+    steps = [_DUMMY_PREFIX] if adds_prefix else []
+    if not any(" " in text.lstrip(" ") for text in normal):
+        steps.append(_WORDS)
+    vocab = normal | ids_of(BYTE) | ids_of(CONTROL)
     spec = {
         "version": "1.0",
-        # Words are cached, which doubles the speed.
-        "pre_tokenizer": None if spans_words else _SPACES_START_A_WORD,
-        "model": {
-            "type": "BPE",
-            "vocab": {
-                text: piece_id
-                for piece_id, text in enumerate(pieces)
-                if model.types[piece_id] in (NORMAL, BYTE)
-            },
-            "merges": merges,
-            "byte_fallback": True,
-        },
+        "added_tokens": [added_token(*each) for each in ids_of(CONTROL).items()],
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps} if steps else None,
+        "model": {"type": "BPE", "vocab": vocab, "merges": merges, "byte_fallback": True},
     }
-    encode = tokenizers.Tokenizer.from_str(msgspec.json.encode(spec).decode()).compile().encode
-    return lambda text: np.from_dlpack(encode(text.replace("▁", " "), add_special_tokens=False).ids_dlpack)
+    library = tokenizers.Tokenizer.from_str(msgspec.json.encode(spec).decode()).compile()
+
+    def encode(text: str) -> Ids:
+        if adds_prefix and text.startswith(" "):  # at the very start, a space is not the dummy prefix
+            text = " " + text
+        return np.from_dlpack(library.encode(text, add_special_tokens=False).ids_dlpack)
+
+    return encode
 
 
 def _can_convert(model: PieceModel) -> bool:

@@ -44,40 +44,37 @@ class SentencePieceTokenizer:
         self.start_ids = [library.bos_id()] if library.bos_id() >= 0 else []
         self._starts_bare = re.compile(rf" |\Z|{any_of(self.added)}")
         # sentencepiece finds user-defined pieces in text, but never control pieces.
-        self._user_defined = Finder(
-            [text for text, each in self.added.items() if types[each.id] == USER_DEFINED]
-        )
-        self._control_ids = {
-            text: np.array([each.id]) for text, each in self.added.items() if types[each.id] == CONTROL
+        spelled = {
+            kind: [text for text, each in self.added.items() if types[each.id] == kind]
+            for kind in (CONTROL, USER_DEFINED)
         }
-        self._controls = re.compile(f"({any_of(self._control_ids)})")
+        self._controls = re.compile(f"({any_of(spelled[CONTROL])})")
+        self._needs_library = Finder(["▁", *spelled[USER_DEFINED]])
         self._characters = 0  # encoded so far
 
     @cached_property
     def _converted(self) -> Callable[[str], Ids] | None:
-        return merging_encoder(self._model)
+        return merging_encoder(self._model, self._adds_prefix)
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
+        if self._prefix_once:
+            texts = [text if self._starts_bare.match(text) else " " + text for text in texts]
         self._characters += sum(map(len, texts))
-        converted = self._converted if self._characters >= _WORTH_CONVERTING else None
-        return [self._encode(text, converted) for text in texts]
+        if self._characters < _WORTH_CONVERTING or not (converted := self._converted):
+            return list(map(self._encode, texts))
+        return [self._encode(text) if self._needs_library.search(text) else converted(text) for text in texts]
 
-    def _encode(self, text: str, converted: Callable[[str], Ids] | None) -> Ids:
-        if self._prefix_once and not self._starts_bare.match(text):
-            text = " " + text
-        ids: list[Ids] = []
+    def _encode(self, text: str) -> Ids:
+        ids: list[int] = []
         for n, part in enumerate(self._controls.split(text)):
             if n % 2:
-                ids.append(self._control_ids[part])
-            elif part:
+                ids.append(self.added[part].id)
+            elif n and self._adds_prefix and part.startswith(" "):
                 # A template that writes a space after a control piece means the dummy prefix by it.
-                part = part.removeprefix(" ") if n and self._adds_prefix else part
-                if converted and not self._user_defined.search(part):
-                    ids.append(converted(" " * self._adds_prefix + part))
-                else:
-                    found = self._library.encode(part) if part else [self._library.piece_to_id("▁")]
-                    ids.append(np.array(found, np.int64))
-        return np.concatenate(ids) if ids else np.zeros(0, np.int64)
+                ids += self._library.encode(part[1:]) or [self._library.piece_to_id("▁")]
+            elif part:
+                ids += self._library.encode(part)
+        return np.array(ids, np.int64)
 
     def token_lengths(self) -> NDArray[np.int64]:
         lengths = np.array(list(map(len, self.token_bytes())), np.int64)
