@@ -21,6 +21,7 @@ from pathlib import Path
 from comparisons import COMPARISONS, Comparison, Inputs, Missing, Ratio, Side
 from harness import Command, add_tokenizer, pin_cores, run, summed_pss, tokenizer_folder
 
+OPTIONAL_SIDES = ["one-worker", "spark", "old-tokenizers", "trl", "datatrove", "sentencepiece"]
 MOST_GIGABYTES = 1
 # Seconds between looks at the memory. A look disturbs, so they are frequent only in a run that is not timed.
 OFTEN, SELDOM = 0.02, 2
@@ -140,7 +141,7 @@ def main() -> None:
     add_tokenizer(parser)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=COMPARISONS, default=list(COMPARISONS))
-    parser.add_argument("--without", nargs="+", default=[], metavar="SIDE", help="such as trl or spark")
+    parser.add_argument("--without", nargs="+", choices=OPTIONAL_SIDES, default=[])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="passed to packline")
     options = parser.parse_args()
     if options.runs < 1:

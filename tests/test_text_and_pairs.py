@@ -257,3 +257,13 @@ def test_a_hub_name_is_resolved_once_and_workers_need_neither_it_nor_its_files(t
     assert asked == ["some/model"]
     assert tokenized.built > 2
     assert sum(shard.records for shard in tokenized.shards) == 40
+
+
+@pytest.mark.parametrize("highest", [65_535, 65_536])
+def test_the_highest_id_of_a_vocabulary_survives_the_store(tmp_path, highest):
+    specials = {"<|endoftext|>": highest}
+    tokenizer = {"path": str(YIZHAO / "tokenizer.model"), "pattern": r"\S+|\s+", "specials": specials}
+
+    result = run(tmp_path, [{"text": "one"}, {"text": "two"}], tokenizer=tokenizer, chat={"template": None})
+
+    assert [ids[-1] for ids, _ in samples(result)] == [highest, highest]

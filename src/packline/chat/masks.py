@@ -94,7 +94,8 @@ class Masker:
         ids, lengths = np.concatenate(encodings), _counts(encodings)
         ends = np.cumsum(lengths)
         byte_at = np.zeros(len(ids) + 1, np.int64)
-        self.lengths.take(ids, out=byte_at[1:], mode="clip")  # the default mode would copy
+        assert ids.max(initial=0) < len(self.lengths)
+        self.lengths.take(ids, out=byte_at[1:], mode="clip")  # which, unlike the default, makes no copy
 
         control_at = np.flatnonzero(byte_at[1:] == _CONTROL_LENGTH)
         controls_before = np.searchsorted(control_at, ends - lengths)

@@ -1,5 +1,6 @@
 """Settings for a process that is packline's own: a worker, or the command line. Never a caller's."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -24,6 +25,7 @@ def tune_process() -> None:
     global is_ours
     is_ours = True
     gc.set_threshold(500_000)  # imports and tasks make many small objects, and few cycles
+    atexit.register(gc.freeze)  # or Python would spend a quarter of a second on garbage as it ends
     import pyarrow as pa
 
     # Each task needs what the last one freed, and fresh pages are slow to get, above all in a VM.
