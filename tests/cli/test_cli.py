@@ -85,3 +85,13 @@ def test_ctrl_c_stops_the_workers_and_publishes_nothing(tmp_path):
     assert len(workers) == 2
     assert not any(worker.is_running() for worker in workers)
     assert not (tmp_path / "out" / "latest.json").exists()
+
+
+def test_a_file_that_a_transform_leaves_open_is_written_out_when_the_command_ends(tmp_path):
+    code = "seen = open('seen.txt', 'w')\ndef keep(record):\n    seen.write('one')\n    return record\n"
+    (tmp_path / "fix.py").write_text(code)
+    write_recipe(tmp_path, [chat("Q", "A")], sources=[{"path": "data", "transform": "fix:keep"}])
+
+    assert packline("run", "recipe.yaml", cwd=tmp_path).returncode == 0
+
+    assert (tmp_path / "seen.txt").read_text() == "one"

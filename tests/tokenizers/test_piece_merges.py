@@ -1,5 +1,6 @@
 """A SentencePiece BPE model that runs on tokenizers 1.0 gives the ids of sentencepiece."""
 
+import io
 import random
 
 import pytest
@@ -91,7 +92,7 @@ def test_a_model_whose_ids_might_differ_is_left_to_sentencepiece():
     first = model.pieces.index("he")
     others = [
         read_model(trained_sentencepiece("unigram", None)),
-        model._replace(keeps_text=False),
+        model._replace(is_lossless_bpe=False),
         model._replace(types=[*model.types[:-1], UNUSED]),
         model._replace(
             scores=[model.scores[first] if n == first + 1 else each for n, each in enumerate(model.scores)]
@@ -102,20 +103,41 @@ def test_a_model_whose_ids_might_differ_is_left_to_sentencepiece():
     assert [merging_encoder(each, adds_prefix=False) for each in others] == [None] * len(others)
 
 
-@pytest.mark.parametrize("prefix_once", [False, True])
-@pytest.mark.parametrize("template", ["no_headers", "text_headers"])
-def test_a_reply_starts_at_the_same_token_whether_its_question_is_counted_or_encoded(
-    monkeypatch, template, prefix_once
-):
-    files = TokenizerFiles(
-        "sentencepiece", trained_sentencepiece("bpe", "control_symbols"), prefix_once=prefix_once
+def trained(line, **options):
+    model = io.BytesIO()
+    library.SentencePieceTrainer.train(
+        sentence_iterator=iter([line] * 3),
+        model_writer=model,
+        vocab_size=300,
+        hard_vocab_limit=False,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        minloglevel=2,
+        **{"model_type": "bpe"} | options,
     )
-    texts = iter(texts_from(WORDS, 400))
-    chats = [Chat(("user", "assistant") * 2, [next(texts), "A", next(texts), "B"]) for _ in range(200)]
-    counted = Encoder(files, Settings(TEMPLATES[template])).encode(chats)
+    return model.getvalue()
+
+
+MODELS = {
+    "usual": lambda: trained("the cat sat"),
+    "no_piece_for_a_space": lambda: trained("thecatsat", add_dummy_prefix=False),
+    "words": lambda: trained("the cat sat", model_type="word"),
+    "blank_control_piece": lambda: trained("the cat sat", control_symbols=["\n"]),
+}
+
+
+@pytest.mark.parametrize("prefix_once", [False, True])
+@pytest.mark.parametrize("model", MODELS)
+def test_a_reply_starts_at_the_same_token_whether_its_question_is_counted_or_encoded(
+    monkeypatch, model, prefix_once
+):
+    files = TokenizerFiles("sentencepiece", MODELS[model](), prefix_once=prefix_once)
+    settings, texts = Settings(TEMPLATES["no_headers"]), iter(texts_from(WORDS, 200))
+    chats = [Chat(("user", "assistant") * 2, [next(texts), "A", next(texts), "B"]) for _ in range(100)]
+    counted = Encoder(files, settings).encode(chats)
 
     monkeypatch.setattr(SentencePieceTokenizer, "text_length", lambda self, text: None)
 
-    encoded = Encoder(files, Settings(TEMPLATES[template])).encode(chats)
-    assert len(counted.lengths) > 150
-    assert counted.trained.tolist() == encoded.trained.tolist()
+    assert len(counted.lengths) > 75
+    assert counted.trained.tolist() == Encoder(files, settings).encode(chats).trained.tolist()

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from packline.chat.template import Chat, Message
 from packline.packing.samples import Ints, offsets_of
@@ -38,6 +40,11 @@ class Batch(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.offsets) - 1
+
+    @property
+    def is_chat(self) -> NDArray[np.bool_]:
+        has_role: NDArray[np.bool_] = pc.binary_length(self.roles).to_numpy()[self.offsets[:-1]] > 0
+        return has_role
 
     def samples(self, positions: list[int], train_on: TrainOn) -> list[Chat | str]:
         """A string is a document. `positions` are in order."""

@@ -1,9 +1,8 @@
 """Encode chats and documents: their ids, and for each token whether it is trained."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
-from itertools import chain, compress, count, groupby, islice, repeat
-from operator import attrgetter
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -78,11 +77,10 @@ class Encoder:
         batch = self._without_unread_keys(samples if isinstance(samples, Batch) else Batch.of(samples))
         texts: list[str] = [""] * batch.size
         plans: list[Plan | None] = [None] * batch.size
+        if fill and self.templates:
+            self._fill(batch, train_on, texts, plans)
         rejected: dict[int, Rejected] = {}
         warnings: dict[int, dict[str, str]] = {}
-        if fill and self.templates:
-            for index, text, plan in self._fill(batch, train_on):
-                texts[index], plans[index] = text, plan
         rest = [index for index, plan in enumerate(plans) if plan is None]
         for index, sample in zip(
             rest, batch.samples(rest, train_on if self.templates else "assistant"), strict=True
@@ -110,30 +108,22 @@ class Encoder:
             read[index] = [{key: value for key, value in each.items() if reads(key)} for each in messages]
         return batch._replace(fields={index: fields for index, fields in read.items() if any(fields)})
 
-    def _fill(self, batch: Batch, train_on: TrainOn) -> Iterator[tuple[int, str, Plan]]:
-        """The chats that take the fast path. The first of each shape is rendered too, and a few more."""
-        shapes = list(self._shapes.fill(batch, train_on))
-        checks = {
-            index: filled.layout(number)
-            for filled in shapes
-            for number, index in enumerate(filled.positions)
-            if not number or not index % _CHECK_EVERY
-        }
+    def _fill(self, batch: Batch, train_on: TrainOn, texts: list[str], plans: list[Plan | None]) -> None:
+        """Set those of the chats that take the fast path. Each shape's first is checked, and a few more."""
+        checks: dict[int, Layout] = {}
+        inverted = train_on == "all"
+        for filled in self._shapes.fill(batch, train_on):
+            shared = None if filled.leads else self._speller.plan(filled.shape, inverted=inverted)
+            for number, index in enumerate(filled.positions):
+                texts[index] = filled.texts[number]
+                plans[index] = shared or self._speller.plan(
+                    filled.shape, filled.leads[number], inverted=inverted
+                )
+                if number == 0 or index % _CHECK_EVERY == 0:
+                    checks[index] = filled.layout(number)
         for index, chat in zip(sorted(checks), batch.samples(sorted(checks), train_on), strict=True):
             if isinstance(chat, str) or not self._shapes.agrees(chat, checks[index]):
                 raise FillingDiffers
-        plan = partial(self._speller.plan, inverted=train_on == "all")
-        return chain.from_iterable(
-            zip(
-                filled.positions,
-                filled.texts,
-                map(partial(plan, filled.shape), filled.leads)
-                if filled.leads
-                else repeat(plan(filled.shape)),
-                strict=False,
-            )
-            for filled in shapes
-        )
 
     def _render(self, chat: Chat, train_on: TrainOn) -> _Draft:
         """Render for real."""
@@ -178,20 +168,21 @@ class Encoder:
 
     def _tokens(self, texts: list[str], plans: list[Plan | None], rejected: dict[int, Rejected]) -> Tokens:
         """Encode the texts that have a plan. One with other control tokens than it says is `rejected`."""
-        kept, pending = list(filter(None, plans)), compress(texts, plans)
+        kept = {index: plan for index, plan in enumerate(plans) if plan is not None}
         encodings: list[Ids] = []
-        for speller, run in groupby(kept, attrgetter("speller")):
-            encodings += speller.tokenizer.encode(list(islice(pending, len(list(run)))))
+        for speller, run in groupby(kept, lambda index: kept[index].speller):
+            encodings += speller.tokenizer.encode([texts[index] for index in run])
 
-        tokens = self._masker.mask(kept, encodings)
+        tokens = self._masker.mask(list(kept.values()), encodings)
         if tokens is None:
-            matches = list(map(self._masker.controls_match, kept, encodings))
-            indices = compress(count(), plans)
-            rejected |= {index: forged() for index, match in zip(indices, matches, strict=True) if not match}
-            kept = list(compress(kept, matches))
-            tokens = self._masker.mask(kept, list(compress(encodings, matches)))
+            by_index = dict(zip(kept, encodings, strict=True))
+            for index, ids in by_index.items():
+                if not self._masker.controls_match(kept[index], ids):
+                    del kept[index]
+                    rejected[index] = forged()
+            tokens = self._masker.mask(list(kept.values()), [by_index[index] for index in kept])
         assert tokens is not None
-        if any(framed := [plan.framed for plan in kept]):
+        if any(framed := [plan.framed for plan in kept.values()]):
             assert self.named.end_id is not None
             tokens = frame(tokens, framed, self.named.start_ids, self.named.end_id)
         return tokens

@@ -96,7 +96,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 class _ToJson:
-    """The `tojson` of transformers. A chat is rendered many times, with the very same tools and calls."""
+    """The `tojson` of transformers. A chat is rendered many times, with the very same tools and calls.
+
+    So a value's text is kept. That is right since neither packline nor a template changes a value in between.
+    """
 
     def __init__(self) -> None:
         # Each value is kept with its text, so that no other object can get its `id`.

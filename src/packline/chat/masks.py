@@ -93,11 +93,11 @@ class Masker:
         _, control_ids, anchors, distances, inverted, _ = zip(*plans, strict=True)
         ids, lengths = np.concatenate(encodings), _counts(encodings)
         ends = np.cumsum(lengths)
-        byte_at = np.zeros(len(ids) + 1, np.int64)
+        sizes = np.zeros(len(ids) + 1, np.int64)  # a 0, and then each token's
         assert ids.max(initial=0) < len(self.lengths)
-        self.lengths.take(ids, out=byte_at[1:], mode="clip")  # which, unlike the default, makes no copy
+        self.lengths.take(ids, out=sizes[1:], mode="clip")  # which, unlike the default, makes no copy
 
-        control_at = np.flatnonzero(byte_at[1:] == _CONTROL_LENGTH)
+        control_at = np.flatnonzero(sizes[1:] == _CONTROL_LENGTH)
         controls_before = np.searchsorted(control_at, ends - lengths)
         found_counts = np.diff(controls_before, append=len(control_at))
         if (
@@ -112,7 +112,7 @@ class Masker:
             # Count from the token after each edge's control token, or from its sample's first token.
             after_control = np.append(0, control_at + 1)[np.repeat(controls_before, edge_counts) + anchor]
             origin = np.where(anchor > 0, after_control, np.repeat(ends - lengths, edge_counts))
-            np.cumsum(byte_at, out=byte_at)
+            byte_at = np.cumsum(sizes, out=sizes)
             target = byte_at[origin] + _joined(distances)
             # A token that straddles either edge is in the span.
             edges[0::2] = np.searchsorted(byte_at, target[0::2], side="right") - 1

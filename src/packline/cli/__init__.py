@@ -13,7 +13,7 @@ from typing import Any
 
 from packline.cli import gc, yizhao
 from packline.cli.console import STOPPED, show_log, stop_on_signals
-from packline.engines.process import tune_process
+from packline.engines.process import freeze_imports, tune_process
 from packline.errors import PacklineError, RecipeError, disk_errors
 
 _OUTPUT = "a recipe's output.path, or one version's folder"
@@ -183,6 +183,7 @@ def _run(options: argparse.Namespace) -> None:
     from packline import Recipe, run
     from packline.cli.summary import summary
 
+    freeze_imports()
     with redirect_stdout(sys.stderr):  # a transform may print
         result = run(
             Recipe.load(options.recipe, dict(options.set)), date=options.date, rebuild=options.rebuild

@@ -1,10 +1,10 @@
 """Settings for a process that is packline's own: a worker, or the command line. Never a caller's."""
 
-import atexit
 import ctypes
 import gc
 import os
 import sys
+from functools import cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -21,11 +21,19 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@cache
+def freeze_imports() -> None:
+    """Spare collections the modules: Spark makes one after each task, and Python several as it ends.
+
+    It must come before any user's code, since it is a collection that closes the files which that left open.
+    """
+    gc.freeze()
+
+
 def tune_process() -> None:
     global is_ours
     is_ours = True
     gc.set_threshold(500_000)  # imports and tasks make many small objects, and few cycles
-    atexit.register(gc.freeze)  # or Python would spend a quarter of a second on garbage as it ends
     import pyarrow as pa
 
     # Each task needs what the last one freed, and fresh pages are slow to get, above all in a VM.

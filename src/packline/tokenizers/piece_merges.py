@@ -58,17 +58,21 @@ def merging_encoder(model: PieceModel, adds_prefix: bool) -> Callable[[str], Ids
 
 
 def _can_convert(model: PieceModel) -> bool:
-    if not (model.is_bpe and model.keeps_text) or UNUSED in model.types or " " in "".join(model.pieces):
+    if not model.is_lossless_bpe or UNUSED in model.types or " " in "".join(model.pieces):
         return False
     rows = list(zip(model.pieces, model.scores, model.types, strict=True))
     if any("▁" in text for text, _, kind in rows if kind == USER_DEFINED):
         return False
     normal = {text: score for text, score, kind in rows if kind == NORMAL}
     # sentencepiece also joins letters that are no piece themselves.
-    if not normal.keys() >= set("".join(["▁", *normal])):
-        return False
-    # Of equal scores, sentencepiece takes the pair on the left, which a list can't say. Some models give
-    # every run of spaces the lowest score, and there the longest run comes to the same.
+    return normal.keys() >= set("".join(normal)) and _has_one_order(normal)
+
+
+def _has_one_order(normal: dict[str, float]) -> bool:
+    """Of equal scores, sentencepiece takes the pair on the left, which a list of merges can't say.
+
+    Some models give every run of spaces the lowest score. There, to take the longest run comes to the same.
+    """
     words = [score for text, score in normal.items() if len(text) > 1 and text.strip("▁")]
     runs = [score for text, score in normal.items() if len(text) > 1 and not text.strip("▁")]
     if len(set(runs)) == 1 and runs[0] < min(words, default=0):

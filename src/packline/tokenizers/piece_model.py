@@ -24,8 +24,8 @@ class PieceModel(NamedTuple):
     pieces: list[str]  # by id, like the next two
     scores: list[float]
     types: list[int]
-    is_bpe: bool
-    keeps_text: bool  # the pieces spell every byte of any text, with `▁` for a space
+    # It is BPE, and a text's pieces spell that very text: each byte of it, with `▁` for a space.
+    is_lossless_bpe: bool
 
 
 def read_model(model: bytes) -> PieceModel:
@@ -37,17 +37,19 @@ def read_model(model: bytes) -> PieceModel:
         elif number in settings:
             settings[number] |= _values(message)
     trainer, normalizer = settings[_TRAINER], settings[_NORMALIZER]
-    return PieceModel(
-        [piece[_TEXT].decode() for piece in pieces],
-        [struct.unpack("<f", piece.get(_SCORE, bytes(4)))[0] for piece in pieces],
-        [piece[_TYPE][0] if _TYPE in piece else NORMAL for piece in pieces],
-        is_bpe=trainer.get(_MODEL_TYPE) == _BPE,
-        keeps_text=trainer.get(_BYTE_FALLBACK) == _YES
+    texts = [piece[_TEXT].decode() for piece in pieces]
+    types = [piece[_TYPE][0] if _TYPE in piece else NORMAL for piece in pieces]
+    is_lossless_bpe = (
+        trainer.get(_MODEL_TYPE) == _BPE
+        and trainer.get(_BYTE_FALLBACK) == _YES
         and trainer.get(_SPACE_AS_SUFFIX, _NO) == _NO
         and not normalizer.get(_CHARACTER_MAP)
         and normalizer.get(_REMOVE_EXTRA_SPACES) == _NO
-        and normalizer.get(_ESCAPE_SPACES, _YES) == _YES,
+        and normalizer.get(_ESCAPE_SPACES, _YES) == _YES
+        and ("▁", NORMAL) in zip(texts, types, strict=True)  # or a space would become that sign's three bytes
     )
+    scores = [struct.unpack("<f", piece.get(_SCORE, bytes(4)))[0] for piece in pieces]
+    return PieceModel(texts, scores, types, is_lossless_bpe)
 
 
 def without_dummy_prefix(model: bytes) -> bytes:

@@ -30,7 +30,8 @@ class SentencePieceTokenizer:
         if prefix_once:  # so it is added here, and not by the library
             model = without_dummy_prefix(model)
         self._library = library = sentencepiece.SentencePieceProcessor(model_proto=model)
-        self._model = pieces, _, types, _, _ = read_model(model)
+        self._model = read_model(model)
+        pieces, types = self._model.pieces, self._model.types
         self.vocab_size = len(pieces)
         self.unknown_id: int | None = library.unk_id()
         self.added = {
@@ -50,6 +51,8 @@ class SentencePieceTokenizer:
         }
         self._controls = re.compile(f"({any_of(spelled[CONTROL])})")
         self._needs_library = Finder(["▁", *spelled[USER_DEFINED]])
+        # A blank control piece can be in any text, and may bring a dummy prefix with it.
+        self._can_count = self._model.is_lossless_bpe and all(map(str.strip, spelled[CONTROL]))
         self._characters = 0  # encoded so far
 
     @cached_property
@@ -82,7 +85,7 @@ class SentencePieceTokenizer:
         return lengths
 
     def text_length(self, text: str) -> int | None:
-        return len(text.replace("▁", " ").encode()) if self._model.keeps_text else None
+        return len(text.replace("▁", " ").encode()) if self._can_count else None
 
     def token_bytes(self) -> list[bytes]:
         return list(map(piece_bytes, self._model.pieces))

@@ -1,15 +1,14 @@
 """What runs on Spark's executors. Tasks, parcels and results all travel in rows of one shape."""
 
-import gc
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
 from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
 
 from packline.engines.base import Parcel, R, T, U
+from packline.engines.process import freeze_imports
 from packline.engines.spark.failures import carried
 from packline.engines.spark.fitness import require_code, require_places
 from packline.sizes import stretches
@@ -34,14 +33,8 @@ def enter(code: str, work: bytes, batches: Batches) -> Iterator[pa.RecordBatch]:
         require_code(code)
         needs, runner, function = pickle.loads(work)
         require_places(tuple(needs))
-        _freeze_imports()
+        freeze_imports()
         yield from runner(function, batches)
-
-
-@cache
-def _freeze_imports() -> None:
-    """Spark collects garbage after each task. Going through every module would outlast a small task."""
-    gc.freeze()
 
 
 def batch_of(rows: list[Row]) -> pa.RecordBatch:
