@@ -183,7 +183,7 @@ def test_a_write_that_the_disk_refuses_is_named_and_leaves_the_last_output(
     tmp_path, most_bytes, change, place
 ):
     """A limit on the size of files fails a write in the middle, as a full disk does."""
-    good = run(tmp_path, random_chats(100, most_words=8))
+    good = run(tmp_path, random_chats(170, most_words=8))
     expected = version_bytes(good)
 
     done = subprocess.run(
