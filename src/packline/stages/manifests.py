@@ -9,6 +9,7 @@ from packline.records.layout import RecordLayout
 from packline.sources.rules import Rules
 from packline.store.shards import Shard
 from packline.store.version import RecordFile, Share
+from packline.tokenizers.model_config import ModelFacts
 
 
 class InputFile(Struct, frozen=True):
@@ -25,6 +26,7 @@ class FrozenTokenizer(Struct, frozen=True):
     stop_ids: list[int]
     vocab_size: int
     lacks: dict[int, str]  # for each kind of record that it can't encode, why not
+    model: ModelFacts = ModelFacts()
 
 
 class Evaluations(Struct, frozen=True):

@@ -19,6 +19,7 @@ from packline.sources.formats.detect import detect
 from packline.sources.listing import state_of
 from packline.sources.rules import FILTERS, RecordReader
 from packline.stages.choice import checked_encoder
+from packline.stages.choose import choose
 from packline.stages.cluster import spark_engine
 from packline.stages.examples import read_examples, tokenize_examples
 from packline.stages.inputs import find_sources
@@ -26,7 +27,6 @@ from packline.stages.kinds import what_is_lost
 from packline.stages.limit import apply_limit, limit_for
 from packline.stages.manifests import InputFile
 from packline.stages.queries import some_rows
-from packline.stages.start import choose
 from packline.store.shards import Note
 
 _MOST_FILTERED = 1000  # in a row, before one is shown

@@ -4,10 +4,10 @@ from functools import partial
 
 from packline.engines.base import Engine
 from packline.errors import Damaged, TransientError
+from packline.stages.choose import choose
 from packline.stages.frozen_tokenizer import freeze_tokenizer, read_bundle
 from packline.stages.manifests import ExportManifest
 from packline.stages.run import Run
-from packline.stages.start import choose
 from packline.store.lease import holds_in
 from packline.store.shards import SHARD_KINDS, Shard, Store
 

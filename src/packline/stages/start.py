@@ -1,25 +1,20 @@
 """Start a run: check all that the recipe points at, and freeze it. Or pick up a run that was started."""
 
-import json
-import logging
 import re
 import secrets
 import socket
 from collections.abc import Mapping, Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from packline.chat.settings import BUILT_IN_TEMPLATES, Settings
 from packline.errors import RecipeError
 from packline.places import Place
 from packline.recipe import Recipe
 from packline.recipe.curate import split_names, unused_sources
 from packline.recipe.dates import Interval
-from packline.recipe.model import folder_of, path_in, place_in, recipe_in
-from packline.stages.choice import Choice
+from packline.recipe.model import folder_of, place_in, recipe_in
+from packline.stages.choose import choose, suited_to_model
 from packline.stages.evaluations import EVALUATIONS, find_items
 from packline.stages.frozen_tokenizer import freeze_tokenizer
 from packline.stages.inputs import find_sources
@@ -30,11 +25,6 @@ from packline.store.files import write_sealed
 from packline.store.lease import Terms
 from packline.store.output import Output
 from packline.store.shards import Store
-from packline.tokenizers import PRESETS
-from packline.tokenizers.locate import read_template, read_tokenizer
-from packline.tokenizers.ranks import Preset
-
-log = logging.getLogger("packline")
 
 
 def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: Sequence[str] = ()) -> Run:
@@ -48,7 +38,9 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
     with kept_warnings() as warnings:
         sources = find_sources(recipe, interval or Interval.today())
         evaluations, items = find_items(recipe.curate.decontaminate, str(folder_of(recipe)))
-        tokenizer = freeze_tokenizer(store, choose(recipe))
+        choice = choose(recipe)
+        tokenizer = freeze_tokenizer(store, choice)
+        recipe = suited_to_model(recipe, choice)
     parts = [f"{started:%Y%m%dT%H%M%S}", re.sub(r"[^A-Za-z0-9_.]+", "-", label)[:80], secrets.token_hex(4)]
     latest = Output(output).latest()
     job = Job(
@@ -91,35 +83,3 @@ def resume(manifest: Place, engine: Mapping[str, Any]) -> Run:
     settings = job.recipe["engine"] | {key: engine[key] for key in ("master", "conf") if engine.get(key)}
     recipe = recipe_in(Path(job.folder), job.recipe | {"engine": settings})
     return Run(job, recipe, Store(manifest.parent.parent.parent, recipe.shards.compression), resumed=True)
-
-
-def choose(recipe: Recipe) -> Choice:
-    given, chat = recipe.tokenizer, recipe.chat
-    preset = Preset(given.pattern, given.specials or []) if given.pattern else PRESETS.get(given.preset or "")
-    files = read_tokenizer(given.path, folder_of(recipe), preset)
-    templates = files.templates if chat.template is None else {"default": _template(recipe, chat.template)}
-    settings = Settings(
-        template=templates.get("default", "none"),
-        tool_template=templates.get("tool_use"),
-        variables=json.dumps(chat.variables),
-        today=date.fromisoformat(chat.date),
-        stops=chat.stops,
-        named=given.model_dump(include={"bos_token", "eos_token", "pad_token"}, exclude_none=True),
-    )
-    if unread := [name for name in chat.variables if not any(name in text for text in templates.values())]:
-        log.warning(
-            f"chat.variables: the chat template never reads {' or '.join(unread)}. Check the spelling."
-        )
-    return Choice(given.path, msgspec.structs.replace(files, templates={}), settings, "default" in templates)
-
-
-def _template(recipe: Recipe, name: str) -> str:
-    if name in BUILT_IN_TEMPLATES:
-        return name
-    path = path_in(recipe, name)
-    if "{" in name or not path.is_file():
-        raise RecipeError(
-            f"chat.template: {str(path)!r:.200} is not a file. Give a Jinja file or one of: "
-            f"{', '.join(BUILT_IN_TEMPLATES)}."
-        )
-    return read_template(path)

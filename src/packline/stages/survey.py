@@ -16,12 +16,12 @@ from packline.sources.formats.detect import detect
 from packline.sources.listing import state_of
 from packline.sources.rules import RecordReader
 from packline.stages.choice import checked_encoder
+from packline.stages.choose import choose
 from packline.stages.examples import read_examples, tokenize_examples
 from packline.stages.inputs import find_sources
 from packline.stages.ledger import is_reject
 from packline.stages.limit import limit_for
 from packline.stages.manifests import InputFile
-from packline.stages.start import choose
 from packline.store.shards import Note
 
 T = TypeVar("T")
