@@ -5,9 +5,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
 
+# What could steer a terminal or reorder the text around it: control characters other than the tab and the
+# line feed, Unicode's line ends and direction marks, and the surrogates that stand for a file name's bytes.
+_UNSAFE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
 
 class PacklineError(Exception):
-    """The run failed. The message says where, why and what to do, so it needs no traceback."""
+    """The run failed. The message says where, why and what to do, so it needs no traceback.
+
+    Each argument is one line of the message. `str()` escapes the control characters in them.
+    """
+
+    def __str__(self) -> str:
+        return "\n".join(printable(str(line)) for line in self.args)
 
 
 class RecipeError(PacklineError):
@@ -99,6 +111,10 @@ def version_errors(separator: str = " ") -> Iterator[None]:
 
 
 def printable(text: str) -> str:
-    """Without what could steer a terminal, or reorder the text around it."""
-    unsafe = "[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
-    return re.sub(unsafe, lambda match: ascii(match[0])[1:-1], text)
+    """With each unsafe character spelled as in Python, such as `\\x1b`. Tabs and line feeds stay."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    """As `printable`, with line feeds escaped too, so that a name in the text can't forge a line."""
+    return printable(text).replace("\n", "\\n")
