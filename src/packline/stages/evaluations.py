@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from packline.curation.leaks import LeakIndex
 from packline.errors import PacklineError, RecipeError, Rejected
 from packline.places import Place, place_of
 from packline.sources import keys
@@ -72,6 +73,10 @@ def read_items(place: Place) -> list[Item]:
     if (items := read_sealed(place, list[Item])) is None:
         raise PacklineError(f"{place} is missing or damaged. Start the run again from export.")
     return items
+
+
+def index_of(items: list[Item]) -> LeakIndex:
+    return LeakIndex([item.text for item in items], [item.letters for item in items])
 
 
 def _items_in(place: Place, file: int, evaluation: "Evaluation") -> Iterator[Item]:
