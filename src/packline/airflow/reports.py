@@ -18,7 +18,7 @@ from packline.airflow.connections import storage_settings
 from packline.airflow.pointer import KEY, owner_of
 from packline.errors import PacklineError
 from packline.places import place_of
-from packline.places.s3 import connected_with
+from packline.places.s3_client import connected_with
 from packline.report import POLICY, REPORT, start_of_page
 from packline.store.lease import RUN_ID
 

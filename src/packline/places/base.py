@@ -80,6 +80,9 @@ class Place(ABC):
     def sync(self) -> None:  # noqa: B027 (an object store needs nothing)
         """Make a file that has been written survive a power cut."""
 
+    def require_swap(self) -> None:  # noqa: B027 (a disk has locks)
+        """Raise `RecipeError` unless `swap` is safe here. The test may write and delete this file."""
+
     def read_bytes(self) -> bytes:
         with self.open() as file:
             return file.read()
@@ -129,7 +132,10 @@ class Place(ABC):
 
     @abstractmethod
     def swap(self, change: Callable[[bytes | None], bytes | None]) -> None:
-        """Replace the content with what `change` makes of it, unless that is None, with no write between."""
+        """Replace the content with what `change` makes of it, unless that is None, with no write between.
+
+        `change` must be safe to apply twice: after a lost reply, another's write can hide that ours landed.
+        """
 
     @abstractmethod
     def move_to(self, target: Self) -> None: ...

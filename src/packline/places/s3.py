@@ -1,37 +1,29 @@
 """Amazon S3, and servers that speak its protocol. boto3 finds the credentials and the endpoint."""
 
-import errno
 import io
 import os
 import random
-import shutil
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
-from functools import lru_cache
+from contextlib import closing, contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from packline.errors import PacklineError, RecipeError, TransientError, naming
 from packline.places.base import Entry, FileState, Place, R, T
+from packline.places.s3_client import REQUESTS_AT_ONCE, Outdated, Unsupported, send
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _READ_BYTES = 1 << 20  # the least that one request fetches
+_CHUNK_BYTES = 1 << 18  # the most that is fetched twice when a download is cut off
+_RESTARTS = 5  # of a download whose object keeps changing
 _SWAP_ATTEMPTS = 20
-_REQUESTS_AT_ONCE = 32
-
-_connecting = threading.Lock()
-_given: ContextVar[frozenset[tuple[str, str]]] = ContextVar("s3 settings", default=frozenset())
-
-
-class _Outdated(Exception):
-    """The object is no longer the one that a conditional request named."""
 
 
 class S3Place(Place):
@@ -53,23 +45,32 @@ class S3Place(Place):
         if not self._key:
             return None
         try:
-            size, tag, modified = self._head()
+            found = self._head()
         except FileNotFoundError:
             return None
+        size, modified = found["ContentLength"], found["LastModified"].timestamp()
         # Not every server makes the ETag from the content, so it only counts for this key.
-        return FileState(size, f"{self}:{size}:{tag}", modified, settled=True)
+        return FileState(size, f"{self}:{size}:{found['ETag']}", modified, settled=True)
 
-    def _head(self) -> tuple[int, str, float]:
-        with _client(self) as s3:
-            found = s3.head_object(**self._object)
-        return found["ContentLength"], found["ETag"], found["LastModified"].timestamp()
+    def _head(self) -> Any:
+        def head(s3: Any) -> Any:
+            try:
+                return s3.head_object(**self._object)
+            except s3.exceptions.ClientError as error:
+                # A reply to HEAD has no body, and so no error code. The refusal of a GET names the cause.
+                if error.response["ResponseMetadata"]["HTTPStatusCode"] in (400, 401, 403):
+                    s3.get_object(**self._object)["Body"].close()
+                    return s3.head_object(**self._object)  # the cause has passed
+                raise
+
+        return send(self, head)
 
     def each(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         if len(items) < 2:
             return super().each(function, items)
         results: list[R] = []
         context = copy_context()  # the caller's, which says whose run this is
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
             for start in range(0, len(items), 1000):  # a waiting item takes far more memory than its result
                 results += threads.map(
                     lambda item: context.copy().run(function, item), items[start : start + 1000]
@@ -79,36 +80,79 @@ class S3Place(Place):
     def children(self) -> dict[str, bool] | None:
         prefix = self._key and f"{self._key}/"
         found: dict[str, bool] = {}
-        with _client(self) as s3:
-            pages = s3.get_paginator("list_objects_v2")
-            for page in pages.paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/"):
-                found |= {each["Key"][len(prefix) :]: False for each in page.get("Contents", [])}
-                found |= {each["Prefix"][len(prefix) : -1]: True for each in page.get("CommonPrefixes", [])}
+        for page in self._pages(Prefix=prefix, Delimiter="/"):
+            found |= {each["Key"][len(prefix) :]: False for each in page.get("Contents", [])}
+            found |= {each["Prefix"][len(prefix) : -1]: True for each in page.get("CommonPrefixes", [])}
         # Some tools mark a folder with an empty object of its own name.
         return {name: is_folder for name, is_folder in found.items() if name} if found else None
 
     def walk(self) -> Iterator[Entry]:
         prefix = self._key and f"{self._key}/"
-        with _client(self) as s3:
-            for page in s3.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix):
-                for each in page.get("Contents", []):
-                    if name := each["Key"][len(prefix) :]:
-                        yield Entry(name, each["Size"], each["LastModified"].timestamp())
+        for page in self._pages(Prefix=prefix):
+            for each in page.get("Contents", []):
+                if name := each["Key"][len(prefix) :]:
+                    yield Entry(name, each["Size"], each["LastModified"].timestamp())
+
+    def _pages(self, **query: str) -> Iterator[Any]:
+        """Not boto3's paginator, which can't go on after a page has failed."""
+        while True:
+            page = send(self, lambda s3: s3.list_objects_v2(Bucket=self._bucket, **query))
+            yield page
+            if not page.get("IsTruncated"):
+                return
+            query["ContinuationToken"] = page["NextContinuationToken"]
 
     def open(self) -> BinaryIO:
-        return io.BufferedReader(_RangeReader(self, *self._head()[:2]), _READ_BYTES)
+        found = self._head()
+        return io.BufferedReader(_RangeReader(self, found["ContentLength"], found["ETag"]), _READ_BYTES)
 
     def read_bytes(self) -> bytes:
         return self.get()[0]
 
     def read_range(self, start: int, stop: int) -> memoryview:
-        return memoryview(self.get(Range=f"bytes={start}-{stop - 1}")[0])
+        with suppress(EOFError):
+            if start < stop:  # S3 answers an empty range with the whole object
+                return memoryview(self.get(start, stop)[0])
+        return memoryview(b"")
 
-    def get(self, **conditions: str) -> tuple[bytes, str]:
+    def get(self, start: int = 0, stop: int | None = None, tag: str = "") -> tuple[bytes, str]:
         """The content, and its ETag."""
-        with _client(self) as s3:
-            found = s3.get_object(**self._object, **conditions)
-            return found["Body"].read(), found["ETag"]
+        content = io.BytesIO()
+        tag = self._download(content, start, stop, tag)
+        return content.getvalue(), tag
+
+    def _download(self, file: BinaryIO, start: int = 0, stop: int | None = None, required: str = "") -> str:
+        """Fill an empty file from one version of the object, and return that version's ETag.
+
+        A download that is cut off goes on where it stopped. If the object has changed by then, the download
+        starts over, or fails if an ETag is `required`.
+        """
+        tag = required
+
+        def fetch_rest(s3: Any) -> None:
+            nonlocal tag
+            first = start + file.tell()
+            part = {"Range": f"bytes={first}-{stop - 1 if stop else ''}"} if first or stop else {}
+            found = s3.get_object(**self._object, **part, **({"IfMatch": tag} if tag else {}))
+            with closing(found["Body"]) as body:
+                if tag not in ("", found["ETag"]):  # from a server that ignores If-Match
+                    raise Outdated
+                if part and not found.get("ContentRange", "").startswith(f"bytes {first}-"):
+                    raise Unsupported(f"{self}: the server ignores `Range`. Check any proxy in front of it.")
+                tag = found["ETag"]
+                file.writelines(body.iter_chunks(_CHUNK_BYTES))
+
+        for _ in range(1 if required else _RESTARTS):
+            try:
+                send(self, fetch_rest, progress=file.tell)
+                return tag
+            except (Outdated, EOFError):  # the second if it has shrunk, and the server looked at that first
+                if not tag:
+                    raise
+                tag = ""
+                file.seek(0)
+                file.truncate()
+        raise self.changed()
 
     def mapped(self) -> "pa.NativeFile":
         import pyarrow as pa
@@ -120,8 +164,8 @@ class S3Place(Place):
     def on_disk(self, companions: Sequence[str] = ()) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="packline-") as scratch:
             for each in (self.parent / name for name in (self.name, *companions)):
-                with naming(scratch), _client(each) as s3, Path(scratch, each.name).open("wb") as file:
-                    shutil.copyfileobj(s3.get_object(**each._object)["Body"], file, _READ_BYTES)
+                with naming(scratch), Path(scratch, each.name).open("wb") as file:
+                    each._download(file)
             yield Path(scratch, self.name)
 
     @contextmanager
@@ -130,13 +174,17 @@ class S3Place(Place):
             with naming(scratch):
                 yield Path(scratch, self.name)
             for path in sorted(Path(scratch).iterdir()):
-                target = self.parent / path.name
-                with _client(target) as s3, path.open("rb") as file:
-                    s3.upload_fileobj(file, **target._object)
+                (self.parent / path.name)._upload(path)
+
+    def _upload(self, path: Path) -> None:
+        def upload(s3: Any) -> None:
+            with path.open("rb") as file:
+                s3.upload_fileobj(file, **self._object)
+
+        send(self, upload)
 
     def write_bytes(self, data: bytes, *, durable: bool = False, within: Place | None = None) -> None:
-        with _client(self) as s3:
-            s3.put_object(**self._object, Body=data)
+        send(self, lambda s3: s3.put_object(**self._object, Body=data))
 
     def swap(self, change: Callable[[bytes | None], bytes | None]) -> None:
         for attempt in range(_SWAP_ATTEMPTS):
@@ -145,23 +193,51 @@ class S3Place(Place):
                 new, condition = change(old), {"IfMatch": tag}
             except FileNotFoundError:
                 new, condition = change(None), {"IfNoneMatch": "*"}
-            try:
-                if new is not None:
-                    with _client(self) as s3:
-                        s3.put_object(**self._object, Body=new, **condition)
+            if new is None or self._put_if(new, **condition):
                 return
-            except (_Outdated, FileNotFoundError):
-                time.sleep(random.uniform(0, 0.05 * attempt))
+            time.sleep(random.uniform(0, 0.05 * attempt))
         raise TransientError(f"{self} kept changing while this run tried to replace it. Run again.")
 
+    def _put_if(self, data: bytes, **condition: str) -> bool:
+        """Whether the condition held, so that the data was written."""
+        writer = uuid.uuid4().hex
+        put = {**self._object, **condition, "Body": data, "Metadata": {"writer": writer}}
+        with suppress(Outdated, FileNotFoundError):
+            send(self, lambda s3: s3.put_object(**put))
+            return True
+        # If the reply to a put is lost, the put is sent again, and is then refused because of its own effect.
+        with suppress(FileNotFoundError):
+            return writer in self._head()["Metadata"].values()
+        return False
+
+    def require_swap(self) -> None:
+        self.write_bytes(b"")
+        try:
+            tag = self._head()["ETag"]
+            works = (
+                not self._put_if(b"", IfNoneMatch="*")
+                and not self._put_if(b"", IfMatch=f'"{uuid.uuid4().hex}"')
+                and self._put_if(b"", IfMatch=tag)
+            )
+        except Unsupported:
+            works = False
+        finally:
+            with suppress(PacklineError):  # a run needs no right to delete
+                self.delete()
+        if not works:
+            raise RecipeError(
+                f"The server of s3://{self._bucket} does not honour conditional puts (If-Match and "
+                "If-None-Match), without which two runs could undo each other's publishing. Upgrade the "
+                "server, or write to a disk and copy the result there. Sources and the store can stay there."
+            )
+
     def move_to(self, target: Self) -> None:
-        with _client(target) as s3:
-            s3.copy(self._object, **target._object)
+        send(target, lambda s3: s3.copy(self._object, **target._object))
         self.delete()
 
     def delete(self) -> None:
-        with _client(self) as s3:
-            s3.delete_object(**self._object)
+        with suppress(FileNotFoundError):  # which some servers answer, as when a delete is sent twice
+            send(self, lambda s3: s3.delete_object(**self._object))
 
     def delete_if_empty(self) -> None:
         """A folder is only the start of its files' names."""
@@ -200,86 +276,6 @@ class _RangeReader(io.RawIOBase):
         end = min(self._position + count, self._size)
         if end <= self._position:
             return b""
-        try:
-            data, _ = self._place.get(Range=f"bytes={self._position}-{end - 1}", IfMatch=self._tag)
-        except _Outdated:
-            raise self._place.changed() from None
+        data, _ = self._place.get(self._position, end, self._tag)
         self._position += len(data)
         return data
-
-
-@contextmanager
-def connected_with(settings: Mapping[str, str]) -> Iterator[None]:
-    """In this block boto3 gets these arguments. It is for a server, whose requests share one environment."""
-    outer = _given.set(frozenset(settings.items()))
-    try:
-        yield
-    finally:
-        _given.reset(outer)
-
-
-@contextmanager
-def _client(place: S3Place) -> Iterator[Any]:
-    """Gives boto3's client, and turns its errors into ours. A server's own words may quote a credential."""
-    try:
-        from botocore import exceptions
-    except ImportError:
-        raise RecipeError(f"{place} needs boto3. Install packline with its `s3` extra.") from None
-    try:
-        variables = frozenset(each for each in os.environ.items() if each[0].startswith("AWS_"))
-        with _connecting:
-            client = _connect(_given.get(), variables)
-        yield client
-    except exceptions.ClientError as error:
-        code, status = (
-            error.response["Error"].get("Code"),
-            error.response["ResponseMetadata"]["HTTPStatusCode"],
-        )
-        if code == "NoSuchBucket":
-            raise RecipeError(f"{place}: the bucket does not exist. Check its name, or create it.") from None
-        if status == 404:
-            raise FileNotFoundError(errno.ENOENT, "No such object", str(place)) from None
-        if status == 412 or code == "ConditionalRequestConflict":
-            raise _Outdated from None
-        if status in (401, 403):
-            raise PacklineError(
-                f"{place}: access was refused ({code}). Check the AWS credentials, and that they may list "
-                "the bucket, read it and, for a store or an output, write to it."
-            ) from None
-        raise TransientError(
-            f"{place}: the server answered {code}. Check its state, and run again."
-        ) from None
-    except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError, exceptions.ProfileNotFound):
-        raise RecipeError(
-            f"{place}: no AWS credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
-            "AWS_PROFILE."
-        ) from None
-    except exceptions.BotoCoreError as error:
-        raise TransientError(
-            f"{place}: the request failed ({type(error).__name__}). Check the network and AWS_ENDPOINT_URL."
-        ) from None
-
-
-@lru_cache(maxsize=1)
-def _connect(given: frozenset[tuple[str, str]], variables: frozenset[tuple[str, str]]) -> Any:
-    """One client for the process, until its settings change."""
-    import boto3
-    from botocore.config import Config
-
-    config = Config(retries={"mode": "standard"}, connect_timeout=10, max_pool_connections=_REQUESTS_AT_ONCE)
-    settings = dict(given)
-    endpoint = settings.pop("endpoint_url", None)
-    try:
-        return boto3.Session(**settings).client("s3", config=config, endpoint_url=endpoint)
-    except ValueError:
-        raise RecipeError("AWS_ENDPOINT_URL is not a URL. Write it like https://host:9000.") from None
-
-
-def _forget_connections() -> None:
-    """A forked child, such as a loader's worker, would talk over its parent's sockets."""
-    global _connecting
-    _connecting = threading.Lock()
-    _connect.cache_clear()
-
-
-os.register_at_fork(after_in_child=_forget_connections)

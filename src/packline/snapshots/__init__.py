@@ -123,6 +123,7 @@ def _write(
     code: Code,
 ) -> Batches:
     try:
+        writer.require_swap()
         made = make_batches()
         if isinstance(made, pa.RecordBatch | pa.Table) or not isinstance(made, Iterable):
             raise RecipeError(f"make_batches returned a {type(made).__name__}. Have it yield record batches.")

@@ -45,6 +45,10 @@ class Writer:
         self._parts: dict[int | None, list[Shard]] = {}
         self._may_be_committed = False
 
+    def require_swap(self) -> None:
+        """Before the batches are made, rather than when they are to be committed."""
+        (self._folder / self._name / MANIFEST).require_swap()
+
     def add(self, number: int | None, batch: pa.RecordBatch) -> None:
         """Without numbers, each part is a shard."""
         self._parts.setdefault(number, [])

@@ -58,6 +58,10 @@ class Lease:
     in_output: Place
 
     def take(self, terms: Terms) -> None:
+        (self.in_output / IN_OUTPUT).require_swap()  # which the run needs only at its end, to publish
+        self._write(terms)
+
+    def _write(self, terms: Terms) -> None:
         write_json(self.in_output / IN_OUTPUT, terms)
         write_json(self.in_store / IN_STORE, terms)
 
@@ -68,7 +72,7 @@ class Lease:
                     f"{self.in_store / IN_STORE} is gone. The run was idle until `packline gc` cleared it, "
                     "or the store was deleted. Start the run again from export."
                 )
-            self.take(msgspec.structs.replace(terms, **changes))
+            self._write(msgspec.structs.replace(terms, **changes))
 
     def hold(self, kind: str, keys: Sequence[str] | None) -> None:
         """Replaces the run's earlier hold on this kind."""
