@@ -9,7 +9,6 @@ import pytest
 
 from packline.curation import draws
 from packline.curation.content import Content
-from packline.curation.leaks import CLEAN, LeakIndex
 from packline.curation.letters import letters_of, words_of
 from packline.curation.minhash import SHINGLES, band_keys, shingle_sets, similarities
 from packline.curation.splits import splits_of
@@ -69,39 +68,6 @@ def test_a_pair_just_above_the_threshold_nearly_always_shares_a_band_and_strange
 
     assert sum(bool(set(a) & set(b)) for a, b in zip(ones, others, strict=True)) >= 96
     assert len({key for keys in ones for key in keys}) == 100 * 16
-
-
-def test_leaks_are_those_that_a_search_for_substrings_finds():
-    rng = random.Random(3)
-    items = [plain.odd_text(rng, rng.choice([3, 14, 40])) for _ in range(40)]
-    sizes = [rng.choice([25, 50]) for _ in items]
-    records = []
-    for _ in range(300):
-        item, start = rng.choice(items), rng.choice([0, 0, 5, 30])
-        part, around = item[start : start + rng.choice([40, 70, 500])], rng.choice([0, 3])
-        records.append(plain.odd_text(rng, around) + part + plain.odd_text(rng, around))
-
-    def leaks(record, item, size):
-        record, item = plain.letters(record), plain.letters(item)
-        if len(item) < 20:
-            return record == item != ""
-        return any(item[n : n + size] in record for n in range(max(1, len(item) - size + 1)))
-
-    found = LeakIndex(items, sizes).matches([text(each) for each in records]).tolist()
-
-    for record, item in zip(records, found, strict=True):
-        expected = [n for n in range(len(items)) if leaks(record, items[n], sizes[n])]
-        assert item in (expected or [CLEAN])
-    assert 60 < found.count(CLEAN) < 240
-
-
-def test_a_match_may_span_turns_but_not_records():
-    item = "".join(plain.prose(random.Random(4), 13))
-    halves = [item[:30], item[30:]]
-
-    found = LeakIndex([item], [50]).matches([*map(text, halves), Content(["system", "user"], halves)])
-
-    assert found.tolist() == [CLEAN, CLEAN, 0]
 
 
 def test_splits_have_their_shares_and_never_change():

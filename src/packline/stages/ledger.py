@@ -106,8 +106,9 @@ class Ledger:
         recipe, records = self._run.recipe, self.records
         if recipe.pack.overflow == "error" and TOO_LONG in records.rejected:
             raise PacklineError(
-                f"{self._first(TOO_LONG)}\npack.overflow is error, so nothing was published. "
-                f"With reject, the {records.rejected[TOO_LONG]:,} that are too long would be left out."
+                self._first(TOO_LONG),
+                "pack.overflow is error, so nothing was published. "
+                f"With reject, the {records.rejected[TOO_LONG]:,} that are too long would be left out.",
             )
         if records.read == 0:
             raise PacklineError(
@@ -119,7 +120,8 @@ class Ledger:
             last = list(records.filtered)[-1]  # which took all that the others had left
             raise PacklineError(
                 f"All {records.read - rejected:,} records were filtered, so nothing was published. One is at "
-                f"{self._first(last)}\nCheck {_FILTERS[last]}."
+                f"{self._first(last)}",
+                f"Check {_FILTERS[last]}.",
             )
         # Filtering out most records must not hide faults in the rest. A draw is made among the sound ones.
         wanted = records.kept + records.filtered.get(NOT_DRAWN, 0) + rejected
@@ -138,7 +140,7 @@ class Ledger:
             what = f"All {wanted:,} records were rejected"
         lines = [f"  {count:,} {reason}, first at {self._first(reason)}" for reason, count in reasons[:3]]
         advice = f"{remedy[0].upper()}{remedy[1:]}. All are listed in {self._run.folder / REJECTS}"
-        return PacklineError("\n".join([f"{what}, so nothing was published.", *lines, advice]))
+        return PacklineError(f"{what}, so nothing was published.", *lines, advice)
 
     def _first(self, reason: str) -> str:
         """The place and the message of the first record that has this reason."""

@@ -32,6 +32,7 @@ class FrozenTokenizer(Struct, frozen=True):
 class Evaluations(Struct, frozen=True):
     digest: str  # of their items, which stand beside the job. Empty if there are none
     paths: list[str]
+    columns: list[list[str]] = []  # that are looked for, for each entry of curate.decontaminate
 
 
 class Job(Struct, frozen=True):

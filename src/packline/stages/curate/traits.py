@@ -14,7 +14,7 @@ from packline.curation.splits import prompt_key, splits_of
 from packline.engines.base import Engine
 from packline.packing.samples import TRAIN, Kind
 from packline.places import Place
-from packline.stages.evaluations import EVALUATIONS, read_items
+from packline.stages.evaluations import EVALUATIONS, index_of, read_items
 from packline.stages.manifests import InputFile
 from packline.stages.run import Run, find_or_build
 from packline.stages.tables import TRAITS, joined
@@ -79,8 +79,7 @@ def _write_traits(task: _Task) -> Shard:
 
 @lru_cache(maxsize=1)
 def _leak_index(evaluations: Place) -> LeakIndex:
-    items = read_items(evaluations)
-    return LeakIndex([item.text for item in items], [item.letters for item in items])
+    return index_of(read_items(evaluations))
 
 
 def _traits(examples: pa.RecordBatch, asked: Asked, index: LeakIndex | None) -> pa.RecordBatch:
