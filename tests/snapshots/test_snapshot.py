@@ -155,14 +155,29 @@ def test_a_variable_is_noticed_but_is_no_part_of_the_fingerprint(code):
     assert one.digest == other.digest and one.values != other.values
 
 
-def test_another_value_of_a_variable_is_warned_of_unless_it_is_in_the_key(tmp_path, caplog):
+def test_another_value_of_a_variable_is_warned_of_if_the_key_leaves_it_out(tmp_path, caplog):
     def first(count, **options):
         return list(snapshot(lambda: BATCHES[:count], tmp_path, **options))
 
     assert [first(count, key=count) for count in (1, 2, 1)] == [BATCHES[:1], BATCHES[:2], BATCHES[:1]]
     assert not caplog.text
-    assert first(1) == first(2)
+    assert first(1, key="same") == first(2, key="same")
     assert "another value of count" in caplog.text
+
+
+def test_without_a_key_each_value_of_a_variable_has_its_snapshot_and_a_counter_makes_none(tmp_path):
+    calls = []
+
+    def read(count, settings):
+        def make():
+            calls.append(count)
+            yield from BATCHES[settings["skip"] : count]
+
+        return list(snapshot(make, tmp_path))
+
+    for count, skip in [(2, 0), (3, 0), (3, 1)] * 2:
+        assert read(count, {"skip": skip}) == BATCHES[skip:count]
+    assert calls == [2, 3, 3]
 
 
 SCRIPT = """

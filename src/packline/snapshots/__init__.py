@@ -41,8 +41,8 @@ def snapshot(
     """Yield the Arrow record batches of `make_batches()`, from a snapshot under `path` if there is one.
 
     If not, they are written as they pass, and the snapshot exists once the iterator has ended. It is found by
-    `key`, which is any JSON value, and by the code of `make_batches` and `shard_func`. Put in `key` whatever
-    else decides the batches.
+    `key`, which is any JSON value, and by the code of `make_batches` and `shard_func`. Without a `key`, the
+    variables that they read count too. Put in `key` whatever else decides the batches, such as a file's date.
 
     `compression` is auto, none, gzip, snappy, lz4 or zstd. `shard_func(batch)` gives each row's shard as an
     integer. `reader_func(shards)` gets an iterator for each shard, and yields the batches in its own order.
@@ -58,12 +58,12 @@ def snapshot(
         spelled = json.dumps(json.loads(json.dumps(key)), sort_keys=True)
     except (TypeError, ValueError, RecursionError) as error:
         raise RecipeError(f"key is not a JSON value ({error}). Give text, numbers, lists or dicts.") from None
-    root, code = place_of(path), code_of(make_batches, shard_func)
-    folder = root / digest("snapshot", spelled, code.digest)
+    root = place_of(path)
 
     def batches() -> Batches:
+        code = code_of(make_batches, shard_func)  # now, when the variables are about to be read
         with disk_errors():
-            manifest = _manifest_in(folder)
+            folder, manifest = _find(root / digest("snapshot", spelled, code.digest), code, key is None)
             clear_expired([folder] if manifest else snapshots_in(root))
         if manifest is None:
             yield from _write(make_batches, Writer(folder, codec_for(compression, root)), shard_func, code)
@@ -78,6 +78,19 @@ def snapshot(
 def _require_function(name: str, function: object) -> None:
     if not callable(function):
         raise RecipeError(f"{name} is a {type(function).__name__}. Give the function, without calling it.")
+
+
+def _find(folder: Place, code: Code, by_variables: bool) -> tuple[Place, Manifest | None]:
+    """The snapshot, or where to write it. Other values of its inputs lead on to a folder of their own.
+
+    The first fingerprint can't cover the variables, since only a pass shows which of them are counters.
+    """
+    while (manifest := _manifest_in(folder)) and by_variables:
+        values = [code.values.get(name) for name in manifest.inputs]
+        if values == [manifest.values[name] for name in manifest.inputs]:
+            break
+        folder = folder.parent / digest(folder.name, values)
+    return folder, manifest
 
 
 def _manifest_in(folder: Place) -> Manifest | None:
@@ -138,8 +151,10 @@ def _write(
                 for number, piece in pieces:
                     writer.add(number, piece)
             yield batch
+        after = code_of(make_batches, shard_func).values
+        inputs = [name for name, value in code.values.items() if after.get(name) == value]
         with disk_errors():
-            writer.commit(code.values)
+            writer.commit(code.values, inputs)
     finally:
         writer.close()
 

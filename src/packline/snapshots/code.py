@@ -22,8 +22,7 @@ _MOST_ITEMS, _MOST_DEPTH = 1000, 3  # that are looked at in a container, which m
 
 class Code(NamedTuple):
     digest: str
-    # A digest of each variable that it reads from outside. Only the caller knows if they decide the result:
-    # one may as well be a counter or the name of a log.
+    # A digest of each variable that it reads from outside. Not all decide the result: one may be a counter.
     values: dict[str, str]
 
 

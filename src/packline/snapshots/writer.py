@@ -30,6 +30,7 @@ _FINGERPRINT, _WRITER = re.compile(r"[0-9a-f]{32}"), re.compile(r"writer-[0-9a-f
 class Manifest(msgspec.Struct):
     shards: list[list[Shard]]  # the parts of each, in order
     values: dict[str, str]  # digests of the variables that the code read
+    inputs: list[str] = []  # those of them that stayed the same meanwhile, and so are no counters
 
 
 class Writer:
@@ -72,7 +73,7 @@ class Writer:
             self._parts[number].append(writer.commit(self._rows.pop(number)))
         self._size -= self._sizes.pop(number)
 
-    def commit(self, values: dict[str, str]) -> None:
+    def commit(self, values: dict[str, str], inputs: list[str]) -> None:
         """The first writer to commit wins."""
         for number in list(self._waiting):
             self._flush(number)
@@ -86,7 +87,7 @@ class Writer:
             return
         for part in parts:  # unlike a store's shard, it is not built again if a power cut damages it
             store.files(part)[0].sync()
-        manifest = seal(Manifest(shards, values))
+        manifest = seal(Manifest(shards, values, inputs))
         self._may_be_committed = True  # a swap that raises may still have happened, so the parts must stay
         (self._folder / MANIFEST).swap(lambda old: None if old else manifest)
         self._may_be_committed = (self._folder / MANIFEST).read_bytes() == manifest
