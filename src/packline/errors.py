@@ -1,5 +1,9 @@
-"""The errors that packline reports. All of them survive pickling, since they cross processes."""
+"""The errors that packline reports. All of them survive pickling, since they cross processes.
 
+Messages quote records and file names, so errors and the `packline` logger escape control characters.
+"""
+
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -98,16 +102,15 @@ def disk_errors() -> Iterator[None]:
 
 
 @contextmanager
-def version_errors(separator: str = " ") -> Iterator[None]:
-    """While a finished version is read. `separator` goes between what is damaged and the remedy."""
+def version_errors(*, on_one_line: bool = True) -> Iterator[None]:
+    """While a finished version is read."""
     try:
         with disk_errors():
             yield
     except Unreadable as error:
-        raise PacklineError(
-            f"{error}.{separator}Copy the version again, or run its recipe again, which rewrites what is "
-            "damaged."
-        ) from None
+        lines = [f"{line}." for line in error.args]
+        lines.append("Copy the version again, or run its recipe again, which rewrites what is damaged.")
+        raise PacklineError(*([" ".join(lines)] if on_one_line else lines)) from None
 
 
 def printable(text: str) -> str:
@@ -118,3 +121,11 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """As `printable`, with line feeds escaped too, so that a name in the text can't forge a line."""
     return printable(text).replace("\n", "\\n")
+
+
+def _escape_message(record: logging.LogRecord) -> bool:
+    record.msg, record.args = one_line(record.getMessage()), ()
+    return True
+
+
+logging.getLogger("packline").addFilter(_escape_message)  # before any handler, a caller's too

@@ -13,6 +13,8 @@ from typing import Any
 import psutil
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
 
+from packline.errors import printable
+
 _SECONDS_TO_STOP = 3  # Airflow itself kills a task after five
 _VERDICTS = {"retry": AirflowException, "fail": AirflowFailException, "skip": AirflowSkipException}
 
@@ -42,7 +44,7 @@ class Child:
                     with process.stdin:
                         json.dump(request, process.stdin, default=str)
                     for line in process.stdout:
-                        show(line.rstrip())
+                        show(printable(line.rstrip()))  # the JVM writes here too
                     process.wait()
                 finally:
                     self.stop()  # a timeout raises here, and would otherwise leave the work running

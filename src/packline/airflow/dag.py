@@ -23,7 +23,7 @@ from packline.airflow.operators import (
     VerifyOperator,
     WriteOperator,
 )
-from packline.errors import RecipeError, printable
+from packline.errors import RecipeError
 from packline.recipe import Recipe
 
 _MERGED = ("default_args", "params")  # options that add to the recipe's, where the others replace them
@@ -61,7 +61,7 @@ def build_dags(
                 dag = _dag_of(path, dag_file, overrides or {}, options | {"auto_register": False})
                 built.setdefault(dag.dag_id, {})[path] = dag
             except Exception as error:  # whatever one recipe does, the others stay
-                problems.append(str(error) if isinstance(error, RecipeError) else f"{path}: {error!r}")
+                problems += error.args if isinstance(error, RecipeError) else [f"{path}: {error!r}"]
     dags = {}
     for name, by_path in built.items():
         # A copy that is still to be edited must not take over the DAG of its original.
@@ -69,7 +69,7 @@ def build_dags(
         dags[name] = by_path[first]
         problems += [f"{path}: name: {first.name} makes the DAG {name} too. Rename one." for path in others]
     if problems and strict:
-        raise RecipeError("\n".join(map(printable, problems)))
+        raise RecipeError(*problems)
     return dags
 
 

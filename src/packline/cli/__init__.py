@@ -9,18 +9,19 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from packline.cli import gc, yizhao
 from packline.cli.console import STOPPED, show_log, stop_on_signals
-from packline.engines.process import freeze_imports, tune_process
-from packline.errors import PacklineError, RecipeError, disk_errors
+from packline.engines.process import escape_output, freeze_imports, tune_process
+from packline.errors import PacklineError, RecipeError, disk_errors, one_line
 
 _OUTPUT = "a recipe's output.path, or one version's folder"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 when done, 1 if the run failed, and 2 for a bad call or recipe."""
+    escape_output()
     options = _parser().parse_args(arguments)
     stop_on_signals()
     try:
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except PacklineError as error:
         print(f"packline: {error}", file=sys.stderr)
         if getattr(options, "json", False):
-            print(json.dumps({"error": str(error)}))
+            print(json.dumps({"error": "\n".join(error.args)}))
         return 2 if isinstance(error, RecipeError) else 1
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -40,9 +41,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(one_line(message))  # it may quote file names that the shell filled in
+
+
 def _parser() -> argparse.ArgumentParser:
     # Were flags known by their first letters, each new one could break somebody's script.
-    exact: Any = partial(argparse.ArgumentParser, allow_abbrev=False)
+    exact: Any = partial(_Parser, allow_abbrev=False)
     parser: argparse.ArgumentParser = exact(
         prog="packline",
         description="Turn chats and text into the tokenized, packed records that LLM trainers read.",
@@ -234,4 +240,8 @@ def _path(options: argparse.Namespace) -> None:
     from packline.store.output import find_version
 
     with disk_errors():
-        print(find_version(place_of(options.output)))
+        folder = str(find_version(place_of(options.output)))
+    if sys.stdout.isatty():
+        print(one_line(folder))
+    else:  # as in `$(packline path out)`, which needs the very name
+        sys.stdout.buffer.write(os.fsencode(folder) + b"\n")

@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from packline.engines.process import unescaped
+
 STOPPED = "stopped. A rerun keeps the finished work."
 
 _SECONDS_BETWEEN_LINES = 5
@@ -47,7 +49,8 @@ class _Console(logging.Handler):
             if record.created - self._last_progress < _SECONDS_BETWEEN_LINES:
                 return
             self._last_progress = record.created
-        print(self.erase + text, end="" if is_progress and self.erase else "\n", file=sys.stderr, flush=True)
+        end = "" if is_progress and self.erase else "\n"
+        print(self.erase + text, end=end, file=unescaped(sys.stderr), flush=True)  # the logger escaped `text`
 
 
 @contextmanager
@@ -59,4 +62,4 @@ def show_log() -> Iterator[None]:
         yield
     finally:
         log.removeHandler(console)
-        sys.stderr.write(console.erase)
+        unescaped(sys.stderr).write(console.erase)

@@ -5,7 +5,7 @@ import math
 from typing import TYPE_CHECKING
 
 from packline.cli.console import counted
-from packline.errors import RecipeError, disk_errors
+from packline.errors import RecipeError, disk_errors, one_line
 
 if TYPE_CHECKING:
     from packline.cleanup import Sweep
@@ -65,7 +65,7 @@ def _gc(options: argparse.Namespace) -> None:
         elif (output / MANIFEST).state() and Output(output.parent).latest():  # one version's folder
             output = output.parent
         clear(output, store, options.keep, sweep)
-    print(*_lines(sweep, output, hours), sep="\n")
+    print(*map(one_line, _lines(sweep, output, hours)), sep="\n")
 
 
 def _lines(sweep: "Sweep", output: object, hours: float) -> list[str]:

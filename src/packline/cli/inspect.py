@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from packline.chat.vocabulary import Vocabulary
-from packline.errors import printable
+from packline.engines.process import unescaped
+from packline.errors import one_line, printable
 from packline.packing.samples import Kind, Samples
 from packline.stages.preview import Previewed
 from packline.tokenizers.base import any_of
@@ -54,11 +55,11 @@ def show(records: Sequence[Previewed], vocabulary: Vocabulary, *, shorten: bool)
     painter = _Painter(vocabulary, colour=colour, shorten=shorten)
     text = "\n".join([painter.legend(), *(line for record in records for line in _lines(record, painter))])
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=unescaped(sys.stdout))
 
 
 def _lines(record: Previewed, painter: _Painter) -> Iterator[str]:
-    samples, place = record.samples, printable(record.place)
+    samples, place = record.samples, one_line(record.place)
     if not len(samples):
         yield f"\n── {place}: {'filtered' if record.is_filtered else 'rejected'}"
     for index, kind in enumerate(samples.kinds):
@@ -67,4 +68,4 @@ def _lines(record: Previewed, painter: _Painter) -> Iterator[str]:
         yield f"\n── {place}{_SIDES.get(kind, '')}: {counts}"
         yield painter.sample(sample)
     for reason, message in record.notes:
-        yield f"! {reason}: {printable(message)}"
+        yield f"! {reason}: {one_line(message)}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packline.cli.inspect import show
 from packline.engines.local import LocalEngine
-from packline.errors import PacklineError, RecipeError, Unreadable, version_errors
+from packline.errors import PacklineError, RecipeError, Unreadable, one_line, version_errors
 from packline.packing.samples import Samples
 from packline.places import Place, place_of
 from packline.stages.other_files import read_vocabulary
@@ -26,7 +26,7 @@ from packline.store.version import Version, read_version
 
 @contextmanager
 def _opened(output: str) -> Iterator[tuple[Place, Version]]:
-    with version_errors("\n"):
+    with version_errors(on_one_line=False):
         folder = find_version(place_of(output))
         yield folder, read_version(folder)
 
@@ -40,10 +40,10 @@ def verify_output(output: str) -> None:
         problems += [problem_with_bytes(folder, file) for file in version.other_files]
         strays = list(_strays(folder, version))
         if any(problems):
-            raise Unreadable(".\n".join([*strays, *filter(None, problems)]))
+            raise Unreadable(*strays, *filter(None, problems))
         if strays:
-            raise PacklineError(".\n".join(strays) + ".")
-    print(f"{folder} is intact, in all {len(version.stored_files):,} files.")
+            raise PacklineError(*(f"{stray}." for stray in strays))
+    print(one_line(f"{folder} is intact, in all {len(version.stored_files):,} files."))
     for name, split in version.splits.items():
         print(f"{name}: {split.tally}")
 

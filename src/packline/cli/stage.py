@@ -22,7 +22,7 @@ from packline.cli.console import STOPPED, show_log, stop_on_signals
 from packline.cli.handoff import cut_to_fit, handoff_of
 from packline.cli.summary import summary
 from packline.engines.process import tune_process
-from packline.errors import PacklineError, TransientError, disk_errors
+from packline.errors import PacklineError, TransientError, disk_errors, one_line
 from packline.pipeline import STAGES, begin, open_engine, run_stage
 from packline.places import place_of
 from packline.recipe import Recipe
@@ -78,7 +78,7 @@ if __name__ == "__main__":
         with show_log(), disk_errors():
             reply = {"handoff": answer(json.load(sys.stdin))}
     except _NoData as error:
-        reply = {"verdict": "skip", "message": str(error)}
+        reply = {"verdict": "skip", "message": one_line(str(error))}
     except PacklineError as error:
         reply = {"verdict": "retry" if isinstance(error, TransientError) else "fail", "message": str(error)}
     except KeyboardInterrupt:

@@ -4,7 +4,11 @@ import ctypes
 import gc
 import os
 import sys
+from collections.abc import Iterable
 from functools import cache
+from typing import Any, TextIO
+
+from packline.errors import printable
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -15,6 +19,36 @@ class _HidePandas:
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if name == "pandas":
             raise ImportError(name)
+
+
+class _Escaping:
+    """A text stream that escapes control characters, and what its encoding lacks."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        encoding = self.stream.encoding or "utf-8"
+        self.stream.write(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
+def escape_output() -> None:
+    """From now on, nothing that is printed can steer the terminal, even from a transform or a traceback."""
+    for name in ("stdout", "stderr"):
+        if stream := getattr(sys, name):
+            setattr(sys, name, _Escaping(unescaped(stream)))
+
+
+def unescaped(stream: TextIO) -> TextIO:
+    """For packline's own colours and cursor moves. Any other text in them must be made printable first."""
+    return stream.stream if isinstance(stream, _Escaping) else stream
 
 
 def usable_cores() -> int:
@@ -33,6 +67,7 @@ def freeze_imports() -> None:
 def tune_process() -> None:
     global is_ours
     is_ours = True
+    escape_output()
     gc.set_threshold(500_000)  # imports and tasks make many small objects, and few cycles
     import pyarrow as pa
 

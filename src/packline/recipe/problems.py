@@ -42,7 +42,7 @@ def explained(model: type[BaseModel], place: Callable[[Key], str]) -> Iterator[N
         # A missing key comes last, since it often follows from a misspelled one.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
         lines = [sentence(f"{place(problem['loc'])}: {_describe(model, problem)}") for problem in problems]
-        raise RecipeError("\n".join(list(dict.fromkeys(lines))[:_MOST_PROBLEMS])) from None
+        raise RecipeError(*list(dict.fromkeys(lines))[:_MOST_PROBLEMS]) from None
 
 
 def sentence(text: str) -> str:

@@ -25,7 +25,7 @@ def carried() -> Iterator[None]:
         with disk_errors():
             yield
     except PacklineError as error:
-        raise RuntimeError(_MARK + json.dumps([type(error).__name__, str(error)])) from None
+        raise RuntimeError(_MARK + json.dumps([type(error).__name__, *map(str, error.args)])) from None
 
 
 @contextmanager
@@ -59,13 +59,13 @@ def _follows_interrupt(error: BaseException | None) -> bool:
 
 
 def _ours(text: str) -> PacklineError | None:
-    if not (found := re.search(rf'{_MARK}(\["\w+", "(?:[^"\\]|\\.)*"\])', text)):
+    if not (found := re.search(rf'{_MARK}(\["\w+"(?:, "(?:[^"\\]|\\.)*")*\])', text)):
         return None
-    name, message = json.loads(found[1])
+    name, *lines = json.loads(found[1])
     kinds = [PacklineError]
     for kind in kinds:
         kinds += kind.__subclasses__()
-    return next((kind for kind in kinds if kind.__name__ == name), PacklineError)(message)
+    return next((kind for kind in kinds if kind.__name__ == name), PacklineError)(*lines)
 
 
 def _sparks(label: str, text: str, secrets: Mapping[str, Any]) -> PacklineError:
