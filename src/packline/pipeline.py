@@ -16,6 +16,7 @@ from packline.engines.base import Engine
 from packline.engines.local import LocalEngine
 from packline.engines.spark.sessions import require_spark
 from packline.errors import Damaged, PacklineError, RecipeError, TransientError, disk_errors
+from packline.packing.samples import TRAIN
 from packline.places import Place, place_of
 from packline.places.disk import DiskPlace
 from packline.recipe import Recipe
@@ -42,6 +43,7 @@ from packline.stages.verify import check_new_file, verify
 from packline.stages.warnings import kept_warnings
 from packline.stages.why import LOST, explain
 from packline.stages.write import layout_of, write
+from packline.store.shards import Shard
 from packline.store.version import Records
 
 log = logging.getLogger("packline")
@@ -102,8 +104,9 @@ def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Place]:
             run_stage(stage, run, engine)
     packed = run.manifest("pack", PackManifest)
     folder = run.store.root / "file"
-    log.info(f"write: {sum(group.rows for group in packed.shards):,} rows")
-    stretches, layout = [RowRange(group, 0, group.rows) for group in packed.shards], layout_of(run, packed)
+    groups = _training_groups(run, packed)
+    log.info(f"write: {sum(group.rows for group in groups):,} rows")
+    stretches, layout = [RowRange(group, 0, group.rows) for group in groups], layout_of(run, packed)
     written = write_file(FileTask(run.store, stretches, layout, folder, target.name, 0))
     check_new_file(run.store, Written(folder, written, layout))
     # Two files can't be swapped at once. Without its index a file fails to open; with an old one it misreads.
@@ -112,6 +115,14 @@ def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Place]:
     for stored in [written.file, *written.companions]:
         (folder / stored.name).move_to(place_of(target.with_name(stored.name)))
     return Ledger(run, packed.limits).records, written.tally, run.folder / REJECTS
+
+
+def _training_groups(run: Run, packed: PackManifest) -> list[Shard]:
+    """One file has no place for another split, and all that it holds gets trained."""
+    splits = [run.job.splits[number] for number in packed.splits]
+    if held_out := " and ".join(sorted(set(splits) - {TRAIN})):
+        log.warning(f"The records of the {held_out} split are not in the output, which is for training.")
+    return [group for group, split in zip(packed.shards, splits, strict=True) if split == TRAIN]
 
 
 def begin(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: Sequence[str] = ()) -> Run:
