@@ -327,4 +327,4 @@ def test_the_examples_rows_never_change_under_one_fingerprint(tmp_path):
     result = packline.run(Recipe.load(ROOT / "recipes" / "example.yaml", places))
 
     rows = hashlib.sha256(json.dumps(parquet_rows(result)).encode()).hexdigest()[:16]
-    assert (result.fingerprint, rows) == ("53d35254b0724329", "7643b852d6bc995e")
+    assert (result.fingerprint, rows) == ("408caf9e9acfca0f", "7643b852d6bc995e")

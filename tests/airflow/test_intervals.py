@@ -75,6 +75,16 @@ def test_an_interval_is_empty_if_its_dated_sources_have_no_record(tmp_path, name
     assert is_empty(recipe, DAY) == empty
 
 
+def test_an_interval_is_empty_if_where_matches_no_record(tmp_path):
+    write_lines(tmp_path / "data" / "2026-03-04" / "a.jsonl", [chat("Q", "A", stars=n) for n in (1, 2)])
+
+    def is_empty_with(stars):
+        sources = [DATED[0] | {"where": {"stars": stars}}]
+        return is_empty(Recipe.load(write_recipe(tmp_path, sources=sources)), DAY)
+
+    assert (is_empty_with(2), is_empty_with(5)) == (False, True)
+
+
 def test_a_wildcard_may_stand_above_the_date(tmp_path):
     assert is_empty(Recipe.load(write_recipe(tmp_path, sources=[{"path": "[ab]/{{ ds }}.jsonl"}])), DAY)
 

@@ -11,7 +11,7 @@ from packline.curation import draws
 from packline.curation.content import Content
 from packline.curation.letters import letters_of, words_of
 from packline.curation.minhash import SHINGLES, band_keys, shingle_sets, similarities
-from packline.curation.splits import splits_of
+from packline.curation.splits import hashes_of, splits_of
 from tests.curation import plain
 
 
@@ -73,13 +73,13 @@ def test_a_pair_just_above_the_threshold_nearly_always_shares_a_band_and_strange
 def test_splits_have_their_shares_and_never_change():
     keys = list(map(str, range(20_000)))
 
-    splits = splits_of(keys, [0.1, 0.0, 0.3], 0)
+    splits = splits_of(hashes_of(keys, 0), [0.1, 0.0, 0.3])
 
     assert np.bincount(splits) / len(keys) == pytest.approx([0.6, 0.1, 0, 0.3], abs=0.01)
     # A change would move users' held-out records into training.
     assert splits[:16].tolist() == [1, 3, 0, 0, 0, 0, 0, 1, 3, 3, 0, 3, 0, 0, 1, 0]
-    assert (splits != splits_of(keys, [0.1, 0.0, 0.3], 1)).any()
-    assert (splits_of(keys, [0.2], 0)[splits == 1] == 1).all()
+    assert (splits != splits_of(hashes_of(keys, 1), [0.1, 0.0, 0.3])).any()
+    assert (splits_of(hashes_of(keys, 0), [0.2])[splits == 1] == 1).all()
 
 
 @pytest.mark.parametrize("share", [0, 0.003, 0.5, 0.999])

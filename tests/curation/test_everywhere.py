@@ -21,9 +21,12 @@ def run_all(folder, **changes):
     write_lines(folder / "a.jsonl", messy_lines(50)[0])
     write_lines(folder / "b.jsonl", [chat("".join(each), "So") for each in stories + copies])
     write_lines(folder / "eval.jsonl", [{"question": "".join(stories[0])}])
+    greeted = [chat("Hi", "Yes", f"Q{n}", "A") for n in range(9)]
+    write_lines(folder / "c" / "train.jsonl", greeted)
+    write_lines(folder / "c" / "test.jsonl", [chat("Hi", "Hello", "Q3", "No", "Why", "So")])
     result = run(
         folder,
-        sources=[{"path": f"{name}.jsonl", "name": name} for name in "ab"],
+        sources=[*({"path": f"{name}.jsonl", "name": name} for name in "ab"), {"path": "c", "name": "b"}],
         curate={"dedup": "near", "decontaminate": [{"path": "eval.jsonl"}], "splits": {"validation": 0.3}},
         pack={"mix": {"weights": {"a": 1, "b": 3}, "tokens": 3000}},
         shards={"source_size": 6000, "group_tokens": 1500},
@@ -36,8 +39,8 @@ def run_all(folder, **changes):
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
     result, rejects = run_all(tmp_path_factory.mktemp("plain"))
-    assert list(result.records["filtered"]) == ["contaminated", "duplicate", "not_drawn"]
-    assert len(result.splits) == 2 and built(result)["curate"] > 3
+    assert list(result.records["filtered"]) == ["contaminated", "duplicate", "held_out", "not_drawn"]
+    assert len(result.splits) == 3 and built(result)["curate"] > 3
     assert_accounted_for(result)
     return version_bytes(result), rejects
 

@@ -1,4 +1,5 @@
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -108,12 +109,63 @@ def test_split_by_keeps_a_customer_together_however_the_value_is_spelled(tmp_pat
 
 
 def test_the_splits_of_prompts_never_change(tmp_path):
-    """A change would move users' held-out records into training."""
-    where = split_of(run(tmp_path, [chat(f"Où est {n}?", "A", "Why", "B") for n in range(12)], curate=SHARES))
+    """A change would move users' held-out records into training. Release 0.1.0 gave these too."""
+    where = split_of(run(tmp_path, [chat(f"Où est {n}?", "A") for n in range(12)], curate=SHARES))
 
     assert (
-        " ".join(where["chats.jsonl", n + 1][:2] for n in range(12)) == "va va tr te te te tr tr te tr va va"
+        " ".join(where["chats.jsonl", n + 1][:2] for n in range(12)) == "tr va te tr va tr tr te tr tr tr te"
     )
+
+
+def splits_of_chats(folder, chats):
+    """Each chat is a tuple of turns. They are shuffled over several shards."""
+    chats = random.Random(0).sample(chats, len(chats))
+    result = run(folder, [chat(*each) for each in chats], curate=SHARES, shards={"source_size": 9000})
+    assert result.records["kept"] == len(chats)
+    return {chats[line - 1]: name for (_, line), name in split_of(result).items()}
+
+
+def by_turn(turns):
+    return [turns[:end] for end in range(2, len(turns) + 1, 2)]
+
+
+CANNED = ("Hello, I would like some help with an order that I placed.", "Sure")
+
+
+@pytest.mark.parametrize(
+    "opener",
+    [(), ("Hi", "Hello"), ("你好", "嗨"), CANNED, ("Hi", "Yes?", "Help me", "How?")],
+    ids=["none", "a greeting", "in Chinese", "canned", "of two turns"],
+)
+def test_prefixes_land_in_one_split_and_a_common_opener_ties_no_chats_together(tmp_path, opener):
+    chats = [(*opener, f"{chr(0x4E00 + n)}呢", "A", "Why", "B", "So", "C") for n in range(25)]
+
+    where = splits_of_chats(tmp_path, [each for turns in chats for each in by_turn(turns)])
+
+    landed = [{where[each] for each in by_turn(turns) if len(each) > len(opener)} for turns in chats]
+    assert {len(splits) for splits in landed} == {1}
+    assert len(set.union(*landed)) == 3
+    assert {where[each] for each in by_turn(opener)} <= {"train"}  # it is inside training chats
+
+
+def test_a_question_with_several_follow_ups_and_a_very_long_chat_each_stay_together(tmp_path):
+    questions = [f"What is the boiling point of liquid number {n}, in kelvin?" for n in range(4)]
+    trees = [[(each, "A"), *((each, "A", f"And {n}?", "B") for n in range(12))] for each in questions]
+    long = by_turn(("Hi", "A") * 7)
+
+    where = splits_of_chats(tmp_path, [*long, *(each for tree in trees for each in tree)])
+
+    assert [len({where[each] for each in group}) for group in [long, *trees]] == [1] * 5
+    assert len(set(where.values())) > 1
+
+
+def test_a_chat_keeps_its_split_when_its_shorter_and_longer_forms_arrive(tmp_path):
+    chats = [(*["Hi", "Hello"] * (n % 2), f"Q{n}", "A", "Why", "B", "So", "C") for n in range(24)]
+    before = splits_of_chats(tmp_path, [turns[:-2] for turns in chats])
+
+    after = splits_of_chats(tmp_path, [each for turns in chats for each in by_turn(turns)])
+
+    assert before.items() < after.items()
 
 
 def test_a_source_goes_whole_to_its_split_and_an_empty_split_is_not_written(tmp_path, caplog):

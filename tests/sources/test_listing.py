@@ -71,24 +71,20 @@ def test_a_folder_of_only_texts_or_of_names_with_no_ending_is_read(tmp_path, nam
     assert names_in(tmp_path) == names
 
 
-def test_a_saved_dataset_gives_its_training_split_without_its_caches(tmp_path):
-    make(tmp_path, "train/data-0.arrow", "train/cache-1.arrow", "test/data-0.arrow")
-    (tmp_path / "dataset_dict.json").write_text('{"splits": ["train", "test"]}')
+def test_a_saved_dataset_gives_its_usual_splits_without_its_caches(tmp_path, caplog):
+    make(tmp_path, "train/data-0.arrow", "train/cache-1.arrow", "test/data-0.arrow", "extra/data-0.arrow")
+    (tmp_path / "dataset_dict.json").write_text('{"splits": ["train", "test", "extra"]}')
     (tmp_path / "train" / "state.json").write_text(
         json.dumps({"_data_files": [{"filename": "data-0.arrow"}]})
     )
 
-    assert names_in(tmp_path) == ["train/data-0.arrow"]
+    assert names_in(tmp_path) == ["test/data-0.arrow", "train/data-0.arrow"]
+    assert "are not read: extra." in caplog.text
+    assert names_in(tmp_path, split="train") == names_in(tmp_path, split="dev") == ["train/data-0.arrow"]
+    assert names_in(tmp_path, split="test") == ["test/data-0.arrow"]
 
 
-def test_a_delta_table_is_refused_since_its_folder_keeps_deleted_rows(tmp_path):
-    make(tmp_path, "_delta_log/0.json", "part-0.parquet")
-
-    with pytest.raises(RecipeError, match="`table:`"):
-        names_in(tmp_path)
-
-
-def test_a_folder_that_lacks_a_shard_is_refused_and_one_with_a_test_split_is_warned_of(tmp_path, caplog):
+def test_a_folder_that_lacks_a_shard_is_refused(tmp_path):
     make(tmp_path, "train-00000-of-00002.parquet", "test-00000-of-00001.parquet")
 
     with pytest.raises(RecipeError, match="only 1 of its 2 files"):
@@ -96,6 +92,4 @@ def test_a_folder_that_lacks_a_shard_is_refused_and_one_with_a_test_split_is_war
     assert len(list_files("train*", tmp_path)) == 1
 
     make(tmp_path, "train-00001-of-00002.parquet")
-    with caplog.at_level(logging.WARNING):
-        assert len(names_in(tmp_path)) == 3
-    assert "test-00000-of-00001.parquet is trained on too" in caplog.text
+    assert len(names_in(tmp_path)) == 3

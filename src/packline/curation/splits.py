@@ -1,4 +1,4 @@
-"""A record's split follows from its own key and the seed, so no other record can move it."""
+"""A record's split follows from a seeded hash: of its key under `split_by`, or of one of its openings."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,18 +6,15 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from packline.curation.content import Content
-from packline.curation.letters import folded
+from packline.curation.letters import Hashes
 
 
-def prompt_key(content: Content) -> str:
-    """Chats in which no user speaks would otherwise all land in one split."""
-    return "".join(folded(content.prompt.strip() or " ".join(content.texts)).split())
+def hashes_of(keys: Iterable[str], seed: int) -> Hashes:
+    return np.fromiter((xxhash.xxh3_64_intdigest(key.encode(), seed) for key in keys), np.uint64)
 
 
-def splits_of(keys: Iterable[str], shares: Sequence[float], seed: int) -> NDArray[np.uint8]:
+def splits_of(hashes: Hashes, shares: Sequence[float]) -> NDArray[np.uint8]:
     """`shares` has one for each split after the first, which takes the rest."""
-    hashed = np.fromiter((xxhash.xxh3_64_intdigest(key.encode(), seed) for key in keys), np.uint64)
     # The held-out shares lie end to end from 0. A hash beyond them all wraps round to the first split.
-    passed = np.cumsum(shares).searchsorted(hashed / 2.0**64, side="right")
+    passed = np.cumsum(shares).searchsorted(hashes / 2.0**64, side="right")
     return ((passed + 1) % (len(shares) + 1)).astype(np.uint8)

@@ -12,6 +12,7 @@ from packline.recipe.base import Location, Section, Text, Texts, name_in
 from packline.recipe.problems import one_of
 from packline.recipe.source import Encoding, Source, split_name
 from packline.sources.formats import ENDINGS
+from packline.sources.split_names import HELD_OUT_SPLITS
 
 MAX_SPLITS = 100
 
@@ -99,8 +100,13 @@ def check_mix(mix: MixSettings, sources: Sequence[Source]) -> None:
 
 
 def split_names(settings: CurateSettings, sources: Sequence[Source]) -> list[str]:
-    """A split's number is its place here."""
+    """The splits that the recipe names."""
     return [TRAIN, *sorted({*settings.held_out, *(source.split or TRAIN for source in sources)} - {TRAIN})]
+
+
+def possible_splits(settings: CurateSettings, sources: Sequence[Source]) -> list[str]:
+    """With those that a file's name or a record's column may bring. A split's number is its place here."""
+    return list(dict.fromkeys([*split_names(settings, sources), *HELD_OUT_SPLITS]))
 
 
 def unused_sources(mix: MixSettings | None, sources: Sequence[Source]) -> list[int]:

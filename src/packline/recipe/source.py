@@ -79,7 +79,7 @@ def _columns(columns: dict[str, Any]) -> dict[str, str | int | None]:
         if field in fields:
             raise ValueError(f"{name} means {field}, which is given twice. Keep one")
         fields[field] = column
-    if "text" in fields and (others := fields.keys() - {"text", "id"}):
+    if "text" in fields and (others := fields.keys() - {"text", "id", "split"}):
         raise ValueError(f"a text has no {min(others)}. Keep one of the two")
     if "completion" in fields and (others := fields.keys() & {"chosen", "rejected"}):
         raise ValueError(f"a record has a completion or {min(others)}, not both. Keep one")

@@ -9,8 +9,11 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from packline.errors import NoFiles, PacklineError, RecipeError
+from packline.packing.samples import TRAIN
 from packline.places import FileState, Place, place_of
 from packline.sources.formats import ENDINGS, format_named, plain_name
+from packline.sources.lakes import refuse_tables
+from packline.sources.split_names import split_of_value
 
 log = logging.getLogger("packline")
 
@@ -23,41 +26,57 @@ _NOT_DATA = re.compile(
 )
 
 
+class _Listings(dict[Place, dict[str, bool] | None]):
+    """Each folder's children. A folder is listed once, since a request to object storage takes time."""
+
+    def __missing__(self, folder: Place) -> dict[str, bool] | None:
+        self[folder] = folder.children()
+        return self[folder]
+
+
 def list_files(
-    pattern: str, folder: str | os.PathLike[str], skip: str = "(?!)", format: str | None = None
+    pattern: str,
+    folder: str | os.PathLike[str],
+    skip: str = "(?!)",
+    format: str | None = None,
+    split: str | None = None,
 ) -> list[tuple[Place, str]]:
     """Each file that a file name, folder or glob means, with its name below the source, in name order.
 
     Relative paths start at `folder`. A folder or glob finds no path that matches the regex `skip`.
+    `split` picks one split of a saved `DatasetDict`.
     """
-    place = place_of(pattern, folder)
+    place, listings = place_of(pattern, folder), _Listings()
     state = place.state()
-    if state and (state.size or place.children() is None):  # in object storage, it may mark a folder
+    if state and (state.size or listings[place] is None):  # in object storage, it may mark a folder
+        refuse_tables([place], {})
         return [(place, place.name)]
-    if place.children() is not None:
+    if listings[place] is not None:
         root, matches = place, {place: True}
     elif _WILDCARD.search(pattern):
-        root, rest = _split_glob(place)
-        matches = dict(_glob(root, rest))
+        root, rest = _split_glob(place, listings)
+        matches = dict(_glob(root, rest, listings))
     elif os.path.exists(str(place)):
         raise RecipeError(f"{place} is a pipe or a device, which can't be read twice. Save it to a file.")
     else:
+        refuse_tables([place], {})  # or a day with no folder would pass for a day with no data
         raise NoFiles(f"{place} does not exist. Give a file, a folder or a glob.")
 
     named = {match for match, is_folder in matches.items() if not is_folder}
-    walked = {file for match in matches.keys() - named for file in _walk(match)} - named
+    walked = {file for match in matches.keys() - named for file in _walk(match, listings, split)} - named
     # Links to folders can lead to one file by many routes. It is read once, by the shortest.
     by_length = sorted(named | walked, key=lambda file: (str(file).count("/"), file), reverse=True)
     routes = {file.parent.real() / file.name: file for file in by_length}
     found = {file for file in routes.values() if not re.search(skip, str(file))}
     files = sorted((found & named) | _data_among(found - named, format))
+    refuse_tables([root, *files], listings)
     if not files:
         endings = ENDINGS[format] if format else [each[0] for each in ENDINGS.values()]
         raise NoFiles(
             f"No file matches {place}. A folder gives the names that end in "
             f"{', '.join(dict.fromkeys(endings))}; a glob such as data/*.dat gives any name."
         )
-    _check_splits([file for file in files if file not in named])
+    _check_series([file for file in files if file not in named])
     if others := sorted(found.difference(files)):
         log.warning(
             f"Not read, since their names are unlike the data's: {len(others):,} files such as {others[0]}. "
@@ -66,8 +85,8 @@ def list_files(
     return [(file, str(file).removeprefix(str(root)).lstrip("/")) for file in files]
 
 
-def _check_splits(files: list[Place]) -> None:
-    """A folder that was copied from a hub may lack a shard, or hold the test split too."""
+def _check_series(files: list[Place]) -> None:
+    """A folder that was copied from a hub may lack a shard."""
     series: dict[tuple[str, int], set[Place]] = {}
     for file in files:
         if shard := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\b[^/]*", str(file)):
@@ -78,11 +97,6 @@ def _check_splits(files: list[Place]) -> None:
                 f"{start}-…-of-{count:05d} has only {len(found):,} of its {count:,} files. Copy the "
                 "rest, or give a glob to read just these."
             )
-    held_out = [file for file in files if re.match(r"(test|dev|val|valid|validation|eval)[-_.]", file.name)]
-    if held_out and any(file.name.startswith("train") for file in files):
-        log.warning(
-            f"{held_out[0]} is trained on too. To read only the training split, give a glob such as train*."
-        )
 
 
 def _data_among(files: set[Place], format: str | None) -> set[Place]:
@@ -98,63 +112,75 @@ def _data_among(files: set[Place], format: str | None) -> set[Place]:
     return next(filter(None, tiers), set())
 
 
-def _split_glob(pattern: Place) -> tuple[Place, list[str]]:
+def _split_glob(pattern: Place, listings: _Listings) -> tuple[Place, list[str]]:
     """The folder that a glob starts in, and the rest. A real folder named `a[1]` is not a wildcard."""
     root, rest = pattern.parent, [pattern.name]
-    while _WILDCARD.search(str(root)) and root.children() is None:
+    while _WILDCARD.search(str(root)) and listings[root] is None:
         root, rest = root.parent, [root.name, *rest]
     return root, rest
 
 
-def _glob(folder: Place, parts: list[str], above: tuple[Place, ...] = ()) -> Iterator[tuple[Place, bool]]:
+def _glob(
+    folder: Place, parts: list[str], listings: _Listings, above: tuple[Place, ...] = ()
+) -> Iterator[tuple[Place, bool]]:
     """Each match, and whether it is a folder."""
     part, *rest = parts
     if part == "**" and folder.real() in above:  # a link back up
         return
     if part == "**":
-        yield from _glob(folder, rest) if rest else [(folder, True)]
-    for name, is_folder in (folder.children() or {}).items() if rest or part != "**" else []:
+        yield from _glob(folder, rest, listings) if rest else [(folder, True)]
+    for name, is_folder in (listings[folder] or {}).items() if rest or part != "**" else []:
         if not fnmatchcase(name, part) or (_is_hidden(name) and part[0] in "*?["):
             continue
         if not rest:
             yield folder / name, is_folder
         elif is_folder:
-            yield from _glob(folder / name, parts if part == "**" else rest, (*above, folder.real()))
+            yield from _glob(
+                folder / name, parts if part == "**" else rest, listings, (*above, folder.real())
+            )
 
 
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or bool(_NOT_DATA.fullmatch(name))
 
 
-def _walk(folder: Place, above: tuple[Place, ...] = ()) -> Iterator[Place]:
+def _walk(
+    folder: Place, listings: _Listings, split: str | None, above: tuple[Place, ...] = ()
+) -> Iterator[Place]:
     """Every file below a folder that may be data."""
     if folder.real() in above:  # a link back up
         return
-    children = folder.children() or {}
+    children = listings[folder] or {}
     if "_delta_log" in children or ".hoodie" in children:
-        raise RecipeError(
-            f"{folder} is a table whose old files stay in it. Read it through Spark, with `table:`."
-        )
+        refuse_tables([folder], listings)  # before all its partitions are listed
     if "dataset_dict.json" in children:
-        children = {_training_split(folder): True}
+        children = dict.fromkeys(_saved_splits(folder, split), True)
     elif "state.json" in children and (saved := _saved(folder / "state.json", "_data_files")) is not None:
         children = {each["filename"]: False for each in saved}  # without the caches of its `map` calls
     elif "state.json" in children and "dataset_info.json" in children:
         raise PacklineError(f"{folder}/state.json is damaged. Save the dataset again.")
     for name, is_folder in children.items():
         if not _is_hidden(name):
-            yield from _walk(folder / name, (*above, folder.real())) if is_folder else [folder / name]
+            yield from (
+                _walk(folder / name, listings, split, (*above, folder.real()))
+                if is_folder
+                else [folder / name]
+            )
 
 
-def _training_split(folder: Place) -> str:
-    """Of a `DatasetDict`. Training on its test split too would go unnoticed."""
+def _saved_splits(folder: Place, wanted: str | None) -> list[str]:
+    """The splits of a `DatasetDict` that are read. `unsupervised`, say, is neither trained nor held out."""
     splits = list(map(str, _saved(folder / "dataset_dict.json", "splits") or []))
     if len(splits) == 1:
-        return splits[0]
-    if "train" not in splits:
+        return splits
+    if wanted in splits:
+        return [wanted]
+    if TRAIN not in splits:
         raise RecipeError(f"{folder} holds the splits {splits}. Give the folder of one of them.")
-    log.warning(f"{folder} holds the splits {', '.join(splits)}. Only train is read.")
-    return "train"
+    read = [name for name in splits if name == TRAIN or (split_of_value(name) and not wanted)]
+    if others := ", ".join(name for name in splits if name not in read):
+        log.warning(f"These splits of {folder} are not read: {others}. To read one, give its folder.")
+    return read
 
 
 def _saved(place: Place, key: str) -> list[Any] | None:

@@ -18,6 +18,7 @@ from packline.sources.formats.base import MAX_RECORD_BYTES, Line
 from packline.sources.jsonl import parse_line
 from packline.sources.messages import MAX_MESSAGES
 from packline.sources.rules import Rules
+from packline.sources.split_names import NOT_HELD_OUT, SPLIT_COLUMN
 
 _MOST_KEYS = 64
 _MEANINGFUL = keys.KNOWN.union(UNSUPPORTED)
@@ -26,6 +27,7 @@ _MEANINGFUL = keys.KNOWN.union(UNSUPPORTED)
 _Scalar = str | int | float | bool | None
 _Flat = _Scalar | list[_Scalar] | dict[str, _Scalar]
 _Shallow = _Scalar | list[_Flat] | dict[str, _Flat]
+_NotHeldOut = Annotated[str, msgspec.Meta(pattern=NOT_HELD_OUT)] | int | None
 
 
 class _Message(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -82,19 +84,21 @@ def _form_of(line: Line, rules: Rules) -> tuple[Kind, Callable[[Any], Plain]] | 
 
 @lru_cache(16)
 def _decoder(names: tuple[str, ...], body_key: str, message: Any) -> Callable[[Any], Plain]:
-    """A key that could change what the record means must be null, which counts as missing."""
     body: Any = Annotated[str, msgspec.Meta(min_length=1)]
     if message:
         body = Annotated[list[message], msgspec.Meta(min_length=1, max_length=MAX_MESSAGES)]
     others = [
-        (
-            f"other_{n}",
-            None if keys.folded(name) in _MEANINGFUL else _Shallow,
-            msgspec.field(default=None, name=name),
-        )
+        (f"other_{n}", _harmless_under(keys.folded(name)), msgspec.field(default=None, name=name))
         for n, name in enumerate(names)
         if name not in (body_key, "id")
     ]
     fields: list[Any] = [("body", body, msgspec.field(name=body_key)), *others]
     record: Any = msgspec.defstruct("Record", fields, bases=(Plain,))
     return msgspec.json.Decoder(record).decode
+
+
+def _harmless_under(key: str) -> Any:
+    """A key that could change what the record means must be null, which counts as missing."""
+    if key == SPLIT_COLUMN:
+        return _NotHeldOut
+    return None if key in _MEANINGFUL else _Shallow

@@ -18,6 +18,7 @@ from packline.sources.keys import ABSENT, Record, key_in, keys_of, known_keys, v
 from packline.sources.messages import NO_SCHEMA, ends_on_reply
 from packline.sources.prompts import listed
 from packline.sources.schemas import read_record
+from packline.sources.split_names import SPLIT_COLUMN, split_of_value
 from packline.sources.suggest import remedy_for
 from packline.sources.transform import Function, Transform, loaded
 
@@ -39,8 +40,9 @@ FIELDS = {
     "history": ("history",),
     "tools": ("tools", "functions"),
     "id": ("id",),
+    SPLIT_COLUMN: (),
 }
-OPTIONAL_FIELDS = ("input", "reasoning", "system", "history", "tools", "id")
+OPTIONAL_FIELDS = ("input", "reasoning", "system", "history", "tools", "id", SPLIT_COLUMN)
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
@@ -71,10 +73,12 @@ class RecordReader:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self._id = rules.columns.get("id", "id")
+        self._split = rules.columns.get(SPLIT_COLUMN, SPLIT_COLUMN)
         self._transform: Function | None = None
         self.seen: set[str] = set()  # the names in `columns` that some record has had
         self.record_id: str | None = None  # of the last record, as JSON text, so that 7 and "7" stay apart
         self.split_key: str | None = None  # its value under `split_by`
+        self.split: str | None = None  # the held-out split that its `split` column names
 
     @contextmanager
     def ready(self) -> Iterator[None]:
@@ -93,25 +97,30 @@ class RecordReader:
         self.record_id = self._id_of(record)
         if self.rules.where:
             self._require_wanted(record)
-        self.split_key = self._split_key_of(record)
+        self.split_key, split = self._split_key_of(record), self._split_value(record)
         if self._transform:
             if (changed := self._transform(record)) is None:
                 raise Rejected(TRANSFORM, "The transform returned None.")
             record, self.record_id = changed, self._id_of(changed) or self.record_id
             self.split_key = self._split_key_of(changed) or self.split_key
+            split = self._split_value(changed) or split
+        self.split = split_of_value(split)
         try:
             examples = read_record(self._mapped(record), self.rules.schema)
         except Rejected as error:
             if error.reason != NO_SCHEMA:
                 raise
             raise Rejected(error.reason, f"{error.message} {remedy_for(record)}") from None
-        if self.rules.split_by and not self.split_key:
+        if self.rules.split_by and not (self.split_key or self.split):
             raise Rejected(
                 NO_SPLIT_KEY,
                 f"Expected a value under {self.rules.split_by!r}, for curate.split_by. The record has "
                 f"{keys_of(record)}.",
             )
         return examples
+
+    def _split_value(self, record: Record) -> Any:
+        return self._value(record, self._split) if self._split else None
 
     def _split_key_of(self, record: Record) -> str | None:
         """As text, since one customer is 7 in JSON, "7" in a CSV file, and 7.0 in a file from pandas."""
@@ -153,7 +162,11 @@ class RecordReader:
                 problem = f"Expected a value under {columns[field]!r}, but the record has {keys_of(record)}."
                 raise Rejected(NO_SCHEMA, problem)
         # An id may also be a prompt, say, and `where` has had its say on a label.
-        used = {key_in(record, column) for field, column in columns.items() if column and field != "id"}
+        used = {
+            key_in(record, column)
+            for field, column in columns.items()
+            if column and field not in ("id", SPLIT_COLUMN)
+        }
         used |= {key_in(record, column) for column in where if keys.folded(column) in keys.VERDICTS}
         outweighed = {name for field in columns for name in FIELDS[field]}
         rest = known_keys({key: value for key, value in record.items() if key not in used})

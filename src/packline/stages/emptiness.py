@@ -1,19 +1,21 @@
-"""Whether an interval has any data, found before a run starts by looking for one record."""
+"""Whether an interval has any data, found before a run starts by looking for one record that is wanted."""
 
 import os
 from contextlib import closing
 
-from packline.errors import NoFiles
+from packline.errors import NoFiles, Rejected
 from packline.places import Place, place_of
 from packline.places.disk import DiskPlace
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
 from packline.recipe.model import place_in
 from packline.recipe.source import Source, is_dated
+from packline.sources.formats.base import Line
 from packline.sources.formats.detect import detect
 from packline.sources.listing import state_of
+from packline.sources.rules import FILTERS, RecordReader
 from packline.stages.cluster import spark_engine
-from packline.stages.inputs import files_of, query_of
+from packline.stages.inputs import files_of, query_of, rules_of
 from packline.stages.queries import some_rows
 
 
@@ -35,13 +37,27 @@ def _has_a_record(recipe: Recipe, number: int, interval: Interval) -> bool:
         with closing(spark_engine(recipe)) as spark:
             return bool(some_rows(spark, query, 1))
     try:
-        places = [place_of(file.path) for file in files_of(recipe, number, interval)]
+        files = files_of(recipe, number, interval)
     except NoFiles:
         if not _has_its_folder(recipe, source.path):
             raise
         return False
-    parts = (detect(place, source.file_options) for place in places if not _is_blank(place))
-    return any(not isinstance(line, bytes) or line.strip() for part in parts for line in part.lines())
+    rules = rules_of(recipe, number)
+    for file in files:
+        if not _is_blank(place := place_of(file.path)):
+            reader = RecordReader(file.rules(rules))
+            with reader.ready():
+                if any(_is_wanted(reader, line) for line in detect(place, source.file_options).lines()):
+                    return True
+    return False
+
+
+def _is_wanted(reader: RecordReader, line: Line) -> bool:
+    """A record that is rejected counts, so that a day of broken records fails and is not skipped."""
+    try:
+        return bool(reader.read(line))
+    except Rejected as error:
+        return error.reason not in FILTERS
 
 
 def _is_blank(place: Place) -> bool:

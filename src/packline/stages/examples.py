@@ -36,7 +36,7 @@ def read_examples(
             start = index + 1
             try:
                 for example in reader.read(lines[index]):
-                    columns.add(first + index, reader.record_id, reader.split_key, example)
+                    columns.add(first + index, reader, example)
             except Rejected as error:
                 message = error.message.encode(errors="backslashreplace").decode()
                 note(Note(first + index, reader.record_id, error.reason, message))
@@ -56,13 +56,14 @@ class _Columns:
         self._contents: list[str] = []
         self._rest: dict[int, tuple[Any, ...]] = {}  # the later columns by row, unless all are null
 
-    def add(self, line: int, record_id: str | None, split_key: str | None, example: Example) -> None:
+    def add(self, line: int, reader: RecordReader, example: Example) -> None:
         kind, (roles, contents, fields, switched_off), tools, history = example
-        rest = (fields and json.dumps(fields), tools, switched_off or None, history or None, split_key)
+        rest: tuple[Any, ...] = (fields and json.dumps(fields), tools, switched_off or None, history or None)
+        rest += (reader.split_key, reader.split)
         if any(rest):
             self._rest[len(self._lines)] = rest
         self._lines.append(line)
-        self._ids.append(record_id)
+        self._ids.append(reader.record_id)
         self._kinds.append(kind)
         self._counts.append(len(roles))
         self._roles += roles

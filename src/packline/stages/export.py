@@ -108,7 +108,7 @@ def _manifest(run: Run, by_input: list[list[Exported]], states: list[str]) -> Ex
 
 
 def _input(run: Run, file: InputFile) -> _Input:
-    place, rules = place_of(file.path), run.job.rules[file.source].for_file(file.name)
+    place, rules = place_of(file.path), file.rules(run.job.rules[file.source])
     return _Input(
         place, state_of(place), run.recipe.sources[file.source].file_options, exporter_for(run, rules)
     )

@@ -14,7 +14,7 @@ from packline.stages.tables import EXAMPLES
 from packline.store.files import digest
 from packline.store.shards import Shard, Store
 
-LOGIC = 4
+LOGIC = 5
 
 _BATCH_BYTES = 2 << 20
 
@@ -33,23 +33,33 @@ class Exporter:
         return [self._shard(stretch) for stretch in stretches(lines, self.shard_bytes)]
 
     def _shard(self, lines: list[Line]) -> Exported:
-        key = digest("export", LOGIC, self.rules_key, lines)
+        lines_digest = digest(lines)
+        key = digest("export", LOGIC, self.rules_key, lines_digest)
         if self.reuse and (shard := self._store.find("export", key)):
             return Exported(shard, built=False)
         reader, first, outcome = RecordReader(self._rules), 0, ""
         kinds: Counter[int] = Counter()
+        held_out: Counter[str] = Counter()
         with self._store.writer("export", key, EXAMPLES) as writer:
             for some in stretches(lines, _BATCH_BYTES):
                 batch = read_examples(some, first, reader, writer.note)
                 writer.write(batch)
                 kinds.update(batch["kind"].to_numpy().tolist())
+                splits = batch["split"].filter(batch["kind"].to_numpy() != Kind.REJECTED)
+                held_out.update(splits.drop_null().to_pylist())
                 first += len(some)
                 # A transform may read files, or call a library, that the key knows nothing of.
                 if self._rules.transform:
                     outcome = digest(outcome, batch.to_pydict(), dict(writer.reasons))
             records = kinds.total() - kinds[Kind.REJECTED]
             shard = writer.commit(
-                records, lines=len(lines), kinds=kinds, columns=reader.seen, outcome=outcome
+                records,
+                lines=len(lines),
+                kinds=kinds,
+                columns=reader.seen,
+                outcome=outcome,
+                held_out=held_out,
+                lines_digest=lines_digest,
             )
         return Exported(shard, built=True)
 

@@ -5,16 +5,22 @@ from typing import Any, NamedTuple
 
 from packline.engines.spark.sessions import require_spark
 from packline.errors import RecipeError
+from packline.places import place_of
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.model import folder_of, place_in
+from packline.sources.lakes import refuse_tables
 from packline.sources.listing import list_files
 from packline.sources.rules import Rules
 from packline.sources.transform import read_transform
 from packline.stages.cluster import spark_settings
+from packline.stages.held_out_files import with_splits
 from packline.stages.manifests import InputFile
 from packline.stages.run import Query
 from packline.store.lease import RUN_ID
+
+# How Spark's SQL reads the files in a local folder, whatever table they belong to.
+_FILES_IN_SQL = re.compile(r"\b(?:parquet|orc|avro)`?\s*\.\s*`(?:file:)?/+([^`\0]*)`", re.IGNORECASE)
 
 
 class Sources(NamedTuple):
@@ -24,18 +30,18 @@ class Sources(NamedTuple):
 
 
 def find_sources(recipe: Recipe, interval: Interval) -> Sources:
-    found = Sources([], [], {})
+    inputs, rules, queries = [], [], {}
     for number, source in enumerate(recipe.sources):
-        found.rules.append(_rules(recipe, number))
+        rules.append(rules_of(recipe, number))
         if source.path is None:
-            query = found.queries[number] = query_of(recipe, number, interval)
-            found.inputs.append(InputFile(number, query.name, query.name))
+            query = queries[number] = query_of(recipe, number, interval)
+            inputs.append(InputFile(number, query.name, query.name, source.split))
         else:
-            found.inputs.extend(files_of(recipe, number, interval))
-    return found
+            inputs += files_of(recipe, number, interval)
+    return Sources(with_splits(recipe, inputs, interval), rules, queries)
 
 
-def _rules(recipe: Recipe, number: int) -> Rules:
+def rules_of(recipe: Recipe, number: int) -> Rules:
     source = recipe.sources[number]
     try:
         transform = read_transform(source.transform, folder_of(recipe)) if source.transform else None
@@ -50,13 +56,13 @@ def files_of(recipe: Recipe, number: int, interval: Interval) -> list[InputFile]
     source = recipe.sources[number]
     pattern = fill_dates(source.path or "", interval)
     try:
-        files = list_files(pattern, folder_of(recipe), _own_files(recipe), source.format)
+        files = list_files(pattern, folder_of(recipe), _own_files(recipe), source.format, source.split)
     except RecipeError as error:
         raise type(error)(f"sources[{number}].path: {error}") from None
     for place, _ in files:
         if re.search("[\ud800-\udfff]", str(place)):
             raise RecipeError(f"sources[{number}].path: the name {str(place)!a} is not UTF-8. Rename it.")
-    return [InputFile(number, name, str(place)) for place, name in files]
+    return [InputFile(number, name, str(place), source.split) for place, name in files]
 
 
 def _own_files(recipe: Recipe) -> str:
@@ -74,6 +80,11 @@ def _own_files(recipe: Recipe) -> str:
 def query_of(recipe: Recipe, number: int, interval: Interval) -> Query:
     require_spark(spark_settings(recipe), f"sources[{number}], which Spark reads,", otherwise="")
     source = recipe.sources[number]
+    try:
+        for path in _FILES_IN_SQL.findall(source.sql or source.table or ""):
+            refuse_tables([place_of(f"/{path}") / "*"], {})
+    except RecipeError as error:
+        raise RecipeError(f"sources[{number}]: {error}") from None
 
     def filled(value: Any) -> Any:
         if isinstance(value, dict):

@@ -2,6 +2,7 @@
 
 import heapq
 import json
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -10,14 +11,17 @@ from typing import Any
 
 from packline.chat.encoder import REASONING_DROPPED, TYPED_CONTROL
 from packline.errors import PacklineError
+from packline.packing.samples import TRAIN
 from packline.sources.rules import FILTERS, NO_SPLIT_KEY
-from packline.stages.curate.reasons import CONTAMINATED, DUPLICATE, Matches
+from packline.stages.curate.reasons import CONTAMINATED, DUPLICATE, IN_HELD_OUT, Matches
 from packline.stages.draw import NOT_DRAWN
 from packline.stages.limit import NOTHING_TO_TRAIN, TOO_LONG, TRUNCATED
 from packline.stages.manifests import ExportManifest, Manifest
 from packline.stages.run import Run
 from packline.store.shards import Shard
 from packline.store.version import Records
+
+log = logging.getLogger("packline")
 
 REJECTS = "rejects.jsonl"
 CUTS = "truncated.jsonl"
@@ -41,6 +45,7 @@ _REMEDIES = {
 _FILTERS = dict.fromkeys(FILTERS, "the source's `where` and `transform`") | {
     CONTAMINATED: "curate.decontaminate",
     DUPLICATE: "curate.dedup",
+    IN_HELD_OUT: "the held-out sources, which have the same prompts",
     NOT_DRAWN: "the sources' `repeat`, or pack.mix",
 }
 
@@ -80,10 +85,12 @@ class Ledger:
             own[self._run.job.inputs[origin.input].source].append(stages)
         return {n: (_count(shards), sum(each[-1].tokens for each in shards)) for n, shards in own.items()}
 
-    def entries(self) -> Iterator[dict[str, Any]]:
+    def entries(self, source: int | None = None) -> Iterator[dict[str, Any]]:
         """Each record that was left out, cut or warned of, in input order."""
         matches = Matches(self._run, self._origins)
         for origin, stages in zip(self._origins, self._shards, strict=True):
+            if source not in (None, self._run.job.inputs[origin.input].source):
+                continue
             file = self._run.job.inputs[origin.input].path
             for note in heapq.merge(*map(self._run.store.notes, stages), key=lambda note: note.line):
                 entry = {"file": file, "line": origin.first_line + note.line}
@@ -102,7 +109,7 @@ class Ledger:
                 lists[_LISTS.get(entry["reason"], REJECTS)].write(_json_line(entry))
 
     def check(self) -> None:
-        """Fail the run if it kept nothing, or rejected more than the recipe allows."""
+        """Fail the run if a source gave nothing, or if more was rejected than the recipe allows."""
         recipe, records = self._run.recipe, self.records
         if recipe.pack.overflow == "error" and TOO_LONG in records.rejected:
             raise PacklineError(
@@ -123,10 +130,37 @@ class Ledger:
                 f"{self._first(last)}",
                 f"Check {_FILTERS[last]}.",
             )
+        for number, (own, _) in self.by_source().items() if records.kept else []:
+            self._check_source(number, own)
         # Filtering out most records must not hide faults in the rest. A draw is made among the sound ones.
         wanted = records.kept + records.filtered.get(NOT_DRAWN, 0) + rejected
         if not records.kept or rejected / wanted > recipe.max_rejected:
             raise self._too_many(rejected, wanted)
+
+    def _check_source(self, number: int, records: Records) -> None:
+        """A small source can be lost whole without passing max_rejected."""
+        source = self._run.recipe.sources[number]
+        is_switched_off = number in self._run.job.unused and source.split in (None, TRAIN)
+        if records.kept or is_switched_off:
+            return
+        name = f"sources[{number}] ({source.name or source.path or source.table or 'a query'})"
+        reasons = Counter(records.rejected | records.filtered).most_common()
+        if records.filtered.keys() - set(FILTERS):  # it gave sound records, and curate or a draw took them
+            counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons)
+            log.warning(f"No record of {name} is kept: {counts}.")
+            return
+        failure = f"{name} gives no record, so nothing was published."
+        if not records.read:
+            raise PacklineError(f"{failure} It is empty. Check what it reads, or remove the source.")
+        lines = [
+            f"  {count:,} {reason}, first at {self._first(reason, number)}" for reason, count in reasons[:3]
+        ]
+        if records.rejected:
+            remedy = _REMEDIES.get(Counter(records.rejected).most_common()[0][0], "fix those records")
+        else:
+            remedy = "check its " + " and its ".join(f"`{reason}`" for reason in records.filtered)
+        advice = f"{remedy[0].upper()}{remedy[1:]}, or remove the source."
+        raise PacklineError(failure, *lines, f"{advice} All are listed in {self._run.folder / REJECTS}")
 
     def _too_many(self, rejected: int, wanted: int) -> PacklineError:
         recipe, records, share = self._run.recipe, self.records, rejected / wanted
@@ -142,9 +176,9 @@ class Ledger:
         advice = f"{remedy[0].upper()}{remedy[1:]}. All are listed in {self._run.folder / REJECTS}"
         return PacklineError(f"{what}, so nothing was published.", *lines, advice)
 
-    def _first(self, reason: str) -> str:
+    def _first(self, reason: str, source: int | None = None) -> str:
         """The place and the message of the first record that has this reason."""
-        entry = next(entry for entry in self.entries() if entry["reason"] == reason)
+        entry = next(entry for entry in self.entries(source) if entry["reason"] == reason)
         return f"{entry['file']}, line {entry['line']}: {entry['message']}"
 
 

@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from packline.packing.samples import TRAIN
 from packline.records.layout import RecordLayout
 from packline.sources.rules import Rules
 from packline.store.shards import Shard
@@ -16,6 +17,16 @@ class InputFile(Struct, frozen=True):
     source: int  # its place in the recipe's `sources`
     name: str  # below the source's folder
     path: str  # or URI. For a source that Spark reads, both are its name
+    split: str | None = None  # where all of it goes, by its source's `split` or by its name
+
+    @property
+    def is_held_out(self) -> bool:
+        return self.split not in (None, TRAIN)
+
+    def rules(self, of_source: Rules) -> Rules:
+        """A file that goes whole to one split needs no column for curate.split_by."""
+        rules = of_source.for_file(self.name)
+        return structs.replace(rules, split_by=None) if self.split else rules
 
 
 class FrozenTokenizer(Struct, frozen=True):
@@ -46,7 +57,7 @@ class Job(Struct, frozen=True):
     output: str
     inputs: list[InputFile]
     rules: list[Rules]  # for each source
-    splits: list[str]  # the training split is first
+    splits: list[str]  # that records may go to. The training split is first
     unused: list[int]  # the sources that a mix or a `repeat` of 0 takes nothing of
     evaluations: Evaluations
     tokenizer: FrozenTokenizer

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from packline.errors import PacklineError
 from packline.packing.samples import TRAIN, Ints, Kind, Samples
+from packline.recipe.curate import split_names
 from packline.records import TRAINERS
 from packline.stages.ledger import REJECTS
 from packline.stages.limit import read_limits
-from packline.stages.manifests import Manifest, Origin
+from packline.stages.manifests import ExportManifest, Manifest, Origin
 from packline.stages.mix import Pass
 from packline.stages.run import Run
 from packline.stages.tables import read_samples
@@ -90,11 +91,27 @@ def parts_of(run: Run, origins: list[Origin], limits: list[Shard], training: lis
 
 
 def _check_splits(run: Run, filled: set[int]) -> None:
-    if 0 not in filled and any(source.split in (None, TRAIN) for source in run.recipe.sources):
+    sources = run.recipe.sources
+    if 0 not in filled and any(source.split in (None, TRAIN) for source in sources):
         raise PacklineError(
-            "No record is left for the training split, so nothing was published. Check the shares in "
-            f"curate.splits, and those left out, which are listed in {run.folder / REJECTS}"
+            f"No record is left for the training split, so nothing was published. {_remedy(run)}"
         )
+    expected = {*split_names(run.recipe.curate, sources), *(file.split for file in run.job.inputs)}
     for number, name in enumerate(run.job.splits):
-        if number and number not in filled:
+        if number and number not in filled and name in expected:
             log.warning(f"No record is in the {name} split, so the output has none of that name.")
+
+
+def _remedy(run: Run) -> str:
+    exported = run.manifest("export", ExportManifest)
+    for number, source in enumerate(run.recipe.sources):
+        origins = zip(exported.shards, exported.origins, strict=True)
+        shards = [shard for shard, origin in origins if run.job.inputs[origin.input].source == number]
+        names = [name for shard in shards for name in shard.held_out]
+        if names and not source.split and all(sum(each.held_out.values()) == each.records for each in shards):
+            return (
+                f"The `split` column holds out all of sources[{number}]. To train on that source, add "
+                f"`split: train` to it. To write only a held-out split, add `split: {names[0]}`."
+            )
+    shares = "the shares in curate.splits, and " if run.recipe.curate.held_out else ""
+    return f"Check {shares}the records that were left out, which are listed in {run.folder / REJECTS}"

@@ -74,12 +74,17 @@ class Preview:
 
     def _records_of(self, source: int, most: int) -> Iterator[Previewed]:
         """`most` only bounds a query's rows, since files are read as far as they are needed."""
-        for file in (file for file in self._sources.inputs if file.source == source):
-            reader = RecordReader(self._sources.rules[source].for_file(file.name))
+        files = [file for file in self._sources.inputs if file.source == source]
+        for file in sorted(files, key=lambda file: file.is_held_out):  # what is trained comes first
+            reader = RecordReader(file.rules(self._sources.rules[source]))
             for place, line in self._lines_of(file, most):
                 notes: list[Note] = []
                 if line and (len(batch := read_examples([line], 0, reader, notes.append)) or notes):
-                    yield self._record(place, batch, notes)
+                    named = (
+                        len(batch) and not self._recipe.sources[source].split and batch["split"][0].as_py()
+                    )
+                    split = named or (file.is_held_out and file.split)
+                    yield self._record(f"{place} ({split} split)" if split else place, batch, notes)
 
     def _lines_of(self, file: InputFile, most: int) -> Iterator[tuple[str, Line]]:
         if query := self._sources.queries.get(file.source):

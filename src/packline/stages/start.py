@@ -11,7 +11,7 @@ from typing import Any
 from packline.errors import RecipeError
 from packline.places import Place
 from packline.recipe import Recipe
-from packline.recipe.curate import split_names, unused_sources
+from packline.recipe.curate import possible_splits, unused_sources
 from packline.recipe.dates import Interval
 from packline.recipe.model import folder_of, place_in, recipe_in
 from packline.stages.choose import choose, suited_to_model
@@ -52,7 +52,7 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
         output=str(output),
         inputs=sources.inputs,
         rules=sources.rules,
-        splits=split_names(recipe.curate, recipe.sources),
+        splits=possible_splits(recipe.curate, recipe.sources),
         unused=unused_sources(recipe.pack.mix, recipe.sources),
         evaluations=evaluations,
         tokenizer=tokenizer,

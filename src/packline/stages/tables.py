@@ -18,6 +18,7 @@ EXAMPLES = pa.schema(
         *[("line", pa.int64()), ("id", pa.string()), _KIND, ("messages", pa.list_(_MESSAGE))],
         *[("fields", pa.string()), ("tools", pa.string()), ("switched_off", _REPLIES), ("history", _REPLIES)],
         ("split_key", pa.string()),
+        ("split", pa.string()),  # a held-out split, if the record's own column names one
     ]
 )
 
@@ -27,6 +28,10 @@ LEFT_OUT = 255
 TRAITS = pa.schema(
     [
         *[("line", pa.int64()), ("id", pa.string()), _SPLIT],
+        ("is_pinned", pa.bool_()),  # held out by its source, its file's name or its column, and not by a hash
+        ("openings", pa.large_list(pa.uint64())),  # this and the next two are those of `Openings`
+        ("sizes", pa.large_list(pa.uint8())),
+        ("setup", pa.uint64()),
         ("item", pa.int32()),  # of an evaluation file, that it matches
         ("content", pa.binary(16)),  # a digest
         ("bands", pa.large_list(pa.uint64())),

@@ -10,7 +10,7 @@ A file's name holds its checksum, so two writers of one key can't spoil each oth
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,6 +71,9 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     row_samples: int = 0  # likewise
     splits: tuple[Amount, ...] = ()  # how `records` and `tokens` divide, by the split's number
     lengths: Lengths | None = None
+    held_out: dict[str, int] = {}  # how many records their `split` column holds out, by split
+    lines_digest: str = ""  # of the source's lines, however they were then read
+    in_context: int = 0  # how many records have more than a prompt: later user turns, or a system prompt
 
     @property
     def identity(self) -> str:
@@ -194,6 +197,9 @@ class ShardWriter:
         row_samples: int = 0,
         splits: Iterable[Amount] = (),
         lengths: Lengths | None = None,
+        held_out: Mapping[str, int] = {},
+        lines_digest: str = "",
+        in_context: int = 0,
     ) -> Shard:
         if self._pending:
             self._flush_notes()
@@ -216,6 +222,9 @@ class ShardWriter:
             row_samples,
             tuple(splits),
             lengths,
+            dict(sorted(held_out.items())),
+            lines_digest,
+            in_context,
         )
         for path, file in zip(paths, self._store.files(shard), strict=True):
             path.rename(path.with_name(file.name))

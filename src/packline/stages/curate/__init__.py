@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import Counter
 from contextlib import closing
 
 import numpy as np
@@ -9,19 +10,20 @@ import pyarrow as pa
 
 from packline.curation.leaks import CLEAN
 from packline.engines.base import Engine
-from packline.packing.samples import TRAIN
+from packline.stages.curate.branches import count_branches
 from packline.stages.curate.duplicates import find_duplicates
-from packline.stages.curate.parts import PINNED, TRAINED, UNUSED, Part
-from packline.stages.curate.reasons import CONTAMINATED, DUPLICATE
+from packline.stages.curate.held_out import Search, find_leaks
+from packline.stages.curate.parts import HELD_OUT, PINNED, TRAINED, UNUSED, Part
+from packline.stages.curate.reasons import CONTAMINATED, DUPLICATE, IN_HELD_OUT
 from packline.stages.curate.relay import Relay
 from packline.stages.curate.traits import asked_of, traits_key, traits_of
-from packline.stages.manifests import ExportManifest, Manifest
+from packline.stages.manifests import ExportManifest, InputFile, Manifest
 from packline.stages.run import Run, find_or_build
 from packline.stages.tables import LEFT_OUT, MASK
 from packline.store.files import digest
 from packline.store.shards import Note, Shard
 
-LOGIC = 1
+LOGIC = 2
 
 log = logging.getLogger("packline")
 
@@ -30,51 +32,93 @@ def curate(run: Run, engine: Engine) -> Manifest:
     settings = run.recipe.curate
     if settings.split_by and not settings.held_out:
         log.warning("curate.split_by plays no part without curate.splits.")
-    if not (settings.dedup or settings.decontaminate or len(run.job.splits) > 1):
-        return Manifest(fingerprint=digest(), built=0, reused=0)
     exported = run.manifest("export", ExportManifest)
-    asked = [asked_of(run, file) for file in run.job.inputs]
-    work = [
-        (shard, asked[origin.input]) for shard, origin in zip(exported.shards, exported.origins, strict=True)
+    shards, files = exported.shards, [run.job.inputs[origin.input] for origin in exported.origins]
+    _tell_of_split_columns(run, shards, files)
+    pinned = [_pinned_in(run, *each) for each in zip(shards, files, strict=True)]
+    if not (settings.dedup or settings.decontaminate or settings.held_out or any(pinned)):
+        return Manifest(fingerprint=digest(), built=0, reused=0)
+
+    asked = asked_of(run, compares_prompts=any(pinned) or bool(settings.held_out))
+    work = [(shard, asked[origin.input]) for shard, origin in zip(shards, exported.origins, strict=True)]
+    claims = [UNUSED if file.source in run.job.unused else TRAINED for file in files]
+    parts = [
+        Part(run.store, n, shards[n], traits, claims[n], work[n][1].split, work[n][1].shares)
+        for n, traits in enumerate(traits_of(run, engine, work))
     ]
+    search = _search(parts, pinned)
+    counts_branches = any(part.traits.in_context for part in parts) and bool(
+        search or any(part.shares and part.traits.rows > part.traits.records for part in parts)
+    )
+    # Each of these steps makes a record's fate depend on all the other records.
     own = [traits_key(*each) for each in work]
-    # Whether a record is a duplicate depends on all the others.
-    claims = [_claim(run, run.job.inputs[origin.input].source) for origin in exported.origins]
-    everything = digest(own, claims)
-    keys = [digest("mask", LOGIC, (everything, n) if settings.dedup else key) for n, key in enumerate(own)]
-    run.lease.hold("traits", own)
+    everything = digest(own, claims) if settings.dedup or search or counts_branches else None
+    keys = [digest("mask", LOGIC, (everything, n) if everything else key) for n, key in enumerate(own)]
 
     def build(missing: list[int]) -> list[Shard]:
-        traits = traits_of(run, engine, work)
-        parts = [Part(run.store, n, exported.shards[n], traits[n], claims[n]) for n in range(len(work))]
         with closing(Relay(run, engine)) as relay:
+            judged = count_branches(relay, parts) if counts_branches else parts
             if settings.dedup:
-                parts = find_duplicates(relay, parts, asked[0].threshold)
-            return engine.map("curate (masks)", _write_mask, [(keys[n], parts[n]) for n in missing])
+                judged = find_duplicates(relay, judged, asked[0].threshold)
+            if search:
+                judged = find_leaks(relay, judged, search)
+            return engine.map("curate (masks)", _write_mask, [(keys[n], judged[n]) for n in missing])
 
     masks, built = find_or_build(run, "mask", keys, build, stage="curate")
     return Manifest(fingerprint=digest(keys), shards=masks, built=built, reused=len(keys) - built)
 
 
-def _claim(run: Run, source: int) -> int:
-    """How strongly this source's records hold their place against copies elsewhere."""
-    if run.recipe.sources[source].split not in (None, TRAIN):
-        return PINNED
-    return UNUSED if source in run.job.unused else TRAINED
+def _pinned_in(run: Run, shard: Shard, file: InputFile) -> int:
+    """How many of its records are held out by their source, their file's name or their column."""
+    if file.is_held_out:
+        return shard.records
+    return 0 if run.recipe.sources[file.source].split else sum(shard.held_out.values())
+
+
+def _search(parts: list[Part], pinned: list[int]) -> Search | None:
+    """None if no record can leak another. A source with `split: train` can leak what a hash holds out."""
+    others = [part for part, count in zip(parts, pinned, strict=True) if part.examples.records > count]
+    offering = HELD_OUT if {part.split for part in others} >= {0, None} else PINNED
+    if not others or (offering == PINNED and not any(pinned)):
+        return None
+    readings = Counter(part.examples.lines_digest for part in parts)
+    held = {part.examples.lines_digest for part, count in zip(parts, pinned, strict=True) if count}
+    return Search(offering, frozenset(lines for lines in held if readings[lines] > 1))
+
+
+def _tell_of_split_columns(run: Run, shards: list[Shard], files: list[InputFile]) -> None:
+    counts: Counter[tuple[int, str]] = Counter()
+    for shard, file in zip(shards, files, strict=True):
+        if not run.recipe.sources[file.source].split:
+            counts.update({(file.source, split): count for split, count in shard.held_out.items()})
+    for (source, split), count in sorted(counts.items()):
+        log.warning(
+            f"sources[{source}]: the {split} split gets {count:,} of its records, by their `split` column. "
+            "To train on all of this source, add `split: train` to it."
+        )
 
 
 def _write_mask(task: tuple[str, Part]) -> Shard:
     key, part = task
     traits = part.read_traits()
-    verdicts = part.read_verdicts(traits)
-    lines, items = traits["line"].to_numpy(), traits["item"].to_numpy()
-    goes = (items != CLEAN) | (verdicts["keeper"].to_numpy() >= 0)
-    columns = [traits["line"], traits["id"], traits["item"], *verdicts.columns]
-    going = [each.filter(goes).to_pylist() for each in columns]
-    splits = np.where(goes, LEFT_OUT, traits["split"].to_numpy())
+    verdicts, items = part.read_verdicts(traits), traits["item"].to_numpy()
+    # By record. A later reason replaces an earlier one.
+    going: dict[int, tuple[str, object]] = {}
+    if part.leaks:
+        for record, *leaked in zip(*part.leaks.read().to_pydict().values(), strict=True):
+            going[record] = IN_HELD_OUT, leaked
+    copies = np.flatnonzero(verdicts["keeper"].to_numpy() >= 0)
+    for record, *kept in zip(copies.tolist(), *verdicts.take(copies).to_pydict().values(), strict=True):
+        going[record] = DUPLICATE, kept
+    for record in np.flatnonzero(items != CLEAN).tolist():
+        going[record] = CONTAMINATED, int(items[record])
+
+    records, splits = np.array(sorted(going), np.int64), traits["split"].to_numpy().copy()
+    splits[records] = LEFT_OUT
+    places = traits.select(["line", "id"]).take(records).to_pydict().values()
     with part.store.writer("mask", key, MASK) as writer:
-        for line, record_id, item, *kept in zip(*going, strict=True):
-            reason, match = (DUPLICATE, kept) if item == CLEAN else (CONTAMINATED, item)
+        for record, line, record_id in zip(records.tolist(), *places, strict=True):
+            reason, match = going[record]
             writer.note(Note(line, record_id, reason, json.dumps(match)))
-        writer.write(pa.record_batch([lines, splits], schema=MASK))
-        return writer.commit(int(np.count_nonzero(~goes)))
+        writer.write(pa.record_batch([traits["line"], splits], schema=MASK))
+        return writer.commit(len(traits) - len(going))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from enum import IntEnum
 from functools import cached_property
 
 from packline.stages.curate.parts import line_of, shard_of
@@ -10,7 +11,22 @@ from packline.stages.manifests import Origin
 from packline.stages.run import Run
 from packline.store.shards import Note
 
-DUPLICATE, CONTAMINATED = "duplicate", "contaminated"
+DUPLICATE, CONTAMINATED, IN_HELD_OUT = "duplicate", "contaminated", "held_out"
+
+
+class Shared(IntEnum):
+    """What a record has in common with a held-out one."""
+
+    LINE, PROMPT, CONTAINS, IS_INSIDE, OPENING = range(5)
+
+
+_SHARING = {
+    Shared.LINE: "It is read from the same line as",
+    Shared.PROMPT: "It has the prompt of",
+    Shared.CONTAINS: "It starts with the prompt of",
+    Shared.IS_INSIDE: "Its prompt is the start of",
+    Shared.OPENING: "It starts with the same question as",
+}
 
 
 class Matches:
@@ -24,6 +40,9 @@ class Matches:
     def message_of(self, note: Note) -> str:
         if note.reason == CONTAMINATED:
             return self._leak(self._items[json.loads(note.message)])
+        if note.reason == IN_HELD_OUT:
+            rank, record_id, shared = json.loads(note.message)
+            return f"{_SHARING[shared]} {self._record(rank, record_id)}, which is held out."
         return self._copy(*json.loads(note.message)) if note.reason == DUPLICATE else note.message
 
     def _leak(self, item: Item) -> str:
@@ -31,9 +50,12 @@ class Matches:
         return f"It shares text with {item.column!r} in {place}."
 
     def _copy(self, rank: int, record_id: str | None, similarity: float | None) -> str:
-        origin = self._origins[shard_of(rank)]
-        place = _place(self._run.job.inputs[origin.input].path, origin.first_line + line_of(rank), record_id)
+        place = self._record(rank, record_id)
         return f"It repeats {place}." if similarity is None else f"It is {similarity:.0%} like {place}."
+
+    def _record(self, rank: int, record_id: str | None) -> str:
+        origin = self._origins[shard_of(rank)]
+        return _place(self._run.job.inputs[origin.input].path, origin.first_line + line_of(rank), record_id)
 
 
 def _place(file: str, line: int, record_id: str | None) -> str:

@@ -1,4 +1,4 @@
-"""What can be told of a record by itself: its split, a leak, and the keys that find its duplicates."""
+"""What can be told of a record by itself: its split, its openings, a leak, and its keys for dedup."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,30 +7,35 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from packline.curation.content import contents_of
+from packline.curation.content import Content, contents_of
 from packline.curation.leaks import CLEAN, LeakIndex
 from packline.curation.minhash import band_keys
-from packline.curation.splits import prompt_key, splits_of
+from packline.curation.openings import NO_SETUP, Openings, openings_of
+from packline.curation.splits import hashes_of, splits_of
 from packline.engines.base import Engine
-from packline.packing.samples import TRAIN, Kind
-from packline.places import Place
+from packline.packing.samples import Kind
+from packline.places import Place, place_of
+from packline.sources.split_names import HELD_OUT_SPLITS
 from packline.stages.evaluations import EVALUATIONS, index_of, read_items
-from packline.stages.manifests import InputFile
 from packline.stages.run import Run, find_or_build
 from packline.stages.tables import TRAITS, joined
 from packline.store.files import digest
 from packline.store.shards import Shard, Store
 
-LOGIC = 1
+LOGIC = 2
 
 
 class Asked(NamedTuple):
     """What the recipe wants to know of one input's records."""
 
-    split: int | None  # where all of them go, unless that is left to their keys
-    shares: tuple[float, ...]
+    split: int | None  # where they go, unless that is left to hashes or their column says otherwise
+    by_column: dict[str, int]  # the splits that their column can name. None, if their source has a `split`
+    shares: tuple[float, ...]  # if the hashes of their openings decide
+    key_shares: tuple[float, ...]  # if the hashes of their keys under `split_by` decide
     seed: int
+    compares_prompts: bool
     evaluations: str  # the digest of their items, if they are looked for
+    is_evaluation: bool  # so its held-out records would otherwise be found to leak themselves
     dedup: bool
     threshold: float | None  # for near-duplicates
 
@@ -42,19 +47,29 @@ class _Task(NamedTuple):
     evaluations: Place
 
 
-def asked_of(run: Run, file: InputFile) -> Asked:
+def asked_of(run: Run, *, compares_prompts: bool) -> list[Asked]:
+    """For each input."""
     settings, names, evaluations = run.recipe.curate, run.job.splits, run.job.evaluations
-    split = run.recipe.sources[file.source].split or (None if settings.held_out else TRAIN)
-    # An evaluation file that is itself a held-out source would otherwise remove its own records.
-    is_spared = split not in (None, TRAIN) and file.path in evaluations.paths
-    return Asked(
-        split=names.index(split) if split else None,
-        shares=() if split else tuple(settings.held_out.get(name, 0.0) for name in names[1:]),
-        seed=0 if split else settings.seed,
-        evaluations="" if is_spared else evaluations.digest,
-        dedup=bool(settings.dedup),
-        threshold=settings.threshold if settings.dedup == "near" else None,
-    )
+    shares = tuple(settings.held_out.get(name, 0.0) for name in names[1:])
+    evaluated = {place_of(path).real() for path in evaluations.paths}
+    asked = []
+    for file in run.job.inputs:
+        source, is_hashed = run.recipe.sources[file.source], settings.held_out and not file.split
+        asked.append(
+            Asked(
+                split=None if is_hashed else names.index(file.split) if file.split else 0,
+                by_column={} if source.split else {name: names.index(name) for name in HELD_OUT_SPLITS},
+                shares=shares if is_hashed and not settings.split_by else (),
+                key_shares=shares if is_hashed and settings.split_by else (),
+                seed=settings.seed if settings.held_out else 0,
+                compares_prompts=compares_prompts,
+                evaluations=evaluations.digest,
+                is_evaluation=bool(evaluated and source.path) and place_of(file.path).real() in evaluated,
+                dedup=bool(settings.dedup),
+                threshold=settings.threshold if settings.dedup == "near" else None,
+            )
+        )
+    return asked
 
 
 def traits_key(examples: Shard, asked: Asked) -> str:
@@ -72,9 +87,14 @@ def traits_of(run: Run, engine: Engine, work: Sequence[tuple[Shard, Asked]]) -> 
 def _write_traits(task: _Task) -> Shard:
     index = _leak_index(task.evaluations) if task.asked.evaluations else None
     batches = [_traits(batch, task.asked, index) for batch in task.store.batches(task.examples) if len(batch)]
+    traits = joined(batches, TRAITS)
+    counts = np.diff(traits["openings"].offsets.to_numpy())
+    in_context = int(np.count_nonzero((counts > 1) | (traits["setup"].to_numpy() != NO_SETUP)))
     with task.store.writer("traits", traits_key(task.examples, task.asked), TRAITS) as writer:
-        writer.write(joined(batches, TRAITS))
-        return writer.commit(task.examples.records)
+        writer.write(traits)
+        return writer.commit(
+            task.examples.records, rows=int(counts.sum()), in_context=in_context
+        )  # a row an opening
 
 
 @lru_cache(maxsize=1)
@@ -83,19 +103,47 @@ def _leak_index(evaluations: Place) -> LeakIndex:
 
 
 def _traits(examples: pa.RecordBatch, asked: Asked, index: LeakIndex | None) -> pa.RecordBatch:
-    records = examples.select(["line", "id", "split_key"]).filter(
+    records = examples.select(["line", "id", "split_key", "split"]).filter(
         examples["kind"].to_numpy() != Kind.REJECTED
     )
     contents, count = contents_of(examples), len(records)
-    if asked.split is None:
-        given = zip(records["split_key"].to_pylist(), contents, strict=True)
-        splits = splits_of((key or prompt_key(content) for key, content in given), asked.shares, asked.seed)
+    openings = _openings(contents, asked)
+    if asked.shares:  # as long as no first opening proves to be common
+        splits = splits_of(openings.hashes[openings.offsets[:-1]], asked.shares)
+    elif asked.key_shares:
+        keys = (key or "" for key in records["split_key"].to_pylist())
+        splits = splits_of(hashes_of(keys, asked.seed), asked.key_shares)
     else:
         splits = np.full(count, asked.split, np.uint8)
+    named = np.array([asked.by_column.get(name, 0) for name in records["split"].to_pylist()], np.uint8)
+    splits, is_pinned = np.where(named, named, splits), (named != 0) | bool(asked.split)
     items = index.matches(contents) if index else np.full(count, CLEAN, np.int32)
+    if asked.is_evaluation:
+        items = np.where(is_pinned, CLEAN, items)
     digests = [content.digest for content in contents] if asked.dedup else [None] * count
     bands = [None] * count
     if asked.threshold:
-        keys = band_keys(contents, asked.threshold)
-        bands = pa.LargeListArray.from_arrays(keys.offsets, keys.values)
-    return pa.record_batch([records["line"], records["id"], splits, items, digests, bands], schema=TRAITS)
+        banded = band_keys(contents, asked.threshold)
+        bands = pa.LargeListArray.from_arrays(banded.offsets, banded.values)
+    lists = (
+        pa.LargeListArray.from_arrays(openings.offsets, each) for each in (openings.hashes, openings.sizes)
+    )
+    columns = [
+        records["line"],
+        records["id"],
+        splits,
+        is_pinned,
+        *lists,
+        openings.setups,
+        items,
+        digests,
+        bands,
+    ]
+    return pa.record_batch(columns, schema=TRAITS)
+
+
+def _openings(contents: list[Content], asked: Asked) -> Openings:
+    if asked.compares_prompts:
+        return openings_of(contents, asked.seed)
+    offsets, setups = np.zeros(len(contents) + 1, np.int64), np.zeros(len(contents), np.uint64)
+    return Openings(np.zeros(0, np.uint64), np.zeros(0, np.uint8), offsets, setups)

@@ -1,0 +1,81 @@
+"""Which split a file's name or a record's `split` column stands for. The words are those of `datasets`."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from packline.errors import RecipeError
+from packline.packing.samples import TRAIN
+from packline.sources.formats import plain_name
+
+SPLIT_COLUMN = "split"
+
+# `datasets` knows all but the last two words for test. A name with words for both held-out splits is a test.
+_WORDS = {
+    "test": ("test", "testing", "eval", "evaluation", "holdout", "heldout"),
+    "validation": ("validation", "valid", "dev", "val"),
+    TRAIN: ("train", "training"),
+}
+HELD_OUT_SPLITS = tuple(split for split in _WORDS if split != TRAIN)
+_SPLIT_OF_WORD = {word: split for split, words in _WORDS.items() for word in words}
+
+# A regex that no value which names a held-out split matches.
+NOT_HELD_OUT = "(?is)^(?!.*(held|{}))".format("|".join(word for n in HELD_OUT_SPLITS for word in _WORDS[n]))
+
+# Such a file is one document, and its name is a title: test_io.py and dev-guide.md are no splits.
+_DOCUMENT = re.compile(
+    r".*\.(md|mdx|markdown|rst|adoc|org|tex|html?|css|scss|vue|svelte|[cm]?[jt]sx?|py[ix]?|ipynb|r|jl|m|mm"
+    r"|[ch](c|h|pp|xx)?|cu|cs|fs|go|rs|zig|swift|dart|java|kts?|scala|groovy|gradle|clj|el|lisp|hs|ml|lean"
+    r"|exs?|erl|rb|php|pl|pm|lua|sh|bash|zsh|ps1|bat|sql|sol|s?v|vhd|f90|asm|proto|cmake|mk|tf|ya?ml|toml"
+    r"|ini|cfg|xml)"
+)
+
+
+def splits_in(name: str) -> list[str]:
+    """The splits that the words of a name stand for. `gsm_test2.jsonl` has one, and `latest.jsonl` none."""
+    words = re.split(r"[-._ 0-9]+", re.sub("held[-_ ]out", "heldout", name.lower()))
+    found = set(map(_SPLIT_OF_WORD.get, words))
+    return [split for split in _WORDS if split in found]
+
+
+def split_of_value(value: Any) -> str | None:
+    """The held-out split that a value in the `split` column stands for."""
+    return _held_out(value) if type(value) is str and len(value) <= 100 else None
+
+
+@lru_cache(maxsize=256)
+def _held_out(value: str) -> str | None:
+    splits = splits_in(value.strip())
+    return splits[0] if splits and TRAIN not in splits else None
+
+
+def splits_of_files(names: list[str]) -> list[str | None]:
+    """The held-out split, if any, for each of a source's files. `names` are paths below its folder."""
+    top_folders = {name.partition("/")[0].lower() for name in names if "/" in name}
+    has_training_folder = not top_folders.isdisjoint(_WORDS[TRAIN])
+    splits = []
+    for name in names:
+        *folders, file = name.split("/")
+        if not _DOCUMENT.fullmatch(plain_name(file)):
+            split = _split_of_file(name, folders, file)
+        else:  # a project's test/ is part of its code, unless train/ stands beside it
+            split = _SPLIT_OF_WORD.get(folders[0].lower()) if folders and has_training_folder else None
+        splits.append(None if split == TRAIN else split)
+    return splits
+
+
+def _split_of_file(name: str, folders: list[str], file: str) -> str | None:
+    folders = [folder for folder in reversed(folders) if "=" not in folder]  # `env=dev` is a column
+    for folder in folders:
+        if split := _SPLIT_OF_WORD.get(folder.lower()):
+            return split
+    named = [splits for splits in map(splits_in, [*folders, file]) if splits]
+    if held_out := next((splits[0] for splits in named if TRAIN not in splits), None):
+        return held_out
+    if named and [TRAIN] not in named:
+        raise RecipeError(
+            f"{name} is named for both train and {named[0][0]}. To train on all of this source, add "
+            f"`split: train` to it. To hold this file out, give it a source with `split: {named[0][0]}`, "
+            "or rename it."
+        )
+    return None

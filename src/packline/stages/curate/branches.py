@@ -1,0 +1,90 @@
+"""For each opening of each record, count how much the records that share it differ, in any shard.
+
+Two things are counted, and neither beyond `MANY` + 1:
+
+    branches   the different prompts that start with the opening
+    setups     the different system prompts and tools that it comes with
+
+Only prompts with equally many turns are different branches. So a chat that is stored once for each of its
+turns is one branch, however long it is.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from packline.curation.letters import Hashes
+from packline.curation.openings import MANY, NO_SETUP
+from packline.packing.samples import Ints
+from packline.stages.curate.parts import VARIETY, Part, openings_in
+from packline.stages.curate.relay import Held, Mail, Relay
+
+# A `value` is a prompt of that many `turns`. These two stand in for a number of turns.
+_SETUP, _QUESTION = 0, -1  # the value is a setup; it is the number of a shard that asks for the counts
+_VALUES = pa.schema([("opening", pa.uint64()), ("turns", pa.int16()), ("value", pa.uint64())])
+_ANSWERS = pa.schema([("asker", pa.int64()), *VARIETY])
+
+
+def count_branches(relay: Relay, parts: list[Part]) -> list[Part]:
+    """The parts, each with the `VARIETY` of its openings."""
+    rows = 3 * sum(part.traits.rows for part in parts)
+    buckets = max(1, min(len(parts), math.ceil(rows / relay.task_rows)))
+    counted = relay.step(
+        "openings", _VALUES, partial(_send, buckets), parts, _count, dict.fromkeys(range(buckets))
+    )
+    answers = relay.step("branches", _ANSWERS, _to_askers, counted, _sorted, dict.fromkeys(range(len(parts))))
+    return [replace(part, variety=each) for part, each in zip(parts, answers, strict=True)]
+
+
+def _send(buckets: int, part: Part) -> Mail:
+    """A shard sends only as many values as could matter, so a greeting in every chat swamps no bucket."""
+    openings = openings_in(part.read_traits())
+    hashes, records = openings.hashes, openings.records
+    goes_on, has_setup = ~openings.is_last, openings.setups[records] != NO_SETUP
+    kinds = [
+        (hashes[goes_on], openings.counts[records][goes_on], hashes[openings.lasts][records][goes_on]),
+        (hashes[has_setup], _SETUP, openings.setups[records][has_setup]),
+        (hashes, _QUESTION, np.uint64(part.number)),
+    ]
+    for keys, turns, values in kinds:
+        keys, turns, values = np.broadcast_arrays(keys, np.asarray(turns, np.int16), values)
+        rows, counts = _distinct(keys, turns, values)
+        rows = rows[counts <= MANY + 1]
+        batch = pa.record_batch([keys[rows], turns[rows], values[rows]], schema=_VALUES)
+        yield (keys[rows] % np.uint64(buckets)).view(np.int64), batch
+
+
+def _distinct(keys: Hashes, turns: Ints, values: Hashes) -> tuple[Ints, Ints]:
+    """The position of one of each row, and a running count of the rows with its key and turns."""
+    order = np.lexsort((values, turns, keys))
+    starts_group, is_new = np.ones((2, len(order)), np.bool_)
+    starts_group[1:] = (np.diff(keys[order]) != 0) | (np.diff(turns[order]) != 0)
+    is_new[1:] = starts_group[1:] | (np.diff(values[order]) != 0)
+    numbers = np.arange(np.count_nonzero(is_new))
+    return order[is_new], numbers - np.maximum.accumulate(np.where(starts_group[is_new], numbers, 0)) + 1
+
+
+def _count(_: None, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
+    keys, turns, values = (column.to_numpy() for column in rows.columns)
+    known, places = np.unique(keys, return_inverse=True)
+    distinct, counts = _distinct(keys, turns, values)
+    totals = []
+    for kind in (turns[distinct] > _SETUP, turns[distinct] == _SETUP):
+        totals.append(total := np.zeros(len(known), np.int64))
+        np.maximum.at(total, places[distinct[kind]], np.minimum(counts[kind], MANY + 1))
+    # A shard that hears nothing of an opening takes both counts for 1.
+    asked = (turns == _QUESTION) & (np.maximum(*totals)[places] > 1)
+    columns = [values[asked].view(np.int64), keys[asked], *(total[places[asked]] for total in totals)]
+    return pa.record_batch(columns, schema=_ANSWERS), 0
+
+
+def _to_askers(bucket: Held) -> Mail:
+    answers = bucket.read()
+    yield answers["asker"].to_numpy(), answers
+
+
+def _sorted(_: None, answers: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
+    return answers.select(VARIETY.names).take(np.argsort(answers["opening"].to_numpy())), 0

@@ -1,0 +1,109 @@
+"""Find the records that would leak a held-out one: by its prompt, by a prefix, or by its very line.
+
+Held-out records offer keys, and the other records ask for keys. An offer has a lower rank than any question,
+so a key's leader is a held-out record if any offered that key.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from packline.curation.letters import Hashes
+from packline.curation.openings import FEW, LONG, NO_SETUP, SLIGHT
+from packline.packing.samples import Ints
+from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
+from packline.stages.curate.parts import HELD_OUT, LEAKS, PINNED, UNUSED, Part, claim_of, openings_in
+from packline.stages.curate.reasons import Shared
+from packline.stages.curate.relay import Relay
+
+# The kinds of key. One that stands for an opening says which of the two chats ends there.
+_LINE, _HELD_OUT_ENDS, _OTHER_ENDS, _BOTH_GO_ON = map(np.uint64, range(4))
+
+
+class Search(NamedTuple):
+    offering: int  # the weakest claim whose records offer keys
+    lines_read_twice: Collection[str]  # digests of the stretches of lines that a held-out record is in too
+
+
+class _Sought(NamedTuple):
+    """Keys of one shard."""
+
+    records: Ints
+    high: Hashes
+    low: Hashes
+    shared: Ints  # what a record that finds its key has in common with the held-out one
+
+
+def find_leaks(relay: Relay, parts: list[Part], search: Search) -> list[Part]:
+    """The parts, each with its `LEAKS`."""
+    keys = 2 * sum(part.traits.rows for part in parts)
+    links = find_links(relay, partial(_keys_of, search), parts, keys)
+    leaks = relay.step("held out", LINKS, to_askers, links, partial(_leaks, search), dict(enumerate(parts)))
+    return [replace(part, leaks=each) for part, each in zip(parts, leaks, strict=True)]
+
+
+def _keys_of(search: Search, part: Part) -> Keys:
+    return _keys(search, part, part.read_traits())[0]
+
+
+def _keys(search: Search, part: Part, traits: pa.RecordBatch) -> tuple[Keys, _Sought]:
+    ranks = traits["rank"].to_numpy()
+    claims = claim_of(ranks)
+    offers = list(_sought(search, part, traits, claims <= search.offering, is_offer=True))
+    questions = _sought(search, part, traits, claims != PINNED, is_offer=False)
+    sought = _Sought(*map(np.concatenate, zip(*offers, *questions, strict=True)))
+    is_offer = np.arange(len(sought.records)) < sum(len(each.records) for each in offers)
+    ranks = np.where(is_offer, ranks[sought.records], ranks[sought.records] | UNUSED << 61)
+    ids = traits["id"].take(pa.array(sought.records, mask=~is_offer))
+    return Keys(sought.high, sought.low, ranks, ids), sought
+
+
+def _sought(
+    search: Search, part: Part, traits: pa.RecordBatch, wanted: NDArray[np.bool_], *, is_offer: bool
+) -> Iterator[_Sought]:
+    """The keys that the wanted records offer, or ask for. The closest kind of match comes first."""
+    if part.examples.lines_digest in search.lines_read_twice:
+        records = np.flatnonzero(wanted)
+        lines = traits["line"].to_numpy()[records].astype(np.uint64) + np.uint64(
+            int(part.examples.lines_digest[:15], 16)
+        )
+        yield _Sought(records, lines, np.full_like(lines, _LINE), np.full(len(records), Shared.LINE))
+
+    openings = openings_in(traits)
+    branches, setups = part.read_variety(openings)
+    owners, is_last, is_slight = openings.records, openings.is_last, openings.sizes == SLIGHT
+    # An instruction that comes with many system prompts is another prompt with each of them. A slight
+    # prompt says too little to match without its setup, which has the replies in it.
+    setup = np.where((setups > FEW) | is_slight, openings.setups[owners], np.uint64(NO_SETUP))
+    # But a held-out question that needs no system prompt is the same question under any.
+    stands_alone = (setup != NO_SETUP) & ~is_slight & (not is_offer)
+    ties = ~is_slight & ~openings.is_common(branches)
+    for kind, chosen, shared in [
+        (_HELD_OUT_ENDS, is_last, Shared.PROMPT),
+        (_OTHER_ENDS if is_offer else _HELD_OUT_ENDS, ~is_last & ties, Shared.CONTAINS),
+        (_OTHER_ENDS, is_last & ties & (not is_offer), Shared.IS_INSIDE),
+        (_BOTH_GO_ON, ~is_last & (openings.sizes == LONG) & (branches <= FEW), Shared.OPENING),
+    ]:
+        for places, low in [(chosen, setup), (chosen & stands_alone, np.full_like(setup, NO_SETUP))]:
+            places = places & wanted[owners]
+            count = np.count_nonzero(places)
+            yield _Sought(owners[places], openings.hashes[places], low[places] + kind, np.full(count, shared))
+
+
+def _leaks(search: Search, part: Part, links: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
+    traits = part.read_traits()
+    keys, sought = _keys(search, part, traits)
+    leaders, ids = keys.leaders(links)
+    # Among records that are split by a hash, the hash has kept together what belongs together.
+    weakest = HELD_OUT if part.split == 0 else PINNED
+    found = np.flatnonzero((claim_of(keys.ranks) == UNUSED) & (claim_of(leaders) <= weakest))
+    records, firsts = np.unique(sought.records[found], return_index=True)
+    found = found[firsts]
+    return pa.record_batch(
+        [records, leaders[found], ids.take(found), sought.shared[found]], schema=LEAKS
+    ), len(found)
