@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from packline.curation.letters import Hashes
+from packline.engines.base import T
 from packline.packing.samples import Ints
-from packline.stages.curate.parts import Part, shard_of
+from packline.stages.curate.parts import shard_of
 from packline.stages.curate.relay import Held, Mail, Relay
 
 _WHO = [("rank", pa.int64()), ("id", pa.string())]
@@ -48,7 +49,7 @@ class Keys(NamedTuple):
         return ranks[sources], pa.concat_arrays([self.ids, links["id"]]).take(sources)
 
 
-def find_links(relay: Relay, keys_of: Callable[[Part], Keys], parts: Sequence[Part], keys: int) -> list[Held]:
+def find_links(relay: Relay, keys_of: Callable[[T], Keys], parts: Sequence[T], keys: int) -> list[Held]:
     """The `LINKS` in each bucket of keys. `keys` is about how many keys there are."""
     buckets = max(1, min(len(parts), math.ceil(keys / relay.task_rows)))
     return relay.step(
@@ -56,7 +57,7 @@ def find_links(relay: Relay, keys_of: Callable[[Part], Keys], parts: Sequence[Pa
     )
 
 
-def _send(keys_of: Callable[[Part], Keys], buckets: int, part: Part) -> Mail:
+def _send(keys_of: Callable[[T], Keys], buckets: int, part: T) -> Mail:
     keys = keys_of(part)
     places = np.flatnonzero(keys.leading() == np.arange(len(keys.ranks)))
     high = keys.high[places]
