@@ -1,15 +1,24 @@
 import json
 import random
 
+import numpy as np
 import pytest
 
-from packline.stages.curate import duplicates, leaders
+from packline.curation.content import Content
+from packline.curation.edits import are_copies, outlines
+from packline.curation.minhash import similarities
+from packline.stages.curate import duplicates, leaders, near
 from tests.curation import plain
 from tests.curation.runs import assert_accounted_for, placed, removed
 from tests.support import SMALL, chat, messy_lines, read_lines, run, write_lines
 
 EXACT, NEAR = {"dedup": "exact"}, {"dedup": "near"}
 LONG = {"pack": {"length": 8192}}
+TOOL_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content or '' }}"
+    "{% for c in m.tool_calls or [] %}{{ c.function | tojson }}{% endfor %}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 
 def gone(tmp_path, records, curate, **changes):
@@ -81,11 +90,7 @@ def test_any_difference_in_content_keeps_a_record(tmp_path):
 
 
 def test_calls_are_compared_by_their_arguments_and_results_and_not_their_ids(tmp_path):
-    (tmp_path / "t.jinja").write_text(
-        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content or '' }}"
-        "{% for c in m.tool_calls or [] %}{{ c.function | tojson }}{% endfor %}<|im_end|>\n{% endfor %}"
-        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-    )
+    (tmp_path / "t.jinja").write_text(TOOL_TEMPLATE)
     records = [
         call({"a": 1, "b": 2}),
         call('{"b":2, "a":1}', "b"),
@@ -225,3 +230,113 @@ def test_no_task_gets_a_row_for_each_of_many_copies(tmp_path, monkeypatch):
     assert gone(tmp_path, records, NEAR, shards={"source_size": 50_000}) == dict.fromkeys(range(2, 3001), 1)
     assert 0 < max(sizes) <= 3 * 16
     assert not list(tmp_path.glob(".packline/runs/*/.partial*"))
+
+
+def words(seed, count):
+    return "".join(plain.prose(random.Random(seed), count)).strip()
+
+
+PASSAGE, TEMPLATE, REPLY = words(10, 300) + ".", words(11, 300) + ".", words(12, 80)
+QUESTIONS = [
+    "Who is the king?",
+    "Who is the queen?",
+    "Is the harbour older than the castle?",
+    "Is the castle older than the harbour?",
+    "Was it built in 1841?",
+    "Was it built in 1842?",
+    "Name the captain's ship.",
+    "Name the captain's dog.",
+    "船长是谁？",
+    "船主是谁？",
+]
+
+
+def after_a_tool(passage, question):
+    *start, _ = call({}, result=passage)["messages"]
+    return {"messages": [*start, chat("Q", "Done")["messages"][1], *chat(question, "B")["messages"]]}
+
+
+LAYOUTS = {
+    "before": lambda passage, question: chat(f"{passage}\n\n{question}", "Yes"),
+    "after": lambda passage, question: chat(f"{question} {passage}", "Yes"),
+    "in one line": lambda passage, question: chat(f"{passage} Question: {question} {TEMPLATE}", "Yes"),
+    "template": lambda passage, question: chat(f"{passage}\nInput: {question}\n{TEMPLATE}\nOutput:", "B"),
+    "earlier turn": lambda passage, question: chat(passage, "I see.", question, "Yes"),
+    "system": lambda passage, question: chat(question, "Yes, that is so", system=passage),
+    "tool": after_a_tool,
+    "last exchange": lambda passage, question: chat("Tell a story", passage, question, "No"),
+    "echoed": lambda passage, question: chat(f"{passage}\n{question}", f"You ask: {question} {REPLY}"),
+    "replies": lambda passage, question: chat(passage, question),
+    "pair": lambda passage, question: {"prompt": f"{passage}\n{question}", "chosen": "A", "rejected": "B"},
+    "rejected": lambda passage, question: {"prompt": passage, "chosen": REPLY, "rejected": question},
+    "text": lambda passage, question: {"text": f"{passage}\nQuestion: {question}\nAnswer: yes"},
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_different_questions_on_one_passage_stay_and_their_copies_go(tmp_path, layout):
+    (tmp_path / "t.jinja").write_text(TOOL_TEMPLATE)
+    edited = PASSAGE.replace(PASSAGE[700:725].split()[1], "other")
+    copies = [(edited, QUESTIONS[1]), (PASSAGE.upper().replace(" ", "  "), QUESTIONS[5].lower())]
+    records = [LAYOUTS[layout](*each) for each in [*((PASSAGE, each) for each in QUESTIONS), *copies]]
+
+    assert gone(tmp_path, records, NEAR, chat={"template": "t.jinja"}) == {11: 2, 12: 6}
+
+
+def is_copy(one, other):
+    contents = [Content(["user", "assistant"] * (len(each) // 2), list(each)) for each in (one, other)]
+    return are_copies(outlines(contents), np.array([[0, 1], [1, 0]]), 0.8).tolist()
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        ("Who built the harbour?", "Who built the habrour?", True),
+        ("Who built the harbour?", "Who bult the harbor?", True),
+        ("Who built the lighthouse?", "Who built the light house?", True),
+        ("Is it a cat?", "Is it a bat?", False),
+        ("Is it true?", "Is it not true?", False),
+        ("Is it 1.5?", "Is it 15?", False),
+        ("What is item12?", "What is item13?", False),
+        ("Maria met Marta. Who is Maria?", "Maria met Marta. Who is Marta?", False),
+    ],
+)
+def test_a_question_may_differ_by_typos_only(one, other, expected):
+    assert is_copy([f"{PASSAGE}\n{one}", "Yes"], [f"{PASSAGE}\n{other}", "Yes"]) == [expected] * 2
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        ([PASSAGE, REPLY], [PASSAGE, f"Sure! {REPLY} I hope that helps."], True),
+        ([PASSAGE, REPLY], [PASSAGE, words(13, 80)], False),
+        ([PASSAGE, "Yes"], [PASSAGE, "No"], False),
+        ([PASSAGE, "Yes"], [PASSAGE, "Yes", "Why?", "Because"], False),
+        (["How do I sort it?", REPLY], ["How can I sort it?", REPLY], True),
+        ([PASSAGE, "OK", "Who is he?", REPLY[:150]], [PASSAGE, "OK", "Who is she?", REPLY[:150]], False),
+        (["What is 17 * 23?", f"{REPLY} 391"], ["What is 17 * 24?", f"{REPLY} 408"], False),
+        ([f"{PASSAGE} Who is Ahab?", REPLY], [f"{PASSAGE} Why do whales sing?", REPLY], False),
+        ([f"{PASSAGE} {TEMPLATE} Why?", "B"], [f"{PASSAGE} It rained all day. {TEMPLATE} Why?", "B"], True),
+        ([f"{PASSAGE} a fine film {TEMPLATE}", "B"], [f"{PASSAGE} well worth it {TEMPLATE}", "B"], False),
+    ],
+)
+def test_the_same_long_reply_shows_that_the_same_was_asked(one, other, expected):
+    assert is_copy(one, other) == [expected] * 2
+
+
+def test_among_many_questions_on_few_passages_each_copy_is_found_with_few_comparisons(tmp_path, monkeypatch):
+    compared = []
+    monkeypatch.setattr(
+        near, "similarities", lambda *args: compared.append(len(args[1])) or similarities(*args)
+    )
+    prompts = [
+        f"{TEMPLATE * 2}\n{words(n % 3, 50)}\nWhat does line {n // 3} say about it?" for n in range(150)
+    ]
+    records = [chat(each, "Nothing") for each in prompts]
+    records += [chat(each.replace("about", "abuot"), "Nothing") for each in prompts]
+
+    found = gone(tmp_path / "a", records, NEAR)
+
+    assert all(line == kept + 150 for line, kept in found.items()) and len(found) > 135
+    assert sum(compared) < 12 * len(records)
+    assert found == gone(tmp_path / "b", records, NEAR, shards={"source_size": 300_000})

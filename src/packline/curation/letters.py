@@ -3,7 +3,7 @@
 import sys
 import unicodedata
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ _IDEOGRAPHS = [(0x3400, 0xA000), (0xF900, 0xFB00), (0x20000, 0x40000)]
 _ACCENTS_AND_SELECTORS = [(0x0300, 0x0370), (0xFE00, 0xFE10), (0xE0000, 0xE1000)]
 
 HAN_LETTERS = 3  # a Chinese character says about as much as this many letters
+_WEIGHTS = np.array([0, 0, 0, 1, 1, 1, HAN_LETTERS], np.uint8)  # the letters in a character of each class
 
 _BASE = 0x9E3779B97F4A7C15
 
@@ -84,11 +85,39 @@ def letters_of(texts: Sequence[str]) -> Flat:
 def words_of(texts: Sequence[str]) -> Flat:
     """A hash for each word. Symbols are part of words, and where words aren't spaced, each letter is one."""
     (codes, offsets), classes = _characters(texts)
+    starts, ends = _word_edges(classes)
+    return Flat(Runs(codes).at(starts, ends - starts), starts.searchsorted(offsets))
+
+
+def _word_edges(classes: NDArray[np.uint8]) -> tuple[Ints, Ints]:
     before, after = classes[:-1], classes[1:]
     breaks = (before == _GAP) | (after == _GAP) | (after >= _ALONE) | ((before >= _MARK) & (after < _MARK))
-    starts = np.flatnonzero(breaks & (after != _GAP)) + 1
-    ends = np.flatnonzero(breaks & (before != _GAP)) + 1
-    return Flat(Runs(codes).at(starts, ends - starts), starts.searchsorted(offsets))
+    return np.flatnonzero(breaks & (after != _GAP)) + 1, np.flatnonzero(breaks & (before != _GAP)) + 1
+
+
+class Spelling:
+    """One text's words, as in `words_of`, but spelled out and with their places."""
+
+    def __init__(self, text: str) -> None:
+        (codes, _), classes = _characters([text])
+        self.text = spelled(codes)  # folded, with a space at each end
+        self.starts, ends = _word_edges(classes)
+        self.words = [self.text[a:b] for a, b in zip(self.starts.tolist(), ends.tolist(), strict=True)]
+        self._weights = _WEIGHTS.take(classes)
+
+    @cached_property
+    def letters(self) -> int:
+        """How many `letters_of` gives."""
+        return int(self._weights.sum())
+
+    @cached_property
+    def places(self) -> Ints:
+        """Where in `text` each of those letters stands."""
+        return np.repeat(np.arange(len(self.text)), self._weights)
+
+
+def spelled(codes: NDArray[np.uint32]) -> str:
+    return codes.tobytes().decode("utf-32-le", "surrogatepass")
 
 
 def _characters(texts: Sequence[str]) -> tuple[Flat, NDArray[np.uint8]]:

@@ -2,6 +2,7 @@
 
 Two records are as similar as their sets of five-word shingles are, with their system prompts and tools or
 without, whichever is less. So a long shared prompt makes nothing similar, and a long differing one counts.
+Whether two similar records are copies is for edits.py to say.
 """
 
 import math
@@ -48,6 +49,31 @@ def band_keys(contents: Sequence[Content], threshold: float) -> Flat:
     return Flat(keys, offsets_of(is_long * BANDS))
 
 
+def difference_keys(shingles: pa.RecordBatch, pairs: Ints) -> Flat:
+    """Keys for what the first record of each pair has and the second lacks. None, if that is nothing.
+
+    Questions on one long passage all have the passage's band keys. Only a question's copies share these.
+    """
+    sizes = sum(np.diff(shingles[name].offsets.to_numpy()) for name, _ in SHINGLES)
+    keys, counts = [np.zeros(0, np.uint64)], [np.zeros(0, np.int64)]
+    starts = stretch_starts(offsets_of(np.asarray(sizes)[pairs].sum(axis=1) + 1), _SETS_AT_ONCE // 2)
+    for start, stop in pairwise(starts):
+        own, other = (_all_numbered(shingles.take(side)) for side in pairs[start:stop].T)
+        is_shared = other.take(other.searchsorted(own), mode="clip") == own
+        whole, rest = _unnumbered(own, stop - start), _unnumbered(own[~is_shared], stop - start)
+        # The whole is part of a key, so that one question on two passages has two keys.
+        both = _least(whole, BANDS).astype(np.uint64) << np.uint64(32) | _least(rest, BANDS)
+        keys.append(hashes(both.T[rest.lengths > 0].ravel().view(np.int64), "keys"))
+        counts.append((rest.lengths > 0) * BANDS)
+    return Flat(np.concatenate(keys), offsets_of(np.concatenate(counts)))
+
+
+def _all_numbered(shingles: pa.RecordBatch) -> Hashes:
+    columns = (shingles[name] for name, _ in SHINGLES)
+    sets = (Flat(each.flatten().to_numpy(), each.offsets.to_numpy()) for each in columns)
+    return np.sort(np.concatenate(list(map(_numbered, sets))))
+
+
 def _shingles(words: Flat) -> Flat:
     owners, starts, sizes = words.windows(SHINGLE_WORDS)
     runs = Runs(hashes(words.values, "words")).at(starts, sizes)
@@ -73,9 +99,13 @@ def shingle_sets(contents: Sequence[Content]) -> list[pa.Array]:
 
 def _sets(texts: list[str]) -> pa.LargeListArray:
     numbered = _numbered(_shingles(words_of(texts)))
-    numbered = np.delete(numbered, np.flatnonzero(numbered[1:] == numbered[:-1]))
-    offsets = (numbered >> _BITS).searchsorted(np.arange(len(texts) + 1, dtype=np.uint64))
-    return pa.LargeListArray.from_arrays(offsets, numbered & ((np.uint64(1) << _BITS) - np.uint64(1)))
+    sets = _unnumbered(np.delete(numbered, np.flatnonzero(numbered[1:] == numbered[:-1])), len(texts))
+    return pa.LargeListArray.from_arrays(sets.offsets, sets.values)
+
+
+def _unnumbered(numbered: Hashes, sets: int) -> Flat:
+    offsets = (numbered >> _BITS).searchsorted(np.arange(sets + 1, dtype=np.uint64))
+    return Flat(numbered & ((np.uint64(1) << _BITS) - np.uint64(1)), offsets)
 
 
 def _numbered(shingles: Flat) -> Hashes:
