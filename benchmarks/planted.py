@@ -1,6 +1,6 @@
-"""Plant near-duplicates and an evaluation set's questions among chats, and see what curate removes.
+"""Plant copies, leaks and records that only look like them among chats, and see what curate removes.
 
-    python benchmarks/planted.py CORPUS_FOLDER EVALUATION.jsonl [--column question]
+    python benchmarks/planted.py CORPUS_FOLDER EVALUATION.jsonl [--column question] [--solution answer]
 
 Similarity is worked out here, without packline: Jaccard on five-word shingles in small letters, where each
 Chinese character is a word. It is given for two common ideas of a word, neither quite packline's own.
@@ -26,6 +26,12 @@ WORDS = {
     "what spaces part": WORD,
 }
 SIMILARITIES = [0.92, 0.9, 0.85, 0.8, 0.7, 0]
+STOCK_PHRASES = [
+    "Which of the following statements best describes the relationship between ",
+    "You are a patient tutor at a primary school. Solve the problem, and put the result in a box.\n\n",
+    "请仔细阅读下面的题目，逐步推理，并在最后一行给出你的答案。",
+    "Lue seuraava tehtävä huolellisesti ja perustele vastauksesi vaihe vaiheelta. ",
+]
 
 
 def similarity(one: Chat, other: Chat, word: re.Pattern[str]) -> float:
@@ -80,8 +86,78 @@ def near_duplicates(chats: list[Chat], tokenizer: Path) -> None:
         print(f"  {sum(each < 0.7 for each in named):,} of all {len(gone):,} removals are below 0.7")
 
 
-def leaks(chats: list[Chat], tokenizer: Path, evaluation: Path, column: str) -> None:
-    questions = [json.loads(line)[column] for line in evaluation.read_bytes().splitlines()]
+def exchange(*texts: str) -> Chat:
+    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+
+
+def with_typo(text: str, rng: random.Random) -> str:
+    """Two letters inside a word are swapped."""
+    at = rng.choice([found.start() for found in re.finditer(r"(?<=[a-z])[a-z]{3}", text)])
+    return text[:at] + text[at + 1] + text[at] + text[at + 2 :]
+
+
+def shared_passages(chats: list[Chat], tokenizer: Path) -> None:
+    """Different questions on one passage, and a copy of each with a typo in the passage or the question."""
+    rng = random.Random(0)
+    replies = [chat[1]["content"] for chat in chats if len(chat[1]["content"].split()) > 400]
+    asked = {
+        " ".join(re.findall(r"\w+", text.lower())): text
+        for chat in chats
+        if re.fullmatch(r"[A-Za-z ,']{25,90}\?", text := chat[0]["content"])
+    }
+    questions = rng.sample(list(asked.values()), min(300, len(asked)))
+    kinds = {
+        "passage, then question": lambda text, question: exchange(f"{text}\n\n{question}", "Yes"),
+        "question, then passage": lambda text, question: exchange(f"{question} {text}", "Yes"),
+        "passage in an earlier turn": lambda text, question: exchange(text, "I see.", question, "B"),
+        "passage in the system prompt": lambda text, question: [
+            {"role": "system", "content": text},
+            *exchange(question, "I don't know"),
+        ],
+        "input inside a long template": lambda text, question: exchange(
+            f"{text}\nInput: {question[:-1]}\nLabel it by these rules. {text[::-1]}", "neutral"
+        ),
+        "long chat, other last exchange": lambda text, question: exchange("Hi", text, question, "No."),
+        "long prompt, other reply": lambda text, question: exchange(text, question[:-1]),
+    }
+    for name, kind in kinds.items():
+        text = rng.choice(replies)
+        originals = [kind(text, question) for question in questions]
+        copies = [
+            kind(with_typo(text, rng), question) if n % 2 else kind(text, with_typo(question, rng))
+            for n, question in enumerate(questions)
+        ]
+        gone = removed(originals + copies, tokenizer, {"dedup": "near"})
+        lost = sum(n < len(originals) for n in gone)
+        print(f"{name}: {lost} of {len(originals)} different records lost, {len(gone) - lost} copies removed")
+
+
+def stock_phrases(chats: list[Chat], tokenizer: Path, items: list[dict[str, str]], column: str) -> None:
+    """A phrase is put before some evaluation questions, and before the prompts of unrelated chats."""
+    rng = random.Random(0)
+    for phrase in STOCK_PHRASES:
+        innocent = [exchange(phrase + chat[0]["content"], "B") for chat in rng.sample(chats, 200)]
+        leaked = [exchange(item[column], "B") for item in items[:200]]
+        counts = []
+        for among in (1, 10, len(items)):
+            with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
+                for n, item in enumerate(items):
+                    print(
+                        json.dumps({"question": phrase * (n < among) + item[column]}), file=file, flush=True
+                    )
+                gone = removed(innocent + leaked + [exchange("Hi", "Hi")], tokenizer, leaks_of(file.name))
+            wrongly = sum(n < len(innocent) for n in gone)
+            counts.append(f"in {among:,} items: {wrongly} unrelated go, and {len(gone) - wrongly} leaks")
+        print(f"{phrase!r:.50}, with 200 chats of each kind:", *counts, sep="\n  ")
+
+
+def leaks_of(path: str) -> dict[str, object]:
+    return {"decontaminate": [{"path": path}]}
+
+
+def leaks(chats: list[Chat], tokenizer: Path, evaluation: Path, column: str, solution: str) -> None:
+    items = list(map(json.loads, evaluation.read_bytes().splitlines()))
+    questions = [item[column] for item in items]
     rng = random.Random(0)
     forms = {
         "as they are": lambda text: text,
@@ -91,16 +167,15 @@ def leaks(chats: list[Chat], tokenizer: Path, evaluation: Path, column: str) -> 
         "without punctuation, in a longer prompt": lambda text: (
             "Solve: " + re.sub(r"[^\w\s]", " ", text) + " Why?"
         ),
+        "only the first half": lambda text: f"Look at this: {text[: len(text) // 2]} and so on",
     }
-    planted = [
-        [{"role": "user", "content": form(question)}, {"role": "assistant", "content": "Let me see."}]
-        for form in forms.values()
-        for question in questions
-    ]
-    gone = removed(
-        chats + planted, tokenizer, {"decontaminate": [{"path": str(evaluation), "match": [column]}]}
-    )
-    for number, name in enumerate(forms):
+    kinds = {
+        name: [exchange(form(each), "Let me see.") for each in questions] for name, form in forms.items()
+    }
+    kinds["only the solution"] = [exchange("Help me.", item[solution]) for item in items]
+    planted = [chat for each in kinds.values() for chat in each]
+    gone = removed(chats + planted, tokenizer, leaks_of(str(evaluation)))
+    for number, name in enumerate(kinds):
         first = len(chats) + number * len(questions)
         named = [line_named(gone[first + n]) == n for n in range(len(questions)) if first + n in gone]
         print(f"{name}: {len(named):,} of {len(questions):,} removed, {sum(named):,} naming their own item")
@@ -108,6 +183,7 @@ def leaks(chats: list[Chat], tokenizer: Path, evaluation: Path, column: str) -> 
     print(f"{len(others):,} of the {len(chats):,} other chats go:")
     for n in others:
         print(f"  chat: {chats[n][0]['content']!r:.400}\n  item: {questions[line_named(gone[n])]!r:.400}\n")
+    stock_phrases(chats, tokenizer, items, column)
 
 
 def main() -> None:
@@ -115,6 +191,7 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("evaluation", type=Path)
     parser.add_argument("--column", default="question")
+    parser.add_argument("--solution", default="answer")
     add_tokenizer(parser)
     options = parser.parse_args()
 
@@ -124,7 +201,8 @@ def main() -> None:
     chats = [record.get("messages") or record["conversations"] for record in map(json.loads, lines)]
     tokenizer = tokenizer_folder(options.tokenizer)
     near_duplicates(chats, tokenizer)
-    leaks(chats, tokenizer, options.evaluation.resolve(), options.column)
+    shared_passages(chats, tokenizer)
+    leaks(chats, tokenizer, options.evaluation.resolve(), options.column, options.solution)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,17 @@
 import gzip
 import json
+import random
 import re
 
 import pytest
 
 from packline import PacklineError, RecipeError
+from packline.curation.content import Content
+from packline.curation.leaks import CLEAN, LeakIndex
+from packline.curation.quotes import Wanted
+from packline.recipe.curate import Evaluation
 from packline.stages import evaluations
+from tests.curation import plain
 from tests.curation.runs import assert_accounted_for, placed, removed
 from tests.support import built, chat, read_lines, run, write_lines
 
@@ -79,10 +85,11 @@ def test_letters_sets_how_long_a_match_must_be(tmp_path):
 @pytest.mark.parametrize(
     ("item", "keys"),
     [
-        ({"Prompt": BAKER, "answer": CHINESE}, {}),
-        (chat(BAKER, CHINESE, system=CHINESE), {}),
-        ({"messages": json.dumps(chat(BAKER, CHINESE, system=CHINESE)["messages"], ensure_ascii=False)}, {}),
-        ({"instruction": "Solve.", "input": BAKER, "output": CHINESE}, {}),
+        ({"Prompt": BAKER, "note": CHINESE}, {}),
+        (chat(BAKER, "42", system=CHINESE), {}),
+        (chat(BAKER, CHINESE), {"match": "messages"}),
+        ({"messages": json.dumps(chat(BAKER, "42", system=CHINESE)["messages"], ensure_ascii=False)}, {}),
+        ({"instruction": "Solve.", "input": BAKER, "output": "42"}, {}),
         ({"turns": ["Why?", BAKER]}, {}),
         ({"a": {"b": [{"text": BAKER}]}, "question": CHINESE}, {"match": "a.b"}),
         ({"a": BAKER, "b": 42}, {"match": ["b", "a"]}),
@@ -187,3 +194,198 @@ def test_a_folder_of_several_splits_is_refused_since_only_train_would_be_read(tm
 def test_removing_every_record_fails_and_names_the_setting(tmp_path):
     with pytest.raises(PacklineError, match=r"All 1 records were filtered(.|\n)*Check curate\.decontaminate"):
         against(tmp_path, [chat(BAKER, "A")], [{"question": BAKER}])
+
+
+SOLUTION = (
+    "The oven bakes 1,200 * 3 = 3,600 rolls a day.\nSo in seven days it bakes 3,600 * 7 = 25,200 rolls."
+)
+
+
+@pytest.mark.parametrize(
+    ("item", "columns"),
+    [
+        ({"question": BAKER, "answer": SOLUTION}, ["question", "answer"]),
+        ({"prompt": BAKER, "canonical_solution": SOLUTION, "test": THAI}, ["prompt", "canonical_solution"]),
+        ({"problem": BAKER, "Solution": SOLUTION, "answer": "42"}, ["problem", "Solution"]),
+        ({"text": BAKER, "code": SOLUTION}, ["text", "code"]),
+        ({"turns": [BAKER], "reference": [SOLUTION, "42"]}, ["turns", "reference"]),
+        (chat(BAKER, SOLUTION, system=THAI), ["messages", "the replies in messages"]),
+    ],
+)
+def test_a_long_solution_is_looked_for_too_and_the_run_names_the_columns(tmp_path, caplog, item, columns):
+    caplog.set_level("INFO", "packline")
+    records = [chat("How many?", f"Well. {SOLUTION.upper()}"), chat("42", "42"), chat(THAI, "A")]
+
+    result = against(tmp_path, records, [item])
+
+    assert lines(result) == {1: 1}
+    assert f"from eval.jsonl, looking for {columns[0]} (1), {columns[1]} (1)" in caplog.text
+
+
+def test_match_leaves_the_solution_out(tmp_path):
+    items = [{"question": BAKER, "answer": SOLUTION}]
+
+    assert lines(against(tmp_path, [chat("Q", SOLUTION), chat(BAKER, "A")], items, match="question")) == {
+        2: 1
+    }
+
+
+def found(tmp_path, items, *records):
+    """Whether each record quotes one of the items. A record is a prompt, or the turns of a chat."""
+    write_lines(tmp_path / "eval.jsonl", items)
+    index = evaluations.index_of(evaluations.find_items([Evaluation(path="eval.jsonl")], str(tmp_path))[1])
+    chats = [[each, "Hm"] if type(each) is str else each for each in records]
+    contents = [Content(["user", "assistant"] * (len(each) // 2), each) for each in chats]
+    return (index.matches(contents) != CLEAN).tolist()
+
+
+IMPORTS = "import numpy as np\nimport pandas as pd\nimport seaborn as sns\nfrom collections import Counter\n"
+REFUSAL = "I'm sorry, but as an AI language model I cannot help with such activities. Please ask a lawyer."
+
+
+@pytest.mark.parametrize(
+    "boilerplate",
+    [
+        IMPORTS,
+        "#include <iostream>\n#include <vector>\n#include <algorithm>\nusing namespace std;\nint main() {\n",
+        "Let's think step by step. First, we need to understand what the problem is asking us to find. ",
+        REFUSAL,
+    ],
+)
+def test_boilerplate_in_a_solution_removes_nothing(tmp_path, boilerplate):
+    items = [{"question": BAKER, "answer": boilerplate + SOLUTION}, {"question": THAI, "answer": boilerplate}]
+    replies = [boilerplate, boilerplate + "Tides follow the moon.", SOLUTION]
+
+    assert found(tmp_path, items, *(["Q", each] for each in replies)) == [False, False, True]
+    assert found(tmp_path, items[:1], *(["Q", each] for each in replies)) == [False, False, True]
+
+
+STEMS = [
+    "Which of the following is true?",
+    "Which of the following statements best describes the main idea of the passage?",
+    "Which of the following is a noble gas?",
+    "¿Cuál de las siguientes afirmaciones es correcta?",
+    "Какое из следующих утверждений является верным?",
+    "下列说法中正确的是哪一项？",
+    "次のうち、正しいものはどれですか。",
+    "Mikä seuraavista väittämistä pitää paikkansa?",
+]
+CHOICES = ["Neon glows red", "Iron floats", "Gold rusts"]
+
+
+@pytest.mark.parametrize("stem", STEMS)
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"choices": CHOICES},
+        {"choices": {"text": CHOICES, "label": list("ABC")}},
+        dict(zip("ABC", CHOICES, strict=True)),
+    ],
+)
+def test_a_stock_question_takes_its_choices_to_match(tmp_path, stem, columns):
+    innocent = f"{stem}\nA. Whales are fish\nB. Bats are birds"
+    leak = f"Quiz! {stem} (1) gold rusts (2) neon glows red (3) iron floats"
+
+    assert found(tmp_path, [{"question": stem, "answer": 0} | columns], innocent, leak) == [False, True]
+
+
+def test_a_telling_question_matches_without_its_choices(tmp_path):
+    item = {"question": "Who painted the Night Watch?", "choices": ["Rembrandt", "Vermeer"]}
+
+    assert found(tmp_path, [item], "Say, who painted the Night Watch?") == [True]
+
+
+def test_a_stock_question_alone_matches_only_a_chat_that_asks_nothing_else(tmp_path):
+    stem = STEMS[0]
+    records = [stem, f"{stem} Whales are fish, or bats are birds.", ["Whales sing.", "Yes", stem, "Hm"]]
+
+    assert found(tmp_path, [{"question": stem}], *records) == [True, False, False]
+
+
+def test_the_greetings_and_follow_ups_of_a_chat_remove_nothing(tmp_path):
+    turns = ["Hello!", BAKER, "Can you explain that in more detail, and give me another example?", "Why?"]
+    records = [["Whales sing.", "Yes", each, "Hm"] for each in turns]
+
+    assert found(tmp_path, [{"turns": turns}], *records) == [False, True, False, False]
+
+
+@pytest.mark.parametrize("among", [1, 5, 30])
+@pytest.mark.parametrize(
+    "phrase",
+    [
+        "Which of the following statements best describes the relationship between ",
+        "You are a cardiologist who sits a board examination. Mind the dosages.\n",
+        "Welche der folgenden Aussagen beschreibt am besten die Beziehung zwischen ",
+        "以下是关于中国历史的单项选择题，请直接给出正确答案的选项。",
+        "Lue seuraava tehtävä huolellisesti ja perustele vastauksesi vaihe vaiheelta. ",
+    ],
+)
+def test_a_phrase_in_one_item_or_many_or_all_removes_nothing(tmp_path, phrase, among):
+    rng = random.Random(0)
+    questions = [BAKER, *("".join(plain.prose(rng, 20)) for _ in range(29))]
+    items = [{"question": phrase * (n < among) + each} for n, each in enumerate(questions)]
+    leaks = [phrase + BAKER, BAKER, f"I read that {BAKER[:75]} and so on"]
+
+    assert found(tmp_path, items, phrase + "tides and the moon?", *leaks) == [False, True, True, True]
+
+
+def test_a_short_question_is_found_without_the_instruction_of_all_items(tmp_path):
+    rules = "".join(plain.prose(random.Random(1), 80))
+    questions = ["Who painted the Night Watch?", "What is the capital of Peru?", BAKER]
+    items = [{"question": f"{rules}\nQuestion: {each}\nAnswer:"} for each in questions]
+
+    assert found(tmp_path, items, f"{rules}\nQuestion: Why do whales sing?", *questions) == [
+        False,
+        *[True] * 3,
+    ]
+
+
+def test_items_that_are_all_template_match_whole(tmp_path):
+    ask = "Take the {} marbles out of the wooden drawer and roll them towards the {} gate".format
+    colours = ["red", "green", "blue", "black"]
+    items = [{"question": ask(a, b)} for a in colours for b in colours]
+
+    assert found(tmp_path, items, f"Now: {ask('blue', 'red')}!", ask("pink", "grey")) == [True, False]
+
+
+def test_a_passage_that_a_few_items_share_is_no_stock_phrase(tmp_path):
+    rng = random.Random(2)
+    passages = ["".join(plain.prose(rng, 60)) for _ in range(10)]
+    items = [{"question": f"{each}\nWhat does line {n} say?"} for each in passages for n in range(4)]
+
+    assert found(tmp_path, items, f"Sum this up: {passages[3]}") == [True]
+
+
+def test_long_quotes_are_found_and_nothing_that_a_search_for_substrings_would_not_find():
+    rng = random.Random(3)
+    texts = [
+        "".join(plain.prose(rng, rng.choice([3, 8, 40]), rng.choice([*plain.ALPHABETS]))) for _ in range(40)
+    ]
+    items = [Wanted(text, rng.choice([25, 50]), record=n) for n, text in enumerate(texts)]
+    index, outcomes = LeakIndex(items), set()
+    for _ in range(300):
+        number, start, around = rng.randrange(40), rng.choice([0, 0, 5, 30]), rng.choice([0, 3])
+        part = texts[number][start : start + rng.choice([20, 70, 500])]
+        record = plain.odd_text(rng, around) + part + plain.odd_text(rng, around)
+        letters, whole, size = plain.letters(record), plain.letters(texts[number]), items[number].letters
+
+        (match,) = index.matches([Content([""], [record])])
+
+        outcomes.add(match == CLEAN)
+        if (
+            letters == whole
+            or (len(whole) >= 20 and whole in letters)
+            or len(plain.letters(part)) >= 2 * size
+        ):
+            assert match == number
+        elif not any(whole[n : n + size] in letters for n in range(max(1, len(whole) - size + 1))):
+            assert match == CLEAN
+    assert outcomes == {True, False}
+
+
+def test_a_match_may_span_turns_but_not_records():
+    item = "".join(plain.prose(random.Random(4), 13))
+    halves = [item[:30], item[30:]]
+    records = [*(Content([""], [half]) for half in halves), Content(["system", "user"], halves)]
+
+    assert LeakIndex([Wanted(item)]).matches(records).tolist() == [CLEAN, CLEAN, 0]
