@@ -48,6 +48,13 @@ def test_files_are_listed_by_name_without_hidden_ones_or_our_own(tmp_path, patte
     assert all(place.state() for place, _ in found)
 
 
+def test_a_link_does_not_hide_that_a_folder_is_held_out(tmp_path):
+    make(tmp_path, "v2/validation/0.jsonl")
+    (tmp_path / "current").symlink_to(tmp_path / "v2" / "validation")
+
+    assert names_in(tmp_path) == ["v2/validation/0.jsonl"]
+
+
 @pytest.mark.parametrize("pattern", ["missing.jsonl", "*.jsonl", "."])
 def test_a_source_with_no_files_is_refused(tmp_path, pattern):
     with pytest.raises(RecipeError, match=str(tmp_path)):

@@ -64,9 +64,9 @@ def list_files(
 
     named = {match for match, is_folder in matches.items() if not is_folder}
     walked = {file for match in matches.keys() - named for file in _walk(match, listings, split)} - named
-    # Links to folders can lead to one file by many routes. It is read once, by the shortest.
-    by_length = sorted(named | walked, key=lambda file: (str(file).count("/"), file), reverse=True)
-    routes = {file.parent.real() / file.name: file for file in by_length}
+    # Links to folders can lead to one file by many routes. It is read once, by the best.
+    worst_first = sorted(named | walked, key=_route_order, reverse=True)
+    routes = {file.parent.real() / file.name: file for file in worst_first}
     found = {file for file in routes.values() if not re.search(skip, str(file))}
     files = sorted((found & named) | _data_among(found - named, format))
     refuse_tables([root, *files], listings)
@@ -83,6 +83,12 @@ def list_files(
             "To read them, give a glob."
         )
     return [(file, str(file).removeprefix(str(root)).lstrip("/")) for file in files]
+
+
+def _route_order(file: Place) -> tuple[int, int, Place]:
+    """The shortest route comes first, unless a longer one leads through a folder that holds the file out."""
+    folders = str(file.parent).split("/")
+    return -sum(map(bool, map(split_of_value, folders))), len(folders), file
 
 
 def _check_series(files: list[Place]) -> None:
