@@ -63,7 +63,7 @@ def test_a_damaged_file_fails_the_run_whatever_max_rejected_allows(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_folder_that_datasets_saved_gives_the_rows_of_its_training_split(tmp_path):
+def test_a_folder_that_datasets_saved_gives_the_rows_of_each_split(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(random_chats(30)))
     judge("datasets", "save", tmp_path / "a.json", tmp_path / "data")
     assert list(tmp_path.glob("data/train/cache-*.arrow"))
@@ -72,4 +72,5 @@ def test_a_folder_that_datasets_saved_gives_the_rows_of_its_training_split(tmp_p
         run(tmp_path, sources=[{"path": path}], pack={"strategy": "none"}) for path in ("data", "a.json")
     )
 
-    assert parquet_rows(saved) == parquet_rows(plain)
+    assert parquet_rows(saved) == parquet_rows(plain)[1:]  # the first is in the test split too
+    assert (saved.splits["test"]["samples"], saved.records["filtered"]) == (1, {"held_out": 1})
