@@ -291,8 +291,16 @@ def test_a_stock_question_takes_its_choices_to_match(tmp_path, stem, columns):
 
 def test_a_telling_question_matches_without_its_choices(tmp_path):
     item = {"question": "Who painted the Night Watch?", "choices": ["Rembrandt", "Vermeer"]}
+    listed = "1. Why is the sky blue?\n2. Who painted the Night Watch?"
 
-    assert found(tmp_path, [item], "Say, who painted the Night Watch?") == [True]
+    assert found(tmp_path, [item], "Say, who painted the Night Watch?", listed) == [True, True]
+
+
+@pytest.mark.parametrize(
+    "item", [{"question": "?!"}, {"question": 7, "choices": ["?", None], "answer": [{}]}]
+)
+def test_an_item_with_hardly_a_letter_matches_nothing_else(tmp_path, item):
+    assert found(tmp_path, [item], "?", "17", BAKER) == [False] * 3
 
 
 def test_a_stock_question_alone_matches_only_a_chat_that_asks_nothing_else(tmp_path):
@@ -389,3 +397,18 @@ def test_a_match_may_span_turns_but_not_records():
     records = [*(Content([""], [half]) for half in halves), Content(["system", "user"], halves)]
 
     assert LeakIndex([Wanted(item)]).matches(records).tolist() == [CLEAN, CLEAN, 0]
+
+
+def test_a_topic_or_an_idiom_of_code_in_a_prompt_removes_nothing(tmp_path):
+    idiom = "    for (int i = 2; i <= sqrt(number); i++) {\n        if (number % i == 0) return false;\n"
+    idiom += "    }\n    return true;\n"
+    program = "".join(f"    int {word}= harbour.count({n});\n" for n, word in enumerate(BAKER.split()))
+    items = [{"question": "Artificial intelligence"}, {"question": f"Why is this slow?\n{program}{idiom}"}]
+    records = [
+        "Reverse 'artificial intelligence'",
+        ["Test for primes", idiom],
+        "Artificial intelligence",
+        program,
+    ]
+
+    assert found(tmp_path, items, *records) == [False, False, True, True]

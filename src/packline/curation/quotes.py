@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from packline.curation.content import PROMPT_ROLES, Content
 from packline.curation.letters import Hashes, Runs, Spelling, letters_of, spelled
-from packline.curation.stock import sentences_of, stock_letters
+from packline.curation.stock import code_letters, sentences_of, stock_letters
 from packline.packing.samples import Ints, offsets_of
 
 Codes = NDArray[np.uint32]
@@ -38,6 +38,7 @@ MOST_RELATED, MOST_RELATED_SHARE = 20, 0.2
 # The fewest telling letters that identify a whole question: one that opens a chat, one that has lost its
 # choices or its instruction, and one that may turn up in any chat, such as a follow-up.
 FEWEST_IN_OPENING, FEWEST_IN_BARE, FEWEST_ANYWHERE = 4, 8, 17
+FEWEST_WORDS = 4  # a shorter prompt, such as "Artificial intelligence", is a topic that any text may name
 LONGEST_STEM = 150  # letters of a multiple-choice question that may be asked with other choices too
 
 _CHOICE_LABEL = re.compile(r"(?:^|[\s(（])[A-Da-d1-4\u0410-\u0413\u0430-\u0433][.):）．、]")
@@ -95,6 +96,7 @@ class Target:
         spelling = Spelling(item.text)
         self._common = _spread(sharers > most_related, len(codes))
         self._plain = ~stock_letters(spelling)
+        self._code, self._words = code_letters(spelling), len(spelling.words)
         self._rare = self._plain & ~self._common
         self._own = self._rare & ~_spread(sharers >= SHARED_BY, len(codes))
 
@@ -135,9 +137,18 @@ class Target:
             if self._choices_are_in(record):
                 if (self._core or self._letters) in record.letters:
                     return True
-            elif record.lists_choices or self._own_count < FEWEST_IN_BARE:
+            elif self._own_count < FEWEST_IN_BARE or (record.lists_choices and self._may_be_stock):
                 return False
         return self._is_whole_in(record) or self._is_partly_in(record)
+
+    @property
+    def _may_be_stock(self) -> bool:
+        everything = np.ones_like(self._own)
+        return self._is_foreign(everything) or self._weight(everything) < FEWEST_ANYWHERE
+
+    def _is_foreign(self, letters: Marks) -> bool:
+        """With hardly a stock word, they are likely in a language whose stock words are not listed."""
+        return bool(self._plain[letters].mean() > 0.9)
 
     def _choices_are_in(self, record: Record) -> bool:
         """In any order and with any labels. Short choices turn up by chance, so it takes all of those."""
@@ -152,13 +163,16 @@ class Target:
         if self._kind == Kind.FOLLOW_UP:
             is_long = len(self._core) >= self._size
             return is_telling and self._core in (record.letters if is_long else record.prompts)
+        if self._telling > 0 and self._letters in record.prompts:
+            return True
+        if self._own_count >= FEWEST_IN_BARE and self._core in record.prompts:
+            return True
         is_long = len(self._letters) >= self._size and not self._instructing.all()
-        return (
-            (self._telling > 0 and self._letters in record.prompts)
-            or ((is_long or self._telling >= FEWEST_IN_OPENING) and _is_phrase_in(self._letters, record))
-            or (self._own_count >= FEWEST_IN_BARE and self._core in record.prompts)
-            or (is_telling and _is_phrase_in(self._core, record))
-        )
+        if not is_long and self._words < FEWEST_WORDS:
+            return False
+        if (is_long or self._telling >= FEWEST_IN_OPENING) and _is_phrase_in(self._letters, record):
+            return True
+        return is_telling and _is_phrase_in(self._core, record)
 
     def _is_partly_in(self, record: Record) -> bool:
         quoted = self._quoted(record)
@@ -169,13 +183,15 @@ class Target:
             len(each) >= self._size and each in self._letters for each in record.prompts
         ):
             return True
-        # Where the language's stock words are unknown, a short opening or closing may well be all of them.
-        if (quoted[0] or quoted[-1]) and length < 2 * self._size and self._plain[quoted].mean() > 0.9:
+        if 2 * (quoted & self._code).sum() > quoted.sum():
+            return self._reference_is_in(record)
+        # In a foreign language, a short opening or closing may well be a stock phrase.
+        if (quoted[0] or quoted[-1]) and length < 2 * self._size and self._is_foreign(quoted):
             return length >= 0.9 * len(quoted) or any(map(str.isdigit, spelled(self._codes[quoted])))
         return self._weight(quoted) >= min(max(self._size * 0.3, length / 5), self._size)
 
     def _reference_is_in(self, record: Record) -> bool:
-        """Solutions to unrelated problems share whole lines, so it takes a large part or a long one."""
+        """Unrelated solutions and programs share whole lines, so it takes a large part or a long one."""
         if len(self._letters) < self._size:  # `match` names its column
             return self._own_count >= FEWEST_ANYWHERE and _is_phrase_in(self._letters, record)
         quoted = self._quoted(record)

@@ -22,7 +22,7 @@ _BOILERPLATE = re.compile(
     re.MULTILINE,
 )
 # In any other line of code, "result" and "list" are names, and tell one program from another.
-_CODE = re.compile(r"^[ \t]+(?:return\b|[^\n=\[(]{0,40}(?:=|\w[\[(])).*", re.MULTILINE)
+_CODE = re.compile(r"^[ \t]+(?:return\b|(?!>>>)[^\n=\[(]{0,40}(?:=|\w[\[(])|.*[;{]\r?$).*", re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.?!:]\s|[。\n]")
 # What a sentence says when it sets a task or refuses one.
 _CUE = re.compile(
@@ -62,12 +62,23 @@ def stock_letters(spelling: Spelling) -> NDArray[np.bool_]:
     for start, word in zip(spelling.starts.tolist(), spelling.words, strict=True):
         if word[:_STEM] in stems:
             marks[start : start + len(word)] = True
-    for line in _CODE.finditer(spelling.text):
-        marks[line.start() : line.end()] = False
+    marks &= ~_code_in(spelling.text)
     for pattern in [_BOILERPLATE] if spelling.text.isascii() else [_BOILERPLATE, unspaced]:
         for found in pattern.finditer(spelling.text):
             marks[found.start() : found.end()] = True
     return marks[spelling.places]
+
+
+def code_letters(spelling: Spelling) -> NDArray[np.bool_]:
+    """For each letter of a text, whether it is in a line of code."""
+    return _code_in(spelling.text)[spelling.places]
+
+
+def _code_in(text: str) -> NDArray[np.bool_]:
+    marks = np.zeros(len(text), np.bool_)
+    for line in _CODE.finditer(text):
+        marks[line.start() : line.end()] = True
+    return marks
 
 
 @cache

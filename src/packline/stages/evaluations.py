@@ -206,4 +206,5 @@ def _texts_in(value: Any, role: str) -> list[tuple[str, str]]:
         return [(speaker, "\n".join(text for _, text in parts))]
     if "text" in value or (role and "type" in value):  # a part of a message may be an image
         return _texts_in(value.get("text"), role)
-    return _texts_in(list(value.values()), role)
+    # A turn may also be written as {"user": ..., "bot": ...}.
+    return [text for key, each in value.items() for text in _texts_in(each, key if key == "user" else role)]
