@@ -2,7 +2,7 @@
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
-JUDGES := $(foreach name,mindspore tensorflow jax torch transformers material,.venvs/$(name)/ready)
+JUDGES := $(foreach name,mindspore tensorflow jax torch older-trl transformers material,.venvs/$(name)/ready)
 PYTEST := python -m pytest
 
 .PHONY: demo ui test test-slow lint install judges pins clean
@@ -78,7 +78,8 @@ TORCH := torch==2.13.0 trl boto3 brotli catalogue pillow python-snappy zstd
 	$(UV_INSTALL) -r $< -e .
 	@touch $@
 
-.venvs/material/ready: requirements/material.txt .venvs/uv/ready
+# Packages alone, without their dependencies. The older TRL goes in front of the torch environment's own.
+.venvs/material/ready .venvs/older-trl/ready: .venvs/%/ready: requirements/%.txt .venvs/uv/ready
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
 	$(UV_INSTALL) --no-deps --target $(@D)/files -r $<
 	@touch $@

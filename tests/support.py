@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -78,12 +79,15 @@ def python_of(environment):
     return python
 
 
-def judge(name, *arguments, environment=None):
-    """Run a script from judges/ in the environment of the library that it speaks for."""
+def judge(name, *arguments, environment=None, overlay=None):
+    """Run a script from judges/ in its library's environment. An overlay's packages come before its own."""
     python = python_of(environment or {"datasets": "transformers"}.get(name, name))
     script = ROOT / "tests" / "judges" / f"{name}_judge.py"
     # Without these, glibc maps each large tensor afresh, and page faults double the time of a training.
     env = os.environ | {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+    if overlay:
+        packages = python_of(overlay).parent.parent / "files"
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(packages), env.get("PYTHONPATH")]))
     done = subprocess.run([python, script, *map(str, arguments)], capture_output=True, text=True, env=env)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
@@ -190,10 +194,10 @@ def run(folder, records=None, **changes):
 
 
 def printed_lines(result):
-    """The code that `packline run` ends with."""
+    """The code that `packline run` ends with, which is for the training split."""
     from packline.cli.summary import summary
 
-    return textwrap.dedent(summary(result).split("Load them with:\n")[1])
+    return textwrap.dedent(re.split(r"\nLoad \w+ with:\n", summary(result))[-1])
 
 
 def built(result):

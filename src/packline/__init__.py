@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from packline.frames.export import export
     from packline.frames.stream import stream
     from packline.loading.attention import block_causal_mask, cu_seqlens
+    from packline.loading.collator import Collator
     from packline.loading.reader import Reader
     from packline.pipeline import run
     from packline.recipe import Recipe
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from packline.snapshots import snapshot
 
 __all__ = [
+    "Collator",
     "Layout",
     "Mesh",
     "PacklineError",
@@ -44,6 +46,7 @@ _HOMES = {
     "export": "packline.frames.export",
     "snapshot": "packline.snapshots",
     "stream": "packline.frames.stream",
+    "Collator": "packline.loading.collator",
     "Reader": "packline.loading.reader",
     "block_causal_mask": "packline.loading.attention",
     "cu_seqlens": "packline.loading.attention",

@@ -8,6 +8,7 @@ import yaml
 import packline
 from packline.cli import main
 from tests.support import EXAMPLE_MODEL, chat, write_lines
+from tests.tokenizers.models import LLAMA, QWEN3_5, write_model
 
 
 @pytest.fixture
@@ -15,8 +16,8 @@ def init(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda *_: None)
 
-    def call(*arguments):
-        status = main(["init", *arguments, "--tokenizer", str(EXAMPLE_MODEL)])
+    def call(*arguments, tokenizer=EXAMPLE_MODEL):
+        status = main(["init", *arguments, "--tokenizer", str(tokenizer)])
         return status, *capsys.readouterr()
 
     return call
@@ -55,6 +56,15 @@ def test_when_nothing_fits_it_gives_the_flag_that_works(tmp_path, init):
     assert packline.run("recipe.yaml").records["kept"] == 1
 
 
+def test_a_file_that_is_named_for_testing_gives_the_flag_that_trains_on_it(tmp_path, init):
+    write_lines(tmp_path / "data" / "sft_test.jsonl", [chat("Q", "A")])
+
+    _, _, said = init("data")
+
+    assert init("data", *shlex.split(re.search(r"`(--set .*?)`", said)[1]))[0] == 0
+    assert list(packline.run("recipe.yaml").splits) == ["train"]
+
+
 def test_it_adds_what_the_data_needs_to_run(tmp_path, init):
     records = [
         chat("Q", "Bad", label=False),
@@ -86,6 +96,46 @@ def test_the_length_for_pairs_goes_by_the_trainer(tmp_path, init, trainer, lengt
     init("pairs.jsonl", "--set", f"output.trainer={trainer}")
 
     assert f"length: {length} " in (tmp_path / "recipe.yaml").read_text()
+
+
+SHORT, LONG = chat("Q", "A"), chat("Go on", "the chain " * 200)
+
+
+@pytest.mark.parametrize(
+    ("records", "kept"),
+    [([SHORT], 1), ([SHORT] * 9 + [LONG], 9), ([SHORT, LONG, LONG], 3), ([{"text": "the chain " * 200}], 1)],
+    ids=["all fit", "most fit", "few fit", "text"],
+)
+@pytest.mark.parametrize("in_config", [True, False])
+def test_the_length_is_never_beyond_the_models_context(tmp_path, init, records, kept, in_config):
+    write_lines(tmp_path / "a.jsonl", records)
+    config = LLAMA | {"max_position_embeddings": 300} if in_config else None
+    limits = {"eos_token": "<|im_end|>", "model_max_length": 10**30 if in_config else 300}
+    write_model(tmp_path / "model", config, tokenizer_config=limits)
+
+    init("a.jsonl", tokenizer="model")
+
+    assert packline.Recipe.load("recipe.yaml").pack.length == 300
+    assert packline.run("recipe.yaml").records["kept"] == kept
+
+
+def test_no_recipe_is_written_if_no_reply_is_within_the_context(tmp_path, init):
+    write_lines(tmp_path / "a.jsonl", [chat("the chain " * 200, "A")])
+    write_model(tmp_path / "model", {"n_positions": 300})
+
+    status, _, said = init("a.jsonl", tokenizer="model")
+
+    assert status == 1 and "context of 300" in said and not (tmp_path / "recipe.yaml").exists()
+
+
+def test_it_says_why_a_model_gets_one_sample_to_a_row(tmp_path, init):
+    write_lines(tmp_path / "a.jsonl", [SHORT] * 2)
+    write_model(tmp_path / "model", QWEN3_5)
+
+    _, printed, _ = init("a.jsonl", tokenizer="model")
+
+    assert "one sample, since the model's linear_attention layers" in printed
+    assert packline.run("recipe.yaml").splits["train"]["rows"] == 2
 
 
 def test_it_never_overwrites_a_recipe(tmp_path, init):

@@ -99,4 +99,4 @@ def share(work, text):
 
 
 def reader_state(work, text):
-    assert json.loads(text) == work.names["state"]
+    assert json.loads(text) | {"fingerprint": work.result.fingerprint} == work.names["state"]

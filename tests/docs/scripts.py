@@ -55,32 +55,35 @@ def as_printed(work, text):
     assert _statements(text) == _statements(_printed(work))
 
 
-def more_than_printed(work, text):
-    assert set(_statements(text)) > set(_statements(_printed(work)))
+def _commented(work):
+    """The settings for another program, which are printed as comments."""
+    return "\n".join(re.findall(r"(?m)^#   (.*)", _printed(work)))
 
 
 def bridge_settings(work, text):
-    settings = [each for each in ast.parse(text).body if isinstance(each, ast.Assign)]
-
-    assert all(each.targets[0].attr in _printed(work) for each in settings)
-    assert ast.unparse(settings[-1].value) in _printed(work)
+    assert _statements(text) == _statements(_commented(work))
 
 
 def mindformers_settings(work, text):
-    shown, printed = yaml.safe_load(text), _printed(work).replace("folder", "FOLDER")
+    printed = _commented(work).replace(work.result.output, "FOLDER")
 
-    assert shown["train_dataset"] == yaml.safe_load("\n".join(re.findall(r"(?m)^#   (.*)", printed)))
-    assert all(f"{key}: {value}" in printed for key, value in shown["model"]["model_config"].items())
+    assert yaml.safe_load(text) == yaml.safe_load(printed)
+
+
+def megatron_settings(work, text):
+    python(work, text)
+
+    assert ast.unparse(ast.parse(text).body[-1]) in _statements(_printed(work))
 
 
 def megatron_command(work, text):
     """Its arguments must be the weights and prefixes that the page's Python has found."""
     script = f'folder=$1; function pretrain_gpt.py {{ echo "$@"; }}; {text}'
 
-    flag, *blend, _ = subprocess.check_output(
-        ["bash", "-c", script, "", work.result.output], text=True
-    ).split()
+    words = subprocess.check_output(["bash", "-c", script, "", work.result.output], text=True).split()
 
-    assert (flag, list(map(float, blend[::2]))) == ("--data-path", work.names["weights"])
+    blend = words[1 : words.index("--eval-iters")]
+    assert list(map(float, blend[::2])) == work.names["weights"]
     assert blend[1::2] == work.names["prefixes"]
     assert all(Path(f"{prefix}.idx").is_file() for prefix in blend[1::2])
+    assert re.findall(r"--[\w-]+", text) == re.findall(r"--[\w-]+", _printed(work))

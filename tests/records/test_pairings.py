@@ -189,10 +189,10 @@ class TestMegatron:
     @pytest.mark.parametrize("shuffle", [False, True])
     def test_each_source_has_its_own_files_and_weight(self, tmp_path, shuffle):
         write_lines(tmp_path / "books.jsonl", [{"text": f"BOOK {n}" * 50} for n in range(20)])
-        write_lines(tmp_path / "unwanted.jsonl", [{"text": "so", "keep": False}])
+        write_lines(tmp_path / "unwanted.jsonl", [{"text": "so"}])
         sources = [
             {"path": "data"},
-            {"path": "unwanted.jsonl", "where": {"keep": True}},
+            {"path": "unwanted.jsonl", "repeat": 0},
             {"path": "books.jsonl", "name": "old books/../茶"},
         ]
 

@@ -44,7 +44,7 @@ def trained(tmp_path_factory):
     outputs = {"packed": output(chats, "trl"), "unpacked": output(chats, "trl", "none")}
     outputs["pairs"] = output(preferences, "trl")
     scripts = {
-        "generic": printed_lines(output(chats, "generic")),
+        "generic": printed_lines(output(chats, "generic")).split("from transformers ")[0],
         "trl": {name: printed_lines(result) for name, result in outputs.items()},
         "samples": one_by_one,
     }

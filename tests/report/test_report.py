@@ -136,7 +136,7 @@ def test_the_trained_tokens_are_highlighted(tmp_path, trainer):
         ({"pack": {"length": 40, "overflow": "truncate"}}, ["Much truncation", "No trained stop token"]),
         ({"pack": {"length": 48}}, ["Many rejects"]),
         ({"pack": {"strategy": "none"}}, ["Much padding"]),
-        ({"sources": [{"path": "data"}, {"path": "data", "where": {"id": -1}}]}, ["Nothing is kept"]),
+        ({"sources": [{"path": "data"}] * 2, "curate": {"dedup": "exact"}}, ["Nothing is kept"]),
         ({"sources": [{"path": "data"}, {"path": "data", "repeat": 0}]}, []),
         ({"chat": {"variables": {"tinking": True}}}, ["chat.variables"]),
         ({"output": {"embedding_shards": 64}}, ["Uneven embedding load"]),

@@ -34,7 +34,8 @@ _FIELDS = {
     "strategy": _Field(
         "pack.strategy",
         "best_fit shuffles and leaves the least padding. in_order keeps the order, concat also cuts texts "
-        "between rows, and none gives each record a row.",
+        "between rows, and none gives each record a row. If neither this nor the recipe says, it is "
+        "best_fit, or none for a model that can't keep packed samples apart.",
         _choice(get_args(Strategy)),
     ),
     "overflow": _Field(

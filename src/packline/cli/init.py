@@ -1,24 +1,28 @@
 """`packline init`: look at some data, and write a recipe that runs on it."""
 
 import json
+import logging
 import math
 import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from packline.cli.inspect import show
-from packline.errors import PacklineError, RecipeError
+from packline.errors import PacklineError, RecipeError, one_line, printable
 from packline.packing.samples import Kind
 from packline.recipe.loading import apply_overrides
 from packline.recipe.model import MAX_LENGTH, Recipe, recipe_in
 from packline.records import TRAINERS
 from packline.sources.chats import BAD_ANSWER
 from packline.sources.formats import plain_name
+from packline.stages.choose import why_not_to_pack
+from packline.stages.limit import TOO_LONG
 from packline.stages.preview import Preview
 from packline.stages.survey import Survey, survey
 
@@ -32,6 +36,24 @@ _COMMENTS = {
 }
 
 
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """The data is listed again for each survey."""
+    log, said = logging.getLogger("packline"), set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        is_repeat = record.getMessage() in said
+        said.add(record.getMessage())
+        return not is_repeat
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
+@_each_warning_once()
 def init(
     data: str, tokenizer: str, columns: Mapping[str, str], target: Path, overrides: Mapping[str, str]
 ) -> None:
@@ -53,20 +75,29 @@ def init(
     }
     apply_overrides(Recipe, keys, overrides)
     comments = dict(_COMMENTS)
-    found = _fit(keys, comments, folder)
-    output = recipe_in(folder, keys).output
-    if (output.trainer, output.format) == ("generic", None):
+    try:
+        found = _fit(keys, comments, folder)
+    except RecipeError as error:
+        raise RecipeError(*map(_as_flags, error.args)) from None
+    if found.held_out and not keys["sources"][0].get("split"):
+        first = found.held_out[0]
+        comments["sources.path"] = f"{first.name} is for {first.split}. To train on it too, add split: train"
+    if found.model.revision and not keys["tokenizer"].get("revision"):
+        keys["tokenizer"]["revision"] = found.model.revision
+        comments["tokenizer.revision"] = "the hub's commit, so that a later one can't change the tokens"
+    recipe = recipe_in(folder, keys)
+    if (recipe.output.trainer, recipe.output.format) == ("generic", None):
         comments["output.path"] = "Parquet with input_ids, labels, position_ids and segment_ids"
     chooses_length = {"pack", "pack.length"}.isdisjoint(overrides)
-    if chooses_length and TRAINERS[output.trainer].whole_documents:
+    if chooses_length and TRAINERS[recipe.output.trainer].whole_documents:
         del keys["pack"]["length"]
     elif chooses_length:
         keys["pack"]["length"], comments["pack.length"] = _length(found)
-    share = found.rejected.total() / (found.rejected.total() + len(found.lengths))
-    if share > recipe_in(folder, keys).max_rejected and "max_rejected" not in overrides:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in found.rejected.most_common(3))
-        keys["max_rejected"] = math.ceil(share * 120) / 100  # a fifth more, in whole percents
-        comments["max_rejected"] = f"a share of the records. The sample had {reasons}"
+        found = _fit_length(found, keys, comments, folder)
+    if (reason := why_not_to_pack(recipe, found.model)) and not recipe.pack.has_strategy:
+        comments["pack"] = f"each row will hold one sample, since {reason}"
+    if "max_rejected" not in overrides:
+        _allow_rejects(found, keys, comments, recipe.max_rejected)
 
     preview = Preview(recipe_in(folder, keys), None)
     shown = preview.first_kept()
@@ -75,7 +106,8 @@ def init(
     target.write_text(text, encoding="utf-8")
     print(text)
     show([shown], preview.vocabulary, shorten=True)
-    print(f"\nWrote {target}. If that sample is right, go on with: packline run {shlex.quote(str(target))}")
+    advice = f"Wrote {target}. If that sample is right, go on with: packline run {shlex.quote(str(target))}"
+    print("", one_line(advice), sep="\n")
 
 
 def _fit(keys: dict[str, Any], comments: dict[str, str], folder: Path) -> Survey:
@@ -96,20 +128,51 @@ def _fit(keys: dict[str, Any], comments: dict[str, str], folder: Path) -> Survey
         problem = (
             found.firsts[reason] if reason else "The data holds no record that is wanted. Check the path."
         )
-        raise PacklineError(f"{_as_flags(problem)}\nNo recipe was written.")
+        raise PacklineError(_as_flags(problem), "No recipe was written.")
     return _fit(keys, comments, folder)
 
 
+def _fit_length(found: Survey, keys: dict[str, Any], comments: dict[str, str], folder: Path) -> Survey:
+    """Survey the data again if the length is too short for some of it, as the model's context may be."""
+    if max(found.lengths) <= keys["pack"]["length"]:
+        return found
+    found = survey(recipe_in(folder, keys))
+    if 2 * found.unfit[TOO_LONG] > len(found.lengths) and "overflow" not in keys["pack"]:
+        keys["pack"]["overflow"] = "truncate"
+        comments["pack.overflow"] = "most records are longer than the model's context, and lose their ends"
+        found = survey(recipe_in(folder, keys))
+    if found.unfit.total() == len(found.lengths):
+        raise PacklineError(
+            f"No sampled record has a reply within the model's context of {keys['pack']['length']:,} tokens. "
+            "Choose a model with a longer one. If you will extend it, give --set pack.length=TOKENS.",
+            "No recipe was written.",
+        )
+    return found
+
+
+def _allow_rejects(found: Survey, keys: dict[str, Any], comments: dict[str, str], allowed: float) -> None:
+    rejected = found.rejected + found.unfit
+    share = rejected.total() / (found.rejected.total() + len(found.lengths))
+    if share > allowed:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in rejected.most_common(3))
+        keys["max_rejected"] = min(math.ceil(share * 120), 100) / 100  # a fifth more, in whole percents
+        comments["max_rejected"] = f"a share of the records. The sample had {reasons}"
+
+
 def _length(found: Survey) -> tuple[int, str]:
-    """A power of two, and the comment that goes beside it."""
+    """A power of two or the model's context, and the comment that goes beside it."""
     median, longest = int(np.median(found.lengths)), max(found.lengths)
     # The longest fits too, unless it is far from the rest.
     needed = min(longest, 2 * int(np.quantile(found.lengths, _COVERED, method="higher")))
     length = max(_SHORTEST_ROW, 1 << (needed - 1).bit_length())
     sampled = f"{len(found.lengths):,} sampled: median {median:,}, longest {longest:,}"
-    if found.kinds == {Kind.TEXT} and length > _TEXT_ROW:
-        return _TEXT_ROW, f"tokens in a row; a longer text goes on in the next. {sampled}"
-    return min(length, MAX_LENGTH), f"tokens in a row, within the model's context. {sampled}"
+    context = found.model.context
+    longest_row = min(context or MAX_LENGTH, _TEXT_ROW if found.kinds == {Kind.TEXT} else MAX_LENGTH)
+    if found.kinds == {Kind.TEXT} and length > longest_row:
+        note = "; a longer text goes on in the next"
+    else:
+        note = f". The model's context is {context:,}" if context else ". Keep it within the model's context"
+    return min(length, longest_row), f"tokens in a row{note}. {sampled}"
 
 
 def _name_of(data: str) -> str:
@@ -139,6 +202,7 @@ def _as_flags(message: str) -> str:
     message = message.replace(
         "a `transform`", "a function, with `--set sources.0.transform=FILE.py:FUNCTION`,"
     )
+    message = re.sub(r"`split: (\w+)`( to it| to the source)?", r"`--set sources.0.split=\1`", message)
     return message.replace("`encoding: ", "`--set sources.0.encoding=")
 
 
@@ -149,6 +213,7 @@ def _unquoted(text: str) -> str:
 def _yaml(keys: Mapping[str, Any], comments: Mapping[str, str], section: str = "") -> Iterator[str]:
     """The recipe's lines. PyYAML can't write comments."""
     for key, value in keys.items():
+        comment = f" # {one_line(comments[section + key])}" if section + key in comments else ""
         if key == "sources" and not section:
             yield "sources:"
             for source in value:
@@ -156,11 +221,10 @@ def _yaml(keys: Mapping[str, Any], comments: Mapping[str, str], section: str = "
                 yield from (f"  {' ' if number else '-'} {line}" for number, line in enumerate(lines))
         elif isinstance(value, dict) and not section:
             if value:
-                yield f"{key}:"
+                yield f"{key}:{comment}"
             yield from (f"  {line}" for line in _yaml(value, comments, f"{key}."))
         else:
-            comment = comments.get(section + key)
-            yield f"{key}: {_flow(value)}" + (f" # {comment}" if comment else "")
+            yield f"{key}: {_flow(value)}{comment}"
 
 
 def _flow(value: Any) -> str:
@@ -170,4 +234,4 @@ def _flow(value: Any) -> str:
     is_plain = isinstance(value, str) and re.fullmatch(r"(\.{0,2}/|[^\W\d])[\w./-]*", value)
     if is_plain and value.lower() not in ("true", "false", "null"):
         return str(value)
-    return json.dumps(value, ensure_ascii=False)
+    return printable(json.dumps(value, ensure_ascii=False))  # YAML refuses a raw DEL or C1 character

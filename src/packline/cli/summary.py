@@ -1,6 +1,7 @@
 """A finished run in a few lines."""
 
 from packline.cli.console import counted
+from packline.errors import one_line
 from packline.places import Place, place_of
 from packline.records.trainers.base import Tally
 from packline.stages.ledger import CUTS, WARNINGS
@@ -20,8 +21,8 @@ def summary(result: Result) -> str:
     alone = len(result.splits) == 1
     for name in reversed(result.splits):  # the training split last, with the lines that train on it
         lines += ["", f"Load {'them' if alone else name} with:"]
-        lines += [f"    {line}" for line in layout.how_to_load(result.output, name, alone=alone)]
-    return "\n".join(lines)
+        lines += [f"    {line}" for line in version.how_to_load(result.output, name)]
+    return "\n".join(map(one_line, lines))
 
 
 def _share_line(share: Share) -> str:

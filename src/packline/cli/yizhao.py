@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from packline.errors import PacklineError, RecipeError, disk_errors
+from packline.errors import PacklineError, RecipeError, disk_errors, one_line
 
 # At this size, header and pages have MindSpore's default sizes, so the file can be listed with the script's.
 _ONE_FILE_BYTES = 1 << 41
@@ -60,10 +60,10 @@ def _run(options: argparse.Namespace) -> None:
             with tempfile.TemporaryDirectory(dir=aside) as scratch:
                 _convert(options, target, aside, Path(scratch))
     except PacklineError as error:
-        message = str(error)
+        lines = error.args
         for key, flag in _FLAGS.items():
-            message = message.replace(key, flag)
-        raise type(error)(message) from None
+            lines = tuple(line.replace(key, flag) for line in lines)
+        raise type(error)(*lines) from None
 
 
 def _convert(options: argparse.Namespace, target: Path, aside: Path, scratch: Path) -> None:
@@ -86,5 +86,5 @@ def _convert(options: argparse.Namespace, target: Path, aside: Path, scratch: Pa
         engine={"workers": options.num_proc},
     )
     records, tally, rejects = run_to_file(recipe, target)
-    print(*record_lines(records, rejects), sep="\n")
-    print(f"{row_line(tally, options.seq_length)}: {target}")
+    lines = [*record_lines(records, rejects), f"{row_line(tally, options.seq_length)}: {target}"]
+    print(*map(one_line, lines), sep="\n")

@@ -42,6 +42,8 @@ class Loader(DataLoader):  # type: ignore[misc]
             yield from super().__iter__()
         except PacklineError as error:
             traceback.clear_frames(error.__traceback__)  # which would keep the workers alive through a retry
+            if self.num_workers:  # torch gives a worker's traceback as one text
+                error.args = tuple(line for each in error.args for line in each.split("\n"))
             raise
 
     def state_dict(self) -> dict[str, Any]:

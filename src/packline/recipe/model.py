@@ -60,6 +60,12 @@ def _specials(specials: Any) -> Any:
     return specials
 
 
+def _revision(revision: str) -> str:
+    if not re.fullmatch(r"\w[\w./+@-]{0,199}", revision) or ".." in revision:
+        raise ValueError("expected the name of a commit, a branch or a tag")
+    return revision
+
+
 def _variables(variables: dict[str, Any]) -> dict[str, Any]:
     for name in ("messages", "tools", "add_generation_prompt"):
         if name in variables:
@@ -74,6 +80,7 @@ def _variables(variables: dict[str, Any]) -> dict[str, Any]:
 
 class TokenizerSettings(Section):
     path: LocalPath
+    revision: Annotated[str, AfterValidator(_revision)] | None = None
     preset: Annotated[str, name_in(PRESETS)] | None = None
     pattern: Text | None = None
     specials: Annotated[Any, AfterValidator(_specials)] = None
@@ -105,6 +112,16 @@ class PackSettings(Section):
     seed: int = Field(default=0, ge=-(1 << 63), lt=1 << 64)
     shuffle: bool | None = None
     mix: MixSettings | None = None
+
+    @property
+    def has_strategy(self) -> bool:
+        """If the recipe gives none, a run may choose another one for the model."""
+        return "strategy" in self.model_fields_set
+
+    @field_serializer("strategy")
+    def _only_if_given(self, strategy: Strategy) -> Strategy | None:
+        """Or a recipe that is dumped and loaded again would seem to ask for the default."""
+        return strategy if self.has_strategy else None
 
 
 class OutputSettings(Section):

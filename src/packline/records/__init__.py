@@ -18,7 +18,7 @@ TRAINERS: dict[str, Trainer] = {
     "megatron_bridge": megatron_bridge.MegatronBridge(),
 }
 # Any other trainer would learn a pair's rejected reply.
-PAIR_TRAINERS: dict[str, Trainer] = {"generic": TRAINERS["generic"], "trl": trl.TrlPairs()}
+PAIR_TRAINERS: dict[str, Trainer] = {"generic": generic.GenericPairs(), "trl": trl.TrlPairs()}
 
 FORMATS: dict[str, Format] = {
     "parquet": tables.Parquet("lz4"),

@@ -1,11 +1,14 @@
 """All that decides how an output's rows become bytes. Its manifest holds this, so they can be read back."""
 
+from collections.abc import Mapping, Sequence
+
 import msgspec
 
 from packline.packing.samples import TRAIN
 from packline.records import COMPRESSED_FORMATS, FORMATS, TRAINERS, profile_for
 from packline.records.formats.base import FileSpec, Format
 from packline.records.trainers.base import RowSpec, Trainer
+from packline.records.trainers.printed import Stored
 
 
 class RecordLayout(msgspec.Struct, frozen=True):
@@ -39,13 +42,13 @@ class RecordLayout(msgspec.Struct, frozen=True):
         """Whether rows are padded or packed, and so of about one size."""
         return self.profile.padded or self.rows.packed
 
-    def how_to_load(self, folder: str, split: str, *, alone: bool) -> list[str]:
-        """And for the training split, how to train on it."""
+    def how_to_load(self, folder: str, split: str, files: Mapping[str, Sequence[str]]) -> list[str]:
+        """And for the training split, how to train on it. `files` has the names of each split's files."""
         lines = []
         if "://" in folder:  # not every reader can open a URI
             uri, folder = folder, folder.rpartition("/")[2]
             lines.append(f"# First copy {uri!r} here, as with `aws s3 sync`.")
         lines += self.file_format.how_to_load(folder, split, self.file_spec)
         if split == TRAIN:
-            lines += self.profile.how_to_train(folder, self.format, self.rows, alone)
+            lines += self.profile.how_to_train(Stored(folder, self.file_format, files), self.rows)
         return lines

@@ -1,12 +1,16 @@
-"""A version's dataset card. It holds no name or text of the user's, since a card is often published."""
+"""A version's dataset card. A card is often published, so of the user's names it has only the tokenizer's."""
 
 from collections.abc import Mapping
 
+from packline.errors import one_line
 from packline.records.layout import RecordLayout
 from packline.records.trainers.base import Tally
+from packline.store.version import TokenizerName, Version
 
 
-def render_card(fingerprint: str, layout: RecordLayout, splits: Mapping[str, Tally], records: str) -> str:
+def render_card(version: Version) -> str:
+    fingerprint, layout, records = version.fingerprint, version.layout, version.records.sentence
+    splits = {name: split.tally for name, split in version.splits.items()}
     length = "" if layout.profile.whole_documents else f" at length {layout.rows.length:,}"
     lines = [
         *(_front_matter(fingerprint, layout, splits) if layout.file_format.read_by_datasets else []),
@@ -14,6 +18,7 @@ def render_card(fingerprint: str, layout: RecordLayout, splits: Mapping[str, Tal
         "",
         f"packline wrote these `{layout.file_format.suffix}` files for the `{layout.trainer}` "
         f"trainer{length}, with a vocabulary of {layout.vocab_size:,}.",
+        *([_made_with(version.tokenizer)] if version.tokenizer else []),
         f"The columns are {', '.join(f'`{name}`' for name in layout.file_spec.widths)}. {records}",
         "",
         "| Split | Rows | Samples | Tokens | Trained tokens |",
@@ -24,13 +29,20 @@ def render_card(fingerprint: str, layout: RecordLayout, splits: Mapping[str, Tal
         ),
         "",
         "```python",
-        *layout.how_to_load("path/to/this/folder", next(iter(splits)), alone=len(splits) == 1),
+        *version.how_to_load("path/to/this/folder", next(iter(splits))),
         "```",
         "",
         "`manifest.json` has the settings and checksums. `packline verify .` checks every file, and",
         "`packline inspect .` shows a row as text.",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _made_with(tokenizer: TokenizerName) -> str:
+    if tokenizer.revision:
+        return f"The tokenizer is that of `{tokenizer.name}`, at revision `{tokenizer.revision}`."
+    name = one_line(tokenizer.name).replace("`", "'")
+    return f"The tokenizer is `{name}`, from local files."
 
 
 def _front_matter(fingerprint: str, layout: RecordLayout, splits: Mapping[str, Tally]) -> list[str]:

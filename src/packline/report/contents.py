@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from packline.chat.vocabulary import Piece
 from packline.store.version import Records, Share, Version
+from packline.tokenizers.model_config import ModelFacts
 
 
 class SourceCounts(NamedTuple):
@@ -36,6 +37,7 @@ class Report:
     output: str  # the version's folder
     folder: str  # the run's
     version: Version
+    model: ModelFacts  # as this run found it
     stages: dict[str, dict[str, Any]]
     sources: list[SourceCounts]
     mix: list[Share]  # the version's, with each source named as in `sources`

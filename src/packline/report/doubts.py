@@ -51,9 +51,10 @@ def _about_records(report: Report) -> Iterator[str]:
 
 
 def _about_rows(report: Report) -> Iterator[str]:
+    is_unpacked_for_model = report.model.why_samples_mix and not report.version.layout.rows.packed
     for name, split in report.version.splits.items():
         tally, padding = split.tally, report.padding(name) or 0
-        if padding > _MUCH_PADDING and tally.rows >= _FEW_ROWS:
+        if padding > _MUCH_PADDING and tally.rows >= _FEW_ROWS and not is_unpacked_for_model:
             yield (
                 f"Much padding: {padding:.0%} of the {name} split's rows is empty. Check pack.length, and "
                 "that pack.strategy is best_fit."

@@ -11,6 +11,7 @@ from packline.chat.template import Chat
 from packline.errors import RecipeError
 from packline.packing.samples import Kind
 from packline.tokenizers import TokenizerFiles
+from packline.tokenizers.model_config import ModelFacts
 
 log = logging.getLogger("packline")
 
@@ -37,6 +38,7 @@ class Choice(NamedTuple):
     files: TokenizerFiles
     settings: Settings
     has_template: bool  # `none` counts as one if the recipe asks for it
+    model: ModelFacts
 
     def lacks(self, facts: Facts) -> dict[int, str]:
         """For each kind of record that can't be encoded, why not."""

@@ -47,6 +47,7 @@ def freeze_tokenizer(store: Store, choice: Choice) -> FrozenTokenizer:
         facts.stop_ids,
         facts.vocab_size,
         choice.lacks(facts),
+        choice.model,
     )
 
 

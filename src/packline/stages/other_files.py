@@ -19,10 +19,10 @@ VOCABULARY = "tokens.vocabulary"
 
 
 def other_files(run: Run, version: Version) -> dict[str, bytes]:
-    layout, tallies = version.layout, {name: split.tally for name, split in version.splits.items()}
+    layout = version.layout
     vocabulary = Vocabulary.of(load_encoder(run.store, run.job.tokenizer.key))
     files = {
-        "README.md": render_card(version.fingerprint, layout, tallies, version.records.sentence).encode(),
+        "README.md": render_card(version).encode(),
         VOCABULARY: _to_arrow(vocabulary),
     }
     for name, split in version.splits.items():

@@ -38,6 +38,7 @@ def gather_report(run: Run, version: Version, stages: dict[str, dict[str, Any]],
         output=str(folder),
         folder=str(run.folder),
         version=version,
+        model=run.job.tokenizer.model,
         stages=stages,
         sources=[
             SourceCounts(_name(run, n), *each, n in run.job.unused) for n, each in ledger.by_source().items()

@@ -20,9 +20,10 @@ from packline.stages.choose import choose
 from packline.stages.examples import read_examples, tokenize_examples
 from packline.stages.inputs import find_sources
 from packline.stages.ledger import is_reject
-from packline.stages.limit import limit_for
+from packline.stages.limit import TRUNCATED, apply_limit, limit_for
 from packline.stages.manifests import InputFile
 from packline.store.shards import Note
+from packline.tokenizers.model_config import ModelFacts
 
 T = TypeVar("T")
 
@@ -33,8 +34,11 @@ _MOST_PARTS = 16
 @dataclass
 class Survey:
     needs_template: bool = False  # if so, the rest is not filled in
+    model: ModelFacts = field(default_factory=ModelFacts)
+    held_out: list[InputFile] = field(default_factory=list)  # the files that no training takes
     kinds: set[Kind] = field(default_factory=set)
     lengths: list[int] = field(default_factory=list)  # in tokens, of each record that can be used
+    unfit: Counter[str] = field(default_factory=Counter)  # of those, the ones that packing would reject
     rejected: Counter[str] = field(default_factory=Counter)
     firsts: dict[str, str] = field(default_factory=dict)  # for each reason, a place and a message
 
@@ -43,10 +47,11 @@ def survey(recipe: Recipe) -> Survey:
     """Of the first source, which is the one that `packline init` was given."""
     sources, choice = find_sources(recipe, Interval.today()), choose(recipe)
     encoder, facts = checked_encoder(choice)
-    found, lacks = Survey(), choice.lacks(facts)
+    found, lacks = Survey(model=choice.model), choice.lacks(facts)
+    found.held_out = [file for file in sources.inputs if file.source == 0 and file.is_held_out]
     for file, is_start, lines in _sample(recipe, [file for file in sources.inputs if file.source == 0]):
         notes: list[Note] = []
-        place, reader = file.path, RecordReader(sources.rules[0].for_file(file.name))
+        place, reader = file.path, RecordReader(file.rules(sources.rules[0]))
         batch = read_examples(lines, 1, reader, notes.append)
         found.kinds.update(map(Kind, batch["kind"].to_pylist()))
         if found.kinds - {Kind.TEXT} and not choice.has_template:
@@ -59,8 +64,9 @@ def survey(recipe: Recipe) -> Survey:
             )
         samples, _, later = tokenize_examples(encoder, batch, recipe.chat.train_on, fill=False)
         sides = samples.lengths.reshape(-1, samples_per_record(samples.kinds))
-        needed = sides.max(axis=1) if limit_for(recipe, found.kinds).sides_apart else sides.sum(axis=1)
-        found.lengths += needed.tolist()
+        limit = limit_for(recipe, found.kinds)
+        found.lengths += (sides.max(axis=1) if limit.sides_apart else sides.sum(axis=1)).tolist()
+        found.unfit.update(reason for _, reason, _ in apply_limit(samples, limit)[1] if reason != TRUNCATED)
         for note in notes + later:
             if is_reject(note.reason):
                 found.rejected[note.reason] += 1

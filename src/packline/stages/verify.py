@@ -26,7 +26,15 @@ from packline.stages.run import Run
 from packline.stages.write import settings, split_of
 from packline.store.output import MANIFEST, Latest
 from packline.store.shards import Store
-from packline.store.version import Split, StoredFile, Version, VersionInput, whole_version, write_version
+from packline.store.version import (
+    Split,
+    StoredFile,
+    TokenizerName,
+    Version,
+    VersionInput,
+    whole_version,
+    write_version,
+)
 
 log = logging.getLogger("packline")
 
@@ -67,11 +75,12 @@ def verify(run: Run, engine: Engine) -> Manifest:
 
 
 def _what_it_holds(version: Version) -> bytes:
-    """A version keeps the names that its inputs had when it was made. Loads follow from the files."""
+    """A version keeps the first names of its inputs and tokenizer. Loads follow from the files."""
     inputs = [msgspec.structs.replace(each, name="", source=0) for each in version.inputs]
     splits = {name: Split(split.tally, split.files) for name, split in version.splits.items()}
     return msgspec.json.encode(
-        msgspec.structs.replace(version, inputs=inputs, splits=splits, other_files=[]), order="sorted"
+        msgspec.structs.replace(version, inputs=inputs, splits=splits, other_files=[], tokenizer=None),
+        order="sorted",
     )
 
 
@@ -95,8 +104,16 @@ def _version(run: Run, written: WriteManifest) -> Version:
     inputs = [
         VersionInput(file.source, file.name, count) for file, count in zip(run.job.inputs, lines, strict=True)
     ]
+    model = run.job.tokenizer.model
     return Version(
-        written.fingerprint, settings(run, packed), inputs, records, written.layout, splits, packed.mix
+        written.fingerprint,
+        settings(run, packed),
+        inputs,
+        records,
+        written.layout,
+        splits,
+        packed.mix,
+        tokenizer=TokenizerName(model.name, model.revision) if model.name else None,
     )
 
 

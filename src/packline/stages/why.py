@@ -48,10 +48,14 @@ def _for_export(job: Job) -> dict[str, Any]:
 
 
 def _for_curate(job: Job) -> dict[str, Any]:
+    given = [source["split"] for source in job.recipe["sources"]]
     return _section(job, "curate", "decontaminate") | {
         **_of_sources(job, "split"),
         "curate.decontaminate or its files": _Digest(job.evaluations.digest),
         "the sources in use": _Digest(job.unused),
+        "the files that are held out": _Digest(
+            [(each.name, each.split) for each in job.inputs if each.is_held_out and not given[each.source]]
+        ),
     }
 
 
@@ -59,7 +63,7 @@ def _for_tokenize(job: Job) -> dict[str, Any]:
     return {
         "the tokenizer": _Digest(job.tokenizer.files_digest),
         "the chat template": _Digest(job.tokenizer.template_digest),
-        **_section(job, "tokenizer", "path"),
+        **_section(job, "tokenizer", "path", "revision"),
         **_section(job, "chat", "template"),
     }
 
@@ -126,6 +130,8 @@ def _export_changes(
     old_job: Job, old: ExportManifest, new_job: Job, new: ExportManifest, settings: list[str]
 ) -> list[str]:
     """`settings` are the changes in how the sources are read."""
+    if not all(shard.lines_digest for shard in old.shards):  # an earlier release made them
+        return ["packline changed"]
     was, now = _contents(old_job, old), _contents(new_job, new)
     differing = [name for name in now if name in was and was[name] != now[name]]
     # A file's shards also differ when it is read in another way, so then it is not blamed.

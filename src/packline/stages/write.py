@@ -8,8 +8,10 @@ from operator import itemgetter
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from packline.engines.base import Engine
+from packline.packing.lengths import BIN_ENDS, summed
 from packline.packing.samples import Kind
 from packline.places import Place
 from packline.records import format_for
@@ -18,11 +20,12 @@ from packline.records.trainers.base import RowSpec
 from packline.sources.rules import Rules
 from packline.stages.file_plan import plan_files
 from packline.stages.kinds import kinds_in
-from packline.stages.limit import NO_LIMIT, limit_for, limit_of
+from packline.stages.limit import NO_LIMIT, limit_for, limit_of, read_limits
 from packline.stages.manifests import ExportManifest, PackManifest, WriteManifest
 from packline.stages.pack import packer_for, shuffle_seed
 from packline.stages.record_file import FileTask, Receipt, check_or_write, states_of
 from packline.stages.run import Run
+from packline.stages.tables import LEFT_OUT
 from packline.store.files import digest, read_json
 from packline.store.output import MANIFEST
 from packline.store.shards import Shard
@@ -83,11 +86,12 @@ def layout_of(run: Run, packed: PackManifest) -> RecordLayout:
 
 
 def _curation(run: Run) -> dict[str, Any]:
-    curate = run.recipe.curate
+    curate, columns = run.recipe.curate, run.job.evaluations.columns
     return {
         "dedup": curate.dedup,
         "threshold": curate.threshold if curate.dedup == "near" else None,
         "decontaminate": run.job.evaluations.digest or None,
+        **({"decontaminate_columns": columns} if columns else {}),
         "splits": curate.held_out,
         "seed": curate.seed if curate.held_out else None,
     }
@@ -120,6 +124,7 @@ def write(run: Run, engine: Engine) -> WriteManifest:
     built = sum(is_new for _, is_new in results)
     in_order = [files[task.name] for task in tasks]
     _warn_of_large(in_order, layout.max_shard_size)
+    _warn_beyond_context(run, packed, layout)
     return WriteManifest(layout, in_order, fingerprint=fingerprint, built=built, reused=len(tasks) - built)
 
 
@@ -174,3 +179,21 @@ def _warn_of_large(files: list[RecordFile], most_bytes: int) -> None:
             f"format's header. To keep within output.max_shard_size, raise it above "
             f"{max(each.size for each in large):,}."
         )
+
+
+def _warn_beyond_context(run: Run, packed: PackManifest, layout: RecordLayout) -> None:
+    """Positions start again at each sample, so a row may be longer than the context, but no sample may."""
+    context = run.job.tokenizer.model.context
+    if not context or layout.profile.whole_documents or layout.rows.length <= context:
+        return
+    for shard in packed.limits:  # only those that may hold such a sample are read
+        if shard.lengths and np.array(summed([shard.lengths.whole]))[context < BIN_ENDS].any():
+            kept, _, splits = read_limits(run.store, shard)
+            longest = int(kept[splits != LEFT_OUT].max(initial=0)) - layout.profile.label_only_tokens
+            if longest > context:
+                log.warning(
+                    f"Some samples are longer than the model's context of {context:,} tokens: one has "
+                    f"{min(longest, layout.rows.length):,}. Unless you are extending the context, lower "
+                    f"pack.length to {context}."
+                )
+                return

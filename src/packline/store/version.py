@@ -76,6 +76,11 @@ class Share(Struct, frozen=True):
     passes: float
 
 
+class TokenizerName(Struct, frozen=True):
+    name: str  # on the hub, or the last part of a local path
+    revision: str | None = None  # the hub's commit
+
+
 class Version(Struct, frozen=True):
     """A version's manifest.json. It holds no time and no folder, so it is the same wherever it is made."""
 
@@ -87,10 +92,15 @@ class Version(Struct, frozen=True):
     splits: dict[str, Split]
     mix: list[Share] = []
     other_files: list[StoredFile] = []  # the card, the vocabulary, and the format's lists of its files
+    tokenizer: TokenizerName | None = None  # as the run that made the version named it
 
     @property
     def record_files(self) -> list[RecordFile]:
         return [file for split in self.splits.values() for file in split.files]
+
+    def how_to_load(self, folder: str, split: str) -> list[str]:
+        files = {name: [each.file.name for each in own.files] for name, own in self.splits.items()}
+        return self.layout.how_to_load(folder, split, files)
 
     @property
     def stored_files(self) -> list[StoredFile]:

@@ -1,77 +1,37 @@
-"""Find a tokenizer by file, folder or hub name, and read it into memory. Runs once, on the driver."""
+"""Read a tokenizer and its config into memory. Runs once, on the driver."""
 
 import codecs
-import json
-import os
 import re
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from packline.errors import RecipeError, TransientError
+from packline.errors import RecipeError
 from packline.tokenizers.base import TokenizerFiles
+from packline.tokenizers.folder import MODEL_FILES, TEMPLATE_FILES, ModelFolder, find_model
 from packline.tokenizers.ranks import PRESETS, Preset, rank_files
 from packline.tokenizers.sentencepiece import SentencePieceTokenizer
 
-_MODELS = ["tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "tiktoken.model"]
-_CONFIGS = [
-    *["tokenizer_config.json", "special_tokens_map.json", "generation_config.json"],
-    *["chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja", "added_tokens.json"],
-]
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _RANK_LINE = re.compile(rb"\s*[A-Za-z0-9+/]+=* \d+\r?\n")
 
 
-def read_tokenizer(name: str, folder: Path, preset: Preset | None) -> TokenizerFiles:
-    """Read the tokenizer that `name` means: a path from `folder` if there is one, else a hub model.
+def read_tokenizer(name: str, start: Path, preset: Preset | None) -> TokenizerFiles:
+    """`name` is a path from `start`, or a hub model. `preset` goes with a tiktoken rank file."""
+    return tokenizer_in(find_model(name, start), preset)
 
-    `preset` goes with a tiktoken rank file.
-    """
-    path = folder / os.path.expanduser(name)
-    if not path.exists():
-        if not _HUB_NAME.fullmatch(name) or name.endswith((".json", ".model", ".tiktoken")):
-            raise RecipeError(f"tokenizer.path: {path} does not exist. Give a file, a folder or a hub name.")
-        path = _download(name, path)
-    if path.is_file():
-        files = _read_model(path, preset)
-        return _with_config(files, path.parent) if path.name == "tokenizer.json" else files
-    model = next((path / each for each in _MODELS if (path / each).is_file()), None)
-    if model is None:
-        raise RecipeError(f"tokenizer.path: {path} holds none of {', '.join(_MODELS)}. Name the file itself.")
-    if preset and (path / "tokenizer.model").is_file():
-        model = path / "tokenizer.model"
+
+def tokenizer_in(folder: ModelFolder, preset: Preset | None) -> TokenizerFiles:
+    if folder.path.is_file():
+        files = _read_model(folder.path, preset)
+        return files if folder.is_bare_file else _with_config(files, folder)
+    names = ["tokenizer.model", *MODEL_FILES] if preset else MODEL_FILES
+    if (model := next(filter(None, map(folder.find, names)), None)) is None:
+        raise RecipeError(
+            f"tokenizer.path: {folder.path} holds none of {', '.join(MODEL_FILES)}. Name the file itself."
+        )
     files = _read_model(model, preset)
-    return files if files.templates else _with_config(files, path)  # a preset with a template says it all
-
-
-def _download(name: str, not_found: Path) -> Path:
-    from huggingface_hub import errors, snapshot_download
-    from huggingface_hub.utils.tqdm import (
-        are_progress_bars_disabled,
-        disable_progress_bars,
-        enable_progress_bars,
-    )
-
-    was_quiet = are_progress_bars_disabled()
-    disable_progress_bars()
-    try:
-        return Path(snapshot_download(name, allow_patterns=_MODELS + _CONFIGS))
-    except Exception as error:
-        status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
-        refused = (errors.RepositoryNotFoundError, errors.HFValidationError)
-        if status in (401, 403, 404) or isinstance(error, refused):
-            raise RecipeError(
-                f"tokenizer.path: {not_found} does not exist, and the Hugging Face hub has no model {name!r} "
-                "that you may read. Check the spelling; for a gated or private model, set HF_TOKEN."
-            ) from None
-        raise TransientError(
-            f"tokenizer.path: {not_found} does not exist, and {name!r} could not be fetched from the Hugging "
-            f"Face hub ({type(error).__name__}). Check the network, or give a local folder."
-        ) from None
-    finally:
-        if not was_quiet:
-            enable_progress_bars()
+    return files if files.templates else _with_config(files, folder)  # a preset with a template says it all
 
 
 def _read_model(path: Path, preset: Preset | None) -> TokenizerFiles:
@@ -93,37 +53,34 @@ def _read_model(path: Path, preset: Preset | None) -> TokenizerFiles:
     return TokenizerFiles("json" if re.match(rb'\s*\{\s*"', data) else "sentencepiece", data)
 
 
-def _with_config(files: TokenizerFiles, folder: Path) -> TokenizerFiles:
+def _with_config(files: TokenizerFiles, folder: ModelFolder) -> TokenizerFiles:
     try:
         return _apply_config(files, folder)
     except (LookupError, TypeError, AttributeError, RuntimeError) as error:
         raise RecipeError(
-            f"tokenizer.path: the files in {folder} are not as transformers saves them ({error!r:.200}). "
-            "Fetch the model's files again."
+            f"tokenizer.path: the files in {folder.path} are not as transformers saves them "
+            f"({error!r:.200}). Fetch the model's files again."
         ) from None
 
 
-def _apply_config(files: TokenizerFiles, folder: Path) -> TokenizerFiles:
-    config = _read_json(folder / "tokenizer_config.json")
-    tokens = _read_json(folder / "special_tokens_map.json") | {k: v for k, v in config.items() if v}
-    extra = tokens.get("extra_special_tokens") or []
-    if isinstance(extra, dict):
-        tokens, extra = tokens | extra, []
-    stop_ids = _read_json(folder / "generation_config.json").get("eos_token_id")
-    added = {
-        str(token_id): {"content": text, "special": False, "normalized": True}
-        for text, token_id in _read_json(folder / "added_tokens.json").items()
-        if files.kind == "sentencepiece"  # a tokenizer.json lists them itself
-    }
+def _apply_config(files: TokenizerFiles, folder: ModelFolder) -> TokenizerFiles:
+    config = folder.read_json("tokenizer_config.json")
+    named, specials = _special_tokens(config)
+    if "added_tokens_decoder" not in config:  # only then does transformers read the older file, which wins
+        older = folder.read_json("special_tokens_map.json")
+        if specials:  # but for this key
+            older.pop("additional_special_tokens", None)
+        older_named, older_specials = _special_tokens(older)
+        named, specials = named | older_named, specials + older_specials
+    stop_ids = folder.read_json("generation_config.json").get("eos_token_id")
+    # A tokenizer.json lists its added tokens itself.
+    ids = folder.read_json("added_tokens.json") if files.kind == "sentencepiece" else {}
+    added = {str(n): {"content": text, "special": False, "normalized": True} for text, n in ids.items()}
     files = replace(
         files,
         templates=_own_templates(folder, config),
-        named={
-            name: _content(token)
-            for name, token in sorted(tokens.items())
-            if name.endswith("_token") and isinstance(token, str | dict)
-        },
-        specials=[_content(token) for token in [*(tokens.get("additional_special_tokens") or []), *extra]],
+        named={name: text for name, text in sorted(named.items()) if text},
+        specials=specials,
         added=files.added or added | config.get("added_tokens_decoder", {}),
         stop_ids=[stop_ids] if isinstance(stop_ids, int) else stop_ids or [],
     )
@@ -136,7 +93,20 @@ def _apply_config(files: TokenizerFiles, folder: Path) -> TokenizerFiles:
     return files
 
 
-def _require_plain_sentencepiece(config: dict[str, Any], files: TokenizerFiles, folder: Path) -> None:
+def _special_tokens(config: dict[str, Any]) -> tuple[dict[str, str], list[str]]:
+    """Those with a name, where an empty text unsets one, and those without."""
+    extra = config.get("extra_special_tokens") or []
+    if isinstance(extra, dict):
+        config, extra = config | extra, []
+    named = {
+        name: _content(token or "")
+        for name, token in config.items()
+        if name.endswith("_token") and isinstance(token, str | dict | None)
+    }
+    return named, [_content(token) for token in [*(config.get("additional_special_tokens") or []), *extra]]
+
+
+def _require_plain_sentencepiece(config: dict[str, Any], files: TokenizerFiles, folder: ModelFolder) -> None:
     """Refuse a config under which transformers would give other ids than packline can."""
     declared = {*files.declared_specials, *(token["content"] for token in files.added.values())}
     strips = any(token.get("lstrip") or token.get("rstrip") for token in files.added.values())
@@ -144,19 +114,16 @@ def _require_plain_sentencepiece(config: dict[str, Any], files: TokenizerFiles, 
     changed |= config.get("legacy") is False and not files.prefix_once
     if changed or config.get("add_prefix_space") is False:
         raise RecipeError(
-            f"tokenizer.path: the config in {folder} changes how its SentencePiece model splits text, and "
-            "there is no tokenizer.json that says how. Make one with transformers' `save_pretrained`."
+            f"tokenizer.path: the config in {folder.path} changes how its SentencePiece model splits text, "
+            "and there is no tokenizer.json that says how. Make one with transformers' `save_pretrained`."
         )
 
 
-def _own_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
-    paths = {
-        "default": folder / "chat_template.jinja",
-        "tool_use": folder / "additional_chat_templates" / "tool_use.jinja",
-    }
-    if saved := {name: read_template(path) for name, path in paths.items() if path.is_file()}:
+def _own_templates(folder: ModelFolder, config: dict[str, Any]) -> dict[str, str]:
+    paths = {name: folder.find(file) for name, file in TEMPLATE_FILES.items()}
+    if saved := {name: read_template(path) for name, path in paths.items() if path}:
         return saved
-    template = config.get("chat_template") or _read_json(folder / "chat_template.json").get("chat_template")
+    template = config.get("chat_template") or folder.read_json("chat_template.json").get("chat_template")
     if isinstance(template, list):
         return {each["name"]: each["template"] for each in template if each["name"] in paths}
     return {"default": template} if template else {}
@@ -171,12 +138,3 @@ def read_template(path: Path) -> str:
 
 def _content(token: str | dict[str, str]) -> str:
     return token if isinstance(token, str) else token["content"]
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        return {}
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise RecipeError(f"{path} is not a JSON object ({error}). Fetch the model's files again.") from None

@@ -1,7 +1,46 @@
 """What packline needs to know of the model that a tokenizer belongs to."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from msgspec import Struct
+
+from packline.tokenizers.architectures import text_part, why_samples_mix
+from packline.tokenizers.folder import ModelFolder
+
+_CONTEXT_KEYS = ["max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "context_length"]
+_LONGEST_CONTEXT = 1 << 30  # transformers saves 10**30 for a tokenizer with no limit
 
 
 class ModelFacts(Struct, frozen=True):
-    name: str = ""
+    """A bare tokenizer file gives only a name."""
+
+    name: str = ""  # on the hub, or the last part of a local path
+    revision: str | None = None  # the hub's commit
+    context: int | None = None  # the most tokens in a sample
+    why_samples_mix: str = ""  # if they are packed
+
+
+def model_in(folder: ModelFolder) -> ModelFacts:
+    if folder.is_bare_file:
+        return ModelFacts(folder.name)
+    config = folder.read_json("config.json")
+    context = _context(text_part(config)) or _length(
+        folder.read_json("tokenizer_config.json").get("model_max_length")
+    )
+    return ModelFacts(folder.name, folder.commit, context, why_samples_mix(config))
+
+
+def _context(config: Mapping[str, Any]) -> int | None:
+    context = next(filter(None, (_length(config.get(key)) for key in _CONTEXT_KEYS)), None)
+    rope = config.get("rope_parameters") or config.get("rope_scaling")
+    if context and isinstance(rope, dict) and "yarn" in (rope.get("rope_type"), rope.get("type")):
+        # Those who turn YaRN on often leave max_position_embeddings as it was.
+        original, factor = _length(rope.get("original_max_position_embeddings")), rope.get("factor")
+        if original and isinstance(factor, int | float):
+            return max(context, _length(original * factor) or 0)
+    return context
+
+
+def _length(value: Any) -> int | None:
+    return int(value) if isinstance(value, int | float) and 2 <= value < _LONGEST_CONTEXT else None

@@ -102,6 +102,13 @@ class Format(ABC):
         """By name, the files through which a trainer finds these record files."""
         return {}
 
+    def as_dataset(self, folder: str, split: str) -> str:
+        """The call that loads a split, for a format that is `read_by_datasets`."""
+        if glob.escape(folder) == folder:
+            return f"load_dataset({folder!r}, split={split!r})"
+        # `datasets` would take the folder's name for a pattern.
+        return f"load_dataset({self.suffix[1:]!r}, data_files={self.pattern(folder, split)!r}, split='train')"
+
     def pattern(self, folder: str, split: str) -> str:
         return f"{glob.escape(folder)}/{split}-*{self.suffix}"
 

@@ -103,8 +103,9 @@ class Megatron(Format):
             "from pathlib import Path",
             "from megatron.core.datasets.indexed_dataset import IndexedDataset",
             f"folder = Path({folder!r})",
-            f"words = (folder / {_blend_name(split)!r}).read_text().split()",
-            "prefixes, weights = [str(folder / name) for name in words[1::2]], list(map(float, words[::2]))",
+            "def blend(split):",
+            f"    words = (folder / f{_blend_name('{split}')!r}).read_text().split()",
+            "    return [str(folder / name) for name in words[1::2]], list(map(float, words[::2]))",
+            f"prefixes, weights = blend({split!r})",
             "files = [IndexedDataset(prefix) for prefix in prefixes]",
-            "# GPTDatasetConfig takes blend=(prefixes, weights). Its split must leave no file's part empty.",
         ]

@@ -1,6 +1,5 @@
 """Parquet and Arrow, as Hugging Face `datasets` and most other tools read them."""
 
-import glob
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
@@ -32,10 +31,7 @@ class _Table(Format):
         return Room(spec.max_bytes - metadata, 4 * len(spec.widths) + -(-_METADATA_BYTES // BLOCK_ROWS), 4)
 
     def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
-        arguments = f"{folder!r}, split={split!r}"
-        if glob.escape(folder) != folder:  # `datasets` would take the folder's name for a pattern
-            arguments = f"{self.suffix[1:]!r}, data_files={self.pattern(folder, split)!r}, split='train'"
-        return ["from datasets import load_dataset", f"rows = load_dataset({arguments})"]
+        return ["from datasets import load_dataset", f"rows = {self.as_dataset(folder, split)}"]
 
 
 class Parquet(_Table):

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.packing.samples import Ints, Rows, Samples
+from packline.records.trainers.printed import Stored
 
 NO_LOSS = -100
 
@@ -47,6 +48,7 @@ class Trainer(ABC):
     packs = True  # if not, a row holds one record
     whole_documents = False  # it takes no length, and keeps each source in files of its own
     keeps_mask = True
+    for_transformers = False  # it is the model that must keep a row's samples apart
     per_sample: tuple[str, ...] = ()  # the columns that have a value for each sample, and not each token
 
     @abstractmethod
@@ -76,11 +78,8 @@ class Trainer(ABC):
         """At each place, the token that should be predicted there."""
         return batch["labels"] if self.label_only_tokens else one_place_earlier(batch["labels"])
 
-    def how_to_train(self, folder: str, format_name: str, spec: RowSpec, alone: bool) -> Sequence[str]:
-        """Lines of Python that follow the format's own, if the trainer reads that format.
-
-        The training split is `alone` if the folder has no other.
-        """
+    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+        """Lines of Python that follow the format's own, if the trainer reads that format."""
         return []
 
     def trained_tokens(self, samples: Samples) -> int:

@@ -1,10 +1,13 @@
 """The `generic` trainer, for models that shift the labels themselves."""
 
+from collections.abc import Sequence
+
 import pyarrow as pa
 
 from packline.packing.samples import Ints, Rows
 from packline.records.trainers.base import NO_LOSS, RowSpec, Tokens, Trainer
 from packline.records.trainers.columns import Grid, unshifted_labels
+from packline.records.trainers.printed import Stored, trainer_lines
 
 
 class Generic(Trainer):
@@ -17,6 +20,7 @@ class Generic(Trainer):
     """
 
     padded = True
+    for_transformers = True
 
     def widths(self, spec: RowSpec) -> dict[str, int]:
         return dict.fromkeys(["input_ids", "labels", "position_ids", "segment_ids"], spec.length)
@@ -36,3 +40,29 @@ class Generic(Trainer):
     def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
         grid = Grid(row_numbers, slots, spec.length)
         return grid.take(batch, "input_ids"), grid.take(batch, "labels") != NO_LOSS
+
+    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+        if not stored.file_format.read_by_datasets:
+            return []
+        settings = ["remove_unused_columns=False"]  # the collator needs `segment_ids`, which no model takes
+        return [
+            "from transformers import Trainer, TrainingArguments",
+            *trainer_lines(
+                stored, "Trainer", "TrainingArguments", settings, packed=spec.packed, collated=True
+            ),
+        ]
+
+
+class GenericPairs(Generic):
+    """A pair's chosen and rejected sides are segments 1 and 2, 3 and 4, and so on."""
+
+    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+        if not stored.file_format.read_by_datasets:
+            return []
+        return [
+            "import packline",
+            f"collator = packline.Collator({stored.folder!r})",
+            "# In collator([rows[0]]), each chosen side has a row, and its rejected side has the next.",
+            "# They need a preference loss, since transformers' Trainer would learn both sides.",
+            "# For TRL's DPOTrainer, set output.trainer to trl.",
+        ]

@@ -1,6 +1,6 @@
 """The `megatron` trainer, for pretraining code that cuts its own windows from a stream of tokens."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,11 @@ import pyarrow as pa
 from packline.packing.samples import Ints, Rows, Samples
 from packline.records.trainers.base import NO_LOSS, Batch, RowSpec, Tokens, Trainer
 from packline.records.trainers.columns import boundaries, per_token, values_of
+from packline.records.trainers.printed import Stored, call
+
+_SHARED_ROWS = (
+    "# Megatron takes a packed row for one document. To keep texts apart, set output.trainer to megatron."
+)
 
 
 class TokensAlone(Trainer):
@@ -33,6 +38,29 @@ class TokensAlone(Trainer):
 
     def trained_tokens(self, samples: Samples) -> int:
         return len(samples.ids) - len(samples)
+
+    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+        if not stored.file_format.tokens_only:
+            return []
+        validation = f"blend({stored.validation!r})" if stored.validation else None
+        settings = [
+            f"blend_per_split=[(prefixes, weights), {validation}, None]",
+            "path_to_cache='megatron-cache'",  # or Megatron writes its indexes into the version
+            # Transformer Engine ignores the mask that `reset_attention_mask` makes, but not these boundaries.
+            "inter_document_masking=True",
+            "create_attention_mask=False",
+            "reset_attention_mask=True",
+            "reset_position_ids=True",
+            "eod_mask_loss=True",
+        ]
+        evaluation = "--valid-data-path BLEND" if stored.validation else "--eval-iters 0"
+        return [
+            "# For GPTDatasetConfig(**settings, ...). Before Megatron Core 0.19, documents see each other.",
+            *call("settings", "dict", settings),
+            f"# For pretrain_gpt.py: --train-data-path BLEND {evaluation} --data-cache-path megatron-cache",
+            "# --dataloader-inter-document-masking --eod-mask-loss. A BLEND is each weight and its prefix.",
+            *([_SHARED_ROWS] if spec.packed else []),
+        ]
 
 
 class Megatron(TokensAlone):

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from packline.packing.samples import Ints, Rows
+from packline.packing.samples import TRAIN, Ints, Rows
 from packline.records.trainers.base import NO_LOSS, Batch, RowSpec, Tokens, Trainer, one_place_earlier
 from packline.records.trainers.columns import Values, boundaries, per_sample, per_token, values_of
+from packline.records.trainers.printed import Stored
 
 
 class MegatronBridge(Trainer):
@@ -51,12 +52,33 @@ class MegatronBridge(Trainer):
     def next_labels(self, batch: Batch) -> Values:
         return np.where(batch["loss_mask"], one_place_earlier(batch["input_ids"]), np.int32(NO_LOSS))
 
-    def how_to_train(self, folder: str, format_name: str, spec: RowSpec, alone: bool) -> Sequence[str]:
-        if format_name != "parquet":
+    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+        if stored.file_format.suffix != ".parquet":
             return []
-        return [
-            "# In Megatron-Bridge, turn on enable_offline_packing and answer_only_loss.",
-            "# Set offline_packing_specs to:",
-            f"#   PackedSequenceSpecs(packed_sequence_size={spec.length}, "
-            f"packed_train_data_path={folder + '/train-*.parquet'!r})",
+        splits = {"train": TRAIN, "val": stored.validation}
+        # A whole new dataset config, since a recipe's own would go on to evaluate on the recipe's data.
+        code = [
+            "from megatron.bridge.data.builders import GPTSFTDatasetConfig",
+            "from megatron.bridge.data.packing.config import PackedSequenceSpecs",
+            "specs = PackedSequenceSpecs(",
+            f"    packed_sequence_size={spec.length},",
+            *(
+                f"    packed_{key}_data_path={stored.file_format.pattern(stored.folder, split)!r},"
+                for key, split in splits.items()
+                if split
+            ),
+            ")",
+            "config.dataset = GPTSFTDatasetConfig(",
+            f"    seq_length={spec.length},",
+            "    dataset_root='bridge-cache',",
+            "    enable_offline_packing=True,",
+            "    offline_packing_specs=specs,",
+            "    dataset_kwargs={'answer_only_loss': True},",
+            f"    do_validation={bool(stored.validation)},",
+            "    do_test=False,",
+            ")",
+            f"config.model.seq_length = {spec.length}",
+            "config.train.micro_batch_size = 1",
+            f"config.validation.{'eval_micro_batch_size = 1' if stored.validation else 'eval_iters = 0'}",
         ]
+        return ["# In Megatron-Bridge, change your recipe's config:", *(f"#   {line}" for line in code)]

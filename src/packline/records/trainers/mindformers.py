@@ -1,13 +1,15 @@
 """The `mindformers` trainer, for MindFormers' `GPTModel`, which takes labels that are already shifted."""
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from packline.packing.samples import Ints, Rows
+from packline.packing.samples import TRAIN, Ints, Rows
 from packline.records.trainers.base import NO_LOSS, RowSpec, Tokens, Trainer
 from packline.records.trainers.columns import Grid, shift, unshift
+from packline.records.trainers.printed import Stored
 
 _USUAL_ENDS = 128  # the width that MindFormers' own packer gives `actual_seq_len`
 
@@ -54,16 +56,19 @@ class MindFormers(Trainer):
     def padding(self, spec: RowSpec) -> dict[str, int]:
         return super().padding(spec) | {"actual_seq_len": spec.length}
 
-    def how_to_train(self, folder: str, format_name: str, spec: RowSpec, alone: bool) -> Sequence[str]:
-        if format_name != "mindrecord":
+    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+        if stored.file_format.suffix != ".mindrecord":
             return []
         names = ", ".join(self.widths(spec))
-        # Given a folder, it reads the files of every split.
-        files = f"dataset_dir: {folder!r}" if alone else "dataset_files: [what the glob above finds]"
+        # Given a folder, it would read the files of every split. It takes no pattern.
+        files = json.dumps([f"{stored.folder}/{name}" for name in stored.files[TRAIN]], ensure_ascii=False)
         return [
-            f"# Give MindFormers' model seq_length: {spec.length}, use_eod_attn_mask_compression: True",
-            "# and one row to a micro batch. train_dataset has:",
-            f"#   data_loader: {{type: MindDataset, {files}}}",
-            f"#   input_columns: [{names}]",
-            f"#   construct_args_key: [{names}]",
+            "# In MindFormers' config, replace all of data_loader, and set the other keys:",
+            "#   train_dataset:",
+            f"#     data_loader: {{type: MindDataset, dataset_files: {files}}}",
+            f"#     input_columns: [{names}]",
+            f"#     construct_args_key: [{names}]",
+            "#   model:",
+            f"#     model_config: {{seq_length: {spec.length}, use_eod_attn_mask_compression: True}}",
+            "#   runner_config: {batch_size: 1}",
         ]

@@ -16,19 +16,10 @@ from packline.records.trainers.columns import (
     unshifted_labels,
     values_of,
 )
+from packline.records.trainers.printed import Stored, trainer_lines
 
-_FORMATS_READ = ("parquet", "arrow")
-
-
-def _train(trainer: str, config: str, *settings: str) -> list[str]:
-    """TRL's default `max_length` would cut the rows, and it refuses a CPU unless that is asked for."""
-    return [
-        "import torch",
-        "use_cpu = not torch.accelerator.is_available()",
-        f"args = {config}({', '.join(['max_length=None', *settings, 'use_cpu=use_cpu'])})",
-        f"trainer = {trainer}(model, args=args, train_dataset=rows, processing_class=tokenizer)",
-        "trainer.train()",
-    ]
+# TRL's default `max_length` would cut the rows, and it refuses a CPU unless that is asked for.
+_SETTINGS = ["max_length=None", "use_cpu=not torch.accelerator.is_available()"]
 
 
 class Trl(Trainer):
@@ -40,6 +31,7 @@ class Trl(Trainer):
     """
 
     per_sample = ("seq_lengths",)
+    for_transformers = True
 
     def widths(self, spec: RowSpec) -> dict[str, int]:
         widths = {"input_ids": spec.length, "labels": spec.length}
@@ -59,12 +51,17 @@ class Trl(Trainer):
     def marks(self, batch: Batch, counts: Mapping[str, Ints]) -> Batch:
         return boundaries(batch.get("seq_lengths", counts["input_ids"][:, None]), batch["input_ids"].shape[1])
 
-    def how_to_train(self, folder: str, format_name: str, spec: RowSpec, alone: bool) -> Sequence[str]:
-        if format_name not in _FORMATS_READ:
+    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+        if not stored.file_format.read_by_datasets:
             return []
+        settings = [*_SETTINGS, "dataset_kwargs={'skip_prepare_dataset': True}"]
         return [
             "from trl import SFTConfig, SFTTrainer",
-            *_train("SFTTrainer", "SFTConfig", "dataset_kwargs={'skip_prepare_dataset': True}"),
+            "import torch",
+            # Before 1.20, TRL's own collator ignores `seq_lengths`. No release of it looks at the model.
+            *trainer_lines(
+                stored, "SFTTrainer", "SFTConfig", settings, packed=spec.packed, collated=spec.packed
+            ),
         ]
 
 
@@ -115,13 +112,16 @@ class TrlPairs(Trainer):
     def trained_tokens(self, samples: Samples) -> int:
         return len(samples.ids) - 2 * int(prompt_lengths(samples).sum())
 
-    def how_to_train(self, folder: str, format_name: str, spec: RowSpec, alone: bool) -> Sequence[str]:
-        if format_name not in _FORMATS_READ:
+    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+        if not stored.file_format.read_by_datasets:
             return []
         return [
             "from trl import DPOConfig, DPOTrainer",
+            "import torch",
             "class TokenizedDPOTrainer(DPOTrainer):",
             "    def _prepare_dataset(self, dataset, *args, **kwargs):",
             "        return dataset",
-            *_train("TokenizedDPOTrainer", "DPOConfig"),
+            *trainer_lines(
+                stored, "TokenizedDPOTrainer", "DPOConfig", _SETTINGS, packed=False, collated=False
+            ),
         ]

@@ -1,0 +1,148 @@
+"""`Collator`: stored rows to the arguments of a transformers model."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packline.errors import ArgumentError, RecipeError
+from packline.loading.batches import reading
+from packline.loading.transformers_model import check_processor, media_ids, why_model_mixes_samples
+from packline.packing.samples import offsets_of
+from packline.places import place_of
+from packline.records.trainers.base import NO_LOSS
+from packline.store.output import find_version
+from packline.store.version import read_version
+
+log = logging.getLogger("packline")
+
+Row = Mapping[str, Any]
+
+
+class _Sample(NamedTuple):
+    ids: NDArray[np.int64]
+    labels: NDArray[np.int64]
+
+
+class Collator:
+    """Turns rows of a `generic` or `trl` output into a transformers model's arguments, as torch tensors.
+
+    Packed rows are joined into one row without padding, with the boundaries of its samples in every form that
+    transformers reads. Each sample gets a padded row of its own instead if the output is not packed, if it
+    holds preference pairs, or if `model` is given and would let packed samples see each other.
+
+    A `processor` must have the output's tokens. An output holds no images, so it makes no pixels.
+    """
+
+    def __init__(self, output: str | os.PathLike[str], processor: Any = None, *, model: Any = None) -> None:
+        with reading():
+            folder = find_version(place_of(output))
+            layout = read_version(folder).layout
+        if not layout.profile.for_transformers:
+            remedy = (
+                "Give the pairs to TRL's DPOTrainer, or set output.trainer to generic."
+                if layout.pairs
+                else "Set output.trainer to generic or trl, with a format other than megatron."
+            )
+            raise ArgumentError(f"{folder} does not hold rows for a transformers model. {remedy}")
+        if processor is not None:
+            check_processor(processor, layout.vocab_size)
+        self._media_ids = media_ids(processor)
+        self._pad_id, self._is_padded = layout.rows.pad_id, layout.profile.padded
+        self._is_packed = layout.rows.packed
+        self._joins = layout.rows.packed and not layout.pairs
+        if self._joins and model is not None and (reason := why_model_mixes_samples(model)):
+            log.warning(
+                f"Each sample gets a padded row of its own, since {reason}. To need less memory, write the "
+                "output with pack.strategy: none and pack.shuffle: true."
+            )
+            self._joins = False
+
+    def __call__(self, rows: Sequence[Row] | Row) -> dict[str, Any]:
+        """`rows` is a list of rows, or a batch of columns such as `Reader` gives."""
+        try:
+            import torch
+        except ImportError:
+            raise RecipeError("Collator needs PyTorch. Install it with `pip install torch`.") from None
+        if isinstance(rows, Mapping):
+            rows = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=False)]
+        samples = [sample for row in rows for sample in self._samples(row)]
+        # The rows that fill a Reader's last batch hold no sample, and a model takes no empty batch.
+        samples = samples or [_Sample(np.full(2, self._pad_id), np.full(2, NO_LOSS))]
+        arguments = _joined(samples) if self._joins else _padded(samples, self._pad_id)
+        tensors = {
+            name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+            for name, value in arguments.items()
+        }
+        return tensors | {"use_cache": False}  # a model with a cache doesn't look for boundaries
+
+    def _samples(self, row: Row) -> Iterator[_Sample]:
+        ids, labels = _column(row, "input_ids"), _column(row, "labels")
+        if len(ids) != len(labels) or np.any((labels != ids) & (labels != NO_LOSS)):
+            raise ArgumentError(
+                "A row's labels don't line up with its input_ids. The model shifts them, so give the rows "
+                "as they are stored, without shift_labels."
+            )
+        if self._media_ids and np.isin(ids, self._media_ids).any():
+            raise ArgumentError(
+                "A row has the processor's token for an image, a video or a sound, but an output holds only "
+                "text. Leave such records out."
+            )
+        lengths = self._lengths(row, len(ids))
+        if lengths.sum() > len(ids):
+            raise ArgumentError("A row is shorter than its seq_lengths say. Don't truncate the stored rows.")
+        for start, stop in pairwise(offsets_of(lengths).tolist()):
+            yield _Sample(ids[start:stop], labels[start:stop])
+
+    def _lengths(self, row: Row, size: int) -> NDArray[np.int64]:
+        """Of the row's samples. Any padding follows them."""
+        if self._is_padded or "segment_ids" in row:
+            return np.bincount(_column(row, "segment_ids"))[1:]
+        return _column(row, "seq_lengths") if self._is_packed else np.array([size])
+
+
+def _column(row: Row, name: str) -> NDArray[np.int64]:
+    if name not in row:
+        raise ArgumentError(
+            f"A row has no {name}. Give the collator every stored column: in a trainer's arguments, set "
+            "remove_unused_columns=False."
+        )
+    values = np.asarray(row[name], np.int64)
+    if values.ndim != 1:
+        raise ArgumentError(f"{name} is not a list for each row. Give a list of rows, as in collator([row]).")
+    return values
+
+
+def _joined(samples: list[_Sample]) -> dict[str, Any]:
+    """One row, since the kernels of recurrent layers, and some models' flash attention, take no more.
+
+    position_ids   0 1 2 0 1     for eager, SDPA and flex attention, but only without an attention_mask
+    cu_seq_lens_q  0 3 5         for flash attention and linear attention
+    seq_idx        0 0 0 1 1     for convolutions and Mamba
+    """
+    lengths = np.array([len(sample.ids) for sample in samples])
+    edges, longest = offsets_of(lengths), int(lengths.max())
+    return {
+        "input_ids": np.concatenate([sample.ids for sample in samples])[None],
+        "labels": np.concatenate([sample.labels for sample in samples])[None],
+        "position_ids": (np.arange(edges[-1]) - np.repeat(edges[:-1], lengths))[None],
+        "cu_seq_lens_q": edges.astype(np.int32),
+        "cu_seq_lens_k": edges.astype(np.int32),
+        "max_length_q": longest,
+        "max_length_k": longest,
+        "seq_idx": np.repeat(np.arange(len(samples), dtype=np.int32), lengths)[None],
+    }
+
+
+def _padded(samples: list[_Sample], pad_id: int) -> dict[str, Any]:
+    """On the right, where the padding reaches no token of any causal model."""
+    lengths = np.array([len(sample.ids) for sample in samples])
+    filled = np.arange(lengths.max()) < lengths[:, None]
+    ids, labels = np.full(filled.shape, pad_id, np.int64), np.full(filled.shape, NO_LOSS, np.int64)
+    ids[filled] = np.concatenate([sample.ids for sample in samples])
+    labels[filled] = np.concatenate([sample.labels for sample in samples])
+    return {"input_ids": ids, "labels": labels, "attention_mask": filled.astype(np.int64)}

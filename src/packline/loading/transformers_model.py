@@ -1,0 +1,46 @@
+"""What `Collator` asks of the model and the processor that it is given."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from packline.errors import ArgumentError
+from packline.tokenizers.architectures import why_samples_mix
+
+
+def why_model_mixes_samples(model: Any) -> str:
+    """As `why_samples_mix`, for a loaded model or for its name, which TRL's trainers also take."""
+    transformers = import_module("transformers")
+    if isinstance(model, str | os.PathLike):
+        config, _ = transformers.PretrainedConfig.get_config_dict(os.fspath(model))
+        has_own_code = "auto_map" in config
+    else:
+        parts = list(model.modules()) if hasattr(model, "modules") else []  # it may be wrapped
+        configs = (each.config for each in parts if isinstance(each, transformers.PreTrainedModel))
+        if (found := next(configs, None)) is None:
+            raise ArgumentError(f"model is a {type(model).__name__}. Give a transformers model, or its name.")
+        config = found.to_dict()
+        has_own_code = any(type(each).__module__.startswith("transformers_modules") for each in parts)
+    if has_own_code or not config.get("model_type"):
+        return "the model is not one of transformers' own, and may ignore the boundaries of packed samples"
+    return why_samples_mix(config, tuple(map(int, transformers.__version__.split(".")[:2])))
+
+
+def check_processor(processor: Any, vocab_size: int) -> None:
+    """For a model without images, `AutoProcessor` gives a tokenizer."""
+    tokenizer = getattr(processor, "tokenizer", processor)
+    if not hasattr(tokenizer, "get_vocab"):
+        raise ArgumentError(
+            f"processor is a {type(processor).__name__}. Give a transformers processor or tokenizer, or none."
+        )
+    if (size := 1 + max(tokenizer.get_vocab().values())) < vocab_size:
+        raise ArgumentError(
+            f"The processor has {size:,} tokens, but the output was made with {vocab_size:,}. Give the "
+            "processor of the model that the recipe's tokenizer.path names."
+        )
+
+
+def media_ids(processor: Any) -> list[int]:
+    """The tokens that stand for an image, a video or a sound."""
+    ids = (getattr(processor, f"{kind}_token_id", None) for kind in ("image", "video", "audio"))
+    return [each for each in ids if isinstance(each, int)]

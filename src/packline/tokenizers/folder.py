@@ -1,0 +1,162 @@
+"""A model's files: a local folder, or one commit of a hub model in the hub's cache."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packline.errors import RecipeError, TransientError
+
+# In order of preference.
+MODEL_FILES = [
+    "tokenizer.json",
+    "tokenizer.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "tiktoken.model",
+]
+TEMPLATE_FILES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
+_FETCHED = [
+    *MODEL_FILES,
+    *TEMPLATE_FILES.values(),
+    *["config.json", "generation_config.json", "chat_template.json"],
+    *["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"],
+]
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    path: Path  # of the folder, or of a tokenizer file that the recipe names itself
+    name: str  # the hub's name for it, or the last part of its path. It may be published
+    commit: str | None = None  # for a hub model
+    not_cached: Collection[str] = ()  # files that the hub has, or may have, and that could not be fetched
+
+    @property
+    def is_bare_file(self) -> bool:
+        """Of the files that can be named, only a tokenizer.json brings the configs beside it along."""
+        return self.path.is_file() and self.path.name != "tokenizer.json"
+
+    def find(self, name: str) -> Path | None:
+        """None if the model has no such file. A file that is only missing from the cache is an error."""
+        if name in self.not_cached:
+            raise TransientError(
+                f"tokenizer.path: {name} of {self.name} is not in the Hugging Face cache, and the hub is "
+                "out of reach or refuses access. If the model has that file, it can change the tokens, the "
+                "masks or the packing. Run once with access to the hub (without HF_HUB_OFFLINE, and with "
+                "HF_TOKEN for a gated model), or give a folder with all of the model's files."
+            )
+        path = self.path.parent / name if self.path.is_file() else self.path / name
+        return path if path.is_file() else None
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        """Empty if the model has no such file."""
+        if (path := self.find(name)) is None:
+            return {}
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise RecipeError(
+                f"{path} is not a JSON object ({error}). Fetch the model's files again."
+            ) from None
+
+
+def find_model(name: str, start: Path, revision: str | None = None) -> ModelFolder:
+    """What `name` means: a path from `start` if there is one, else a hub model."""
+    path = start / os.path.expanduser(name)
+    if not path.exists():
+        if not _HUB_NAME.fullmatch(name) or name.endswith((".json", ".model", ".tiktoken")):
+            raise RecipeError(f"tokenizer.path: {path} does not exist. Give a file, a folder or a hub name.")
+        return _from_hub(name, revision, path)
+    if revision:
+        raise RecipeError(
+            f"tokenizer.revision is for a model on the hub, but {path} is on this disk. Remove the revision."
+        )
+    return ModelFolder(path, Path(name).name or ".")  # the rest of the path is private
+
+
+def _from_hub(name: str, revision: str | None, not_found: Path) -> ModelFolder:
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        with _no_progress_bars():
+            path = Path(snapshot_download(name, revision=revision, allow_patterns=_FETCHED))
+    except errors.RevisionNotFoundError:
+        raise RecipeError(
+            f"tokenizer.revision: {name} has no commit, branch or tag {revision!r:.80} on the Hugging Face "
+            "hub. Correct it, or remove it to get the newest."
+        ) from None
+    except Exception as error:
+        # Newer releases of the library refuse a cache that they know to be partial.
+        if not (partial := getattr(error, "snapshot_path", None)):
+            raise _explained(error, name, revision, not_found) from None
+        path = Path(partial)
+    if path.parent.name != "snapshots":
+        return ModelFolder(path, name)
+    return ModelFolder(path, name, path.name, _not_cached(name, path))
+
+
+def _explained(error: Exception, name: str, revision: str | None, not_found: Path) -> Exception:
+    from huggingface_hub import errors
+
+    model = f"{name!r} at revision {revision!r:.80}" if revision else repr(name)
+    status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+    if status in (401, 403, 404) or isinstance(
+        error, errors.RepositoryNotFoundError | errors.HFValidationError
+    ):
+        return RecipeError(
+            f"tokenizer.path: {not_found} does not exist, and the Hugging Face hub has no model {model} "
+            "that you may read. Check the spelling; for a gated or private model, set HF_TOKEN."
+        )
+    return TransientError(
+        f"tokenizer.path: {not_found} does not exist, and {model} could not be fetched from the Hugging "
+        f"Face hub ({type(error).__name__}). Check the network, or give a local folder."
+    )
+
+
+def _not_cached(name: str, snapshot: Path) -> set[str]:
+    """Without the hub, `snapshot_download` gives whichever files some earlier program happened to fetch."""
+    absent = (
+        snapshot.parent.parent / ".no_exist" / snapshot.name
+    )  # the cache's record of files that the hub lacks
+    unknown = {file for file in _FETCHED if not (snapshot / file).exists() and not (absent / file).exists()}
+    if unknown and (listed := _files_on_hub(name, snapshot.name)) is not None:
+        with suppress(OSError):  # a cache may be read-only
+            for file in unknown - listed:
+                (absent / file).parent.mkdir(parents=True, exist_ok=True)
+                (absent / file).touch()
+        return unknown & listed
+    # transformers, which leaves such records, fetches every extra template but records none as absent.
+    return unknown - {TEMPLATE_FILES["tool_use"]} if absent.is_dir() else unknown
+
+
+def _files_on_hub(name: str, commit: str) -> set[str] | None:
+    """None if neither the cache nor the hub can tell."""
+    import huggingface_hub
+
+    with suppress(Exception):  # older releases keep no listing
+        return {file.path for file in huggingface_hub.get_cached_repo_tree(name, revision=commit)}
+    with suppress(Exception):  # its errors are those of whichever HTTP library it uses
+        return set(huggingface_hub.list_repo_files(name, revision=commit))
+    return None
+
+
+@contextmanager
+def _no_progress_bars() -> Iterator[None]:
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
+
+    was_quiet = are_progress_bars_disabled()
+    disable_progress_bars()
+    try:
+        yield
+    finally:
+        if not was_quiet:
+            enable_progress_bars()
