@@ -246,6 +246,8 @@ QUESTIONS = [
     "Was it built in 1842?",
     "Name the captain's ship.",
     "Name the captain's dog.",
+    "Say what the main cause was, in the end, of the great flood",
+    "Say what the main cause was, in the end, of the great fire",
     "船长是谁？",
     "船主是谁？",
 ]
@@ -280,7 +282,7 @@ def test_different_questions_on_one_passage_stay_and_their_copies_go(tmp_path, l
     copies = [(edited, QUESTIONS[1]), (PASSAGE.upper().replace(" ", "  "), QUESTIONS[5].lower())]
     records = [LAYOUTS[layout](*each) for each in [*((PASSAGE, each) for each in QUESTIONS), *copies]]
 
-    assert gone(tmp_path, records, NEAR, chat={"template": "t.jinja"}) == {11: 2, 12: 6}
+    assert gone(tmp_path, records, NEAR, chat={"template": "t.jinja"}) == {13: 2, 14: 6}
 
 
 def is_copy(one, other):

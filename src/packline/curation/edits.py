@@ -27,7 +27,7 @@ QUESTION_LENGTH = 200  # characters, at most
 
 _LABEL = r"\w{1,20}(?: \w{1,20})?\*{0,2}[:：]"  # as in "Question:"
 # A line, or several if they were only broken to fit a page.
-_PARAGRAPH = re.compile(rf"(?:.{{50,}}[\w,;]\r?\n(?!\s|{_LABEL}))*.+")
+_PARAGRAPH = re.compile(rf"(?:(?! ?{_LABEL}).{{50,120}}[\w,;]\r?\n(?!\s|{_LABEL}|.{{125}}))*.+")
 _QUESTION_MARK = re.compile(r"[?؟](?![”’])")  # but for speech in a story
 _LABEL_IN_LINE = re.compile(rf"(?:[.?!] |。){_LABEL}")
 _QUESTION_IN_TEXT = re.compile(r"[?？؟](?=[ \t]*(?:[\r\n<]|$)|\s+" + _LABEL + ")")
