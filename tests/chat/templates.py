@@ -1,7 +1,7 @@
 """Model-written templates, each with one of the habits that real ones have."""
 
 
-def _chatml(content="m.content", end="'<|im_end|>\\n'", before="", prompt=""):
+def chatml(content="m.content", end="'<|im_end|>\\n'", before="", prompt=""):
     return (
         f"{before}{{% for m in messages %}}"
         f"{{{{ '<|im_start|>' + m.role + '\\n' }}}}{{{{ {content} }}}}{{{{ {end} }}}}{{% endfor %}}"
@@ -10,27 +10,27 @@ def _chatml(content="m.content", end="'<|im_end|>\\n'", before="", prompt=""):
 
 
 TEMPLATES = {
-    "plain": _chatml(),
-    "trims": _chatml("m.content | trim"),
-    "strips_newlines": _chatml("m.content.lstrip('\\n')"),
-    "collapses_blank_lines": _chatml("m.content.replace('\\n\\n', '\\n')"),
-    "default_system": _chatml(
+    "plain": chatml(),
+    "trims": chatml("m.content | trim"),
+    "strips_newlines": chatml("m.content.lstrip('\\n')"),
+    "collapses_blank_lines": chatml("m.content.replace('\\n\\n', '\\n')"),
+    "default_system": chatml(
         before="{{ '<|im_start|>system\\nBe kind<|im_end|>\\n' if messages[0].role != 'system' }}"
     ),
-    "forgets_reasoning": _chatml(
+    "forgets_reasoning": chatml(
         "m.content if loop.last or m.role != 'assistant' else m.content.split('</think>')[-1]",
         prompt="<think>",
     ),
-    "ends_last_turn_differently": _chatml(
+    "ends_last_turn_differently": chatml(
         end="eos_token if loop.last and m.role == 'assistant' else '<|im_end|>'"
     ),
-    "has_a_keyword": _chatml("m.content.replace('/quiet', '')"),
-    "quotes_tool_results": _chatml("m.content | tojson if m.role == 'tool' else m.content"),
+    "has_a_keyword": chatml("m.content.replace('/quiet', '')"),
+    "quotes_tool_results": chatml("m.content | tojson if m.role == 'tool' else m.content"),
     "never_closes_a_turn": (
         "{% for m in messages %}{{ {'assistant': '<s>', 'tool': '<think>'}.get(m.role, '<|im_start|>') }}"
         "{{ m.content }}{% endfor %}{% if add_generation_prompt %}<s>{% endif %}"
     ),
-    "cuts_long_contents": _chatml("m.content[-600:]"),
+    "cuts_long_contents": chatml("m.content[-600:]"),
     "no_headers": (
         "{{ bos_token }}{% for m in messages %}"
         "{% if m.role == 'assistant' %}{{ ' ' + m.content + eos_token }}"
@@ -48,7 +48,7 @@ TEMPLATES = {
         "{{ m.content }}{{ '<|im_end|>\\n' if not reply or loop.last or loop.nextitem.role != m.role }}"
         "{% endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
     ),
-    "generation_tags": _chatml().replace(
+    "generation_tags": chatml().replace(
         "{{ m.content }}", "{% generation %}{{ m.content }}{% endgeneration %}"
     ),
 }
@@ -58,8 +58,8 @@ def with_tools(call="c.function | tojson", content="m.content", tool="t | tojson
     """ChatML with definitions first, and calls after a reply's content."""
     calls = f"{{% for c in m.tool_calls %}}[{{{{ {call} }}}}]{{% endfor %}}"
     tools = f"{{% for t in tools or [] %}}{{{{ {tool} }}}}{{% endfor %}}"
-    return _chatml(content, before=tools).replace(f"{{{{ {content} }}}}", f"{{{{ {content} }}}}{calls}")
+    return chatml(content, before=tools).replace(f"{{{{ {content} }}}}", f"{{{{ {content} }}}}{calls}")
 
 
-# No probe finds this rule.
-HIDDEN_RULE = _chatml("('!' if m.content[0] == m.content[1] else '') + m.content")
+# A rule that few contents meet, and that names no string to look for.
+HIDDEN_RULE = chatml("('!' if m.content[0] == m.content[1] else '') + m.content")

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from packline import RecipeError
-from packline.chat.encoder import Encoder, FillingDiffers
+from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
 from packline.chat.template import RARE, Chat
 from packline.tokenizers.huggingface import added_token
 from tests.chat.pictures import encoder_for, filled_in, picture, spellings
-from tests.chat.templates import HIDDEN_RULE, TEMPLATES
+from tests.chat.templates import TEMPLATES
 from tests.support import WORDS
 from tests.tokenizers.samples import LAYOUTS, byte_level_spec, from_spec
 
@@ -218,12 +218,7 @@ def test_the_fast_path_equals_real_rendering(template):
     assert [part.tolist() for part in fast[:3]] == [part.tolist() for part in plain[:3]]
     assert fast.warnings == plain.warnings
     filled = filled_in(encoder, chats)
-    assert filled == 0 if template == "cuts_long_contents" else filled > 10
-
-
-def test_a_spot_check_notices_a_rule_that_the_probes_missed():
-    with pytest.raises(FillingDiffers):
-        encoder_for(HIDDEN_RULE).encode([Chat((U, A), ["oo", "A"])])
+    assert filled > 10
 
 
 def test_a_chat_is_encoded_the_same_alone_and_in_a_batch():
@@ -263,7 +258,7 @@ def test_whichever_tag_follows_a_reply_stops_it_where_no_token_closes_a_turn():
     assert shown == "<|im_start|>Q<s>«A1<think>»T<s>«A2<|im_start|>»"
 
 
-def test_a_rule_for_one_role_is_found_before_any_chat_meets_it():
+def test_a_rule_for_one_role_leaves_other_chats_on_the_fast_path():
     chats = [Chat((U, A, "tool", A), ["Q", "A", result, "B"]) for result in ("ok", 'say "hi"')]
     encoder = encoder_for("quotes_tool_results")
 

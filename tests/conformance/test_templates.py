@@ -350,7 +350,7 @@ def test_the_fast_path_equals_real_rendering(names):
     filled = 0
     for name in names:
         encoder, rng = encoder_of(name), random.Random(name)
-        own = [*encoder.templates[0].constants, *encoder.controls]
+        own = [*encoder.templates[0]._renderer.constants, *encoder.controls]
 
         def content(rng=rng, own=own):
             bits = rng.choices(rng.choices([odd[:7], odd, own], [10, 1, 1])[0], k=rng.randint(0, 3))
@@ -367,3 +367,37 @@ def test_the_fast_path_equals_real_rendering(names):
         assert (repr(fast.rejected), fast.warnings) == (repr(plain.rejected), plain.warnings), name
         filled += filled_in(encoder, chats)
     assert filled > 40 * len(names)
+
+
+@pytest.mark.parametrize("name", ["smollm2", "llama3", "llama3_1", "llama3_2", "qwen2_5", "qwen3"])
+@pytest.mark.parametrize("variables", ["{}", '{"enable_thinking": false}'])
+def test_the_usual_templates_need_no_check_of_each_chat(name, variables):
+    for roles in ("user", "assistant"), ("system", "user", "assistant", "user", "assistant"):
+        shape = encoder_of(name, variables)._shapes._shape(roles, (), ("x",) * len(roles))
+
+        assert not shape.trace.checks
+        assert shape.triggers.firsts == ["<"]
+
+
+@pytest.mark.parametrize(
+    ("name", "variables", "usual", "special"),
+    [
+        ("muse_spark", {}, ["Be brief", "Hi", "Hello"], ["Reasoning Strength: low", "Hi", "Hello"]),
+        ("muse_glimmer", {}, ["Be brief", "Hi", "Hello"], ["REASONING strength: low", "Hi", "Hello"]),
+        ("glm4moe", {"enable_thinking": False}, ["Be brief", "Hi", "Hello"], ["Be", "Hi /nothink", "Hello"]),
+        ("cohere2", {}, ["Be brief", "Hi", "Hello"], ["Hi", "Hi", "Hi"]),
+    ],
+)
+def test_a_rule_on_content_fires_for_just_the_chats_that_meet_it(name, variables, usual, special):
+    roles = ("system", "user", "assistant")
+    chats = [Chat(roles, contents) for contents in (usual, special, usual)]
+
+    encoded = encoder_of(name, json.dumps(variables)).encode(chats)
+
+    expected = []
+    for chat in chats:
+        expected += their_tokenizer(name).apply_chat_template(
+            chat.messages(), chat_template=source_of(name), **variables
+        )["input_ids"]
+        expected += their_tokenizer(name).convert_tokens_to_ids(["<|user|>"] * name.startswith("glm"))
+    assert encoded.ids.tolist() == expected

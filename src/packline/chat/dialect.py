@@ -19,7 +19,8 @@ class Dialect:
     def __init__(self, renderer: JinjaRenderer) -> None:
         self._renderer = renderer
         self._needs_parts = False
-        self._needs_parts = not self._shows([QUESTION, REPLY], 1, 2)
+        in_parts = [each | {"content": _parts(each["content"])} for each in (QUESTION, REPLY)]
+        self._needs_parts = not self._shows([QUESTION, REPLY], 1, 2) and self._shows(in_parts, 1, 2)
         self._takes_parts = cache(self._probe_parts)
 
     def adapt(self, messages: Sequence[Message]) -> list[Message]:

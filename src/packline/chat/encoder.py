@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packline.chat.batch import Batch, TrainOn
+from packline.chat.fast_path.shapes import Shapes
 from packline.chat.layout import Layout, Renderer
 from packline.chat.masks import Masker, Plan, Speller, Tokens, frame
 from packline.chat.settings import Settings, build_templates
-from packline.chat.shapes import Shapes
 from packline.chat.template import Chat
 from packline.chat.typed import TypedStrings, control_tokens, forged, mend
-from packline.errors import PacklineError, Rejected, require_unicode
+from packline.errors import Rejected, require_unicode
 from packline.tokenizers import TokenizerFiles, build_tokenizer
 from packline.tokenizers.base import Ids
 from packline.tokenizers.named import NamedTokens
@@ -23,13 +23,7 @@ from packline.tokenizers.named import NamedTokens
 TYPED_CONTROL = "typed_control"
 REASONING_DROPPED = "reasoning_dropped"
 
-_CHECK_EVERY = 512
-
 _Draft = tuple[str, Plan, dict[str, str]]  # a text that is ready to encode, and its warnings
-
-
-class FillingDiffers(PacklineError):
-    """A spot check found a rule in the template that the fast path's probes had missed."""
 
 
 class Encoded(NamedTuple):
@@ -72,7 +66,7 @@ class Encoder:
     ) -> Encoded:
         """A string is a document. A chat's `skipped` replies are never trained.
 
-        With `fill`, most chats take the fast path, and `FillingDiffers` may be raised.
+        With `fill`, most chats take the fast path. The result is the same.
         """
         batch = self._without_unread_keys(samples if isinstance(samples, Batch) else Batch.of(samples))
         texts: list[str] = [""] * batch.size
@@ -109,8 +103,7 @@ class Encoder:
         return batch._replace(fields={index: fields for index, fields in read.items() if any(fields)})
 
     def _fill(self, batch: Batch, train_on: TrainOn, texts: list[str], plans: list[Plan | None]) -> None:
-        """Set those of the chats that take the fast path. Each shape's first is checked, and a few more."""
-        checks: dict[int, Layout] = {}
+        """Set the text and the plan of each chat that takes the fast path."""
         inverted = train_on == "all"
         for filled in self._shapes.fill(batch, train_on):
             shared = None if filled.leads else self._speller.plan(filled.shape, inverted=inverted)
@@ -119,11 +112,6 @@ class Encoder:
                 plans[index] = shared or self._speller.plan(
                     filled.shape, filled.leads[number], inverted=inverted
                 )
-                if number == 0 or index % _CHECK_EVERY == 0:
-                    checks[index] = filled.layout(number)
-        for index, chat in zip(sorted(checks), batch.samples(sorted(checks), train_on), strict=True):
-            if isinstance(chat, str) or not self._shapes.agrees(chat, checks[index]):
-                raise FillingDiffers
 
     def _render(self, chat: Chat, train_on: TrainOn) -> _Draft:
         """Render for real."""

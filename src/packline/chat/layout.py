@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from packline.chat.template import Chat, Template
+from packline.chat.template import Chat, Template, Watcher
 from packline.tokenizers.base import any_of
 
 
@@ -34,8 +34,8 @@ class Renderer:
         self._controls = controls
         self._control = re.compile(any_of(controls))
 
-    def layout(self, chat: Chat) -> Layout:
-        text, spans, lost_reasoning = self.template.render(chat)
+    def layout(self, chat: Chat, watcher: Watcher | None = None) -> Layout:
+        text, spans, lost_reasoning = self.template.render(chat, watcher)
         controls = list(self._control.finditer(text))
         ends = [match.end() for match in controls]
         starts = [0, *(match.start() for match in controls)]

@@ -20,6 +20,7 @@ from packline.errors import Rejected
 MARKER = re.compile(rf"{RARE}m(\d{{7}})z")
 _WIDTH = len(RARE) + 9
 
+THINK_TAGS = frozenset(["<think>", "</think>"])
 _THINK_TAG = re.compile("(</?think>)")
 _SUBSCHEMAS = [
     "parameters",
@@ -42,12 +43,16 @@ class _Mark(NamedTuple):
 
 class _Marks(list[_Mark]):
     def put(self, text: str, message: int, what: str) -> str:
-        """The marker goes before trailing whitespace, so that a template that trims still does."""
-        body = text.rstrip()
-        if not body:
+        if not text.strip():
             return text
         self.append(_Mark(message, what))
-        return f"{body}{RARE}m{len(self) - 1:07d}z{text[len(body) :]}"
+        return with_marker(text, f"{RARE}m{len(self) - 1:07d}z")
+
+
+def with_marker(text: str, marker: str) -> str:
+    """The marker goes before trailing whitespace, so that a template that trims still does."""
+    body = text.rstrip()
+    return f"{body}{marker}{text[len(body) :]}"
 
 
 class _Definitions(NamedTuple):

@@ -12,11 +12,12 @@ from itertools import groupby
 
 from packline.chat.dialect import Dialect
 from packline.chat.jinja import JinjaRenderer, Tools
-from packline.chat.markers import MARKER, MarkedChat, MarkedText, dropped
+from packline.chat.markers import MARKER, THINK_TAGS, MarkedChat, MarkedText, dropped
 from packline.chat.probes import EXCHANGES, SYSTEM, word
-from packline.chat.template import DATA_KEYS, Chat, Message, Rendered, content_as_text
+from packline.chat.template import DATA_KEYS, Chat, Message, Rendered, Watcher, content_as_text
 from packline.chat.turns import Turns
 from packline.chat.typed import control_tokens, forged
+from packline.chat.unmarking import Unmarking
 from packline.errors import RecipeError, Rejected
 from packline.tokenizers import Tokenizer
 
@@ -26,15 +27,14 @@ class JinjaTemplate:
         """`stops` are those known beforehand, such as the end token."""
         self._renderer = renderer
         self._dialect = Dialect(renderer)
-        self.constants = renderer.constants
-        self._splits_thinking = any("</think>" in constant for constant in self.constants)
+        self._splits_thinking = any("</think>" in constant for constant in renderer.constants)
         try:
             written = self._text(EXCHANGES, prompt=True)
             self._prints_any_key = word(9) in self._text([each | {word(8): word(9)} for each in EXCHANGES])
             with suppress(Rejected):
                 written += self._text([SYSTEM, *EXCHANGES])
             self.controls = control_tokens(
-                tokenizer, [written, renderer.literal_text, *self.constants, *stops]
+                tokenizer, [written, renderer.literal_text, *renderer.constants, *stops]
             )
             unknown = {*re.findall(r"<[|｜][^\s<>|｜]+[|｜]>", written), *stops} - self.controls.keys()
             self.plain_tags = sorted(tag for tag in unknown if tag.strip())
@@ -48,19 +48,30 @@ class JinjaTemplate:
                 "If this one ends a reply with ordinary text, list that in chat.stops."
             ) from None
 
-    def _text(self, messages: Sequence[Message], tools: Tools = None, *, prompt: bool = False) -> str:
-        return self._renderer.text(self._dialect.adapt(messages), tools, prompt=prompt)
+    def _text(
+        self,
+        messages: Sequence[Message],
+        tools: Tools = None,
+        *,
+        prompt: bool = False,
+        watcher: Watcher | None = None,
+    ) -> str:
+        return self._renderer.text(self._dialect.adapt(messages), tools, prompt=prompt, watcher=watcher)
 
     def reads(self, key: str) -> bool:
         return key in DATA_KEYS or self._prints_any_key or key in self._renderer.source
 
-    def render(self, chat: Chat) -> Rendered:
+    def render(self, chat: Chat, watcher: Watcher | None = None) -> Rendered:
         messages = chat.messages()
         marked = MarkedChat(messages, chat.tools, splits_thinking=self._splits_thinking)
-        real = self._text(messages, marked.definitions.plain)
-        text = self._text(marked.messages, marked.definitions.marked)
+        unmarking = Unmarking(watcher)
+        real = self._text(messages, marked.definitions.plain, watcher=watcher)
+        text = self._text(marked.messages, marked.definitions.marked, watcher=unmarking)
         if MARKER.sub("", text) != real:
-            raise _unplaced("The template's text depends on how a message ends.")
+            raise _unplaced("The template rewrites a message in a way that hides where the message ends.")
+        if self._splits_thinking:
+            for content in chat.contents:
+                unmarking.search(content, THINK_TAGS)
         if len(self._turns.tags.findall(real)) != len(self._turns.tags.findall(text)):
             raise forged()
         closer = ""
@@ -70,22 +81,27 @@ class JinjaTemplate:
         found.require_whole()
         for index, message in enumerate(messages):
             if message["role"] == "tool" and index not in found.extents:
-                self._require_printed(messages, index, marked.definitions.plain, real)
+                self._require_printed(messages, index, marked.definitions.plain, real, watcher)
         spans = [
-            (found.unmarked(start), found.unmarked(end)) for start, end in self._spans(chat, marked, found)
+            (found.unmarked(start), found.unmarked(end))
+            for start, end in self._spans(chat, marked, found, unmarking)
         ]
         return Rendered(real + closer, spans, found.lost_reasoning)
 
-    def _require_printed(self, messages: list[Message], index: int, tools: Tools, real: str) -> None:
+    def _require_printed(
+        self, messages: list[Message], index: int, tools: Tools, real: str, watcher: Watcher | None
+    ) -> None:
         """An empty result takes no marker. It was printed if the text would differ without it."""
         try:
-            without = self._text(messages[:index] + messages[index + 1 :], tools)
+            without = self._text(messages[:index] + messages[index + 1 :], tools, watcher=watcher)
         except Rejected:
             return
         if without == real:
             raise dropped(f"the empty result in message {index + 1} (tool)")
 
-    def _spans(self, chat: Chat, marked: MarkedChat, found: MarkedText) -> Iterator[tuple[int, int]]:
+    def _spans(
+        self, chat: Chat, marked: MarkedChat, found: MarkedText, watcher: Watcher
+    ) -> Iterator[tuple[int, int]]:
         replies = [index for index, role in enumerate(chat.roles) if role == "assistant"]
         wanted = set(replies).difference(chat.skipped)
         for index in sorted(wanted):
@@ -104,7 +120,7 @@ class JinjaTemplate:
             if not wanted.isdisjoint(turn):
                 if end is None:
                     raise _unplaced(f"No stop token follows message {turn[0] + 1}.")
-                start = self._start(marked, found, turn)
+                start = self._start(marked, found, turn, watcher)
                 if others := found.messages_within(start, end).difference(turn):
                     inner = f"message {min(others) + 1}" if min(others) >= 0 else "a tool's definition"
                     raise _unplaced(f"The template prints {inner} inside message {turn[0] + 1}.")
@@ -121,7 +137,7 @@ class JinjaTemplate:
                 yield start, end
             previous_end = end or previous_end
 
-    def _start(self, marked: MarkedChat, found: MarkedText, turn: list[int]) -> int:
+    def _start(self, marked: MarkedChat, found: MarkedText, turn: list[int], watcher: Watcher) -> int:
         """Where the prompt ends from which the model would write this turn."""
         index, turns = turn[0], self._turns
         first = min(found.extents[each][0] for each in turn)
@@ -129,9 +145,14 @@ class JinjaTemplate:
         origin = marker.end() if marker else 0
         lead_in = found.text[origin:first]
 
-        tail, matched = self._prompt_after(marker, marked, index), 0
+        tail, matched = self._prompt_after(marker, marked, index, watcher), 0
+        if tail is not None and lead_in.startswith(tail):
+            return origin + len(tail)
+        # From here on, a reply's own text could pass for a header, or for the rest of a prompt.
+        if turns.header:
+            watcher.search(lead_in, frozenset([turns.header]))
         if tail is not None:
-            matched = turns.match(tail, lead_in)
+            matched = self._match(tail, lead_in, watcher)
             # All that may be missing is the end of the generation prompt, such as `<think>`. Or more of it,
             # where this reply gets no header.
             header_follows = turns.header in lead_in[matched:]
@@ -142,7 +163,7 @@ class JinjaTemplate:
         # It is the last header, since a blank reply before this one has no marker.
         at = lead_in.rfind(turns.header) if turns.tags.search(turns.header) else -1
         if at >= 0:
-            return origin + at + turns.match(turns.opener, lead_in[at:])
+            return origin + at + self._match(turns.opener, lead_in[at:], watcher)
         if (
             tail is not None
             and index - 1 in found.extents
@@ -156,12 +177,23 @@ class JinjaTemplate:
             return first - len(text)
         raise _unplaced(f"Message {index + 1} follows no question, and the template gives it no header.")
 
-    def _prompt_after(self, marker: re.Match[str] | None, marked: MarkedChat, index: int) -> str | None:
+    def _match(self, prompt: str, text: str, watcher: Watcher) -> int:
+        matched = self._turns.match(prompt, text)
+        # Another content could continue the match. Whitespace before a content is part of its chat's shape.
+        if (piece := self._turns.pieces.match(prompt, matched)) and not piece[0].isspace():
+            watcher.search(text[matched:], frozenset([piece[0]]))
+        return matched
+
+    def _prompt_after(
+        self, marker: re.Match[str] | None, marked: MarkedChat, index: int, watcher: Watcher
+    ) -> str | None:
         """The prompt for message `index`, from this marker on."""
         if index == 0:  # templates print a default system prompt only once there is a message
             return None
         try:
-            prompt = self._text(marked.messages[:index], marked.definitions.marked, prompt=True)
+            prompt = self._text(
+                marked.messages[:index], marked.definitions.marked, prompt=True, watcher=watcher
+            )
         except Rejected:  # some chats may not end there
             return None
         if marker is None:

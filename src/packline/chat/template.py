@@ -48,16 +48,28 @@ class Rendered(NamedTuple):
     lost_reasoning: bool = False
 
 
+class Watcher(Protocol):
+    """Follows what is done with a chat's texts while the chat is rendered."""
+
+    def apply(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Message) -> Any:
+        """Carry out one of the template's operations, such as "|trim", ".startswith", "in" or "[]"."""
+
+    def search(self, text: str, strings: frozenset[str]) -> None:
+        """Note that packline looks for these strings in this text, and that its result depends on them."""
+
+    def lose_track(self) -> None:
+        """Note that something was done with the texts that no watcher can follow."""
+
+
 class Template(Protocol):
     controls: dict[str, int]  # the control strings and their ids
     stops: list[str]  # the strings that can end a reply
     plain_tags: list[str]  # turn markers that it writes, but that the tokenizer has no token for
-    constants: list[str]  # the strings that it might look for in a message
 
     def reads(self, key: str) -> bool:
         """Whether this key of a message can matter. Those in `DATA_KEYS` always do."""
 
-    def render(self, chat: Chat) -> Rendered:
+    def render(self, chat: Chat, watcher: Watcher | None = None) -> Rendered:
         """Raises `Rejected` if the template refuses the chat, drops part of it, or hides a reply's place."""
 
 

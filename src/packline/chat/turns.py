@@ -27,7 +27,7 @@ class Turns:
         """`tags` are the strings that only the template may write, and `declared` the known stops."""
         self._render = render
         self.tags = re.compile(any_of(tags))
-        self._pieces = re.compile(rf"{self.tags.pattern}|<[^<>\s]+>|\w+|.", re.DOTALL)
+        self.pieces = re.compile(rf"{self.tags.pattern}|<[^<>\s]+>|\w+|.", re.DOTALL)
         self._learn_stops(declared)
         with suppress(Rejected):  # it takes no calls
             self._learn_call_stops()
@@ -79,10 +79,11 @@ class Turns:
         if text.startswith(prompt):
             return len(prompt)
         length = 0
-        for wanted, found in zip(self._pieces.finditer(prompt), self._pieces.finditer(text), strict=False):
-            if wanted[0] != found[0]:
+        for piece in self.pieces.findall(prompt):
+            tag = self.tags.match(text, length)
+            if not text.startswith(piece, length) or (tag and tag[0] != piece):
                 break
-            length = found.end()
+            length += len(piece)
         return length
 
 

@@ -1,7 +1,15 @@
 """YiZhao's chat format."""
 
 from packline.chat.markers import dropped
-from packline.chat.template import DATA_KEYS, REASONING_KEYS, TOOL_TEXT_KEYS, Chat, Rendered, content_as_text
+from packline.chat.template import (
+    DATA_KEYS,
+    REASONING_KEYS,
+    TOOL_TEXT_KEYS,
+    Chat,
+    Rendered,
+    Watcher,
+    content_as_text,
+)
 from packline.errors import RecipeError
 from packline.tokenizers import Tokenizer
 
@@ -21,7 +29,6 @@ class YizhaoTemplate:
         self.controls = {text: token.id for text, token in tokenizer.added.items() if token.special}
         self.stops = list(_TAGS.values())
         self.plain_tags: list[str] = []
-        self.constants: list[str] = []
         if missing := [text for text in _START + self.stops if text not in self.controls]:
             raise RecipeError(
                 f"chat.template: yizhao needs the special tokens {' '.join(missing)}, which this tokenizer "
@@ -31,7 +38,8 @@ class YizhaoTemplate:
     def reads(self, key: str) -> bool:
         return key in DATA_KEYS
 
-    def render(self, chat: Chat) -> Rendered:
+    def render(self, chat: Chat, watcher: Watcher | None = None) -> Rendered:
+        """The contents are only joined, so there is nothing to tell a watcher."""
         if chat.tools:
             raise dropped("tool definitions")
         messages = chat.messages()

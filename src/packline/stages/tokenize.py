@@ -1,12 +1,10 @@
 """Tokenize: for each export shard, samples of ids with a trained flag per token."""
 
-import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from packline.chat.batch import TrainOn
-from packline.chat.encoder import FillingDiffers
 from packline.engines.base import Engine
 from packline.packing.samples import Kind, Samples
 from packline.stages.examples import tokenize_examples
@@ -18,9 +16,7 @@ from packline.stages.tables import id_type, token_batch
 from packline.store.files import checksum, digest, running_checksum
 from packline.store.shards import Note, Shard, Store
 
-LOGIC = 2
-
-log = logging.getLogger("packline")
+LOGIC = 3
 
 
 @dataclass(frozen=True)
@@ -30,33 +26,17 @@ class _Task:
     examples: Shard
     tokenizer: str
     train_on: TrainOn
-    fill: bool
 
 
 def tokenize(run: Run, engine: Engine) -> Manifest:
     exported = run.manifest("export", ExportManifest)
     check_sources(run, exported)
     check_kinds(run, exported)
-    attempt = digest(LOGIC, exported.fingerprint, run.job.tokenizer.key, run.recipe.chat.train_on)
-    run.lease.hold("unfillable", [attempt])
-    if not run.store.recall("unfillable", attempt, bool):
-        try:
-            return _tokenize(run, engine, exported, fill=True)
-        except FillingDiffers:
-            run.store.remember("unfillable", attempt, True)
-    # Other shards may hold the same kind of chat, unnoticed, so all of them are made again.
-    log.warning(
-        "The chat template treats some contents specially, so every chat is rendered. That is slower."
-    )
-    return _tokenize(run, engine, exported, fill=False)
-
-
-def _tokenize(run: Run, engine: Engine, exported: ExportManifest, fill: bool) -> Manifest:
     tokenizer, train_on = run.job.tokenizer.key, run.recipe.chat.train_on
-    keys = [digest("tokenize", LOGIC, shard.identity, tokenizer, train_on, fill) for shard in exported.shards]
+    keys = [digest("tokenize", LOGIC, shard.identity, tokenizer, train_on) for shard in exported.shards]
 
     def build(missing: list[int]) -> list[Shard]:
-        tasks = [_Task(run.store, keys[n], exported.shards[n], tokenizer, train_on, fill) for n in missing]
+        tasks = [_Task(run.store, keys[n], exported.shards[n], tokenizer, train_on) for n in missing]
         return engine.map("tokenize", _tokenize_shard, tasks)
 
     shards, built = find_or_build(run, "tokenize", keys, build, stage="tokenize")
@@ -72,7 +52,7 @@ def _tokenize_shard(task: _Task) -> Shard:
     # The key covers the tokenizer's files, but not the release of the library that reads them.
     ids_checksum = running_checksum()
     for batch in task.store.batches(task.examples):
-        tokenized = tokenize_examples(encoder, batch, task.train_on, fill=task.fill)
+        tokenized = tokenize_examples(encoder, batch, task.train_on, fill=True)
         ids = tokenized.samples.ids
         ids_checksum.update(ids.data)
         parts.append(replace(tokenized.samples, ids=ids.astype(narrow, copy=False)))

@@ -1,0 +1,109 @@
+"""Render each shape of chat once, and fill in the chats that are proven to come out the same.
+
+A shape is the roles, the replies that are trained, and the whitespace around each content. Real data has
+few, and filling one in is far faster than the several renderings that finding the replies takes.
+
+Only a content's core becomes a slot, so the template itself decides what happens to the whitespace.
+"""
+
+from collections.abc import Collection, Iterator
+from functools import cache, lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from packline.chat.batch import Batch, TrainOn, skipped_replies
+from packline.chat.fast_path.grouping import CORE, cores_of, groups_of, without_triggers
+from packline.chat.fast_path.slots import MOST_SLOTS, slot, split_at_slots
+from packline.chat.fast_path.trace import Trace
+from packline.chat.layout import Layout, Renderer
+from packline.chat.template import RARE, Chat
+from packline.errors import Rejected
+from packline.packing.samples import Ints
+from packline.tokenizers.base import Finder
+
+_MAX_SHAPES = 4096
+
+
+class Filled(NamedTuple):
+    """Chats of one shape."""
+
+    positions: list[int]  # in their batch
+    shape: Layout  # with slots for the cores
+    texts: list[str]
+    leads: list[tuple[str, ...]]  # empty if no lead has a slot
+
+
+class _Shape(NamedTuple):
+    layout: Layout
+    trace: Trace
+    triggers: Finder
+
+
+class Shapes:
+    def __init__(self, renderer: Renderer, reserved: Collection[str]) -> None:
+        """`reserved` are the strings that must be hidden before rendering."""
+        self._renderer = renderer
+        self._tags = frozenset([*reserved, *renderer.template.plain_tags, *renderer.template.stops])
+        self._shape = lru_cache(_MAX_SHAPES)(self._build)
+        self._finder = lru_cache(_MAX_SHAPES)(self._build_finder)
+
+    def fill(self, batch: Batch, train_on: TrainOn = "assistant") -> Iterator[Filled]:
+        """The chats that have only roles and contents, and whose contents their shape's trace allows."""
+        is_wanted = batch.is_chat & (np.diff(batch.offsets) <= MOST_SLOTS)  # longer ones rarely share a shape
+        is_wanted[[*batch.fields, *batch.tools]] = False
+        if not is_wanted.any():
+            return
+        cores, is_free_of = cores_of(batch), cache(partial(without_triggers, batch))
+        for roles, switched_off, outlines, positions in groups_of(batch, cores, np.flatnonzero(is_wanted)):
+            if shape := self._shape(roles, skipped_replies(roles, switched_off, train_on), outlines):
+                positions = positions[is_free_of(shape.triggers)[positions]]
+                if shape.trace.checks and len(positions):
+                    columns = [
+                        cores.take(batch.offsets[positions] + n).to_pylist() for n in range(len(roles))
+                    ]
+                    positions = positions[list(map(shape.trace.passes, zip(*columns, strict=True)))]
+                if len(positions):
+                    yield from _filled(shape.layout, positions, cores, batch.offsets)
+
+    def _build(
+        self, roles: tuple[str, ...], skipped: tuple[int, ...], outlines: tuple[str, ...]
+    ) -> _Shape | None:
+        contents = [outline.replace(CORE, slot(index)) for index, outline in enumerate(outlines)]
+        trace = Trace()
+        try:
+            layout = self._renderer.layout(Chat(roles, contents, skipped=skipped), trace)
+        except Rejected:
+            return None  # real rendering will give the reason
+        trace.search(layout.text, self._tags)
+        return _Shape(layout, trace, self._finder(frozenset(trace.triggers))) if trace.is_complete else None
+
+    def _build_finder(self, triggers: frozenset[frozenset[str]]) -> Finder:
+        return Finder(self._tags.union(*triggers))
+
+
+def _filled(shape: Layout, positions: Ints, cores: pa.Array, offsets: Ints) -> Iterator[Filled]:
+    def fill(form: str) -> list[str]:
+        pieces, slots = split_at_slots(form)
+        if not slots:
+            return pieces * len(positions)
+        columns = [pieces[0]]
+        for number, piece in zip(slots, pieces[1:], strict=True):
+            columns += [cores.take(offsets[positions] + number), piece]
+        return list(pc.binary_join_element_wise(*columns, "").to_pylist())
+
+    texts = fill(shape.text)
+    # Not one of the triggers, since its first letter is in every text.
+    is_clean = [RARE not in text for text in texts]
+    if all(is_clean):
+        has_slots = any(split_at_slots(lead)[1] for lead in shape.leads)
+        yield Filled(
+            positions.tolist(),
+            shape,
+            texts,
+            list(zip(*map(fill, shape.leads), strict=True)) if has_slots else [],
+        )
+    elif any(is_clean):
+        yield from _filled(shape, positions[is_clean], cores, offsets)

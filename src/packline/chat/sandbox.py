@@ -1,0 +1,88 @@
+"""The Jinja environment of transformers' chat templates."""
+
+import json
+from datetime import date, datetime, time
+from typing import Any, ClassVar, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+_MOST_PRINTED = 1 << 18  # characters
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    """Jinja's own rules, with short cuts. Looking up attributes would be two thirds of a rendering."""
+
+    _verdicts: ClassVar[dict[tuple[type, str], bool]] = {}
+
+    def __init__(self, today: date) -> None:
+        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag])
+        self.filters["tojson"] = _ToJson()
+        self.globals.update(raise_exception=_raise, strftime_now=datetime.combine(today, time()).strftime)
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if type(obj) in (Namespace, LoopContext) and attribute[0] != "_":
+            value = getattr(obj, attribute, None)
+            if type(value) in (bool, int, str):
+                return value
+        return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """The answer depends on the object's type alone."""
+        key = type(obj), attr
+        if key not in self._verdicts:
+            self._verdicts[key] = super().is_safe_attribute(obj, attr, value)
+        return self._verdicts[key]
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` only prints its body: replies are found without it."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
+
+
+class _ToJson:
+    """The `tojson` of transformers. A chat is rendered many times, with the very same tools and calls.
+
+    So a value's text is kept. That is right since neither packline nor a template changes a value in between.
+    """
+
+    def __init__(self) -> None:
+        # Each value is kept with its text, so that no other object can get its `id`.
+        self._printed: dict[tuple[Any, ...], tuple[Any, str]] = {}
+        self._size = 0
+
+    def __call__(
+        self,
+        value: Any,
+        ensure_ascii: bool = False,
+        indent: Any = None,
+        separators: Any = None,
+        sort_keys: bool = False,
+    ) -> str:
+        key = id(value), ensure_ascii, indent, repr(separators), sort_keys
+        if key not in self._printed:
+            if self._size > _MOST_PRINTED:
+                self._printed, self._size = {}, 0
+            text = json.dumps(
+                value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+            )
+            self._printed[key] = value, text
+            self._size += len(text)
+        return self._printed[key][1]
+
+
+def _raise(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
