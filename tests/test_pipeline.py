@@ -287,7 +287,7 @@ def test_a_run_for_an_earlier_day_does_not_move_latest_back(tmp_path):
     assert json.loads((tmp_path / "out" / "latest.json").read_text())["fingerprint"] == newer.fingerprint
 
 
-def test_a_template_rule_that_only_a_spot_check_finds_is_still_followed(tmp_path):
+def test_a_template_rule_on_content_is_followed_in_every_shard(tmp_path):
     (tmp_path / "odd.jinja").write_text(HIDDEN_RULE)
     records = [chat("oo", "A"), chat("Q", "A")] * 50
     settings = {"pack": {"strategy": "none"}, "engine": {"workers": 2}, "shards": {"source_size": 1000}}
@@ -327,4 +327,4 @@ def test_the_examples_rows_never_change_under_one_fingerprint(tmp_path):
     result = packline.run(Recipe.load(ROOT / "recipes" / "example.yaml", places))
 
     rows = hashlib.sha256(json.dumps(parquet_rows(result)).encode()).hexdigest()[:16]
-    assert (result.fingerprint, rows) == ("408caf9e9acfca0f", "7643b852d6bc995e")
+    assert (result.fingerprint, rows) == ("9e4243a90d0bc48e", "7643b852d6bc995e")

@@ -17,10 +17,12 @@ from packline.stages import tokenize
 from tests.chat.templates import HIDDEN_RULE
 from tests.support import (
     SMALL,
+    SMOLLM2,
     YIZHAO,
     built,
     chat,
     messy_lines,
+    need_smollm2,
     parquet_rows,
     random_chats,
     read_lines,
@@ -89,6 +91,7 @@ KEYS = {
     "pack.mix.weights": ({"a": 2, "b": 1}, FROM_PACK, MIX),
     "pack.mix.tokens": (2000, FROM_PACK, MIX),
     "tokenizer.path": ("other.json", FROM_TOKENIZE),
+    "tokenizer.revision": ("main", [], {"tokenizer.path": SMOLLM2}),
     "tokenizer.preset": ("yizhao", FROM_TOKENIZE, RANKS),
     "tokenizer.pattern": (r"(?s:.)", FROM_TOKENIZE, RANKS),
     "tokenizer.specials": (["<|im_end|>", "<|im_start|>"], FROM_TOKENIZE, RANKS),
@@ -131,6 +134,7 @@ KEYS = {
     "airflow.storage_conn_id": ("bucket", []),
 }
 NEED_SPARK = {"sources.table", "sources.sql", "sources.args", "sources.order_by"}
+SLOW = {*NEED_SPARK, "tokenizer.revision"}
 
 
 def keys_of(model):
@@ -146,9 +150,7 @@ def test_the_table_lists_every_key_of_a_recipe():
     assert sorted(KEYS) == sorted(keys_of(Recipe))
 
 
-@pytest.mark.parametrize(
-    "key", [pytest.param(key, marks=[pytest.mark.slow] * (key in NEED_SPARK)) for key in KEYS]
-)
+@pytest.mark.parametrize("key", [pytest.param(key, marks=[pytest.mark.slow] * (key in SLOW)) for key in KEYS])
 def test_a_key_rebuilds_just_the_stages_that_it_decides(tmp_path, request, key):
     value, stages, both = (*KEYS[key], {})[:3]
     path = write_recipe(tmp_path, random_chats(6, most_words=4))
@@ -162,6 +164,8 @@ def test_a_key_rebuilds_just_the_stages_that_it_decides(tmp_path, request, key):
         spark = request.getfixturevalue("spark")
         spark.sql(SQL).createOrReplaceTempView("some_chats")
         spark.sql(f"{SQL} WHERE n = 1").createOrReplaceTempView("other_chats")
+    if key == "tokenizer.revision":
+        need_smollm2()
     change = {re.sub(r"(sources|decontaminate)\.", r"\1.0.", key): value}
     if key == "tokenizer.preset":
         change |= dict.fromkeys(RANKS.keys() - {"tokenizer.path"})
@@ -198,14 +202,6 @@ def test_an_unchanged_rerun_runs_no_task_and_starts_no_spark(tmp_path, no_tasks,
         again = run(tmp_path, engine=engine, **SMALL)
         assert (built(again), again.fingerprint, again.records) == ({}, first.fingerprint, first.records)
         assert read_lines(again.rejects) == read_lines(first.rejects)
-
-
-def test_a_template_that_needs_the_slow_path_is_not_tried_again(tmp_path, no_tasks):
-    (tmp_path / "odd.jinja").write_text(HIDDEN_RULE)
-    first = run(tmp_path, [chat("oo", "A"), chat("Q", "A")], chat={"template": "odd.jinja"})
-    no_tasks()
-
-    assert run(tmp_path, chat={"template": "odd.jinja"}).fingerprint == first.fingerprint
 
 
 def test_moving_copying_or_touching_rebuilds_nothing_and_rejects_name_the_new_place(tmp_path):
@@ -314,16 +310,16 @@ def test_rebuild_forces_one_stage(tmp_path, stage):
 
 
 def test_later_stages_follow_a_rebuild_that_gives_another_result(tmp_path):
+    library = tmp_path / "site-packages" / "system.txt"  # no key covers an installed library
+    library.parent.mkdir()
+    library.write_text("Old")
     (tmp_path / "fix.py").write_text(
-        "import pathlib\n"
-        "def fix(record):\n"
-        "    return record | {'system': pathlib.Path(__file__).with_suffix('.txt').read_text()}\n"
+        f"def fix(record):\n    return record | {{'system': open({str(library)!r}).read()}}\n"
     )
-    (tmp_path / "fix.txt").write_text("Old")
     recipe = write_recipe(tmp_path, [chat("Q", "A")], sources=[{"path": "data", "transform": "fix:fix"}])
     first = packline.run(recipe)
     old = version_bytes(first)
-    (tmp_path / "fix.txt").write_text("New")
+    library.write_text("New")
 
     done = command("run", recipe, "--rebuild", "export", "--json")
 

@@ -19,11 +19,11 @@ _UNSAFE = re.compile(
 class PacklineError(Exception):
     """The run failed. The message says where, why and what to do, so it needs no traceback.
 
-    Each argument is one line of the message. `str()` escapes the control characters in them.
+    Each argument is one line of the message. `str()` escapes their control characters and line breaks.
     """
 
     def __str__(self) -> str:
-        return "\n".join(printable(str(line)) for line in self.args)
+        return "\n".join(one_line(str(line)) for line in self.args)
 
 
 class RecipeError(PacklineError):

@@ -111,3 +111,16 @@ def test_it_never_writes_over_an_input(tmp_path):
 
     assert done.returncode == 2
     assert read_lines(data) == [chat("Q", "A")]
+
+
+@pytest.mark.slow
+def test_a_test_file_in_the_folder_is_not_trained_on(tmp_path):
+    write_lines(tmp_path / "data" / "train.jsonl", [chat("Hi", "Hello")])
+    yizhao(tmp_path, tmp_path / "data")
+    alone = our_rows(tmp_path / "out.mindrecord")
+    write_lines(tmp_path / "data" / "test.jsonl", [chat("Why?", "So")])
+
+    done = yizhao(tmp_path, tmp_path / "data")
+
+    assert "The records of the test split are not in the output" in done.stderr
+    assert our_rows(tmp_path / "out.mindrecord") == alone

@@ -97,7 +97,6 @@ def write_inputs(data):
     write_lines(data / "chats.jsonl", [*examples[:10], examples[1], examples[-1], "{"])
     write_lines(data / "evaluation.jsonl", [{"question": last_words[0]}])
     write_lines(data / "texts.jsonl", [{"text": text} for text in last_words[10:16]])
-    # The template treats "oo" specially, which the store then remembers.
     sides = [(chat("oo", reply)["messages"], chat("oo", "No.")["messages"]) for reply in last_words[16:20]]
     write_lines(data / "pairs.jsonl", [{"chosen": chosen, "rejected": other} for chosen, other in sides])
     (data / "special.jinja").write_text(HIDDEN_RULE)

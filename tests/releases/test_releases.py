@@ -3,10 +3,10 @@
 import json
 import re
 import runpy
-import shutil
 import socket
 import sys
 import tarfile
+from collections import Counter
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,11 +18,14 @@ from packline.cli import main
 from packline.frames.export import _earlier_files
 from packline.places import place_of
 from packline.records import COMPRESSED_FORMATS, FORMATS, TRAINERS
-from packline.store.shards import KINDS
+from packline.store.shards import KINDS, SHARD_KINDS, Store
 from tests.releases.make import batches_of, write_all_but_the_export
 from tests.support import built
 
 ARCHIVES = {path.name.removesuffix(".tar.gz"): path for path in Path(__file__).parent.glob("*.tar.gz")}
+
+# The recipes of each archive that now give other rows, as the changelog says.
+CORRECTED = {"0.1.0": {"parquet"}}  # its chats are split by their first user turn
 
 
 class Release:
@@ -32,7 +35,7 @@ class Release:
         with tarfile.open(ARCHIVES[name]) as tar:
             tar.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
             tar.extractall(folder)
-        self.folder = folder
+        self.name, self.folder = name, folder
         self.saved = json.loads((folder / "saved.json").read_text())
         self.expected = json.loads((folder / "expected.json").read_text())
         self.outputs = self.expected["outputs"]
@@ -63,6 +66,11 @@ def copy(request, tmp_path):
     return Release(request.param, tmp_path)
 
 
+@pytest.fixture
+def one_core(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0}, raising=False)  # workers are slow to start
+
+
 def printed(capsys, *arguments):
     status, (output, errors) = main(list(map(str, arguments))), capsys.readouterr()
     assert status == 0, errors
@@ -73,8 +81,7 @@ def test_a_release_has_its_archive():
     assert version("packline") in ARCHIVES or "dev" in version("packline")
 
 
-def test_every_output_is_found_and_is_intact(release, capsys, monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0}, raising=False)  # workers are slow to start
+def test_every_output_is_found_and_is_intact(release, capsys, one_core):
     for name, expected in release.outputs.items():
         output = release.folder / "out" / name
         latest = output / expected["fingerprint"]
@@ -105,42 +112,32 @@ def test_a_saved_state_resumes_at_the_next_batch(release):
         assert batches_of(reader) == expected["batches"]["train"][1:], name
 
 
-def test_a_rerun_builds_nothing_and_gives_the_same_version(copy):
+def test_every_shard_of_the_store_opens(release):
+    store = Store(place_of(release.folder / "store"))
+    receipts = [path for kind in SHARD_KINDS for path in release.folder.glob(f"store/{kind}/??/*.json")]
+    for path in receipts:
+        shard = store.find(path.parent.parent.name, path.stem)
+
+        assert list(store.batches(shard)) or not shard.records
+        assert Counter(note.reason for note in store.notes(shard)) == shard.notes
+    assert {path.parent.parent.name for path in receipts} == set(SHARD_KINDS)
+
+
+def test_a_rerun_gives_the_same_rows_and_leaves_the_old_shards_and_versions_whole(copy, capsys, one_core):
     shards = copy.shards()
     for name, expected in copy.outputs.items():
-        result = copy.run(name)
+        copy.run(name)
 
-        assert (result.fingerprint, built(result)) == (expected["fingerprint"], {}), name
-    assert copy.shards() == shards
-
-
-def test_the_store_alone_gives_the_outputs_again(copy):
-    shutil.rmtree(copy.folder / "out")
-    for name, expected in copy.outputs.items():
-        assert built(copy.run(name)).keys() == {"write", "verify"}, name
-        assert copy.batches(name) == expected["batches"], name
-
-
-def test_each_kind_of_shard_can_be_built_on(copy):
-    """A rerun that finds a shard never opens it, and one that can't open it quietly builds it again."""
-    expected = copy.outputs["parquet"]
-    for kind in ("pack", "draw", "limit", "mask", "traits", "tokenize"):
-        for path in [copy.folder / "store" / kind, copy.folder / "out" / "parquet"]:
-            shutil.rmtree(path)
-        old = copy.shards()
-
-        result = copy.run("parquet")
-
-        assert old.items() < copy.shards().items(), kind
-        assert (result.fingerprint, copy.batches("parquet")) == (expected["fingerprint"], expected["batches"])
-        for path in copy.shards().keys() - old.keys():
-            path.unlink()  # so that the next round too starts from old shards alone
+        assert (copy.batches(name) == expected["batches"]) == (name not in CORRECTED[copy.name]), name
+        assert "is intact" in printed(capsys, "verify", copy.folder / "out" / name / expected["fingerprint"])
+        assert built(copy.run(name)) == {}
+    assert shards.items() <= copy.shards().items()
 
 
 def test_a_run_says_what_changed_since_the_releases_own(copy):
     result = copy.run("mds", {"pack.length": 48})
 
-    assert result.stages["pack"]["why"] == "pack.length changed from 32 to 48"
+    assert result.stages["pack"]["why"] == "pack.length changed from 32 to 48; packline changed"
 
 
 def test_gc_deletes_the_older_version_and_keeps_what_the_others_need(copy, capsys, monkeypatch):
@@ -154,7 +151,10 @@ def test_gc_deletes_the_older_version_and_keeps_what_the_others_need(copy, capsy
 
     assert copy.shards().keys() < before.keys()
     assert not older.exists()
-    assert [name for name in copy.outputs if built(copy.run(name))] == []
+    store = Store(place_of(copy.folder / "store"))
+    runs = [json.loads(path.read_text()) for path in copy.folder.glob("store/runs/*/*.json")]
+    needed = [shard for manifest in runs for shard in manifest.get("shards", [])]
+    assert needed and all(store.find(shard["kind"], shard["key"]) for shard in needed)
 
 
 def numbers(batches):
@@ -200,7 +200,9 @@ def test_the_next_archive_would_hold_every_kind_of_shard_every_format_and_every_
     write_all_but_the_export(tmp_path)
 
     layouts = [json.loads(path.read_text())["layout"] for path in tmp_path.glob("out/*/*/manifest.json")]
-    assert {path.parent.parent.name for path in tmp_path.glob("store/*/??/*.json")} == set(KINDS)
+    assert {path.parent.parent.name for path in tmp_path.glob("store/*/??/*.json")} == set(KINDS) - {
+        "unfillable"
+    }
     assert {layout["trainer"] for layout in layouts} == set(TRAINERS)
     assert {(layout["format"], layout["compression"]) for layout in layouts} == {
         *((name, None) for name in FORMATS),

@@ -64,8 +64,8 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
         return msgspec.structs.replace(self, partition=partition)
 
     def portable(self) -> "Rules":
-        """Without the folder of the transform, for keys."""
-        transform = self.transform and msgspec.structs.replace(self.transform, root="")
+        """Without what ties the transform to a folder and a run, for keys."""
+        transform = self.transform and msgspec.structs.replace(self.transform, root="", run="")
         return msgspec.structs.replace(self, transform=transform)
 
 

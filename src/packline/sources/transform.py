@@ -3,6 +3,7 @@
 import ast
 import importlib
 import importlib.util
+import secrets
 import sys
 import sysconfig
 import traceback
@@ -17,6 +18,7 @@ from typing import Any
 from msgspec import Struct
 
 from packline.errors import RecipeError, Rejected
+from packline.sources.dependencies import Watcher
 from packline.sources.keys import Record, keys_of
 
 Function = Callable[[Record], Record | None]
@@ -26,7 +28,11 @@ class Transform(Struct, frozen=True):
     module: str
     function: str
     code: dict[str, str]  # by path below `root`: the module, and those beside it that it imports
-    root: str = ""  # only for `__file__`, and no part of any key
+    # These two are no part of any key.
+    root: str = ""  # for `__file__`
+    run: str = (
+        ""  # new for each run, so that a process keeps nothing that the transform read in an earlier one
+    )
 
 
 def read_transform(name: str, folder: Path) -> Transform:
@@ -52,7 +58,7 @@ def read_transform(name: str, folder: Path) -> Transform:
             code[file], imported = _read_module(root / file, each)
             waiting += imported
         waiting += [each.rpartition(".")[0]] if "." in each else []
-    transform = Transform(module, function, code, str(root))
+    transform = Transform(module, function, code, str(root), secrets.token_hex(8))
     with loaded(transform):
         return transform
 
@@ -79,7 +85,10 @@ def _read_module(path: Path, module: str) -> tuple[str, list[str]]:
     except (SyntaxError, ValueError) as error:
         line, problem = getattr(error, "lineno", 1), getattr(error, "msg", error)
         raise RecipeError(f"{path}, line {line}: not valid Python ({problem}). Fix it.") from None
-    package = module.split(".") + [""] * (path.name == "__init__.py")
+    return code, _imports(tree, module.split(".") + [""] * (path.name == "__init__.py"))
+
+
+def _imports(tree: ast.Module, package: list[str]) -> list[str]:
     imported = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -87,7 +96,25 @@ def _read_module(path: Path, module: str) -> tuple[str, list[str]]:
         elif isinstance(node, ast.ImportFrom):
             start = [*package[: -node.level or 0], *filter(None, [node.module])]
             imported += [".".join([*start, alias.name]) for alias in node.names]
-    return code, imported
+    return imported
+
+
+_watchers: dict[str, Watcher] = {}
+_MOST_WATCHERS = 100  # Spark's workers may outlive many runs
+
+
+def watcher_of(transform: Transform) -> Watcher:
+    if (watcher := _watchers.get(transform.run)) is None:
+        trees = [ast.parse(code) for code in transform.code.values()]
+        constants = [
+            node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)
+        ]
+        strings = {each for each in constants if isinstance(each, str)}
+        imports = {name.partition(".")[0] for tree in trees for name in _imports(tree, [])}
+        watcher = _watchers[transform.run] = Watcher(transform.root, list(transform.code), strings, imports)
+        for old in list(_watchers)[:-_MOST_WATCHERS]:
+            del _watchers[old]
+    return watcher
 
 
 class _Importer(SourceLoader):
@@ -129,7 +156,8 @@ def loaded(transform: Transform) -> Iterator[Function]:
     sys.modules.update(importer.modules)
     sys.meta_path.insert(0, importer)
     try:
-        yield _guarded(_function(transform), transform)
+        with watcher_of(transform).watching():
+            yield _guarded(_function(transform), transform)
     finally:
         sys.meta_path.remove(importer)
         importer.modules = {name: sys.modules.pop(name) for name in importer.files if name in sys.modules}

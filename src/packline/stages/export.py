@@ -104,6 +104,7 @@ def _manifest(run: Run, by_input: list[list[Exported]], states: list[str]) -> Ex
         shards=shards,
         built=built,
         reused=len(shards) - built,
+        changes=sorted({each.change for each in exported if each.change})[:1],
     )
 
 
@@ -117,7 +118,7 @@ def _input(run: Run, file: InputFile) -> _Input:
 def _plan(store: Store, file: _Input) -> _Plan:
     if file.exporter.reuse and (keys := store.recall("inputs", file.key, list[str])) is not None:
         shards = [shard for shard in store.root.each(partial(store.find, "export"), keys) if shard]
-        if len(shards) == len(keys):
+        if len(shards) == len(keys) and not any(map(file.exporter.change_in, shards)):
             return _Plan([Exported(shard, built=False) for shard in shards], [])
     parts = detect(file.place, file.options).cut(file.state.size, file.exporter.shard_bytes)
     return _Plan([], [_Task(file.exporter, part, file.state.size) for part in parts])

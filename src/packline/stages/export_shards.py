@@ -8,6 +8,7 @@ from packline.packing.samples import Kind
 from packline.sizes import stretches
 from packline.sources.formats.base import Line
 from packline.sources.rules import RecordReader, Rules
+from packline.sources.transform import watcher_of
 from packline.stages.examples import read_examples
 from packline.stages.run import Run
 from packline.stages.tables import EXAMPLES
@@ -22,6 +23,7 @@ _BATCH_BYTES = 2 << 20
 class Exported(NamedTuple):
     shard: Shard
     built: bool
+    change: str = ""  # in a transform's dependencies, if that is why it was built
 
 
 class Exporter:
@@ -32,11 +34,19 @@ class Exporter:
     def shards_of(self, lines: Iterable[Line]) -> list[Exported]:
         return [self._shard(stretch) for stretch in stretches(lines, self.shard_bytes)]
 
+    def change_in(self, shard: Shard) -> str:
+        """Why a stored shard is stale, or nothing if it isn't."""
+        transform = self._rules.transform
+        return watcher_of(transform).change_in(shard.dependencies) if transform else ""
+
     def _shard(self, lines: list[Line]) -> Exported:
         lines_digest = digest(lines)
         key = digest("export", LOGIC, self.rules_key, lines_digest)
-        if self.reuse and (shard := self._store.find("export", key)):
-            return Exported(shard, built=False)
+        stored = self._store.find("export", key) if self.reuse else None
+        change = self.change_in(stored) if stored else ""
+        if stored and not change:
+            return Exported(stored, built=False)
+        transform = self._rules.transform
         reader, first, outcome = RecordReader(self._rules), 0, ""
         kinds: Counter[int] = Counter()
         held_out: Counter[str] = Counter()
@@ -48,8 +58,8 @@ class Exporter:
                 splits = batch["split"].filter(batch["kind"].to_numpy() != Kind.REJECTED)
                 held_out.update(splits.drop_null().to_pylist())
                 first += len(some)
-                # A transform may read files, or call a library, that the key knows nothing of.
-                if self._rules.transform:
+                # The later stages go by what the transform made, whatever that depended on.
+                if transform:
                     outcome = digest(outcome, batch.to_pydict(), dict(writer.reasons))
             records = kinds.total() - kinds[Kind.REJECTED]
             shard = writer.commit(
@@ -60,8 +70,9 @@ class Exporter:
                 outcome=outcome,
                 held_out=held_out,
                 lines_digest=lines_digest,
+                dependencies=watcher_of(transform).dependencies() if transform else (),
             )
-        return Exported(shard, built=True)
+        return Exported(shard, built=True, change=change)
 
 
 def exporter_for(run: Run, rules: Rules) -> Exporter:

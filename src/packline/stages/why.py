@@ -95,13 +95,15 @@ _FACTS: dict[str, tuple[Callable[[Job], dict[str, Any]], list[str]]] = {
 
 
 def explain(run: Run, stage: str, manifest: Manifest) -> None:
-    """Fill in the manifest's `changes` and `why`."""
+    """Fill in the manifest's `why`, and its `changes` unless the stage itself has found them."""
     folder = run.store.root / "runs" / (run.job.previous or "none")
     old_job, old = read_json(folder / "job.json", Job), read_json(folder / f"{stage}.json", _Summary)
     facts, earlier_stages = _FACTS[stage]
     before = [run.manifest(earlier, _Summary) for earlier in earlier_stages]
     if old_job is None or old is None:
         why = "first run"
+    elif manifest.changes:
+        why = "; ".join(manifest.changes)
     elif old.fingerprint == manifest.fingerprint:
         why = (before[0].why or LOST) if stage == "verify" else LOST  # it checks what was written again
     else:

@@ -22,6 +22,7 @@ import pyarrow as pa
 from packline.errors import Damaged
 from packline.packing.lengths import Lengths
 from packline.places import Place
+from packline.sources.dependencies import Dependency
 from packline.store.compression import FRAMES, codec_for, from_frames, to_frame
 from packline.store.files import FORMAT_VERSION, checksum, file_checksum, read_sealed, write_sealed
 
@@ -29,6 +30,7 @@ T = TypeVar("T")
 
 # The folders that `packline gc` looks in. The last three have only small documents, and no data.
 SHARD_KINDS = ("export", "traits", "mask", "tokenize", "limit", "draw", "pack")
+# Only the stores of release 0.1.0 have "unfillable".
 KINDS = (*SHARD_KINDS, "tokenizer", "inputs", "unfillable", "files")
 
 _NOTES = pa.schema(
@@ -53,7 +55,7 @@ class Amount(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """A shard's receipt. It holds no path, so it stays true when data or store are moved."""
+    """A shard's receipt. It names neither data nor store, so it stays true when they are moved."""
 
     kind: str
     key: str
@@ -74,6 +76,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     held_out: dict[str, int] = {}  # how many records their `split` column holds out, by split
     lines_digest: str = ""  # of the source's lines, however they were then read
     in_context: int = 0  # how many records have more than a prompt: later user turns, or a system prompt
+    dependencies: tuple[Dependency, ...] = ()  # of a transform. The shard is stale once one has changed
 
     @property
     def identity(self) -> str:
@@ -200,6 +203,7 @@ class ShardWriter:
         held_out: Mapping[str, int] = {},
         lines_digest: str = "",
         in_context: int = 0,
+        dependencies: tuple[Dependency, ...] = (),
     ) -> Shard:
         if self._pending:
             self._flush_notes()
@@ -225,6 +229,7 @@ class ShardWriter:
             dict(sorted(held_out.items())),
             lines_digest,
             in_context,
+            dependencies,
         )
         for path, file in zip(paths, self._store.files(shard), strict=True):
             path.rename(path.with_name(file.name))
