@@ -37,6 +37,7 @@ def is_packed(result):
         ({"model_type": "falcon", "alibi": True}, "ALiBi"),
         ({"model_type": "not_invented_yet", "layer_types": ["full_attention"]}, "not_invented_yet models"),
         (BLOOM, "bloom models"),
+        ({"model_type": "llama4", "text_config": {"model_type": "llama4_text"}}, "llama4 models"),
         (LLAMA, None),
         ({"model_type": "falcon", "alibi": False}, None),
         ({"model_type": "qwen3_vl", "text_config": {"model_type": "qwen3_vl_text"}}, None),

@@ -25,7 +25,7 @@ from tests.support import built
 ARCHIVES = {path.name.removesuffix(".tar.gz"): path for path in Path(__file__).parent.glob("*.tar.gz")}
 
 # The recipes of each archive that now give other rows, as the changelog says.
-CORRECTED = {"0.1.0": {"parquet"}}  # its chats are split by their first user turn
+CORRECTED = {"0.1.0": {"parquet"}}  # a chat of several turns goes to another split
 
 
 class Release:

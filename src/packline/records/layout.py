@@ -51,4 +51,4 @@ class RecordLayout(msgspec.Struct, frozen=True):
         lines += self.file_format.how_to_load(folder, split, self.file_spec)
         if split == TRAIN:
             lines += self.profile.how_to_train(Stored(folder, self.file_format, files), self.rows)
-        return lines
+        return sorted(lines, key=lambda line: not line.startswith(("from ", "import ")))  # imports first

@@ -9,7 +9,8 @@ from typing import Any
 
 # Each `model_type`, under the oldest release of transformers in which it was found to keep samples apart.
 # tests/records/test_isolation.py runs them all in the newest, under every kind of attention. Before adding
-# one, read its source too: a config may switch on layers that the default config lacks.
+# one, read its source too: a config may switch on layers that the default config lacks. Llama 4 passes
+# those tests, but scales its attention by a token's place in the row from the 8,192nd on.
 _BY_RELEASE = {
     (4, 57): """
         arcee aria aria_text aya_vision bitnet cohere cohere2 cohere2_vision deepseek_v2 deepseek_v3
@@ -33,7 +34,7 @@ _BY_RELEASE = {
     """,
     (5, 27): """
         afmoe apertus1p5_text biogpt codegen dory ergo exaone falcon flint gpt_oss gptj internlm3
-        iquestcoder llama4 llama4_text llava_onevision1_5 minicpm5_moe molmo3 opt ovis2_5 param2moe
+        iquestcoder llava_onevision1_5 minicpm5_moe molmo3 opt ovis2_5 param2moe
         sarvam_mla sarvam_moe xglm
     """,
 }
