@@ -297,6 +297,7 @@ def is_copy(one, other):
         ("Who built the harbour?", "Who bult the harbor?", True),
         ("Who built the lighthouse?", "Who built the light house?", True),
         ("Is it a cat?", "Is it a bat?", False),
+        ("Who was the employer?", "Who was the employee?", False),
         ("Is it true?", "Is it not true?", False),
         ("Is it 1.5?", "Is it 15?", False),
         ("What is item12?", "What is item13?", False),
@@ -324,6 +325,10 @@ def test_a_question_may_differ_by_typos_only(one, other, expected):
 )
 def test_the_same_long_reply_shows_that_the_same_was_asked(one, other, expected):
     assert is_copy(one, other) == [expected] * 2
+
+
+def test_one_letter_can_make_another_short_reply():
+    assert is_copy([PASSAGE, "Sodium nitrate"], [PASSAGE, "Sodium nitrite"]) == [False, False]
 
 
 def test_among_many_questions_on_few_passages_each_copy_is_found_with_few_comparisons(tmp_path, monkeypatch):

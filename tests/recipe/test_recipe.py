@@ -198,3 +198,11 @@ def test_overrides_give_a_templates_variables_their_types(tmp_path):
     chat = load(tmp_path, overrides=overrides).chat
 
     assert (chat.variables, chat.date, chat.template) == ({"enable_thinking": False}, "2026-01-31", "none")
+
+
+def test_null_unsets_a_key_that_takes_text(tmp_path):
+    text = TEXT.replace("path: model", "path: model\n  revision: abc")
+
+    recipe = load(tmp_path, text, {"tokenizer.revision": "null", "sources.0.columns.split": "null"})
+
+    assert (recipe.tokenizer.revision, recipe.sources[0].columns) == (None, {"split": None})

@@ -30,7 +30,8 @@ READERS = {
     "by a glob": "system = lambda: pathlib.Path(glob.glob(f'{HERE}/li' + 'sts/*.name')[0]).stem",
     "from SQLite": "system = lambda: sqlite3.connect(f'file:{HERE}/lists/sys' + 'tem.db?mode=ro', uri=True)"
     ".execute('SELECT * FROM t').fetchone()[0]",
-    "if it exists": "system = lambda: 'New' if os.path.exists(HERE / 'lists' / 'New.name') else 'Old'",
+    "if it exists": "system = lambda: 'New' if (HERE / 'lists' / ('Ne' + 'w.name')).exists() else 'Old'",
+    "by its size": "system = lambda: ['Old', 'New'][os.path.getsize('lists/far_' + 'off.py') % 2]",
     "by compiled code": "read = __import__('pyarrow.parquet').parquet.read_table\n"
     "system = lambda: read(str(HERE / 'lists' / 'system.parquet'))['text'][0].as_py()",
     "as a module elsewhere": "sys.path.insert(0, str(HERE / 'lists'))\nimport far_off\n"
@@ -138,8 +139,17 @@ def system():
             + READERS["for each record"],
             "the transform opens over 1,000 files",
         ),
+        (
+            "system = lambda: os.popen('cat lists/system.txt').read()",
+            "the transform starts a program, which can read files unseen",
+        ),
+        (
+            "db = sqlite3.connect(':memory:')\ndb.execute(f\"ATTACH '{HERE}/lists/system.db' AS other\")\n"
+            "system = lambda: db.execute('SELECT * FROM t').fetchone()[0]",
+            "the transform attaches a SQLite database",
+        ),
     ],
-    ids=["a library", "many files"],
+    ids=["a library", "many files", "a program", "ATTACH"],
 )
 def test_a_transform_that_cannot_be_followed_is_always_called(tmp_path, monkeypatch, reader, why):
     first_run(tmp_path, reader, monkeypatch)

@@ -30,6 +30,9 @@ AS_IN_DATASETS = {
 BEYOND_DATASETS = {
     "Test.JSONL": "test",
     "held-out.jsonl": "test",
+    "testset.jsonl": "test",
+    "gsmTest.jsonl": "test",
+    "ValData/0.jsonl": "validation",
     "corpus.dev": "validation",
     "training_data/test.jsonl": "test",
     "train_test_split/train.jsonl": None,

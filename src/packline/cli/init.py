@@ -81,7 +81,8 @@ def init(
         raise RecipeError(*map(_as_flags, error.args)) from None
     if found.held_out and not keys["sources"][0].get("split"):
         first = found.held_out[0]
-        comments["sources.path"] = f"{first.name} is for {first.split}. To train on it too, add split: train"
+        named = f"{first.name} is for {first.split}" + (", among others" if found.held_out[1:] else "")
+        comments["sources.path"] = f"{named}. To train on it too, add split: train"
     if found.model.revision and not keys["tokenizer"].get("revision"):
         keys["tokenizer"]["revision"] = found.model.revision
         comments["tokenizer.revision"] = "the hub's commit, so that a later one can't change the tokens"

@@ -47,4 +47,4 @@ def record_lines(records: Records, rejects: Place) -> list[str]:
 
 def row_line(tally: Tally, length: int | None) -> str:
     fill = f" of {length:,}, {tally.tokens / (tally.rows * length):.1%} full" if length else ""
-    return f"{tally.rows:,} rows{fill}; {tally.tokens:,} tokens, {tally.trained_tokens:,} trained"
+    return f"{counted(tally.rows, 'row')}{fill}; {tally.tokens:,} tokens, {tally.trained_tokens:,} trained"

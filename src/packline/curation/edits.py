@@ -130,19 +130,20 @@ class _Judge:
         telling = max(SHORT_REPLY, min(LONG_REPLY, sum(map(len, one.texts)) // 6))
         reply, edits = "", list[_Change]()
         for role, a, b in zip(*map(reversed, (one.roles, one.texts, other.texts)), strict=True):
-            changes = self._changes(a, b)
             if role == "assistant":
-                reply, edits = a, changes
+                reply = a
+                edits = self._changes(a, b, a != b and self._turn(a).letters >= SHORT_REPLY)
                 if edits and not self._is_same_reply(self._turn(a), self._turn(b), edits):
                     return False
-            elif changes:
+            elif a != b:
                 is_long = self._turn(reply).letters >= telling
+                changes = self._changes(a, b, is_long)
                 if not _is_same_prompt(self._turn(a), self._turn(b), changes, is_long, edits):
                     return False
         return True
 
-    def _changes(self, one: str, other: str) -> list[_Change]:
-        return [] if one == other else list(_changes(self._turn(one), self._turn(other)))
+    def _changes(self, one: str, other: str, is_lenient: bool = False) -> list[_Change]:
+        return [] if one == other else list(_changes(self._turn(one), self._turn(other), is_lenient))
 
     def _is_same_reply(self, one: _Turn, other: _Turn, changes: list[_Change]) -> bool:
         fewer, more = sorted([one.words, other.words], key=len)
@@ -173,8 +174,8 @@ def _is_same_prompt(
     return True
 
 
-def _changes(one: _Turn, other: _Turn) -> Iterator[_Change]:
-    """Where the words differ by more than typos."""
+def _changes(one: _Turn, other: _Turn, is_lenient: bool) -> Iterator[_Change]:
+    """Where the words differ by more than typos. It takes a long reply to be lenient."""
     for here, there in _differences(one.words, other.words):
         old, new = one.words[here], other.words[there]
         if len(old) == len(new):
@@ -182,7 +183,8 @@ def _changes(one: _Turn, other: _Turn) -> Iterator[_Change]:
             pairs = [
                 (a, b)
                 for a, b in zip(old, new, strict=True)
-                if a != b and (not _is_typo(a, b) or (a in other.vocabulary and b in one.vocabulary))
+                if a != b
+                and (not _is_typo(a, b, is_lenient) or (a in other.vocabulary and b in one.vocabulary))
             ]
             if pairs:
                 yield _Change(here, there, {a for a, _ in pairs}, {b for _, b in pairs})
@@ -211,8 +213,11 @@ def _differences(one: list[str], other: list[str]) -> Iterator[tuple[slice, slic
         here, there = in_one[common], in_other[common]
 
 
-def _is_typo(one: str, other: str) -> bool:
-    """Two letters swapped, or one added, dropped or replaced. But "cat" is not "bat", nor "x1" "x2"."""
+def _is_typo(one: str, other: str, is_lenient: bool) -> bool:
+    """Two letters swapped, or one added or dropped. "x1" is not "x2".
+
+    A replaced letter often makes another word, as in "nitrate" and "nitrite". That takes `is_lenient`.
+    """
     length = max(len(one), len(other))
     for _ in range(2):  # without what they start with alike, and then what they end with
         same = sum(1 for _ in takewhile(bool, map(str.__eq__, one, other)))
@@ -221,4 +226,6 @@ def _is_typo(one: str, other: str) -> bool:
         return False
     if len(one) == 2 and one == other[::-1]:
         return length >= 3
+    if one and other and not is_lenient:
+        return False
     return len(one) <= 1 and len(other) <= 1 and length >= 3 + len(one + other)

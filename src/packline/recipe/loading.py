@@ -95,6 +95,7 @@ def apply_overrides(model: type[BaseModel], keys: dict[str, Any], overrides: Map
     """Set dotted keys, such as `pack.length` or `sources.0.path`, and return them.
 
     A string is read as YAML unless its key takes text, so "4096" is a length and "2024" stays a name.
+    "null" unsets any key.
     """
     changed = []
     for dotted, value in overrides.items():
@@ -102,7 +103,7 @@ def apply_overrides(model: type[BaseModel], keys: dict[str, Any], overrides: Map
         parts = dotted.split(".", 2) if dotted.startswith("engine.conf.") else re.findall(r"[^.[\]]+", dotted)
         key: Any = tuple(int(part) if part.isdecimal() else part for part in parts)
         try:
-            if isinstance(value, str) and not takes_text(model, key):
+            if isinstance(value, str) and (value == "null" or not takes_text(model, key)):
                 value = yaml.load(value, _Loader)
             parent: Any = keys
             for part in key[:-1]:

@@ -33,7 +33,7 @@ MOST_FILES = 1000
 _UNWATCHABLE = {
     *("datasets", "duckdb", "polars", "pyarrow"),
     *("boto3", "fsspec", "gcsfs", "s3fs", "smart_open"),
-    *("multiprocessing", "subprocess"),
+    "multiprocessing",
 }
 _NOT_THE_USERS = re.compile(
     rf"/(proc|sys|dev(?!/shm))/|{re.escape(sysconfig.get_path('stdlib'))}(/|$)|.*/(site|dist)-packages(/|$)"
@@ -41,7 +41,7 @@ _NOT_THE_USERS = re.compile(
 _NAME = re.compile(r"(?=.*\w)[^\0\n]{1,255}")
 _VARIABLE = re.compile(r"(?!.*(KEY|TOKEN$|SECRET|PASS|CREDENTIAL|AUTH))[A-Z][A-Z0-9_]+")
 
-Kind = Literal["file", "listing", "variable", "names", "place", "unwatchable"]
+Kind = Literal["file", "size", "listing", "variable", "names", "place", "unwatchable"]
 
 
 class Dependency(Struct, frozen=True, array_like=True, gc=False):
@@ -59,13 +59,14 @@ class Watcher:
     def __init__(self, root: str, files: Iterable[str], strings: set[str], imports: set[str]) -> None:
         self._root, self._files = root, {f"{root}/{file}" for file in files}
         self._strings = sorted(each for each in strings if _NAME.fullmatch(each))
-        # An installed transform's own package is the user's, although it lies among the libraries.
-        self._packages = tuple({f"{root}/{file.partition('/')[0]}/" for file in files})
+        self.own = tuple({f"{root}/{file.partition('/')[0]}" for file in files})  # its modules and packages
         self._state = cache(self._read_state)
         self._found: dict[tuple[Kind, str], str] = {}
         self._written: set[str] = set()
         for library in sorted(imports & _UNWATCHABLE):
             self._add("unwatchable", f"the transform imports {library}, which can read files unseen")
+        if "sqlite3" in imports and any(re.search(r"(?i)\battach\s", each) for each in strings):
+            self._add("unwatchable", "the transform attaches a SQLite database")
         for name in filter(_VARIABLE.fullmatch, self._strings if "os" in imports else []):
             self._add("variable", name)
         self._named_files = _named_files(self._strings, self._files)
@@ -99,9 +100,13 @@ class Watcher:
     def watching(self) -> Iterator[None]:
         _add_audit_hook()
         _watching.append(self)
+        # These two raise no audit event, and all the ways to ask whether a file exists come down to them.
+        plain = os.stat, os.access
+        os.stat, os.access = _audited(os.stat), _audited(os.access)
         try:
             yield
         finally:
+            os.stat, os.access = plain
             _watching.remove(self)
 
     def _add(self, kind: Kind, name: str) -> None:
@@ -110,7 +115,7 @@ class Watcher:
 
     def _add_path(self, kind: Kind, path: str) -> None:
         whole = os.path.abspath(path)
-        if whole in self._written or (_NOT_THE_USERS.match(whole) and not whole.startswith(self._packages)):
+        if path in self._files or whole in self._written or _is_in_library(whole):
             return
         self._add(kind, path)
         if os.path.isabs(path):  # it may have been made from `__file__` or from the working folder
@@ -124,8 +129,13 @@ class Watcher:
             return
         with suppress(ValueError):
             path = source_from_cache(path) if path.endswith(".pyc") else path
-        if path not in self._files:
-            self._add_path("file", path)
+        self._add_path("file", path)
+
+    def _asked_about(self, path: str) -> None:
+        self._add_path("size", path)
+
+    def _started(self, *_: object) -> None:
+        self._add("unwatchable", "the transform starts a program, which can read files unseen")
 
     def _listed(self, path: str) -> None:
         self._add_path("listing", path)
@@ -139,6 +149,8 @@ class Watcher:
         match kind:
             case "file":
                 return _content(name)
+            case "size":
+                return _size(name)
             case "listing":
                 return _digest(_listing(name))
             case "variable":
@@ -194,6 +206,8 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "os.listdir": Watcher._listed,
     "os.scandir": Watcher._listed,
     "sqlite3.connect": Watcher._connected,
+    "packline.stat": Watcher._asked_about,
+    **dict.fromkeys(["subprocess.Popen", "os.system", "os.posix_spawn"], Watcher._started),
 }
 
 
@@ -202,22 +216,43 @@ def _add_audit_hook() -> None:
     sys.addaudithook(_audit)  # there is no way to remove it
 
 
+def _audited(function: Callable[..., Any]) -> Any:
+    def call(path: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(path, str | bytes | os.PathLike):
+            _notice("packline.stat", (path,), sys._getframe().f_back)
+        return function(path, *args, **kwargs)
+
+    return call
+
+
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    for watcher in _watching if event in _EVENTS else ():
-        path = "." if arguments[0] is None else arguments[0]
-        if not isinstance(path, int) and _is_the_transforms(sys._getframe().f_back):
+    if _watching and event in _EVENTS:
+        _notice(event, arguments, sys._getframe().f_back)
+
+
+def _notice(event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> None:
+    path = "." if arguments[0] is None else arguments[0]
+    if not isinstance(path, int) and _comes_from_transform(caller):
+        for watcher in _watching:
             _EVENTS[event](watcher, os.fsdecode(path), *arguments[1:])
 
 
-def _is_the_transforms(frame: FrameType | None) -> bool:
+def _comes_from_transform(frame: FrameType | None) -> bool:
     """Whether the transform caused an event, and not packline. It may have threads of its own."""
     while frame:
-        if frame.f_code.co_name == "_fill_cache":  # an import lists the folders on Python's path
+        code = frame.f_code
+        # An import lists the folders on Python's path, and a library may look around as it is imported.
+        if code.co_name == "_fill_cache" or (code.co_name == "<module>" and _is_in_library(code.co_filename)):
             return False
         if (module := frame.f_globals.get("__name__", "")).startswith("packline."):
             return bool(module == "packline.sources.transform")
         frame = frame.f_back
     return True
+
+
+def _is_in_library(path: str) -> bool:
+    """An installed transform's own package is the user's, although it lies among the libraries."""
+    return bool(_NOT_THE_USERS.match(path)) and not any(path.startswith(each.own) for each in _watching)
 
 
 def _content(path: str) -> str:
@@ -226,6 +261,10 @@ def _content(path: str) -> str:
             with open(path, "rb") as file:
                 return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
     return "absent"
+
+
+def _size(path: str) -> str:
+    return str(os.path.getsize(path)) if os.path.isfile(path) else str(os.path.isdir(path))
 
 
 def _listing(path: str) -> list[str] | None:

@@ -17,7 +17,12 @@ _WORDS = {
     TRAIN: ("train", "training"),
 }
 HELD_OUT_SPLITS = tuple(split for split in _WORDS if split != TRAIN)
-_SPLIT_OF_WORD = {word: split for split, words in _WORDS.items() for word in words}
+_SPLIT_OF_WORD = {
+    word + ending: split
+    for split, words in _WORDS.items()
+    for word in words
+    for ending in ("", "set", "data")
+}
 
 # A regex that no value which names a held-out split matches.
 NOT_HELD_OUT = "(?is)^(?!.*(held|{}))".format("|".join(word for n in HELD_OUT_SPLITS for word in _WORDS[n]))
@@ -33,7 +38,8 @@ _DOCUMENT = re.compile(
 
 def splits_in(name: str) -> list[str]:
     """The splits that the words of a name stand for. `gsm_test2.jsonl` has one, and `latest.jsonl` none."""
-    words = re.split(r"[-._ 0-9]+", re.sub("held[-_ ]out", "heldout", name.lower()))
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()  # as in gsmTest
+    words = re.split(r"[-._ 0-9]+", re.sub("held[-_ ]out", "heldout", spaced))
     found = set(map(_SPLIT_OF_WORD.get, words))
     return [split for split in _WORDS if split in found]
 
@@ -52,7 +58,7 @@ def _held_out(value: str) -> str | None:
 def splits_of_files(names: list[str]) -> list[str | None]:
     """The held-out split, if any, for each of a source's files. `names` are paths below its folder."""
     top_folders = {name.partition("/")[0].lower() for name in names if "/" in name}
-    has_training_folder = not top_folders.isdisjoint(_WORDS[TRAIN])
+    has_training_folder = TRAIN in map(_SPLIT_OF_WORD.get, top_folders)
     splits = []
     for name in names:
         *folders, file = name.split("/")

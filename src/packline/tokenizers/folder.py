@@ -114,7 +114,8 @@ def _explained(error: Exception, name: str, revision: str | None, not_found: Pat
         )
     return TransientError(
         f"tokenizer.path: {not_found} does not exist, and {model} could not be fetched from the Hugging "
-        f"Face hub ({type(error).__name__}). Check the network, or give a local folder."
+        f"Face hub ({type(error).__name__}). Check the network and HF_HUB_OFFLINE, give a local folder, "
+        "or set tokenizer.revision to a commit that is in the cache."
     )
 
 
