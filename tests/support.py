@@ -85,6 +85,8 @@ def judge(name, *arguments, environment=None, overlay=None):
     script = ROOT / "tests" / "judges" / f"{name}_judge.py"
     # Without these, glibc maps each large tensor afresh, and page faults double the time of a training.
     env = os.environ | {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+    env["OMP_NUM_THREADS"] = "1"  # torch's threads would wait for each other behind the other tests
+    env["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     if overlay:
         packages = python_of(overlay).parent.parent / "files"
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(packages), env.get("PYTHONPATH")]))
@@ -198,6 +200,12 @@ def printed_lines(result):
     from packline.cli.summary import summary
 
     return textwrap.dedent(re.split(r"\nLoad \w+ with:\n", summary(result))[-1])
+
+
+def without_training(lines):
+    """Just the lines that load the rows."""
+    loading = re.split(r"(?m)^(?:(?:validation|collator|args) =|class )", lines)[0]
+    return re.sub(r"(?m)^(from trl |from transformers |import torch).*\n", "", loading)
 
 
 def built(result):

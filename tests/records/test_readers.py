@@ -12,7 +12,7 @@ import pytest
 from packline.cli.summary import summary
 from packline.records.formats import base
 from tests.records.outputs import STOP, build, expected_rows, our_rows
-from tests.support import YIZHAO, judge, printed_lines
+from tests.support import YIZHAO, judge, printed_lines, without_training
 
 pytestmark = pytest.mark.slow
 
@@ -21,11 +21,6 @@ CASES = [
     *((trainer, "chats") for trainer in ("generic", "trl", "mindformers", "yizhao", "megatron_bridge")),
     *[("megatron", "texts"), ("trl", "pairs")],
 ]
-
-
-def without_training(lines):
-    """test_training.py and test_isolation.py run the rest."""
-    return re.split("from (?:trl|transformers) ", lines)[0]
 
 
 def copied(result, target):
@@ -127,6 +122,8 @@ from types import SimpleNamespace
 from megatron.core.datasets.blended_megatron_dataset_builder import BlendedMegatronDatasetBuilder
 from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
 assert settings.pop("inter_document_masking")
+import torch.distributed
+torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
 tokenizer = SimpleNamespace(eod=150_000, vocab_size=150_001, unique_identifiers={})
 config = GPTDatasetConfig(**settings, random_seed=0, sequence_length=32, tokenizer=tokenizer)
 blends = BlendedMegatronDatasetBuilder(GPTDataset, [100, 100, 0], lambda: True, config).build()

@@ -15,6 +15,7 @@ from tests.support import (
     random_chats,
     run,
     samples,
+    without_training,
 )
 
 pytestmark = pytest.mark.slow
@@ -44,7 +45,7 @@ def trained(tmp_path_factory):
     outputs = {"packed": output(chats, "trl"), "unpacked": output(chats, "trl", "none")}
     outputs["pairs"] = output(preferences, "trl")
     scripts = {
-        "generic": printed_lines(output(chats, "generic")).split("from transformers ")[0],
+        "generic": without_training(printed_lines(output(chats, "generic"))),
         "trl": {name: printed_lines(result) for name, result in outputs.items()},
         "samples": one_by_one,
     }
