@@ -142,8 +142,8 @@ class _Judge:
                     return False
         return True
 
-    def _changes(self, one: str, other: str, is_lenient: bool = False) -> list[_Change]:
-        return [] if one == other else list(_changes(self._turn(one), self._turn(other), is_lenient))
+    def _changes(self, one: str, other: str, allow_replaced: bool = False) -> list[_Change]:
+        return [] if one == other else list(_changes(self._turn(one), self._turn(other), allow_replaced))
 
     def _is_same_reply(self, one: _Turn, other: _Turn, changes: list[_Change]) -> bool:
         fewer, more = sorted([one.words, other.words], key=len)
@@ -174,8 +174,8 @@ def _is_same_prompt(
     return True
 
 
-def _changes(one: _Turn, other: _Turn, is_lenient: bool) -> Iterator[_Change]:
-    """Where the words differ by more than typos. It takes a long reply to be lenient."""
+def _changes(one: _Turn, other: _Turn, allow_replaced: bool) -> Iterator[_Change]:
+    """Where the words differ by more than typos."""
     for here, there in _differences(one.words, other.words):
         old, new = one.words[here], other.words[there]
         if len(old) == len(new):
@@ -184,7 +184,7 @@ def _changes(one: _Turn, other: _Turn, is_lenient: bool) -> Iterator[_Change]:
                 (a, b)
                 for a, b in zip(old, new, strict=True)
                 if a != b
-                and (not _is_typo(a, b, is_lenient) or (a in other.vocabulary and b in one.vocabulary))
+                and (not _is_typo(a, b, allow_replaced) or (a in other.vocabulary and b in one.vocabulary))
             ]
             if pairs:
                 yield _Change(here, there, {a for a, _ in pairs}, {b for _, b in pairs})
@@ -213,10 +213,11 @@ def _differences(one: list[str], other: list[str]) -> Iterator[tuple[slice, slic
         here, there = in_one[common], in_other[common]
 
 
-def _is_typo(one: str, other: str, is_lenient: bool) -> bool:
-    """Two letters swapped, or one added or dropped. "x1" is not "x2".
+def _is_typo(one: str, other: str, allow_replaced: bool) -> bool:
+    """Two letters swapped, or one added or dropped. A changed digit is never a typo.
 
-    A replaced letter often makes another word, as in "nitrate" and "nitrite". That takes `is_lenient`.
+    A replaced letter is a typo only with `allow_replaced`, since it often makes another word, as in "nitrate"
+    and "nitrite". Callers allow it where the reply is long.
     """
     length = max(len(one), len(other))
     for _ in range(2):  # without what they start with alike, and then what they end with
@@ -226,6 +227,6 @@ def _is_typo(one: str, other: str, is_lenient: bool) -> bool:
         return False
     if len(one) == 2 and one == other[::-1]:
         return length >= 3
-    if one and other and not is_lenient:
+    if one and other and not allow_replaced:
         return False
     return len(one) <= 1 and len(other) <= 1 and length >= 3 + len(one + other)

@@ -35,7 +35,7 @@ _UNWATCHABLE = {
     *("boto3", "fsspec", "gcsfs", "s3fs", "smart_open"),
     "multiprocessing",
 }
-_NOT_THE_USERS = re.compile(
+_SYSTEM_OR_LIBRARY = re.compile(
     rf"/(proc|sys|dev(?!/shm))/|{re.escape(sysconfig.get_path('stdlib'))}(/|$)|.*/(site|dist)-packages(/|$)"
 )
 _NAME = re.compile(r"(?=.*\w)[^\0\n]{1,255}")
@@ -45,12 +45,21 @@ Kind = Literal["file", "size", "listing", "variable", "names", "place", "unwatch
 
 
 class Dependency(Struct, frozen=True, array_like=True, gc=False):
+    """Something that a transform used, and the state that it was in.
+
+    file, size, listing   a file's content, a file's size, or the names in a folder. `name` is the path
+    variable              an environment variable
+    names                 all the files that the code names. `name` lists the ones that the transform writes
+    place                 the transform's folder, and the working folder too if `name` says so
+    unwatchable           never up to date. `name` says why
+    """
+
     kind: Kind
     name: str
-    state: str  # a digest
+    state: str
 
 
-class Watcher:
+class Tracker:
     """Collects one transform's dependencies in this process, for one run.
 
     The list only grows, since a transform may keep what it read for an earlier shard.
@@ -59,10 +68,11 @@ class Watcher:
     def __init__(self, root: str, files: Iterable[str], strings: set[str], imports: set[str]) -> None:
         self._root, self._files = root, {f"{root}/{file}" for file in files}
         self._strings = sorted(each for each in strings if _NAME.fullmatch(each))
-        self.own = tuple({f"{root}/{file.partition('/')[0]}" for file in files})  # its modules and packages
+        self.own_paths = tuple({f"{root}/{file.partition('/')[0]}" for file in files})  # modules, packages
         self._state = cache(self._read_state)
         self._found: dict[tuple[Kind, str], str] = {}
-        self._written: set[str] = set()
+        self._created: set[str] = set()  # the paths of the files that the transform made
+        self._written_names: set[str] = set()
         for library in sorted(imports & _UNWATCHABLE):
             self._add("unwatchable", f"the transform imports {library}, which can read files unseen")
         if "sqlite3" in imports and any(re.search(r"(?i)\battach\s", each) for each in strings):
@@ -75,7 +85,7 @@ class Watcher:
         if len(self._found) > MOST_FILES:
             return (Dependency("unwatchable", f"the transform opens over {MOST_FILES:,} files", ""),)
         # A log that the transform writes is named in its code too, but it is no input.
-        written = "/".join(sorted(self._written.intersection(map(os.path.basename, self._strings))))
+        written = "/".join(sorted(self._written_names.intersection(map(os.path.basename, self._strings))))
         found = dict(self._found)
         found["names", written] = self._state("names", written)
         return tuple(
@@ -97,9 +107,9 @@ class Watcher:
         return ""
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def tracking(self) -> Iterator[None]:
         _add_audit_hook()
-        _watching.append(self)
+        _active.append(self)
         # These two raise no audit event, and all the ways to ask whether a file exists come down to them.
         plain = os.stat, os.access
         os.stat, os.access = _audited(os.stat), _audited(os.access)
@@ -107,7 +117,7 @@ class Watcher:
             yield
         finally:
             os.stat, os.access = plain
-            _watching.remove(self)
+            _active.remove(self)
 
     def _add(self, kind: Kind, name: str) -> None:
         if len(self._found) <= MOST_FILES:
@@ -115,7 +125,7 @@ class Watcher:
 
     def _add_path(self, kind: Kind, path: str) -> None:
         whole = os.path.abspath(path)
-        if path in self._files or whole in self._written or _is_in_library(whole):
+        if path in self._files or whole in self._created or _is_in_library(whole):
             return
         self._add(kind, path)
         if os.path.isabs(path):  # it may have been made from `__file__` or from the working folder
@@ -123,9 +133,9 @@ class Watcher:
 
     def _opened(self, path: str, _mode: str, flags: int) -> None:
         if flags & (os.O_TRUNC | os.O_EXCL):  # whatever is read from it later is the transform's own work
-            self._written.add(os.path.abspath(path))
+            self._created.add(os.path.abspath(path))
         if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-            self._written.add(os.path.basename(path))
+            self._written_names.add(os.path.basename(path))
             return
         with suppress(ValueError):
             path = source_from_cache(path) if path.endswith(".pyc") else path
@@ -178,7 +188,7 @@ def _named_files(strings: list[str], modules: set[str]) -> list[tuple[str, str]]
             for path in filter(
                 os.path.exists, (folder / os.path.expanduser(string), folder / string.lstrip("/"))
             ):
-                if (real := os.path.realpath(path)) in seen or _NOT_THE_USERS.match(f"{real}/"):
+                if (real := os.path.realpath(path)) in seen or _SYSTEM_OR_LIBRARY.match(f"{real}/"):
                     continue
                 seen.add(real)
                 if not os.path.isdir(real):
@@ -199,15 +209,15 @@ def _files_under(folder: str) -> list[Entry]:
     return []
 
 
-_watching: list[Watcher] = []
+_active: list[Tracker] = []
 
 _EVENTS: dict[str, Callable[..., None]] = {
-    "open": Watcher._opened,
-    "os.listdir": Watcher._listed,
-    "os.scandir": Watcher._listed,
-    "sqlite3.connect": Watcher._connected,
-    "packline.stat": Watcher._asked_about,
-    **dict.fromkeys(["subprocess.Popen", "os.system", "os.posix_spawn"], Watcher._started),
+    "open": Tracker._opened,
+    "os.listdir": Tracker._listed,
+    "os.scandir": Tracker._listed,
+    "sqlite3.connect": Tracker._connected,
+    "packline.stat": Tracker._asked_about,
+    **dict.fromkeys(["subprocess.Popen", "os.system", "os.posix_spawn"], Tracker._started),
 }
 
 
@@ -226,19 +236,19 @@ def _audited(function: Callable[..., Any]) -> Any:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if _watching and event in _EVENTS:
+    if _active and event in _EVENTS:
         _notice(event, arguments, sys._getframe().f_back)
 
 
 def _notice(event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> None:
     path = "." if arguments[0] is None else arguments[0]
     if not isinstance(path, int) and _comes_from_transform(caller):
-        for watcher in _watching:
-            _EVENTS[event](watcher, os.fsdecode(path), *arguments[1:])
+        for tracker in _active:
+            _EVENTS[event](tracker, os.fsdecode(path), *arguments[1:])
 
 
 def _comes_from_transform(frame: FrameType | None) -> bool:
-    """Whether the transform caused an event, and not packline. It may have threads of its own."""
+    """Whether the transform caused an event. A thread with no packline code in it is the transform's."""
     while frame:
         code = frame.f_code
         # An import lists the folders on Python's path, and a library may look around as it is imported.
@@ -252,7 +262,9 @@ def _comes_from_transform(frame: FrameType | None) -> bool:
 
 def _is_in_library(path: str) -> bool:
     """An installed transform's own package is the user's, although it lies among the libraries."""
-    return bool(_NOT_THE_USERS.match(path)) and not any(path.startswith(each.own) for each in _watching)
+    return bool(_SYSTEM_OR_LIBRARY.match(path)) and not any(
+        path.startswith(each.own_paths) for each in _active
+    )
 
 
 def _content(path: str) -> str:

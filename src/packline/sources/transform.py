@@ -18,7 +18,7 @@ from typing import Any
 from msgspec import Struct
 
 from packline.errors import RecipeError, Rejected
-from packline.sources.dependencies import Watcher
+from packline.sources.dependencies import Tracker
 from packline.sources.keys import Record, keys_of
 
 Function = Callable[[Record], Record | None]
@@ -28,11 +28,9 @@ class Transform(Struct, frozen=True):
     module: str
     function: str
     code: dict[str, str]  # by path below `root`: the module, and those beside it that it imports
-    # These two are no part of any key.
+    # No key covers `root` or `run`. Each run has a new `run`, so that a worker imports the modules afresh.
     root: str = ""  # for `__file__`
-    run: str = (
-        ""  # new for each run, so that a process keeps nothing that the transform read in an earlier one
-    )
+    run: str = ""
 
 
 def read_transform(name: str, folder: Path) -> Transform:
@@ -99,22 +97,22 @@ def _imports(tree: ast.Module, package: list[str]) -> list[str]:
     return imported
 
 
-_watchers: dict[str, Watcher] = {}
-_MOST_WATCHERS = 100  # Spark's workers may outlive many runs
+_trackers: dict[str, Tracker] = {}
+_MOST_TRACKERS = 100  # Spark's workers may outlive many runs
 
 
-def watcher_of(transform: Transform) -> Watcher:
-    if (watcher := _watchers.get(transform.run)) is None:
+def tracker_of(transform: Transform) -> Tracker:
+    if (tracker := _trackers.get(transform.run)) is None:
         trees = [ast.parse(code) for code in transform.code.values()]
         constants = [
             node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)
         ]
         strings = {each for each in constants if isinstance(each, str)}
         imports = {name.partition(".")[0] for tree in trees for name in _imports(tree, [])}
-        watcher = _watchers[transform.run] = Watcher(transform.root, list(transform.code), strings, imports)
-        for old in list(_watchers)[:-_MOST_WATCHERS]:
-            del _watchers[old]
-    return watcher
+        tracker = _trackers[transform.run] = Tracker(transform.root, list(transform.code), strings, imports)
+        for old in list(_trackers)[:-_MOST_TRACKERS]:
+            del _trackers[old]
+    return tracker
 
 
 class _Importer(SourceLoader):
@@ -156,7 +154,7 @@ def loaded(transform: Transform) -> Iterator[Function]:
     sys.modules.update(importer.modules)
     sys.meta_path.insert(0, importer)
     try:
-        with watcher_of(transform).watching():
+        with tracker_of(transform).tracking():
             yield _guarded(_function(transform), transform)
     finally:
         sys.meta_path.remove(importer)

@@ -8,7 +8,7 @@ from packline.packing.samples import Kind
 from packline.sizes import stretches
 from packline.sources.formats.base import Line
 from packline.sources.rules import RecordReader, Rules
-from packline.sources.transform import watcher_of
+from packline.sources.transform import tracker_of
 from packline.stages.examples import read_examples
 from packline.stages.run import Run
 from packline.stages.tables import EXAMPLES
@@ -37,7 +37,7 @@ class Exporter:
     def change_in(self, shard: Shard) -> str:
         """Why a stored shard is stale, or nothing if it isn't."""
         transform = self._rules.transform
-        return watcher_of(transform).change_in(shard.dependencies) if transform else ""
+        return tracker_of(transform).change_in(shard.dependencies) if transform else ""
 
     def _shard(self, lines: list[Line]) -> Exported:
         lines_digest = digest(lines)
@@ -70,7 +70,7 @@ class Exporter:
                 outcome=outcome,
                 held_out=held_out,
                 lines_digest=lines_digest,
-                dependencies=watcher_of(transform).dependencies() if transform else (),
+                dependencies=tracker_of(transform).dependencies() if transform else (),
             )
         return Exported(shard, built=True, change=change)
 

@@ -28,9 +28,9 @@ from packline.store.files import FORMAT_VERSION, checksum, file_checksum, read_s
 
 T = TypeVar("T")
 
-# The folders that `packline gc` looks in. The last three have only small documents, and no data.
+# The folders that `packline gc` looks in.
 SHARD_KINDS = ("export", "traits", "mask", "tokenize", "limit", "draw", "pack")
-# Only the stores of release 0.1.0 have "unfillable".
+# The last three have only small documents, and no data. Only the stores of release 0.1.0 have "unfillable".
 KINDS = (*SHARD_KINDS, "tokenizer", "inputs", "unfillable", "files")
 
 _NOTES = pa.schema(
