@@ -80,6 +80,15 @@ def test_it_adds_what_the_data_needs_to_run(tmp_path, init):
     assert "The sample had 1 no_reply" in printed and "⟦Good" in printed
 
 
+def test_it_keeps_the_good_answers_of_a_kto_set_with_numbers(tmp_path, init):
+    (tmp_path / "a.csv").write_text("prompt,completion,kto_tag\nQ,Bad,0\nQ,Good,1\nWhy,So,1\n")
+
+    init("a.csv")
+
+    found = packline.run("recipe.yaml").records
+    assert (found["kept"], found["filtered"]) == (2, {"where": 1})
+
+
 def test_a_recipe_for_megatron_has_no_length(tmp_path, init):
     (tmp_path / "texts.jsonl").write_text('{"text": "so"}\n')
 

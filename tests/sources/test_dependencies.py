@@ -148,8 +148,12 @@ def system():
             "system = lambda: db.execute('SELECT * FROM t').fetchone()[0]",
             "the transform attaches a SQLite database",
         ),
+        (
+            "import sentencepiece\n" + READERS["for each record"],
+            "the transform imports sentencepiece, which can read files unseen",
+        ),
     ],
-    ids=["a library", "many files", "a program", "ATTACH"],
+    ids=["a library", "many files", "a program", "ATTACH", "a model's library"],
 )
 def test_a_transform_that_cannot_be_followed_is_always_called(tmp_path, monkeypatch, reader, why):
     first_run(tmp_path, reader, monkeypatch)

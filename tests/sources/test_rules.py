@@ -145,6 +145,17 @@ def test_where_keeps_records_by_value(found, wanted, kept):
         assert reject_of(record, where=where).reason == "where"
 
 
+@pytest.mark.parametrize("kind", [int, float, str])
+def test_a_kto_tag_of_0_stops_the_run_and_the_suggested_where_keeps_the_good_answers(tmp_path, kind):
+    records = [chat("Q", f"A{n}", kto_tag=kind(int(n != 2))) for n in range(1, 4)]
+
+    with pytest.raises(PacklineError, match=r"chats\.jsonl, line 2: .*`where: \{kto_tag: 1\}`"):
+        run(tmp_path, records)
+    result = run(tmp_path, sources=[{"path": "data", "where": {"kto_tag": 1}}])
+
+    assert [each["line"] for each in read_lines(result.rejects)] == [2]
+
+
 def test_a_false_label_stops_the_run_and_the_suggested_where_accounts_for_each_record(tmp_path):
     records = [chat("Q", f"A{n}", label=n != 2, id=n) for n in range(1, 4)]
 

@@ -117,11 +117,12 @@ def _fit(keys: dict[str, Any], comments: dict[str, str], folder: Path) -> Survey
     if found.needs_template:
         keys["chat"]["template"] = "chatml"
         comments["chat.template"] = "the tokenizer has none. Or a Jinja file, or none for raw prompts"
-    elif BAD_ANSWER in found.rejected and (label := re.search(r"where: \{(\w+)", found.firsts[BAD_ANSWER])):
-        where = keys["sources"][0]["where"] = keys["sources"][0].get("where", {}) | {label[1]: True}
+    elif label := re.search(r"where: \{(\w+): (\w+)", found.firsts.get(BAD_ANSWER, "")):
+        good = json.loads(label[2])  # true or 1
+        where = keys["sources"][0]["where"] = keys["sources"][0].get("where", {}) | {label[1]: good}
         if len(survey(recipe_in(folder, keys)).lengths) < len(found.lengths):  # some have no label
-            where[label[1]] = [True, None]
-        comments["sources.where"] = "false marks a bad answer"
+            where[label[1]] = [good, None]
+        comments["sources.where"] = "any other value marks a bad answer"
     elif len(found.lengths) > found.rejected.total():
         return found
     else:

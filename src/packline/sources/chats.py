@@ -10,6 +10,8 @@ from packline.sources.messages import NO_SCHEMA, Messages, media, read_messages,
 from packline.sources.tools import read_tools
 
 BAD_ANSWER = "bad_answer"  # stops the run
+# For each spelling of a bad verdict, the good one. A `label` of 0 may be a class.
+_GOOD_VERDICTS = {"label": {"false": "true"}, "kto_tag": {"false": "true", "0": "1", "0.0": "1"}}
 
 # Ignoring one of these would train on something other than what the record says.
 UNSUPPORTED = ["documents", "chat_template_kwargs"]
@@ -32,11 +34,12 @@ def chat_example(kind: Kind, messages: list[Any], record: Record) -> Example:
         if record.get(key) and record[key] not in ("[]", "{}"):
             raise media(f"'{key}'") if key in MEDIA else unsupported(f"'{key}'")
     for key in VERDICTS:
-        if str(record.get(key)).strip().lower() == "false":
+        verdict = str(record.get(key)).strip().lower()
+        if good := _GOOD_VERDICTS[key].get(verdict):
             raise Rejected(
                 BAD_ANSWER,
-                f"'{key}' is false, which marks a bad answer. To train on the good ones only, add "
-                f"`where: {{{key}: true}}` to the source.",
+                f"'{key}' is {verdict}, which marks a bad answer. To train on the good ones only, add "
+                f"`where: {{{key}: {good}}}` to the source.",
             )
     if system := next(filter(None, map(record.get, SYSTEMS)), None):
         first = {"role": "system", "content": system}

@@ -29,9 +29,11 @@ from packline.places.disk import DiskPlace
 # Checking more files than this would cost about as much as running the transform.
 MOST_FILES = 1000
 
-# These find their own files, through globs, SQL or object storage, or in another process.
+# These read files unseen: in compiled code, in object storage, or in another process.
 _UNWATCHABLE = {
-    *("datasets", "duckdb", "polars", "pyarrow"),
+    *("datasets", "duckdb", "h5py", "lmdb", "polars", "pyarrow"),
+    *("cv2", "faiss", "fasttext", "kenlm", "onnxruntime", "safetensors", "sentencepiece", "soundfile"),
+    *("tensorflow", "tokenizers", "transformers"),
     *("boto3", "fsspec", "gcsfs", "s3fs", "smart_open"),
     "multiprocessing",
 }
