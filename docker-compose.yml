@@ -92,6 +92,9 @@ services:
     depends_on:
       api-server: {condition: service_healthy}
       spark-worker: {condition: service_healthy}
+    environment:
+      <<: *airflow-environment
+      HF_TOKEN: ${HF_TOKEN:-} # for a gated model's tokenizer. Only export reads the hub, and it runs here
     command: [airflow, scheduler, --skip-serve-logs] # the API server reads the logs from /shared
     healthcheck:
       <<: *healthcheck

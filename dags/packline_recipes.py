@@ -1,4 +1,4 @@
-"""An Airflow DAG for each recipe in recipes/: a task for each stage, on Spark.
+"""An Airflow DAG for each recipe in recipes/: a task for each stage.
 
 PACKLINE_RECIPES names another folder of recipes. PACKLINE_ENGINE=local runs them without Spark.
 PACKLINE_SPARK_CONN_ID names the connection for recipes that name neither one nor a master.

@@ -34,11 +34,12 @@ def airflow(environment: dict[str, str], *arguments: str) -> None:
 
 def main() -> None:
     environment = settings()
-    engine = environment["PACKLINE_ENGINE"]
+    kind = environment["PACKLINE_ENGINE"]
+    engine = f"on the {kind} engine" if kind else "with export on Spark"
     LOG.unlink(missing_ok=True)
     print("Setting up Airflow's database...", flush=True)
     airflow(environment, "db", "migrate")
-    print(f"Running the DAG `example` on the {engine} engine (Airflow's log: {LOG})...", flush=True)
+    print(f"Running the DAG `example` {engine} (Airflow's log: {LOG})...", flush=True)
     airflow(environment, "dags", "test", "example")
 
     path = [sys.executable, "-m", "packline", "path", str(ROOT / "out" / "example")]

@@ -32,4 +32,4 @@ def _engine() -> str:
     except RecipeError:
         print("Spark needs Java 17 or later, and there is none here. Using the local engine instead.")
         return "local"
-    return "spark"
+    return ""  # each recipe's own

@@ -308,6 +308,7 @@ def test_users_text_stays_text_in_the_report_and_the_rejects(tmp_path):
     assert [json.loads(line)["id"] for line in Path(result.rejects).read_text().splitlines()] == [bad["id"]]
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_loads_no_framework(tmp_path):
     recipe = write_recipe(tmp_path, random_chats(50, most_words=8), engine={"workers": 2}, **SMALL)
     (tmp_path / "script.py").write_text(
@@ -327,4 +328,4 @@ def test_the_examples_rows_never_change_under_one_fingerprint(tmp_path):
     result = packline.run(Recipe.load(ROOT / "recipes" / "example.yaml", places))
 
     rows = hashlib.sha256(json.dumps(parquet_rows(result)).encode()).hexdigest()[:16]
-    assert (result.fingerprint, rows) == ("9e4243a90d0bc48e", "7643b852d6bc995e")
+    assert (result.fingerprint, rows) == ("e98a08e0e15bd306", "7643b852d6bc995e")

@@ -109,6 +109,7 @@ KEYS = {
     "pack.seed": (1, FROM_PACK),
     "pack.shuffle": (True, FROM_PACK, {"pack.strategy": "in_order"}),
     "output.path": ("elsewhere", FROM_WRITE),
+    "output.replaces": ("earlier", []),
     "output.trainer": ("yizhao", FROM_PACK),  # its samples take one slot less
     "output.format": ("mindrecord", FROM_WRITE),
     "output.compression": ("gzip", FROM_WRITE, {"output.format": "tfrecord"}),
@@ -134,7 +135,6 @@ KEYS = {
     "airflow.storage_conn_id": ("bucket", []),
 }
 NEED_SPARK = {"sources.table", "sources.sql", "sources.args", "sources.order_by"}
-SLOW = {*NEED_SPARK, "tokenizer.revision"}
 
 
 def keys_of(model):
@@ -150,7 +150,8 @@ def test_the_table_lists_every_key_of_a_recipe():
     assert sorted(KEYS) == sorted(keys_of(Recipe))
 
 
-@pytest.mark.parametrize("key", [pytest.param(key, marks=[pytest.mark.slow] * (key in SLOW)) for key in KEYS])
+@pytest.mark.slow
+@pytest.mark.parametrize("key", KEYS)
 def test_a_key_rebuilds_just_the_stages_that_it_decides(tmp_path, request, key):
     value, stages, both = (*KEYS[key], {})[:3]
     path = write_recipe(tmp_path, random_chats(6, most_words=4))
@@ -339,13 +340,13 @@ def test_an_unknown_stage_is_refused(tmp_path):
 
 def test_a_source_that_changes_after_it_was_read_fails_the_run(tmp_path, monkeypatch):
     good = run(tmp_path, [chat("Q", "A")])
-    check_kinds = tokenize.check_kinds
+    warn_of_settings = tokenize.warn_of_settings
 
     def append(*arguments):
         write_lines(tmp_path / "data" / "chats.jsonl", [chat("Q", "A"), chat("Q", "B")])
-        check_kinds(*arguments)
+        warn_of_settings(*arguments)
 
-    monkeypatch.setattr(tokenize, "check_kinds", append)
+    monkeypatch.setattr(tokenize, "warn_of_settings", append)
 
     with pytest.raises(PacklineError, match=r"chats\.jsonl changed while"):
         run(tmp_path, pack={"length": 99})

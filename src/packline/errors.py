@@ -22,6 +22,8 @@ class PacklineError(Exception):
     Each argument is one line of the message. `str()` escapes their control characters and line breaks.
     """
 
+    report: str | None = None  # of the failed run, if it got far enough to have a folder
+
     def __str__(self) -> str:
         return "\n".join(one_line(str(line)) for line in self.args)
 

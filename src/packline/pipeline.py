@@ -6,8 +6,10 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -29,13 +31,14 @@ from packline.stages.cluster import needs_of, spark_engine, spark_settings
 from packline.stages.curate import curate
 from packline.stages.export import export
 from packline.stages.file_plan import RowRange
-from packline.stages.ledger import REJECTS, Ledger
-from packline.stages.manifests import Manifest, PackManifest
+from packline.stages.kinds import check_kinds, check_sources
+from packline.stages.ledger import COUNTS, REJECTS, Ledger
+from packline.stages.manifests import ExportManifest, Manifest, PackManifest, Trigger
 from packline.stages.pack import pack
 from packline.stages.read_back import Written
 from packline.stages.record_file import FileTask, write_file
 from packline.stages.repair import discard_damaged, export_is_whole
-from packline.stages.result import Result, finish
+from packline.stages.result import Result, finish, write_failure
 from packline.stages.run import Run
 from packline.stages.start import start
 from packline.stages.tokenize import tokenize
@@ -58,6 +61,7 @@ STAGES: dict[str, Callable[[Run, Engine], Manifest]] = {
 }
 
 _REPAIRS = 2  # in one stage
+_BY_HAND = Trigger()
 
 
 def run(
@@ -65,25 +69,63 @@ def run(
     *,
     date: datetime.date | str | None = None,
     rebuild: str | Sequence[str] = (),
+    publish: bool = True,
 ) -> Result:
     """Run every stage of a recipe, or of the recipe in a YAML file, and publish the output.
 
     `date` is the day that `{{ ds }}` stands for, by default today in UTC. `rebuild` names stages that may
-    reuse nothing; the later ones follow if the result differs. Progress goes to the `packline` logger.
+    reuse nothing; the later ones follow if the result differs. With `publish=False`, the run makes its
+    version and leaves `latest` alone. Progress goes to the `packline` logger.
     Raises `RecipeError` before any work, and `PacklineError` if the run fails.
     """
     if isinstance(recipe, str | os.PathLike):
         recipe = Recipe.load(recipe)
     elif not isinstance(recipe, Recipe):
         raise RecipeError(f"Expected a Recipe or a path, not a {type(recipe).__name__}. Use Recipe(**keys).")
+    rebuild = [rebuild] if isinstance(rebuild, str) else rebuild or ()
+    trigger = Trigger(why_unpublished="" if publish else "the run was told not to publish")
     with disk_errors():
-        started = begin(
-            recipe, interval_of(date), rebuild=[rebuild] if isinstance(rebuild, str) else rebuild or ()
-        )
-        with open_engine(started) as engine:
-            for stage in STAGES:
-                run_stage(stage, started, engine)
+        started = begin(recipe, interval_of(date), rebuild=rebuild, trigger=trigger)
+        run_stages(started, list(STAGES))
         return finish(started, list(STAGES))
+
+
+def run_stages(run: Run, stages: Sequence[str], owner: str = "", advice: Sequence[str] = ()) -> None:
+    """Run stages that follow each other. If one fails, the run gets a report of the failure.
+
+    `owner` is the DAG run that the report names, and `advice` is added to an error in the data or the recipe.
+    """
+    stage = stages[0]
+    try:
+        with disk_errors():
+            for _, group in groupby(stages, partial(_is_on_spark, run.recipe, run.job.trigger)):
+                on_one_engine = list(group)
+                with open_engine(run, on_one_engine[0]) as engine:
+                    for stage in on_one_engine:
+                        run_stage(stage, run, engine)
+            # An Airflow task fails on the rejects that it found. A whole run waits for pack, which lists all.
+            if stage in _before("pack"):
+                Ledger.before_pack(run, stage).check()
+    except PacklineError as error:
+        with suppress(OSError, PacklineError):  # the error that matters is the first
+            if not isinstance(error, TransientError):
+                error.args += tuple(advice)
+                _list_rejects(run)
+            error.report = write_failure(run, stage, error.args, owner)
+        raise
+
+
+def _list_rejects(run: Run) -> None:
+    """List the rejects that a failed run has found so far, unless pack has written the full list."""
+    done = [stage for stage in _before("pack") if run.path_of(stage).state()]
+    if done and not run.path_of(COUNTS).state():
+        Ledger.before_pack(run, done[-1]).write_lists()
+
+
+def _is_on_spark(recipe: Recipe, trigger: Trigger, stage: str) -> bool:
+    """A DAG that names no engine runs only export on Spark, since each task on Spark must start a JVM."""
+    kind = recipe.engine.kind
+    return kind == "spark" or (kind is None and stage == "export" and bool(trigger.dag_run))
 
 
 def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Place]:
@@ -125,13 +167,19 @@ def _training_groups(run: Run, packed: PackManifest) -> list[Shard]:
     return [group for group, split in zip(packed.shards, splits, strict=True) if split == TRAIN]
 
 
-def begin(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: Sequence[str] = ()) -> Run:
+def begin(
+    recipe: Recipe,
+    interval: Interval | None,
+    label: str = "",
+    rebuild: Sequence[str] = (),
+    trigger: Trigger = _BY_HAND,
+) -> Run:
     for stage in rebuild:
         if stage not in STAGES:
             raise RecipeError(sentence(f"rebuild: {one_of(stage, STAGES)}"))
-    if recipe.engine.kind == "spark":
+    if _is_on_spark(recipe, trigger, "export"):
         require_spark(spark_settings(recipe))
-    return start(recipe, interval, label, rebuild)
+    return start(recipe, interval, label, rebuild, trigger)
 
 
 def run_stage(stage: str, run: Run, engine: Engine) -> Manifest:
@@ -168,6 +216,9 @@ def _commit(stage: str, run: Run, engine: Engine, first: Manifest | None = None)
     run.commit(stage, manifest)
     counts = f"{manifest.built:,} built, {manifest.reused:,} reused, {manifest.seconds:.1f} s"
     log.info(f"{stage}: {counts} ({manifest.why})" if manifest.why else f"{stage}: {counts}")
+    if isinstance(manifest, ExportManifest):
+        check_sources(run, manifest)
+        check_kinds(run, manifest)
     return manifest
 
 
@@ -189,9 +240,10 @@ def _repair(stage: str, run: Run, engine: Engine) -> None:
             )
 
 
-def open_engine(run: Run) -> closing[Engine]:
+def open_engine(run: Run, stage: str = "export") -> closing[Engine]:
+    """The engine that this stage runs on."""
     settings = run.recipe.engine
-    if settings.kind == "spark":
+    if _is_on_spark(run.recipe, run.job.trigger, stage):
         return closing(spark_engine(run.recipe, needs_of(run, sources=not run.resumed)))
     # A disk that holds the store has room for a shuffle, which the temporary folder may lack.
     root = run.store.root

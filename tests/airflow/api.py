@@ -1,5 +1,6 @@
 """A running Airflow, through its REST API."""
 
+import time
 from urllib.parse import quote
 
 import httpx
@@ -16,7 +17,11 @@ class Api(httpx.Client):
             self.headers["Authorization"] = f"Bearer {login.raise_for_status().json()['access_token']}"
 
     def call(self, path, body=None, method=None):
-        response = self.request(method or ("POST" if body else "GET"), f"/api/v2/{path}", json=body)
+        for _ in range(10):
+            response = self.request(method or ("POST" if body else "GET"), f"/api/v2/{path}", json=body)
+            if response.status_code != 503:  # SQLite was locked, and Airflow has undone the request
+                break
+            time.sleep(1)
         assert response.is_success, response.text
         return response.json()
 
@@ -36,6 +41,27 @@ class Api(httpx.Client):
             return sum(run["state"] == "success" for run in runs) >= count and runs
 
         return [run["dag_run_id"] for run in wait_for(f"{count} runs of {dag}", ended, 400)]
+
+    def ended(self, dag, run_id):
+        """The run's state, once it has ended."""
+        path = f"dags/{dag}/dagRuns/{quote(run_id)}"
+        return wait_for(path, lambda: {self.call(path)["state"]} & {"success", "failed"}, 400).pop()
+
+    def states(self, dag, run_id):
+        tasks = self.call(f"dags/{dag}/dagRuns/{quote(run_id)}/taskInstances")["task_instances"]
+        return {task["task_id"]: task["state"] for task in tasks}
+
+    def clear(self, dag, run_id, task, *, downstream=True):
+        which = {
+            "dag_run_id": run_id,
+            "task_ids": [task],
+            "include_downstream": downstream,
+            "only_failed": False,
+        }
+        self.call(f"dags/{dag}/clearTaskInstances", which | {"dry_run": False})
+
+    def pause(self, dag, is_paused):
+        self.call(f"dags/{dag}", {"is_paused": is_paused}, "PATCH")
 
     def task(self, dag, run_id, task):
         return f"dags/{dag}/dagRuns/{quote(run_id)}/taskInstances/{task}"

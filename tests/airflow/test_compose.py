@@ -48,6 +48,16 @@ def test_compose_takes_the_file_only_with_secrets_of_ones_own(clone):
                 assert any(secret in value for secret in secrets.values()), key
 
 
+def test_the_hubs_token_reaches_the_service_that_runs_tasks_and_no_other(clone):
+    make_secrets(clone)
+    with (clone / ".env").open("a") as file:
+        file.write("HF_TOKEN=hf_made_up\n")
+
+    services = json.loads(config(clone).stdout)["services"]
+
+    assert [name for name, each in services.items() if "hf_made_up" in str(each)] == ["scheduler"]
+
+
 def test_the_image_gets_all_that_it_copies_and_nothing_else(clone):
     lines = (clone / "Dockerfile").read_text().splitlines()
     copied = {path for line in lines if line.startswith("COPY") for path in line.split()[1:-1]}

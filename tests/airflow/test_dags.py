@@ -2,19 +2,23 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 from airflow.dag_processing.dagbag import DagBag
+from airflow.models.asset import AssetModel
 from airflow.providers_manager import ProvidersManager
 from airflow.sdk import Asset, CronDataIntervalTimetable
 from airflow.sdk.exceptions import AirflowFailException, ParamValidationError
 
 from packline import RecipeError
-from packline.airflow import build_dag, build_dags
+from packline.airflow import PipelineOperator, build_dag, build_dags
 from packline.airflow.child import Child
 from tests.support import ROOT, write_recipe
 
@@ -112,7 +116,7 @@ def test_a_broken_recipe_is_an_import_error_and_leaves_the_others(tmp_path, monk
     [error] = bag.import_errors.values()
     assert "broken.yaml" in error and said in error and b"\0" not in error.encode()
     assert sorted(bag.dags) == ["example_training", "good"]
-    assert bag.dags["good"].params["length"] == 99
+    assert "length: 99" in bag.dags["good"].doc_md
 
 
 @pytest.mark.parametrize("value", ["!!bool maybe", "!!timestamp soon", "!!float ''"])
@@ -143,6 +147,135 @@ def test_a_dags_id_is_the_recipes_name_however_its_accents_are_saved(tmp_path):
     assert build_dag(drop(tmp_path, "a.yaml", name="cafe\u0301 chats")).dag_id == "caf\u00e9_chats"
 
 
+def test_no_assets_uri_has_what_airflows_database_refuses(tmp_path):
+    schedule = ["données", {"name": "brut", "uri": "s3://b/été"}]
+
+    dag = build_dag(drop(tmp_path, "a.yaml", name="données", airflow={"schedule": schedule}))
+
+    [own] = dag.get_task("verify").outlets
+    assert (own.name, own.uri) == ("packline/données", "packline/donn%C3%A9es")
+    assert [AssetModel.from_serialized(each).uri for each in dag.schedule] == [
+        "donn%C3%A9es",
+        "s3://b/%C3%A9t%C3%A9",
+    ]
+
+
+def test_recipes_in_subfolders_are_dags_and_other_yaml_there_is_passed_over(tmp_path):
+    drop(tmp_path / "team" / "sft", "a.yaml", name="deep")
+    drop(tmp_path / "_archive", "a.yaml", name="archived")
+    (tmp_path / "team" / "dataset_info.yaml").write_text("name: data\nsources: [web]")
+
+    assert list(build_dags(tmp_path)) == ["deep"]
+
+    drop(tmp_path, "z.yaml", name="deep")
+    (tmp_path / "team" / "typo.yaml").write_text("sources: [\ntokenizer:\npack:\n")
+    with pytest.raises(
+        RecipeError, match=r"(?s)typo\.yaml, line.*z\.yaml: name: team/sft/a\.yaml makes the DAG deep too"
+    ):
+        build_dags(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("code", "clashes"),
+    [
+        ("with DAG('sft'): pass", True),
+        ("NAME = 'sft'\ndag = sdk.DAG(dag_id=NAME)", True),
+        ("@dag(schedule=None)\ndef sft(): pass\nsft()", True),
+        ("@dag\ndef sft(): pass\nsft()", True),
+        ("@dag('sft')\ndef other(): pass\nother()", True),
+        ("own = build_dag('../recipes/a.yaml')", True),
+        ("own = build_dag('../recipes/a.yaml', overrides={'pack.length': 9})", True),
+        ("own = build_dag('../recipes/a.yaml', overrides={'name': 'own'})", False),
+        ("own = build_dag('../recipes/a.yaml', dag_id='own')", False),
+        ("@dag('other')\ndef sft(): pass\nsft()", False),
+        ("with DAG('train', schedule=[sdk.Asset('packline/sft')], tags=['sft']): pass", False),
+    ],
+)
+def test_a_recipe_gives_way_to_another_files_dag_of_its_name(tmp_path, monkeypatch, code, clashes):
+    dags = shutil.copytree(ROOT / "dags", tmp_path / "dags")
+    imports = (
+        "from airflow import sdk\nfrom airflow.sdk import DAG, dag\nfrom packline.airflow import build_dag\n"
+    )
+    (dags / "theirs.py").write_text(imports + code)
+    drop(tmp_path / "recipes", "a.yaml", name="sft")
+
+    bag = DagBag(str(dags))
+
+    assert Path(bag.dags["sft"].fileloc).name == ("theirs.py" if clashes else "packline_recipes.py")
+    assert ["theirs.py makes the DAG sft too" in each for each in bag.import_errors.values()] == [
+        True
+    ] * clashes
+
+
+def test_a_copy_never_takes_over_a_recipes_dag_and_where_that_is_unclear_no_run_starts(tmp_path, monkeypatch):
+    monkeypatch.setattr(Child, "run", lambda _, request, *__: request["passed_on"]["recipe"])
+    original = drop(tmp_path / "team", "live.yaml", name="sft")
+    build_dags(tmp_path)
+    drop(tmp_path, "sft.yaml", name="sft")
+    drop(tmp_path, "a.yaml", name="twin")
+    drop(tmp_path, "b.yaml", name="twin")
+
+    for _ in range(2):
+        dags = build_dags(tmp_path, strict=False)
+
+        assert dags["sft"].get_task("export").execute({}) == str(original)
+        with pytest.raises(AirflowFailException, match="makes the DAG twin too"):
+            dags["twin"].get_task("export").execute({})
+
+
+def test_a_cleared_experiment_stays_one_though_the_recipe_has_its_value_by_now(tmp_path, monkeypatch):
+    monkeypatch.setattr(Child, "run", lambda _, request, *__: request["trigger"]["why_unpublished"])
+    export = build_dag(drop(tmp_path, "a.yaml", pack={"length": 128})).get_task("export")
+
+    assert export.execute({"params": {"length": 128}, "dag_run": SimpleNamespace(clear_number=1)})
+
+
+def test_a_recipe_that_was_sound_keeps_its_dag_while_it_has_a_typo(tmp_path):
+    path = drop(tmp_path, "a.yaml", name="sft", airflow={"schedule": "@daily"})
+    sound = build_dags(tmp_path)["sft"]
+    path.write_text("name: [")
+
+    kept = build_dags(tmp_path, strict=False)["sft"]
+
+    assert (kept.task_ids, kept.timetable) == (sound.task_ids, sound.timetable)
+    with pytest.raises(RecipeError, match="not valid YAML"):
+        build_dags(tmp_path)
+    with pytest.raises(AirflowFailException, match="not valid YAML"):
+        kept.get_task("export").execute({})
+    path.unlink()
+    assert build_dags(tmp_path) == {}
+
+
+def test_the_dags_page_shows_the_recipe_and_neither_it_nor_the_outline_has_a_secret(tmp_path):
+    engine = {"master": "sc://host:1/;token=hunter2", "conf": {"spark.password": "hunter2"}}
+    sources = [{"sql": "SELECT 'hunter2'", "args": {"key": "hunter2"}}, {"path": "a\n```\n<img>"}]
+    path = drop(tmp_path, "a.yaml", engine=engine, sources=sources, pack={"length": 777})
+    path.write_text("# hunter2\n" + path.read_text())
+
+    page = build_dags(tmp_path)["test"].doc_md
+
+    fence, *lines, end = page.splitlines()
+    shown = yaml.safe_load("\n".join(lines))
+    assert (fence, end) == ("````yaml", "````")
+    assert (shown["pack"], shown["engine"]["master"]) == ({"length": 777}, "sc://host:1/")
+    remembered = [each.read_text() for each in Path(os.environ["AIRFLOW_HOME"], "packline").glob("*.json")]
+    assert "777" in str(remembered) and "hunter2" not in page + str(remembered)
+
+
+@pytest.mark.parametrize("key", ["store", "output.path"])
+def test_a_place_in_a_dag_bundle_is_refused(tmp_path, monkeypatch, key):
+    monkeypatch.setenv("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH", str(tmp_path / "bundles"))
+    path = drop(tmp_path / "bundles" / "repo" / "versions" / "abc", "a.yaml")
+    lasting = {"store": "s3://bucket/store", "output.path": str(tmp_path / "out")}
+    overrides, said = lasting | {key: "relative"}, f"Set {key} to an s3:// URI, or to an absolute path"
+
+    assert build_dag(path, overrides=lasting).dag_id == "test"
+    with pytest.raises(RecipeError, match=said):
+        build_dag(path, overrides=overrides)
+    with pytest.raises(AirflowFailException, match=said):
+        PipelineOperator(task_id="all", recipe=path, overrides=overrides).execute({})
+
+
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(RecipeError, match="gone is not a folder"):
         build_dags(tmp_path / "gone")
@@ -166,13 +299,24 @@ def test_airflow_lists_packline_as_a_provider():
     assert ProvidersManager().providers["packline"].data["package-name"] == "packline"
 
 
-def test_each_field_is_described_and_is_a_number_or_a_choice(tmp_path):
+def test_each_field_is_described_and_is_a_number_a_choice_or_a_switch(tmp_path):
     params = build_dag(drop(tmp_path, "a.yaml", pack={"seed": 7})).params
 
-    assert list(params) == ["length", "strategy", "overflow", "seed", "trainer", "format", "rebuild"]
-    assert (params["length"], params["seed"], params["trainer"]) == (256, 7, "generic")
+    assert list(params) == [
+        "length",
+        "strategy",
+        "overflow",
+        "seed",
+        "trainer",
+        "format",
+        "publish",
+        "rebuild",
+    ]
+    assert params.get_param("seed").description.endswith("The recipe has 7.")
     for param in map(params.get_param, params):
-        assert param.description and ("enum" in param.schema or "integer" in param.schema["type"])
+        assert param.description and (
+            "enum" in param.schema or param.schema["type"][0] in ("integer", "boolean")
+        )
 
 
 def test_only_the_fields_that_changed_replace_keys(trigger):
@@ -204,9 +348,29 @@ def test_any_other_name_in_the_conf_fails_the_run(trigger, name):
         trigger({name: "x"})
 
 
-def test_fields_that_do_not_go_together_fail_before_any_work(trigger):
-    with pytest.raises(AirflowFailException, match="best_fit always shuffles"):
-        trigger({"strategy": "best_fit"}, pack={"strategy": "in_order", "shuffle": False})
+@pytest.mark.parametrize(
+    ("conf", "publishes"),
+    [
+        ({}, True),
+        ({"length": 256, "trainer": "generic"}, True),  # as the recipe has them
+        ({"rebuild": "export"}, True),
+        ({"length": 512}, False),
+        ({"strategy": "best_fit"}, False),  # without it, the run may choose another for the model
+        ({"length": 512, "publish": False}, False),
+        ({"length": 512, "publish": True}, True),
+        ({"publish": False}, False),
+    ],
+)
+def test_a_run_with_changed_fields_publishes_only_if_it_is_told_to(trigger, conf, publishes):
+    assert (not trigger(conf)["trigger"]["why_unpublished"]) == publishes
+
+
+def test_an_untouched_form_does_not_override_a_later_edit_of_the_recipe(trigger, tmp_path):
+    sent_by_a_browser = build_dag(drop(tmp_path, "a.yaml")).params.dump()
+
+    request = trigger(sent_by_a_browser, pack={"length": 999, "seed": 5}, output={"trainer": "trl"})
+
+    assert (request["overrides"], request["trigger"]["why_unpublished"]) == ({}, "")
 
 
 def test_a_key_that_airflow_renders_has_no_field(tmp_path):

@@ -1,8 +1,11 @@
 """The operators, with no scheduler and no database."""
 
 import json
+import re
 import threading
+from contextlib import nullcontext
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,8 +23,10 @@ from packline.airflow import (
     TokenizeOperator,
     VerifyOperator,
     WriteOperator,
+    build_dag,
     operators,
 )
+from packline.airflow.child import Child
 from packline.cli.handoff import cut_to_fit
 from packline.pipeline import STAGES
 from packline.places import place_of
@@ -29,6 +34,7 @@ from packline.stages.start import resume
 from tests.support import (
     built,
     chat,
+    need_spark,
     random_chats,
     version_bytes,
     write_lines,
@@ -140,9 +146,82 @@ def test_bad_data_and_a_bad_recipe_fail_without_retries(tmp_path):
     with pytest.raises(AirflowFailException, match="Did you mean length"):
         ExportOperator(task_id="a", recipe=recipe, overrides={"pack.lenght": 1}).execute({})
 
-    exported = ExportOperator(task_id="b", recipe=recipe, overrides=LOCAL).execute({})
-    with pytest.raises(AirflowFailException, match=r"chats\.jsonl, line 1"):
+    with pytest.raises(AirflowFailException, match=r"chats\.jsonl, line 1") as caught:
+        ExportOperator(task_id="b", recipe=recipe, overrides=LOCAL).execute({})
+    assert "clear the run from export" not in str(caught.value)
+
+    write_recipe(tmp_path, [chat("Q", "chain " * 300)])
+    exported = ExportOperator(task_id="c", recipe=recipe, overrides=LOCAL).execute({})
+    with pytest.raises(AirflowFailException, match=r"(?s)too_long.*clear the run from export"):
         execute(PackOperator, execute(TokenizeOperator, exported))
+
+
+@pytest.mark.slow
+def test_fields_that_do_not_go_together_fail_before_any_work_and_name_the_form(tmp_path):
+    dag = build_dag(write_recipe(tmp_path, pack={"strategy": "in_order", "shuffle": False}))
+
+    with pytest.raises(
+        AirflowFailException, match=r"(?s)always shuffles.*form set pack\.strategy to best_fit"
+    ):
+        dag.get_task("export").execute({"params": {"strategy": "best_fit"}})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("engine", "conn_id", "stays_on_spark"),
+    [
+        ({}, None, False),
+        ({"kind": "spark"}, None, True),
+        ({"master": "local[1]"}, None, True),
+        ({"conf": {"spark.master": "local[1]"}}, None, True),
+        ({}, "cluster", True),
+    ],
+)
+def test_the_later_stages_need_no_jvm_unless_a_cluster_is_named(
+    tmp_path, monkeypatch, engine, conn_id, stays_on_spark
+):
+    need_spark()
+    monkeypatch.setenv("AIRFLOW_CONN_CLUSTER", json.dumps({"conn_type": "spark", "extra": {"spark.x": "1"}}))
+    recipe = write_recipe(tmp_path, [chat("Q", "A")], engine=engine)
+    packline.run(packline.Recipe.load(recipe, LOCAL | {"chat.train_on": "all"}))  # so export starts no JVM
+    exported = ExportOperator(task_id="a", recipe=recipe, spark_conn_id=conn_id).execute({})
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+
+    with pytest.raises(AirflowException) if stays_on_spark else nullcontext():
+        assert execute(TokenizeOperator, exported)["counts"]["built"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("conf", [{}, {"spark.my.password": SECRET}])
+def test_a_typo_saved_after_export_matters_only_to_a_task_that_needs_sparks_secrets(tmp_path, conf):
+    need_spark()
+    recipe = write_recipe(tmp_path, [chat("Q", "A")], engine={"kind": "spark", "conf": conf})
+    packline.run(packline.Recipe.load(recipe, LOCAL))
+    exported = ExportOperator(task_id="a", recipe=recipe).execute({})
+    recipe.write_text("name: [")
+
+    with pytest.raises(AirflowException, match="once the recipe is sound") if conf else nullcontext():
+        assert execute(TokenizeOperator, exported)["counts"]["reused"] == 1
+
+
+def test_publish_takes_what_a_template_gives_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setattr(Child, "run", lambda _, request, *__: request["trigger"]["why_unpublished"])
+    export = partial(ExportOperator, task_id="a", recipe=write_recipe(tmp_path))
+
+    assert [not export(publish=each).execute({}) for each in (True, "True", False, "False")] == [1, 1, 0, 0]
+    with pytest.raises(AirflowFailException, match="Give True or False"):
+        export(publish="no").execute({})
+
+
+def test_the_operators_import_only_airflows_public_names():
+    folder = Path(operators.__file__).parent
+    sources = [path.read_text() for path in folder.rglob("*.py") if path.stem not in ("plugin", "reports")]
+
+    imported = {
+        name for source in sources for name in re.findall(r"(?m)^(?:from|import) (airflow\S*)", source)
+    }
+
+    assert imported == {"airflow.sdk", "airflow.sdk.exceptions"}
 
 
 @pytest.mark.slow

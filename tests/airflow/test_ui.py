@@ -11,14 +11,16 @@ import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import quote, unquote
 
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.airflow.api import Api
-from tests.processes import free_port, have_ended, stop, wait_for
-from tests.support import chat, copy_working_tree, need_program, write_lines, write_recipe
+from tests.processes import free_port, have_ended, stop, stuck_recipe, stuck_workers, wait_for
+from tests.s3_server import KEY, SECRET
+from tests.support import chat, copy_working_tree, need_program, need_spark, write_lines, write_recipe
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +37,10 @@ with DAG("own", schedule=CronDataIntervalTimetable("@daily", "UTC"), params={"n"
 with DAG("mapped"):
     task = PipelineOperator.partial(task_id="each", recipe="../recipes/example.yaml", outlets=[Asset("each")])
     task.expand(overrides=[{"output.path": "../out/mapped", "engine.kind": "local"}])
+
+for name in ("in_s3", "stuck_local", "stuck_spark"):
+    with DAG(name):
+        PipelineOperator(task_id="all", recipe=f"{name}/recipe.yaml")
 """
 
 # Airflow's simple login has roles, but no rights by DAG.
@@ -50,6 +56,8 @@ class ByDag(SimpleAuthManager):
 
 def add_to_the_examples(clone):
     (clone / "recipes" / "broken.yaml").write_text("name: broken\nsauces: []\n")
+    write_recipe(clone / "recipes" / "team", [chat("Q", "A")] * 21 + ["{"] * 80, name="données")
+    write_recipe(clone / "recipes" / "twin", name="own")
     (clone / "dags" / "own.py").write_text(OWN_DAG)
     dated = {"sources": [{"path": "{{ ds }}.jsonl"}], "airflow": {"skip_if_empty": True}}
     write_recipe(clone / "dags" / "own", engine={"kind": "local"}, **dated)
@@ -66,6 +74,7 @@ def ui(tmp_path_factory):
     clone = copy_working_tree(tmp_path_factory.mktemp("ui"))
     add_to_the_examples(clone)
     environment = os.environ | {"PORT": str(free_port()), "PACKLINE_ENGINE": "local"}
+    del environment["AWS_ACCESS_KEY_ID"], environment["AWS_SECRET_ACCESS_KEY"]  # a connection has them
     printed, logs = clone / "printed", clone / ".airflow" / "logs"
     with printed.open("w") as file:
         command = [sys.executable, clone / "examples" / "ui.py"]
@@ -82,7 +91,8 @@ def ui(tmp_path_factory):
 
 
 @pytest.fixture
-def page():
+def page(ui):
+    """A browser that has logged in."""
     chromium = need_program("chromium", "Chromium")
     with sync_playwright() as playwright:
         loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
@@ -90,7 +100,36 @@ def page():
         page = browser.new_page(viewport={"width": 1400, "height": 900}, locale="en-US")
         page.set_default_timeout(90_000)
         expect.set_options(timeout=60_000)
+        page.goto(f"{ui.address}/dags/example")
+        page.locator("[name=username]").fill("admin")
+        page.locator("[name=password]").fill(ui.password)
+        page.keyboard.press("Enter")
+        page.get_by_test_id("trigger-dag-button").wait_for()
         yield page
+
+
+@pytest.fixture
+def shoot(page, tmp_path):
+    folder = Path(os.environ.get("SCREENSHOTS") or tmp_path)
+    return lambda name, **more: page.screenshot(path=folder / f"{name}.png", animations="disabled", **more)
+
+
+def report_tab(ui, page, dag, run_id):
+    page.goto(f"{ui.address}/dags/{dag}/runs/{quote(run_id)}")
+    page.get_by_role("link", name="Report").click()
+    return page.frame_locator("iframe")
+
+
+def assert_fits_a_phone(ui, page, dag, run_id, shoot):
+    page.goto(f"{ui.address}/packline/dags/{dag}/runs/{quote(run_id)}/report")
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    shoot(f"{dag}-phone", full_page=True)
+    page.set_viewport_size({"width": 1400, "height": 900})
+
+
+def latest_of(output):
+    return json.loads((output / "latest.json").read_text())["fingerprint"]
 
 
 def test_a_scheduled_run_succeeds_beside_a_broken_recipe_and_starts_the_training_dag(ui):
@@ -108,37 +147,116 @@ def test_a_scheduled_run_succeeds_beside_a_broken_recipe_and_starts_the_training
     assert "Read 40 records: 39 kept, 1 rejected." in ui.api.log_of("example", "verify")
     [error] = ui.api.call("importErrors")["import_errors"]
     assert "broken.yaml" in error["stack_trace"] and "Did you mean sources" in error["stack_trace"]
+    assert "own.py makes the DAG own too" in error["stack_trace"]
 
 
-def test_in_a_browser_a_person_triggers_another_length_and_opens_the_report(ui, page, tmp_path):
-    before = len(ui.api.succeeded("example", 1))
-    shots = Path(os.environ.get("SCREENSHOTS") or tmp_path)
-
+def trigger_in_the_form(ui, page, shoot, *, publish):
+    """With another length. Gives the run's id once it has ended."""
     page.goto(f"{ui.address}/dags/example")
-    page.locator("[name=username]").fill("admin")
-    page.locator("[name=password]").fill(ui.password)
-    page.keyboard.press("Enter")
     page.get_by_test_id("trigger-dag-button").click()
     page.get_by_role("spinbutton", name="Length").fill("320")
-    expect(page.get_by_text("The tokens in a row.")).to_be_visible()
-    page.screenshot(path=shots / "form.png", animations="disabled")
+    expect(page.get_by_text("The tokens in a row. The recipe has 256.")).to_be_visible()
+    if publish:
+        page.locator("[id$=element_publish]").first.click()
+    shoot("form")
     page.get_by_test_id("trigger-dag-submit").click()
     page.wait_for_url("**/runs/manual__*")
-    run = page.url
+    run_id = unquote(page.url.rpartition("/runs/")[2])
     page.goto("about:blank")  # its polling slows the run
-    ui.api.succeeded("example", before + 1)
-    page.goto(run)
-    page.get_by_role("link", name="Report").click()
+    assert ui.api.ended("example", run_id) == "success"
+    return run_id
 
-    report, papers = page.frame_locator("iframe"), set()
+
+def test_in_a_browser_an_experiment_leaves_production_alone_until_it_is_published(ui, page, shoot):
+    output = ui.clone / "out" / "example"
+    ui.api.succeeded("example", 1)
+    production = latest_of(output)
+    page.get_by_role("button", name="Dag Docs").click()
+    expect(page.get_by_role("dialog")).to_contain_text("length: 256")
+    shoot("recipe")
+
+    experiment = trigger_in_the_form(ui, page, shoot, publish=False)
+
+    report, papers = report_tab(ui, page, "example", experiment), set()
     expect(report.locator("dl div", has_text="Row length")).to_contain_text("320")
-    for scheme in ("light", "dark"):
+    expect(report.locator(".verdict")).to_contain_text(f"latest stays at {production}")
+    for scheme in ("dark", "light"):
         page.emulate_media(color_scheme=scheme)
         page.reload()
         papers.add(report.locator("body").evaluate("body => getComputedStyle(body).backgroundColor"))
-        page.screenshot(path=shots / f"report-{scheme}.png", animations="disabled")
-    assert len(papers) == 2
+        shorten = "(body, folder) => { body.innerHTML = body.innerHTML.replaceAll(folder, '…') }"
+        report.locator("body").evaluate(shorten, str(ui.clone))  # the README shows this picture
+        shoot(f"experiment-{scheme}")
+    assert_fits_a_phone(ui, page, "example", experiment, shoot)
+    assert (len(papers), latest_of(output), len(ui.api.events("example"))) == (2, production, 1)
+    conf = ui.api.call(f"dags/example/dagRuns/{quote(experiment)}")["conf"]
+    assert {name: value for name, value in conf.items() if value is not None} == {"length": 320}
+
+    published = trigger_in_the_form(ui, page, shoot, publish=True)
+
+    expect(report_tab(ui, page, "example", published).locator(".verdict")).to_contain_text(
+        "became the latest"
+    )
+    assert latest_of(output) == ui.api.result("example", experiment, "verify")["fingerprint"]
     ui.api.succeeded("example_training", 2)
+
+
+def test_in_a_browser_a_failed_run_has_a_report_which_goes_when_the_run_is_cleared(ui, page, shoot):
+    dag, folder = "données", ui.clone / "recipes" / "team"
+    ui.api.trigger(dag, "first", length=128, publish=True)
+    assert ui.api.ended(dag, "first") == "failed"
+
+    assert [ui.api.states(dag, "first")[task] for task in ("export", "pack")] == ["failed", "upstream_failed"]
+    report = report_tab(ui, page, dag, "first")
+    for said in (
+        "failed in export",
+        "80 of 101 records",
+        "chats.jsonl, line 22",
+        "form set pack.length to 128",
+    ):
+        expect(report.locator(".verdict")).to_contain_text(said)
+    shoot("failed")
+    assert_fits_a_phone(ui, page, dag, "first", shoot)
+
+    write_lines(folder / "data" / "chats.jsonl", [chat("Q", "A")])
+    ui.api.pause(dag, True)
+    ui.api.clear(dag, "first", "export")
+    expect(report_tab(ui, page, dag, "first").locator("body")).to_contain_text("no packline report yet")
+    shoot("cleared")
+    page.goto("about:blank")
+    ui.api.pause(dag, False)
+
+    # A typo that is saved meanwhile doesn't stall the run.
+    wait_for("export", lambda: ui.api.states(dag, "first")["export"] == "success", 120)
+    sound = (folder / "recipe.yaml").read_text()
+    (folder / "recipe.yaml").write_text(sound.replace('"pack":', '"pack"'))
+    assert ui.api.ended(dag, "first") == "success"
+    assert "became the latest" in ui.api.report(dag, "first").text
+    assert len(ui.api.events(dag)) == 1
+
+    # The last task's XCom is still there when the next try fails before it.
+    ui.api.clear(dag, "first", "export")
+    assert ui.api.ended(dag, "first") == "failed"
+    expect(report_tab(ui, page, dag, "first").locator(".verdict")).to_contain_text("not valid YAML")
+    shoot("cleared-and-failed")
+    (folder / "recipe.yaml").write_text(sound)
+
+
+def test_after_export_was_cleared_alone_the_old_report_goes_and_the_last_task_refuses_the_old_data(ui):
+    ui.api.trigger("example", "partly", publish=False)
+    assert ui.api.ended("example", "partly") == "success"
+
+    ui.api.clear("example", "partly", "export", downstream=False)
+    assert ui.api.ended("example", "partly") == "success"
+    assert ui.api.report("example", "partly").status_code == 404
+
+    ui.api.clear("example", "partly", "verify")
+    assert ui.api.ended("example", "partly") == "failed"
+    assert "Clear the run from curate" in ui.api.report("example", "partly").text
+
+    ui.api.clear("example", "partly", "curate")
+    assert ui.api.ended("example", "partly") == "success"
+    assert "publish was switched off" in ui.api.report("example", "partly").text
 
 
 def test_the_api_refuses_a_bad_field_before_there_is_a_run(ui):
@@ -158,8 +276,7 @@ def test_neither_a_backfill_nor_the_same_version_moves_latest_or_is_announced(ui
 
     assert ui.api.call(ui.api.task("own", empty, "all"))["state"] == "skipped"
     assert ui.api.result("own", old, "all")["fingerprint"] != new["fingerprint"]
-    latest = json.loads((ui.clone / "dags" / "own" / "out" / "latest.json").read_text())
-    assert latest["fingerprint"] == new["fingerprint"]
+    assert latest_of(ui.clone / "dags" / "own" / "out") == new["fingerprint"]
 
     ui.api.trigger("own", "undated")
     ui.api.succeeded("own", 4)
@@ -167,6 +284,58 @@ def test_neither_a_backfill_nor_the_same_version_moves_latest_or_is_announced(ui
     assert ui.api.result("own", "undated", "all")["fingerprint"] == new["fingerprint"]
     assert [event["fingerprint"] for event in ui.api.events("own")] == [new["fingerprint"]]
     assert "gets no event" in ui.api.log_of("own")
+
+
+def test_each_move_of_latest_is_announced_and_a_cleared_old_run_makes_none(ui):
+    first = ui.api.result("own", ui.api.succeeded("own", 1)[0], "all")["fingerprint"]
+    for run_id, conf in {"away": {"n": 77}, "back": {}}.items():
+        ui.api.trigger("own", run_id, **conf)
+        assert ui.api.ended("own", run_id) == "success"
+    away = ui.api.result("own", "away", "all")["fingerprint"]
+
+    for run_id in ("away", "back"):
+        ui.api.clear("own", run_id, "all")
+        assert ui.api.ended("own", run_id) == "success"
+        assert latest_of(ui.clone / "dags" / "own" / "out") == first
+
+    assert [event["fingerprint"] for event in ui.api.events("own")] == [first, away, first]
+    assert "was not published" in ui.api.report("own", "away").text
+
+
+def test_the_tab_reads_a_report_in_s3_through_the_runs_connection(ui, bucket):
+    connection = {"connection_id": "bucket", "conn_type": "aws", "login": KEY, "password": SECRET}
+    ui.api.call("connections", connection)
+    settings = {
+        "output": {"path": bucket},
+        "airflow": {"storage_conn_id": "bucket"},
+        "engine": {"kind": "local"},
+    }
+
+    for run_id, records, said in (("good", [chat("Q", "A")], bucket), ("bad", ["{"], "First rejects")):
+        write_recipe(ui.clone / "dags" / "in_s3", records, **settings)
+        ui.api.trigger("in_s3", run_id)
+        ui.api.ended("in_s3", run_id)
+
+        response = ui.api.report("in_s3", run_id)
+        assert response.status_code == 200 and said in response.text and SECRET not in response.text
+
+
+@pytest.mark.parametrize("engine", ["local", "spark"])
+def test_a_task_that_is_marked_as_failed_leaves_no_worker(ui, engine):
+    if engine == "spark":
+        need_spark()
+    dag = f"stuck_{engine}"
+    (folder := ui.clone / "dags" / dag).mkdir()
+    stuck_recipe(folder, engine={"kind": engine, "workers": 2})
+    ui.api.trigger(dag, "run")
+    workers = wait_for("two workers", lambda: stuck_workers(folder), 180)
+    child = next(each for each in workers[0].parents() if "packline.cli.stage" in each.cmdline())
+    family = [child, *child.children(recursive=True)]
+
+    ui.api.call(ui.api.task(dag, "run", "all"), {"new_state": "failed"}, "PATCH")
+
+    wait_for("the workers to end", lambda: have_ended(family))
+    assert re.search("The task was (stopped|killed)", ui.api.report(dag, "run").text)
 
 
 def test_a_mapped_task_announces_a_version_once_and_has_a_report(ui):

@@ -9,7 +9,6 @@ import pytest
 import packline
 from packline import PacklineError, Recipe
 from packline.cleanup import Sweep, outputs, stores
-from packline.cli import main
 from packline.pipeline import STAGES, begin, open_engine, run_stage
 from packline.places import Place
 from packline.places.disk import DiskPlace
@@ -17,17 +16,6 @@ from packline.stages.result import finish
 from packline.store import lease
 from tests.processes import wait_for
 from tests.support import age, built, chat, random_chats, run, version_bytes, write_lines, write_recipe
-
-
-@pytest.fixture
-def gc(capsys, monkeypatch):
-    monkeypatch.setattr("packline.cli.stop_on_signals", lambda: None)
-
-    def call(target, *flags, status=0):
-        assert main(["gc", *map(str, [target, *flags])]) == status
-        return "".join(capsys.readouterr())
-
-    return call
 
 
 def files(folder):

@@ -21,7 +21,7 @@ def test_json_is_one_object_with_absolute_paths_and_progress_goes_to_stderr(tmp_
     assert done.returncode == 0
     assert list(result) == [
         *["name", "fingerprint", "output", "manifest", "rejects", "report"],
-        *["splits", "records", "stages"],
+        *["is_latest", "publication", "splits", "records", "stages"],
     ]
     assert list(result["splits"]["train"]) == ["files", "rows", "samples", "tokens", "trained_tokens"]
     assert list(result["stages"]) == ["export", "curate", "tokenize", "pack", "write", "verify"]

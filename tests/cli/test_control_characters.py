@@ -53,6 +53,21 @@ def piped(*arguments, cwd):
     return subprocess.run([sys.executable, "-m", "packline", *arguments], capture_output=True, cwd=cwd).stdout
 
 
+@pytest.mark.slow
+def test_on_a_terminal_a_long_step_shows_a_bar_with_its_rate_and_the_time_left(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import time\ndef wait(record):\n    time.sleep(0.2)\n    return record\n"
+    )
+    sources = [{"path": "data", "transform": "slow:wait"}]
+    write_recipe(tmp_path, random_chats(12, most_words=3), sources=sources, shards={"source_size": 100})
+
+    shown = on_terminal("run", "recipe.yaml", cwd=tmp_path)
+
+    bars = [line for line in shown.split("\r\x1b[K") if "%|" in line]
+    assert bars and all(len(bar) < 80 and "\n" not in bar for bar in bars)
+    assert re.fullmatch(r"export: +\d+%\|.+\| \d+/\d+ \[00:0\d<00:0\d, +[\d.]+(task/s|s/task)\]", bars[0])
+
+
 def test_a_caller_gets_harmless_errors_and_log_lines(tmp_path, caplog):
     write_lines(tmp_path / "data" / f"a{BAD}.jsonl", [chat("Hi", BAD)])
     (tmp_path / "data" / f"b{BAD}.txt.bak").write_text("stray")

@@ -48,6 +48,7 @@ def reseal(folder):
     (folder / "manifest.json").write_text(json.dumps(manifest))
 
 
+@pytest.mark.slow
 def test_an_output_and_its_copy_pass(tmp_path):
     result, copy = copy_of(tmp_path, "chats", {})
 

@@ -93,4 +93,4 @@ def test_an_address_where_nothing_answers_is_named_at_once(tmp_path, scheme):
     done = command("run", write_recipe(tmp_path, [chat("Q", "A")], engine={"master": address}))
 
     assert done.returncode == 1
-    assert address in done.stderr and len(done.stderr.splitlines()) == 1
+    assert address in done.stderr and len(done.stderr.splitlines()) == 2  # the first names the report

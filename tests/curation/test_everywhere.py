@@ -45,7 +45,8 @@ def expected(tmp_path_factory):
     return version_bytes(result), rejects
 
 
-@pytest.mark.parametrize("engine", [{"workers": 2}, pytest.param({"kind": "spark"}, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", [{"workers": 2}, {"kind": "spark"}])
 def test_every_engine_gives_the_same_bytes(tmp_path, request, expected, engine):
     if "kind" in engine:
         request.getfixturevalue("spark")

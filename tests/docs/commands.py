@@ -13,6 +13,9 @@ import pytest
 from packline.cli import main
 from tests.support import ROOT
 
+_VARYING = re.compile(r"\d+\.\d (s|KB)\b|\d{4}-\d\d-\d\d \d\d:\d\d")
+_FINGERPRINT = re.compile(r"[0-9a-f]{16}")
+
 
 def shell(_, text):
     for line in text.replace("\\\n", " ").splitlines():
@@ -21,16 +24,24 @@ def shell(_, text):
 
 
 def console(work, text):
-    """Each command must print what follows it, apart from seconds. `…` stands for anything."""
+    """Each command must print what follows it. `…` stands for anything.
+
+    Seconds, times and sizes may differ. So may a fingerprint, if it stands for one version on the whole page.
+    """
     before, *parts = re.split(r"(?m)^\$ (.*)\n", text)
     assert not before
     for command, shown in zip(parts[::2], parts[1::2], strict=True):
         work.capsys.readouterr()
+        for in_docs, real in work.fingerprints.items():
+            command = re.sub(rf"\b{in_docs[:4]}\w*", real, command)
         _follow(command)
         output, progress = work.capsys.readouterr()
-        printed, shown = (re.sub(r"\d+\.\d s\b", "0.0 s", each) for each in (progress + output, shown))
-        pattern = ".*".join(map(re.escape, shown.strip().split("…")))
-        assert re.fullmatch(pattern, printed.strip(), re.DOTALL), printed
+        printed, shown = (_VARYING.sub("~", each).strip() for each in (progress + output, shown))
+        pattern = _FINGERPRINT.sub("([0-9a-f]{16})", ".*".join(map(re.escape, shown.split("…"))))
+        found = re.fullmatch(pattern, printed, re.DOTALL)
+        assert found, printed
+        for in_docs, real in zip(_FINGERPRINT.findall(shown), found.groups(), strict=True):
+            assert work.fingerprints.setdefault(in_docs, real) == real
 
 
 def _follow(command):

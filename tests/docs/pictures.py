@@ -26,6 +26,7 @@ def _columns(trainer, samples, length, pairs=False):
         inputs=np.zeros(2, np.int64),
         lines=np.arange(2),
         kinds=np.array([Kind.CHOSEN, Kind.REJECTED] if pairs else [Kind.CHAT] * 2, np.uint8),
+        contents=np.arange(2),
     )
     spec = RowSpec(length, not pairs, _PADDING, 2)
     return profile_for(trainer, None, pairs=pairs).columns(Rows(row, np.zeros(2, int)), spec).to_pylist()[0]

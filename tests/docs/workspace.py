@@ -48,6 +48,7 @@ class Workspace:
     capsys: Any
     names: dict[str, Any] = field(default_factory=dict)  # of its Python
     result: Any = None  # of the last recipe
+    fingerprints: dict[str, str] = field(default_factory=dict)  # the real one for each that it shows
 
     def __post_init__(self):
         for name, lines in _LINES.items():

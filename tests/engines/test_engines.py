@@ -14,8 +14,7 @@ from packline.engines.local import LocalEngine
 from packline.engines.spark import SparkEngine
 from packline.engines.spark.sessions import Settings
 from packline.errors import TransientError
-from packline.places import place_of
-from packline.store.output import find_version
+from packline.store.names import find_version
 from tests.support import ROOT
 
 
@@ -66,9 +65,9 @@ def test_spark_runs_several_tasks_in_a_partition_when_there_are_many(spark, monk
 
 def test_a_task_error_arrives_with_its_own_message(engine):
     with pytest.raises(PacklineError, match=f"^{ROOT} holds no finished output"):
-        engine.map("test", find_version, [place_of(ROOT)] * 2)
+        engine.map("test", find_version, [ROOT] * 2)
     with pytest.raises(PacklineError, match=f"^{ROOT} holds no finished output"):
-        engine.exchange("test", find_version, [place_of(ROOT)], slice, [0, 1])
+        engine.exchange("test", find_version, [ROOT], slice, [0, 1])
 
 
 @pytest.mark.slow

@@ -69,7 +69,8 @@ def test_a_damaged_store_is_built_again(tmp_path, harm, files):
     assert built(run(tmp_path, **SMALL)) == {}
 
 
-@pytest.mark.parametrize("engine", [{"workers": 2}, pytest.param({"kind": "spark"}, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", [{"workers": 2}, {"kind": "spark"}])
 def test_one_damaged_shard_is_named_and_is_all_that_is_made_again(tmp_path, caplog, request, engine):
     if "kind" in engine:
         request.getfixturevalue("spark")

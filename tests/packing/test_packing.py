@@ -14,7 +14,7 @@ def numbered(lengths, kinds=Kind.CHAT):
     offsets, numbers = offsets_of(np.array(lengths, np.int64)), np.arange(len(lengths))
     ids = np.arange(offsets[-1], dtype=np.int32)
     kinds = np.broadcast_to(kinds, len(lengths)).astype(np.uint8)
-    return Samples(ids, (ids % 3 > 0).astype(np.uint8), offsets, numbers, numbers, kinds)
+    return Samples(ids, (ids % 3 > 0).astype(np.uint8), offsets, numbers, numbers, kinds, numbers)
 
 
 def arrange(lengths, capacity, strategy, seed):
@@ -181,7 +181,13 @@ def test_take_equals_plain_slicing():
         offsets = offsets_of(rng.integers(1, 9, 20))
         ids = rng.integers(0, 99_999, offsets[-1], np.int32)
         samples = Samples(
-            ids, (ids % 2).astype(np.uint8), offsets, np.arange(20), np.arange(20), np.zeros(20)
+            ids,
+            (ids % 2).astype(np.uint8),
+            offsets,
+            np.arange(20),
+            np.arange(20),
+            np.zeros(20),
+            np.arange(20),
         ).slice(3, 20)
         indices = rng.permutation(17)[: rng.integers(0, 18)]
         lengths = np.minimum(samples.lengths[indices], 5)

@@ -8,7 +8,9 @@ def as_samples(sides):
     """Each side is a string, in which capitals are trained."""
     text, zeros = "".join(sides), np.zeros(len(sides), np.int64)
     ids, trained = np.int32([*text.lower().encode()]), np.uint8([letter.isupper() for letter in text])
-    return Samples(ids, trained, offsets_of(np.array([len(side) for side in sides])), zeros, zeros, zeros)
+    return Samples(
+        ids, trained, offsets_of(np.array([len(side) for side in sides])), zeros, zeros, zeros, zeros
+    )
 
 
 def test_a_token_that_only_one_reply_swallows_is_not_prompt():

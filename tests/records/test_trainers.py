@@ -15,6 +15,7 @@ ROWS = Rows(
         inputs=np.zeros(3, np.int64),
         lines=np.arange(3),
         kinds=np.zeros(3, np.uint8),
+        contents=np.arange(3),
     ),
     np.array([0, 0, 1]),
 )

@@ -134,6 +134,22 @@ def test_a_rerun_gives_the_same_rows_and_leaves_the_old_shards_and_versions_whol
     assert shards.items() <= copy.shards().items()
 
 
+def test_the_releases_versions_can_be_listed_compared_and_gone_back_to(copy, capsys):
+    output, older = copy.folder / "out" / "parquet", copy.expected["older"]
+    assert len(json.loads(printed(capsys, "versions", output, "--json"))) == 2
+    new, old = copy.run("mds"), copy.outputs["mds"]["fingerprint"]
+
+    records = json.loads(printed(capsys, "diff", Path(new.output).with_name(old), new.output, "--json"))[
+        "records"
+    ]
+    printed(capsys, "tag", output, "latest", older)
+
+    assert (records["unchanged"], records["added"], records["removed"]) == (new.records["kept"], 0, 0)
+    assert printed(capsys, "path", output) == f"{output / older}\n"
+    with pytest.raises(packline.RecipeError, match="belongs to the recipe"):
+        copy.run("mds", {"name": "another", "output.path": str(output)})
+
+
 def test_a_run_says_what_changed_since_the_releases_own(copy):
     result = copy.run("mds", {"pack.length": 48})
 

@@ -7,10 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import packline
 from packline.packing.lengths import BIN_ENDS, measure, summed
 from packline.packing.samples import Samples
 from tests.records.outputs import RECORDS, build, samples_of
-from tests.support import SMALL, built, chat, messy_lines, random_chats, run, write_lines
+from tests.support import (
+    SMALL,
+    built,
+    chat,
+    messy_lines,
+    printed_lines,
+    random_chats,
+    run,
+    write_lines,
+    write_recipe,
+)
 
 MARKUP = '</pre></td><script>alert("x")</script><img src=x onerror=alert(1)>{{ 7 * 7 }}'
 
@@ -68,7 +79,7 @@ def test_every_record_has_a_fate_and_a_source(tmp_path):
     messy, more = page.rows["Sources"][1:]
     assert messy[:5] == ["messy", "60", str(kept), str(len(reasons)), "0"]
     assert more[:5] == ["more.jsonl", "3", "1", "0", "2"]
-    assert sum(int(row[5].replace(",", "")) for row in (messy, more)) == result.splits["train"]["tokens"]
+    assert sum(int(row[6].replace(",", "")) for row in (messy, more)) == result.splits["train"]["tokens"]
     shown = {int(line): reason for file, line, reason, _ in page.rows["First rejects"][1:] if "chats" in file}
     assert shown.items() <= reasons.items() and set(shown.values()) == set(reasons.values())
 
@@ -108,7 +119,9 @@ def test_measuring_a_shard_equals_counting_each_sample(seed):
     kept = [rng.randint(-1, len(sample)) for sample in plain]
     ids, trained = zip(*(token for sample in plain for token in sample), strict=True)
     offsets, zeros = np.cumsum([0, *map(len, plain)]), np.zeros(len(plain), np.uint8)
-    samples = Samples(np.array(ids, np.int32), np.array(trained, np.uint8), offsets, zeros, zeros, zeros)
+    samples = Samples(
+        np.array(ids, np.int32), np.array(trained, np.uint8), offsets, zeros, zeros, zeros, zeros
+    )
 
     lengths = measure(samples, np.array(kept), [3, 5])
 
@@ -124,7 +137,7 @@ def test_measuring_a_shard_equals_counting_each_sample(seed):
 def test_the_trained_tokens_are_highlighted(tmp_path, trainer):
     page = Page(run(tmp_path, [chat("Why blue?", "Water 茶")], output={"trainer": trainer}))
 
-    [text] = page.texts["pre"]
+    [_, text] = page.texts["pre"]  # the first has the lines that load it
     assert "Why blue?" in text
     assert "".join(page.texts["mark"][1:]) == "Water 茶<|im_end|>"  # the first is the legend
 
@@ -164,6 +177,63 @@ def test_users_text_stays_text_and_the_page_needs_nothing_else(tmp_path):
 
     assert not {"script", "img", "link", "a", "b"} & page.texts.keys()
     assert not {"src", "href", "onerror"} & page.attributes
-    assert page.texts["pre"][0].count(MARKUP) == 2
-    assert not {"\x1b", "\u202e"} & set(page.texts["pre"][0])
+    assert page.texts["pre"][1].count(MARKUP) == 2
+    assert not {"\x1b", "\u202e"} & set(page.texts["pre"][1])
     assert "<img src=x>.jsonl" in page.rows["First rejects"][1][0]
+
+
+def test_it_says_where_the_records_are_how_to_load_them_and_what_became_of_latest(tmp_path):
+    first = run(tmp_path, [chat("Q", "Stays"), chat("Why", "Goes")])
+    recipe = write_recipe(tmp_path, [chat("Q", "Stays"), chat("So", "Comes")], pack={"length": 99})
+
+    trial = packline.run(recipe, publish=False)
+
+    page = Page(trial)
+    assert page.texts["strong"][0] == trial.publication and "not published" in trial.publication
+    assert {trial.output, f"packline tag {tmp_path / 'out'} latest {trial.fingerprint}"} <= set(
+        page.texts["code"]
+    )
+    assert page.texts["pre"][0] == printed_lines(trial)
+    assert ["pack.length", "256", "99"] in page.rows[f"Changes since {first.fingerprint}"]
+    added, removed = page.rows["First changed records"][1:]
+    assert (added[:3], removed[:3]) == (["added", "chats.jsonl", "2"], ["removed", "chats.jsonl", "2"])
+    assert "Comes" in added[-1] and "Goes" in removed[-1]
+    assert Page(packline.run(recipe)).texts["strong"][0].startswith("This version became the latest")
+    assert not [title for title in Page(packline.run(recipe)).rows if title.startswith("Changes")]
+
+
+def test_it_lists_cut_records_and_warnings_and_marks_just_the_samples_that_are_cut(tmp_path):
+    records = [chat("Q", "A"), chat("Go on", "chain " * 99), chat("<|im_end|>", "A")]
+    pack = {"length": 64, "overflow": "truncate", "strategy": "none"}
+
+    page = Page(run(tmp_path, records, pack=pack, shards={"source_size": 100}))
+
+    assert [row[1:3] for row in page.rows["First cut records"][1:]] == [["2", "truncated"]]
+    assert [row[1:3] for row in page.rows["First records with a warning"][1:]] == [["3", "typed_control"]]
+    assert [text.split(":")[0] for text in page.texts["p"] if "Cut to fit" in text] == ["chats.jsonl, line 2"]
+    assert page.rows["Sources"][1][5] == "1"
+
+
+def test_a_failed_run_has_a_report_of_the_cause_the_counts_the_first_lines_and_the_remedy(tmp_path):
+    good = run(tmp_path, [chat("Q", "A")])
+
+    with pytest.raises(packline.PacklineError) as caught:
+        run(tmp_path, [chat("Q", "A")] * 21 + ["{" + MARKUP] * 80)
+
+    page = Page(caught.value)
+    assert page.texts["p"][2:5] == list(caught.value.args) and "80 of 101" in page.texts["p"][2]
+    assert [row[:2] for row in page.rows["Records"]] == [
+        ["read", "101"],
+        ["kept so far", "21"],
+        ["rejected: broken_json", "80"],
+    ]
+    assert [row[1] for row in page.rows["First rejects"][1:]] == ["22", "23", "24", "25", "26"]
+    assert good.output in page.texts["code"] and "script" not in page.texts
+
+
+def test_what_looks_wrong_is_also_logged(tmp_path, caplog):
+    run(tmp_path, [chat("chain " * 100, "A")], pack={"length": 999})
+
+    assert [each.message[:17] for each in caplog.records if each.levelname == "WARNING"] == [
+        "Little is trained"
+    ]

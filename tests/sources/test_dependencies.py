@@ -75,6 +75,7 @@ def is_as_with(system, result, folder):
     return tokens_in(parquet_rows(result)) == tokens_in(parquet_rows(expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
 def test_a_change_in_what_a_transform_reads_is_noticed(tmp_path, monkeypatch, reader):
     first = first_run(tmp_path, reader, monkeypatch)
@@ -126,6 +127,7 @@ def system():
     assert (tmp_path / "calls.log").read_text() == "called" * len(CHATS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reader", "why"),
     [

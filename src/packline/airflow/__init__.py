@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from packline.airflow.dag import build_dag, build_dags
+    from packline.airflow.dags.dag import build_dag
+    from packline.airflow.dags.folder import build_dags
     from packline.airflow.operators import (
         CurateOperator,
         ExportOperator,
@@ -29,7 +30,7 @@ __all__ = [
     "build_dags",
 ]
 
-_HOMES = {"build_dag": "dag", "build_dags": "dag", "PacklinePlugin": "plugin"}
+_HOMES = {"build_dag": "dags.dag", "build_dags": "dags.folder", "PacklinePlugin": "plugin"}
 
 
 def __getattr__(name: str) -> Any:

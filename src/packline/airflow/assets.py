@@ -1,39 +1,61 @@
-"""Tell the DAGs that wait for an Asset of a version, but only of a new one: they may train for weeks."""
+"""Tell the DAGs that wait for an Asset when `latest` has moved, and only then: they may train for weeks."""
 
+import string
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from airflow.sdk import Asset, BaseOperator
-from airflow.sdk.execution_time.context import InletEventsAccessors
 
-_EVENTS_COMPARED = 1000
+_LAST_EVENT = "packline_last_event"  # a key in the Asset's state store
+
+
+def asset_named(name: str, uri: str | None = None) -> Asset:
+    """The URI is percent-encoded. Unless it is ASCII, Airflow stores none of the file's DAGs."""
+    plain = quote(uri or name, safe=string.punctuation + " ")
+    return Asset(name) if plain == name and not uri else Asset(name, plain)
 
 
 def declare(task: BaseOperator) -> None:
     """Its Assets are its `outlets`, or else one of its own."""
     if not task.outlets and task.get_dag():
-        task.outlets = [Asset(f"packline/{task.dag_id}/{task.task_id}")]
+        task.outlets = [asset_named(f"packline/{task.dag_id}/{task.task_id}")]
 
 
 def announce(task: BaseOperator, context: Any, result: Mapping[str, Any]) -> None:
     """Airflow emits an event for each outlet that the task still has when it succeeds."""
+    event = _event_of(task, context, result)
     for asset in [each for each in task.outlets if isinstance(each, Asset)]:
-        if reason := _why_not(asset, context, result):
+        state = context["asset_state_store"][asset] if "asset_state_store" in context else None
+        if reason := _why_not(result, event, state.get(_LAST_EVENT) if state else None):
             task.log.info("%s gets no event, since version %s %s.", asset.name, result["fingerprint"], reason)
             task.outlets = [each for each in task.outlets if each != asset]
-        elif "outlet_events" in context:
+            continue
+        if state:
+            state.set(_LAST_EVENT, event)
+        if "outlet_events" in context:
             context["outlet_events"][asset].extra = _extra(result)
 
 
-def _why_not(asset: Asset, context: Any, result: Mapping[str, Any]) -> str | None:
-    if not result["is_latest"]:
-        return "is of an older interval than the latest"
-    if "inlet_events" not in context:  # no Airflow runs this task
+def _event_of(task: BaseOperator, context: Any, result: Mapping[str, Any]) -> dict[str, Any]:
+    """What is remembered of an event. A retry of the task gives the same value, and a cleared run another."""
+    return {
+        "output": result["output"],
+        "run": [task.dag_id, context.get("run_id")],
+        "task": [task.task_id, getattr(context.get("ti"), "map_index", None)],
+        "clear_number": getattr(context.get("dag_run"), "clear_number", None),
+    }
+
+
+def _why_not(result: Mapping[str, Any], event: dict[str, Any], last: Any) -> str | None:
+    if not result["is_published"]:
+        return "was not published"
+    if not isinstance(last, dict) or last.get("output") != event["output"]:
         return None
-    # The context's own has only the task's inlets, and a mapped task is made too late to add one.
-    earlier = InletEventsAccessors([asset])[asset].ascending(False).limit(_EVENTS_COMPARED)
-    is_known = any((event.extra or {}).get("output") == result["output"] for event in earlier)
-    return "has had one" if is_known else None
+    if last == event:  # from an earlier try, which must have failed before Airflow emitted it
+        return None
+    has_moved_since = result["moved_latest"] and last.get("run") != event["run"]
+    return None if has_moved_since else "is that of its last event"
 
 
 def _extra(result: Mapping[str, Any]) -> dict[str, Any]:

@@ -21,6 +21,8 @@ _VERDICTS = {"retry": AirflowException, "fail": AirflowFailException, "skip": Ai
 
 class Child:
     process: subprocess.Popen[str] | None = None
+    is_killed = False
+    report: str | None = None  # of a failure, if the child wrote one
 
     def run(
         self, request: Mapping[str, Any], environment: Mapping[str, str], show: Callable[[str], None]
@@ -48,10 +50,13 @@ class Child:
                     process.wait()
                 finally:
                     self.stop()  # a timeout raises here, and would otherwise leave the work running
-            if not reply_file.exists():
-                raise AirflowException(f"packline ended with status {process.returncode}. See the log.")
-            reply = json.loads(reply_file.read_text())
+            reply = json.loads(reply_file.read_text()) if reply_file.exists() else {}
+        if self.is_killed and "handoff" not in reply:  # the kill caused any error, such as a lost JVM
+            raise AirflowException("The task was stopped. A rerun keeps the finished work.")
+        if not reply:
+            raise AirflowException(f"packline ended with status {process.returncode}. See the log.")
         if "verdict" in reply:
+            self.report = reply.get("report")
             raise _VERDICTS[reply["verdict"]](reply["message"])
         return dict(reply["handoff"])
 

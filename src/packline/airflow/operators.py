@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseOperator
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
 
 from packline.airflow import assets
 from packline.airflow.child import Child
@@ -17,11 +18,11 @@ from packline.airflow.connections import (
     storage_settings,
     storage_variables,
 )
-from packline.airflow.pointer import leave_pointer, owner_of
+from packline.airflow.pointer import leave_pointer, lines_of, owner_of
 from packline.errors import RecipeError
 
 if TYPE_CHECKING:
-    from packline.airflow.form import Form
+    from packline.airflow.dags.form import Filled, Form
 
 # As in `pipeline`, which a DAG file would be slow to import.
 STAGES = ("export", "curate", "tokenize", "pack", "write", "verify")
@@ -31,6 +32,7 @@ _PASSED_ON = ("recipe", "spark_conn_id", "storage_conn_id")
 class _StageOperator(BaseOperator):
     _stage: ClassVar[str]  # the last that it runs
     _child: Child | None = None
+    _earlier_tasks: Sequence[str] = ()  # of the same run of the recipe
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -41,32 +43,47 @@ class _StageOperator(BaseOperator):
         if self._stage == STAGES[-1]:
             assets.declare(self)
 
-    def _run(
-        self,
-        context: Any,
-        first: str,
-        passed_on: dict[str, Any],
-        overrides: Mapping[str, Any],
-        **request: Any,
-    ) -> dict[str, Any]:
-        """Run the stages from `first` to this operator's. `packline.cli.stage` describes the request."""
-        storage = storage_variables(storage_settings(passed_on["storage_conn_id"]))
-        for_executors = {f"engine.conf.spark.executorEnv.{name}": value for name, value in storage.items()}
-        request |= {
-            "stages": STAGES[STAGES.index(first) : STAGES.index(self._stage) + 1],
-            "passed_on": passed_on,
-            "overrides": {**overrides, **for_executors, **spark_overrides(passed_on["spark_conn_id"])},
-            "owner": owner_of(self.dag_id, context.get("run_id", "")),
-        }
-        self._child = Child()
+    def execute(self, context: Any) -> dict[str, Any]:
+        self._child, passed_on = Child(), {}
         try:
-            result = self._child.run(request, environment_with(storage), self._show)
+            request = self._request(context)
+            passed_on = request["passed_on"]
+            result = self._run(self._child, context, request)
+        except BaseException as error:  # a timeout is no `Exception`
+            self._point_at_failure(context, error, self._child.report, passed_on.get("storage_conn_id"))
+            raise
         finally:
             self._child = None
         if self._stage == STAGES[-1]:
-            leave_pointer(context, result)
+            where = {key: result[key] for key in ("report", "storage_conn_id")}
+            leave_pointer(context, self._earlier_tasks, **where)
             assets.announce(self, context, result)
         return result
+
+    def _request(self, context: Any) -> dict[str, Any]:
+        """For the child. `packline.cli.stage` describes it."""
+        raise NotImplementedError
+
+    def _run(self, child: Child, context: Any, request: dict[str, Any]) -> dict[str, Any]:
+        passed_on = request["passed_on"]
+        storage = storage_variables(storage_settings(passed_on["storage_conn_id"]))
+        for_executors = {f"engine.conf.spark.executorEnv.{name}": value for name, value in storage.items()}
+        request["overrides"] |= for_executors | spark_overrides(passed_on["spark_conn_id"])
+        request["owner"] = owner_of(self.dag_id, context.get("run_id", ""))
+        return child.run(request, environment_with(storage), self._show)
+
+    def _stages_from(self, first: str) -> Sequence[str]:
+        return STAGES[STAGES.index(first) : STAGES.index(self._stage) + 1]
+
+    def _point_at_failure(
+        self, context: Any, error: BaseException, report: str | None, storage_conn_id: str | None
+    ) -> None:
+        # Any other error's text might hold a secret.
+        is_ours = isinstance(error, AirflowException | AirflowFailException | AirflowSkipException)
+        lines = lines_of(error) if is_ours else [f"The task ended with {type(error).__name__}. See its log."]
+        content = {"report": report, "storage_conn_id": storage_conn_id} if report else {"error": lines}
+        with suppress(Exception):  # Airflow may refuse a task that has been marked as failed
+            leave_pointer(context, self._earlier_tasks, **content)
 
     def _show(self, line: str) -> None:
         if line:
@@ -74,12 +91,21 @@ class _StageOperator(BaseOperator):
 
     def on_kill(self) -> None:
         if child := self._child:
+            child.is_killed = True
             child.stop()
 
 
 class _FirstOperator(_StageOperator):
-    template_fields: Sequence[str] = ("recipe", "overrides", "spark_conn_id", "storage_conn_id", "rebuild")
+    template_fields: Sequence[str] = (
+        "recipe",
+        "overrides",
+        "spark_conn_id",
+        "storage_conn_id",
+        "rebuild",
+        "publish",
+    )
     _form: "Form | None" = None  # in a DAG that `build_dag` made
+    _refusal = ""  # why no run of that DAG may start
 
     def __init__(
         self,
@@ -89,6 +115,7 @@ class _FirstOperator(_StageOperator):
         spark_conn_id: str | None = None,
         storage_conn_id: str | None = None,
         rebuild: str | Sequence[str] = (),
+        publish: bool | str = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -97,40 +124,67 @@ class _FirstOperator(_StageOperator):
         self.spark_conn_id = spark_conn_id
         self.storage_conn_id = storage_conn_id
         self.rebuild = rebuild
+        self.publish = publish
 
-    def execute(self, context: Any) -> dict[str, Any]:
+    def _request(self, context: Any) -> dict[str, Any]:
+        from packline.airflow.bundles import require_lasting_places
+        from packline.airflow.dags.form import Filled
         from packline.recipe import Recipe
 
+        if self._refusal:
+            raise AirflowFailException(self._refusal)
         folder = Path(self.dag.fileloc).parent if self.get_dag() else Path()
         path = os.path.abspath(folder / os.path.expanduser(self.recipe))
-        changed, rebuild = self._form.read(context, self.params.keys()) if self._form else ({}, [])
-        rebuild += filter(None, [self.rebuild] if isinstance(self.rebuild, str) else self.rebuild)
-        overrides = {**(self.overrides or {}), **changed}
+        overrides, form = dict(self.overrides or {}), Filled({}, [], None)
         try:
-            settings = Recipe.load(path, overrides).airflow
+            recipe = Recipe.load(path, overrides)
+            require_lasting_places(recipe, path)
+            if self._form:
+                form = self._form.read(context, self.params.keys(), recipe)
         except RecipeError as error:
             raise AirflowFailException(str(error)) from None
-        passed_on = {
-            "recipe": path,
-            "spark_conn_id": self.spark_conn_id or settings.spark_conn_id,
-            "storage_conn_id": self.storage_conn_id or settings.storage_conn_id,
-        }
         # A manual or Asset run may have no date at all.
-        day = context.get("logical_date")
+        day, dag_run = context.get("logical_date"), context.get("dag_run")
         start, end = (context.get(f"data_interval_{edge}") or day for edge in ("start", "end"))
-        interval = day and [moment.astimezone(UTC).isoformat() for moment in (day, start, end)]
-        label = context.get("run_id") or ""
-        return self._run(
-            context, "export", passed_on, overrides, interval=interval, label=label, rebuild=rebuild
-        )
+        asked = getattr(dag_run, "run_after", None)
+        stages = filter(None, [self.rebuild] if isinstance(self.rebuild, str) else self.rebuild)
+        return {
+            "stages": self._stages_from("export"),
+            "overrides": overrides | form.changed,
+            "passed_on": {
+                "recipe": path,
+                "spark_conn_id": self.spark_conn_id or recipe.airflow.spark_conn_id,
+                "storage_conn_id": self.storage_conn_id or recipe.airflow.storage_conn_id,
+            },
+            "interval": day and [moment.astimezone(UTC).isoformat() for moment in (day, start, end)],
+            "label": context.get("run_id") or "",
+            "rebuild": [*form.rebuild, *stages],
+            "trigger": {
+                "why_unpublished": self._why_unpublished(form),
+                "asked": asked and asked.astimezone(UTC).isoformat(),
+                "is_cleared": bool(getattr(dag_run, "clear_number", 0)),
+                "form": form.changed,
+            },
+        }
+
+    def _why_unpublished(self, form: "Filled") -> str:
+        publish = str(self.publish).strip().lower()  # a template gives text
+        if publish not in ("true", "false"):
+            raise AirflowFailException(f"publish is {self.publish!r:.40}. Give True or False.")
+        if form.publish is False or publish == "false":
+            return "publish was switched off"
+        if form.changed and not form.publish:
+            return "the trigger form changed the recipe, and its publish field was not set"
+        return ""
 
 
 class ExportOperator(_FirstOperator):
     """Freeze a recipe, and read its sources into the store.
 
     `recipe` is the path of a YAML file; a relative one starts at the DAG file's folder. `overrides` replaces
-    its keys, as in `{"pack.length": 4096}`. Unless one of them names an engine, the stages run on Spark.
-    The two connections replace those of the recipe. `rebuild` names stages that may reuse nothing.
+    its keys, as in `{"pack.length": 4096}`. Unless an engine or a cluster is named, export runs on local
+    Spark, and the later stages on the local engine. The two connections replace those of the recipe.
+    `rebuild` names stages that may reuse nothing. With `publish=False`, the run leaves `latest` alone.
     """
 
     _stage = "export"
@@ -153,15 +207,33 @@ class _LaterOperator(_StageOperator):
         # Spark's settings may hold secrets, so they pass from operator to operator and not through XCom.
         previous = getattr(upstream, "operator", None)
         self.overrides = getattr(previous, "overrides", None)
+        if previous:
+            self._earlier_tasks = [*getattr(previous, "_earlier_tasks", []), previous.task_id]
 
-    def execute(self, context: Any) -> dict[str, Any]:
+    def _request(self, context: Any) -> dict[str, Any]:
         if not isinstance(self.upstream, Mapping) or self.upstream.get("stage") not in self._follows:
             raise AirflowFailException(
                 f"Set {self.task_id}'s `upstream=` to the `.output` of {self._follows[0].title()}Operator."
             )
-        first = STAGES[STAGES.index(self.upstream["stage"]) + 1]
-        passed_on = {key: self.upstream[key] for key in _PASSED_ON}
-        return self._run(context, first, passed_on, self.overrides or {}, manifest=self.upstream["manifest"])
+        self._require_current_export(context.get("ti"))
+        return {
+            "stages": self._stages_from(STAGES[STAGES.index(self.upstream["stage"]) + 1]),
+            "overrides": dict(self.overrides or {}),
+            "passed_on": {key: self.upstream[key] for key in _PASSED_ON},
+            "manifest": self.upstream["manifest"],
+        }
+
+    def _require_current_export(self, task_instance: Any) -> None:
+        """If export was cleared without the tasks after it, their results are of the old data."""
+        if len(self._earlier_tasks) < 2 or getattr(task_instance, "map_index", None) != -1:
+            return
+        export, second, *_ = self._earlier_tasks
+        exported = task_instance.xcom_pull(task_ids=export)
+        if isinstance(exported, Mapping) and exported.get("run_id") != self.upstream["run_id"]:
+            raise AirflowFailException(
+                f"{export} has run again, but the task before this one has not, so it has the old data. "
+                f"Clear the run from {second}, with the tasks after it."
+            )
 
 
 class CurateOperator(_LaterOperator):
@@ -191,7 +263,7 @@ class WriteOperator(_LaterOperator):
 class VerifyOperator(_LaterOperator):
     """Read the files back and publish them. Its result also has the fields of `packline run --json`.
 
-    If the version is new, each Asset in `outlets` gets an event with its folder and counts.
+    If `latest` moves, each Asset in `outlets` gets an event with its folder and counts.
     """
 
     _stage, _follows = "verify", ("write",)

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import nullcontext
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
@@ -13,13 +12,13 @@ from packline.places import Place, place_of
 from packline.places.base import SCRATCH, Entry
 from packline.report import REPORT
 from packline.stages.ledger import CUTS, REJECTS, WARNINGS
-from packline.stages.result import SUMMARY
 from packline.store.files import read_json, write_json
-from packline.store.lease import IN_OUTPUT, IN_STORE, RUN_ID, Terms
-from packline.store.output import MANIFEST, Output
-from packline.store.version import Version
+from packline.store.lease import IN_OUTPUT, IN_STORE, Terms
+from packline.store.names import FINGERPRINT, newest_first
+from packline.store.output import RUN_ID, SUMMARY, Output
+from packline.store.readers import NOTES, expired_notes, is_being_read
+from packline.store.version import MANIFEST, Version
 
-_VERSION = re.compile(r"[0-9a-f]{16}")
 _MARK = re.compile(r"\.deleting-([0-9a-f]{16})\.json")
 _RUN_FILES = (REJECTS, CUTS, WARNINGS, REPORT, SUMMARY)
 _FILES_AT_ONCE = 32
@@ -50,7 +49,7 @@ def clear_output(output: Output, keep: int | None, sweep: Sweep) -> None:
     over = {name: run for name, run in runs.items() if sweep.is_over(run.terms, run.entries)}
     sweep.unfinished_runs |= {name for name, run in runs.items() if run.terms and name not in over}
     leases = [run.terms for run in runs.values() if run.terms]
-    whole = {name for name in names if _VERSION.fullmatch(name) and (output.version(name) / MANIFEST).state()}
+    whole = {name for name in names if FINGERPRINT.fullmatch(name) and output.has(name)}
 
     # The versions to delete, with their files: unfinished ones, old ones, and what a killed gc left.
     unfinished = set(names) - whole
@@ -65,6 +64,7 @@ def clear_output(output: Output, keep: int | None, sweep: Sweep) -> None:
 
     for name, run in over.items():
         _clear_run(output.run_folder(name), run, whole, sweep)
+    sweep.delete("partial work", output.root / NOTES, list(expired_notes(output)))
     for name in filter(SCRATCH.fullmatch, names):
         if sweep.has_expired(entries := list((output.root / name).walk())):
             sweep.delete_scratch(output.root / name, entries)
@@ -80,19 +80,10 @@ def _runs(output: Output) -> dict[str, _Run]:
 def _old(
     output: Output, whole: set[str], leases: list[Terms], keep: int, sweep: Sweep
 ) -> dict[str, list[str]]:
-    """The files of all but the newest versions, in the order that `latest` goes by."""
-    latest = output.latest()
-    orders = {
-        terms.version: terms.order for terms in sorted(leases, key=lambda each: each.order) if terms.ended
-    }
-
-    def rank(fingerprint: str) -> tuple[bool, tuple[datetime, datetime]]:
-        state = (output.version(fingerprint) / MANIFEST).state()
-        made = datetime.fromtimestamp(state.modified if state else 0, UTC)
-        return bool(latest and latest.fingerprint == fingerprint), orders.get(fingerprint, (made, made))
-
+    """The files of all but the newest versions. The latest counts as the newest."""
+    latest, ordered = output.sound_latest(), newest_first(output, whole, leases)
     ours = {}
-    for fingerprint in sorted(whole, key=rank, reverse=True):
+    for fingerprint in sorted(ordered, key=lambda each: not (latest and latest.fingerprint == each)):
         version = read_json(output.version(fingerprint) / MANIFEST, Version)
         if version and version.fingerprint == fingerprint:
             ours[fingerprint] = [file.name for file in version.stored_files]
@@ -110,14 +101,18 @@ def _delete_version(output: Output, fingerprint: str, files: list[str], over: se
     """S3 has no lock, so we mark the version and then look for a lease. A run takes its lease and then looks
     for the mark. One of the two sees the other, and a run that sees the mark writes every file anew."""
     folder, mark = output.version(fingerprint), output.deletion_mark(fingerprint)
-    if _is_used(output, fingerprint, over) or folder.real() != output.root.real() / fingerprint:
+    if use := _use_of(output, fingerprint, over):
+        if output.has(fingerprint):
+            sweep.notes.add(f"Kept {fingerprint}, {use}.")
+        return False
+    if folder.real() != output.root.real() / fingerprint:
         return False
     listed = {MANIFEST, *files}
     entries = [entry for entry in folder.walk() if entry.name in listed]
     if not sweep.dry_run:
         was_marked = mark.state()
         write_json(mark, _Mark(files))
-        if _is_used(output, fingerprint, over):
+        if _use_of(output, fingerprint, over):
             if not was_marked:
                 mark.delete()
             return False
@@ -144,12 +139,20 @@ def _delete_unless_rewritten(folder: Place, entries: list[Entry], sweep: Sweep) 
     sweep.delete("versions", folder, old)
 
 
-def _is_used(output: Output, fingerprint: str, over: set[str]) -> bool:
-    """A run moves `latest` before it ends, so the leases are read first."""
+def _use_of(output: Output, fingerprint: str, over: set[str]) -> str:
+    """Why the version must stay, or "" if it may be deleted.
+
+    A run moves `latest` before it ends, so the leases are read before `latest`.
+    """
     others = ((output.root / "runs").children() or {}).keys() - over
     leases = [read_json(output.run_folder(name) / IN_OUTPUT, Terms) for name in others]
-    latest = output.latest()
-    return fingerprint in {latest and latest.fingerprint, *(terms and terms.version for terms in leases)}
+    if fingerprint in {terms and terms.version for terms in leases}:
+        return "which an unfinished run uses"
+    if (latest := output.latest()) and latest.fingerprint == fingerprint:
+        return "which is the latest"
+    if names := [name for name, tagged in output.tags().items() if tagged == fingerprint]:
+        return f"which is tagged {' and '.join(names)}"
+    return "which a Reader has open" if is_being_read(output, fingerprint) else ""
 
 
 def _clear_run(folder: Place, run: _Run, versions: set[str], sweep: Sweep) -> None:
@@ -157,6 +160,8 @@ def _clear_run(folder: Place, run: _Run, versions: set[str], sweep: Sweep) -> No
     is_ours_to_delete = run.terms and run.terms.version not in versions
     if is_ours_to_delete and sorted(folder.walk()) == sorted(run.entries):  # if they differ, it is alive
         for names in (_RUN_FILES, [IN_OUTPUT]):  # the lease last, since it proves that the rest is ours
-            sweep.delete("records of runs", folder, [entry for entry in run.entries if entry.name in names])
+            sweep.delete(
+                "notes and reports of runs", folder, [entry for entry in run.entries if entry.name in names]
+            )
     sweep.delete_expired_scratch(folder, run.entries)
     sweep.prune(folder)

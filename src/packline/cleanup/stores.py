@@ -11,14 +11,16 @@ from packline.places import Place, place_of
 from packline.places.base import Entry
 from packline.places.disk import DiskPlace
 from packline.stages.evaluations import EVALUATIONS
+from packline.stages.ledger import COUNTS
 from packline.store.files import read_json
-from packline.store.lease import IN_STORE, RUN_ID, Terms, holds_in
-from packline.store.output import MANIFEST
+from packline.store.lease import IN_STORE, Terms, holds_in
+from packline.store.output import RUN_ID
 from packline.store.shards import KINDS, Store
+from packline.store.version import MANIFEST
 
 # A shard's receipt, data or notes. The second group is its key.
 _STORED = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{30})(\.json|\.[0-9a-f]{16}(\.notes)?\.arrow)")
-_RUN_FILE = re.compile(rf"(job|{EVALUATIONS}|holds-({'|'.join(KINDS)})|{'|'.join(STAGES)})\.json")
+_RUN_FILE = re.compile(rf"(job|{EVALUATIONS}|{COUNTS}|holds-({'|'.join(KINDS)})|{'|'.join(STAGES)})\.json")
 _KEYS_AT_ONCE = 1000
 
 
@@ -77,8 +79,8 @@ def clear_store(store: Place, output: Place, sweep: Sweep) -> None:
         if run_id not in needed.honoured:
             files = [each for each in entries if _RUN_FILE.fullmatch(each.name)]
             lease = [each for each in entries if each.name == IN_STORE]
-            sweep.delete("records of runs", folder, files)
-            sweep.delete("records of runs", folder, lease)
+            sweep.delete("notes and reports of runs", folder, files)
+            sweep.delete("notes and reports of runs", folder, lease)
             sweep.prune(folder)
 
 

@@ -16,7 +16,7 @@ from packline.cli.console import STOPPED, show_log, stop_on_signals
 from packline.engines.process import escape_output, freeze_imports, tune_process
 from packline.errors import PacklineError, RecipeError, disk_errors, one_line
 
-_OUTPUT = "a recipe's output.path, or one version's folder"
+_OUTPUT = "a recipe's output.path, OUTPUT@NAME, or one version's folder"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,9 +29,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             options.command(options)
             sys.stdout.flush()
     except PacklineError as error:
+        if error.report:
+            print(one_line(f"Report: {error.report}"), file=sys.stderr)
         print(f"packline: {error}", file=sys.stderr)
         if getattr(options, "json", False):
-            print(json.dumps({"error": "\n".join(error.args)}))
+            report = {"report": error.report} if error.report else {}
+            print(json.dumps({"error": "\n".join(error.args)} | report))
         return 2 if isinstance(error, RecipeError) else 1
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -46,6 +49,16 @@ class _Parser(argparse.ArgumentParser):
         super().error(one_line(message))  # it may quote file names that the shell filled in
 
 
+class _Version(argparse.Action):
+    """Looks the release up only when asked. argparse's own action would do so for every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        from importlib.metadata import version
+
+        print(f"packline {version('packline')}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     # Were flags known by their first letters, each new one could break somebody's script.
     exact: Any = partial(_Parser, allow_abbrev=False)
@@ -53,6 +66,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="packline",
         description="Turn chats and text into the tokenized, packed records that LLM trainers read.",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print packline's release, and end")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=exact)
 
     init = commands.add_parser(
@@ -89,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="STAGE",
         help="do this stage again, such as export or tokenize, whatever is stored; may be repeated",
     )
+    run.add_argument("--no-publish", action="store_true", help="make the version, and leave latest alone")
     run.set_defaults(command=_run)
 
     inspect = commands.add_parser(
@@ -116,6 +131,45 @@ def _parser() -> argparse.ArgumentParser:
     path = commands.add_parser("path", help="print the folder of an output's latest version")
     path.add_argument("output", metavar="OUTPUT", help=_OUTPUT)
     path.set_defaults(command=_path)
+
+    versions = commands.add_parser("versions", help="list an output's versions, with their tags")
+    versions.add_argument("output", metavar="OUTPUT", help="a recipe's output.path")
+    versions.add_argument("--json", action="store_true", help="print them as one JSON list")
+    versions.set_defaults(command=_versions)
+
+    tag = commands.add_parser(
+        "tag",
+        help="name a version, or make it the latest",
+        description="Name a version, so that OUTPUT@NAME means it and gc keeps it. latest is a name too.",
+    )
+    tag.add_argument("output", metavar="OUTPUT", help=_OUTPUT)
+    tag.add_argument("name", metavar="NAME", help="such as v1, or latest")
+    tag.add_argument(
+        "version",
+        nargs="?",
+        metavar="VERSION",
+        help="a fingerprint or its first digits, or a tag (default: the version that OUTPUT means)",
+    )
+    tag.add_argument("--delete", action="store_true", help="delete the tag, and keep its version")
+    tag.set_defaults(command=_tag)
+
+    diff = commands.add_parser(
+        "diff",
+        help="show what differs between two versions",
+        description="Show the settings and counts that differ, and the records added, removed or moved.",
+    )
+    diff.add_argument("old", metavar="OLD", help=_OUTPUT)
+    diff.add_argument("new", metavar="NEW", help="likewise")
+    diff.add_argument(
+        "-n",
+        dest="records",
+        type=_count,
+        default=5,
+        metavar="N",
+        help="records to list of each kind (default: 5)",
+    )
+    diff.add_argument("--json", action="store_true", help="print the difference as one JSON object")
+    diff.set_defaults(command=_diff)
 
     clear = commands.add_parser(
         "gc",
@@ -191,21 +245,25 @@ def _run(options: argparse.Namespace) -> None:
 
     freeze_imports()
     with redirect_stdout(sys.stderr):  # a transform may print
-        result = run(
-            Recipe.load(options.recipe, dict(options.set)), date=options.date, rebuild=options.rebuild
-        )
+        recipe = Recipe.load(options.recipe, dict(options.set))
+        result = run(recipe, date=options.date, rebuild=options.rebuild, publish=not options.no_publish)
     print(json.dumps(asdict(result)) if options.json else summary(result))
 
 
 def _inspect(options: argparse.Namespace) -> None:
     from packline.stages.other_files import VOCABULARY
+    from packline.store.names import split_name
 
     path = Path(os.path.expanduser(options.target))
     is_in_version = path.suffix not in (".yaml", ".yml") and os.path.exists(path.parent / VOCABULARY)
     wants_a_row = options.row is not None or options.split
     if os.path.isfile(path) and (is_in_version or wants_a_row):
         raise RecipeError(f"{path} is a file. To see a written row, give {_OUTPUT}.")
-    if not ("://" in options.target or os.path.isdir(path) or wants_a_row):
+    is_output = "://" in options.target or os.path.isdir(path) or wants_a_row
+    if not is_output and "@" in path.name and not os.path.isfile(path):
+        with disk_errors():
+            is_output = split_name(path)[0].exists
+    if not is_output:
         _inspect_recipe(options)
     elif options.set or options.date or options.records:
         raise RecipeError("--set, --date and -n are for a recipe. For an output, choose a row with --row.")
@@ -235,12 +293,29 @@ def _verify(options: argparse.Namespace) -> None:
     verify_output(options.output)
 
 
+def _versions(options: argparse.Namespace) -> None:
+    from packline.cli.versions import list_versions
+
+    list_versions(options.output, as_json=options.json)
+
+
+def _tag(options: argparse.Namespace) -> None:
+    from packline.cli.versions import tag_version
+
+    tag_version(options.output, options.name, options.version, delete=options.delete)
+
+
+def _diff(options: argparse.Namespace) -> None:
+    from packline.cli.versions import diff_versions
+
+    diff_versions(options.old, options.new, options.records, as_json=options.json)
+
+
 def _path(options: argparse.Namespace) -> None:
-    from packline.places import place_of
-    from packline.store.output import find_version
+    from packline.store.names import find_version
 
     with disk_errors():
-        folder = str(find_version(place_of(options.output)))
+        folder = str(find_version(options.output))
     if sys.stdout.isatty():
         print(one_line(folder))
     else:  # as in `$(packline path out)`, which needs the very name

@@ -1,13 +1,19 @@
 """What the commands share: progress and warnings on stderr, Ctrl-C, and counts in words."""
 
 import logging
+import os
 import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from packline.engines.process import unescaped
+from packline.errors import one_line
+
+if TYPE_CHECKING:
+    from packline.engines.base import Step
 
 STOPPED = "stopped. A rerun keeps the finished work."
 
@@ -35,7 +41,7 @@ def stop_on_signals() -> None:
 
 
 class _Console(logging.Handler):
-    """On a terminal, progress rewrites one line. In a log it is a line every few seconds."""
+    """On a terminal, progress is a bar. In a log it is a line every few seconds."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -44,13 +50,27 @@ class _Console(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         text = ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
-        is_progress = hasattr(record, "progress")
-        if is_progress and not self.erase:
+        step = getattr(record, "progress", None)
+        if step and self.erase:
+            text = _bar(step)
+        elif step:
             if record.created - self._last_progress < _SECONDS_BETWEEN_LINES:
                 return
             self._last_progress = record.created
-        end = "" if is_progress and self.erase else "\n"
+        end = "" if step and self.erase else "\n"
         print(self.erase + text, end=end, file=unescaped(sys.stderr), flush=True)  # the logger escaped `text`
+
+
+def _bar(step: "Step") -> str:
+    from tqdm import tqdm
+
+    width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    is_ascii = "utf" not in (sys.stderr.encoding or "").lower()
+    label = one_line(step.label).encode("ascii" if is_ascii else "utf-8", "backslashreplace").decode()
+    # A line that wraps could not be erased.
+    return str(
+        tqdm.format_meter(step.done, step.total, step.seconds, width - 1, label, is_ascii, unit="task")
+    )
 
 
 @contextmanager

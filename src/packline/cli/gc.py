@@ -2,10 +2,11 @@
 
 import argparse
 import math
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from packline.cli.console import counted
-from packline.errors import RecipeError, disk_errors, one_line
+from packline.errors import PacklineError, RecipeError, disk_errors, one_line
 
 if TYPE_CHECKING:
     from packline.cleanup import Sweep
@@ -16,7 +17,10 @@ _LEAST_HOURS = 0.1  # a running job renews its lease every minute
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="RECIPE|OUTPUT", help="a YAML file, or its output.path")
     parser.add_argument(
-        "--keep", type=_versions, metavar="N", help="delete all but this output's N newest versions"
+        "--keep",
+        type=_versions,
+        metavar="N",
+        help="keep this output's N newest versions and any that is tagged or being read; delete the rest",
     )
     parser.add_argument("--dry-run", action="store_true", help="say what would go, and delete nothing")
     parser.add_argument(
@@ -51,10 +55,10 @@ def _gc(options: argparse.Namespace) -> None:
     from packline.places import place_of
     from packline.recipe.model import Recipe, place_in
     from packline.store.lease import EXPIRY_HOURS
-    from packline.store.output import MANIFEST, Output
+    from packline.store.names import split_name
 
     hours = options.expiry or EXPIRY_HOURS
-    sweep = Sweep(hours, dry_run=options.dry_run)
+    sweep, with_keep = Sweep(hours, dry_run=options.dry_run), Sweep(hours, dry_run=True)
     with disk_errors():
         output, store = place_of(options.target), None
         if output.state():  # a file, and so a recipe
@@ -62,10 +66,23 @@ def _gc(options: argparse.Namespace) -> None:
             output, store = place_in(recipe, recipe.output.path), place_in(recipe, recipe.store)
         elif options.set:
             raise RecipeError(f"--set goes with a recipe, and {output} is not a file. Check the path.")
-        elif (output / MANIFEST).state() and Output(output.parent).latest():  # one version's folder
-            output = output.parent
+        elif (named := split_name(options.target)[0]).exists:
+            output = named.root
         clear(output, store, options.keep, sweep)
-    print(*map(one_line, _lines(sweep, output, hours)), sep="\n")
+        if not options.keep and sweep.kept_versions > 1:
+            with suppress(PacklineError):  # this pass only feeds a hint, so it must not fail gc
+                clear(output, store, 1, with_keep)
+    print(*map(one_line, _lines(sweep, output, hours) + _what_keep_frees(sweep, with_keep)), sep="\n")
+
+
+def _what_keep_frees(sweep: "Sweep", with_keep: "Sweep") -> list[str]:
+    from packline.sizes import show_size
+
+    if not with_keep.kept_versions or with_keep.kept_versions == sweep.kept_versions:
+        return []
+    more = with_keep.bytes.total() - (sweep.bytes.total() if sweep.dry_run else 0)
+    versions = counted(sweep.kept_versions - with_keep.kept_versions, "older version")
+    return [f"With --keep 1, gc would also delete {versions}, and free {show_size(more)} more."]
 
 
 def _lines(sweep: "Sweep", output: object, hours: float) -> list[str]:

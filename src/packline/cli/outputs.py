@@ -9,7 +9,7 @@ from packline.cli.inspect import show
 from packline.engines.local import LocalEngine
 from packline.errors import PacklineError, RecipeError, Unreadable, one_line, version_errors
 from packline.packing.samples import Samples
-from packline.places import Place, place_of
+from packline.places import Place
 from packline.stages.other_files import read_vocabulary
 from packline.stages.preview import Previewed
 from packline.stages.read_back import (
@@ -20,14 +20,14 @@ from packline.stages.read_back import (
     problem_with_bytes,
     reaching_the_model,
 )
-from packline.store.output import find_version
+from packline.store.names import find_version
 from packline.store.version import Version, read_version
 
 
 @contextmanager
 def _opened(output: str) -> Iterator[tuple[Place, Version]]:
     with version_errors(on_one_line=False):
-        folder = find_version(place_of(output))
+        folder = find_version(output)
         yield folder, read_version(folder)
 
 
@@ -64,13 +64,10 @@ def inspect_row(output: str, name: str | None, row: int, *, shorten: bool) -> No
     with _opened(output) as (folder, version):
         if name and name not in version.splits:
             raise RecipeError(f"--split: {name!r:.40} is not one of: {', '.join(version.splits)}.")
-        split, in_file = version.splits[name or next(iter(version.splits))], row
-        for file in split.files:
-            if in_file < file.tally.rows:
-                break
-            in_file -= file.tally.rows
-        else:
+        split = version.splits[name or next(iter(version.splits))]
+        if row >= split.tally.rows:
             raise RecipeError(f"--row: {folder} has the rows 0 to {split.tally.rows - 1}. Give one of those.")
+        file, in_file = split.locate(row)
         samples = _samples_in(Written(folder, file, version.layout), in_file)
         vocabulary = read_vocabulary(folder, version)
     print(f"Row {row} of {split.tally.rows:,}, which is row {in_file} of {file.file.name}.")

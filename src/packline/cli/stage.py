@@ -7,31 +7,40 @@ The request comes on stdin, since it may hold secrets. Its keys, like this comma
     overrides   the recipe's keys to replace
     passed_on   the recipe's path and the connections' ids, which go into the reply as they are
     owner       the DAG run, which the report names
-    interval, label, rebuild    if the stages start with export: the arguments of `begin`
-    manifest                    otherwise: that of the stage before
+    interval, label, rebuild, trigger    if the stages start with export: the arguments of `begin`
+    manifest                             otherwise: that of the stage before
 """
 
 import json
 import sys
 from dataclasses import asdict
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from packline.cli.console import STOPPED, show_log, stop_on_signals
 from packline.cli.handoff import cut_to_fit, handoff_of
 from packline.cli.summary import summary
 from packline.engines.process import tune_process
-from packline.errors import PacklineError, TransientError, disk_errors, one_line
-from packline.pipeline import STAGES, begin, open_engine, run_stage
+from packline.errors import PacklineError, RecipeError, TransientError, disk_errors, one_line
+from packline.pipeline import STAGES, begin, run_stages
 from packline.places import place_of
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
 from packline.recipe.model import read_engine
+from packline.stages.cluster import spark_settings
 from packline.stages.emptiness import is_empty, probed
+from packline.stages.manifests import Manifest, Trigger, VerifyManifest
 from packline.stages.result import finish
 from packline.stages.run import Run
 from packline.stages.start import resume
+
+_FROZEN = (
+    "Export froze the recipe and the data for this run. After you change either, clear the run from export, "
+    "with the tasks after it."
+)
 
 
 class _NoData(Exception):
@@ -40,34 +49,73 @@ class _NoData(Exception):
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
     """Run the stages, and return what the next one needs, with a little for people to read."""
-    stages = request["stages"]
+    stages, owner = request["stages"], request["owner"]
     run = _begin(request) if stages[0] == "export" else _resume(request)
-    with open_engine(run) as engine:
-        for stage in stages:
-            manifest = run_stage(stage, run, engine)
-    handoff = handoff_of(run, stages[-1], manifest) | request["passed_on"]
+    run_stages(run, stages, owner, [*_about_form(run.job.trigger.form), *([_FROZEN] if run.resumed else [])])
+    handoff = handoff_of(run, stages[-1], run.manifest(stages[-1], Manifest)) | request["passed_on"]
     if stages[-1] == "verify":
-        result, latest = finish(run, list(STAGES), request["owner"]), run.output.latest()
+        result = finish(run, list(STAGES), owner)
         print(summary(result), file=sys.stderr)
-        handoff |= asdict(result) | {"is_latest": bool(latest and latest.fingerprint == result.fingerprint)}
+        publication = run.manifest("verify", VerifyManifest).publication
+        handoff |= asdict(result) | {
+            "is_published": not publication.why_not,
+            "moved_latest": publication.latest != publication.previous,
+        }
     return cut_to_fit(handoff)
+
+
+def _about_form(form: dict[str, Any]) -> list[str]:
+    values = " and ".join(f"{key} to {value}" for key, value in form.items())
+    said = f"This run's trigger form set {values}, in place of the recipe. To change that, trigger a new run."
+    return [said] if form else []
 
 
 def _begin(request: dict[str, Any]) -> Run:
     path, overrides = request["passed_on"]["recipe"], request["overrides"]
-    recipe = Recipe.load(path, overrides)
-    if recipe.engine.kind is None:  # in a DAG, the default is Spark
-        recipe = Recipe.load(path, overrides | {"engine.kind": "spark"})
+    trigger = msgspec.convert(request["trigger"] | {"dag_run": request["owner"]}, Trigger)
     interval = Interval(*map(datetime.fromisoformat, request["interval"])) if request["interval"] else None
-    if recipe.airflow.skip_if_empty and is_empty(recipe, read := interval or Interval.today()):
-        places = ", ".join(source.path or source.table or "the query" for source in probed(recipe).values())
-        raise _NoData(f"There is no record for {read.day} in {places}, and airflow.skip_if_empty is set.")
-    return begin(recipe, interval, request["label"], request["rebuild"])
+    try:
+        recipe = Recipe.load(path, overrides)
+        if recipe.engine.kind is None and (request["passed_on"]["spark_conn_id"] or _names_a_cluster(recipe)):
+            recipe = Recipe.load(path, overrides | {"engine.kind": "spark"})
+        if recipe.airflow.skip_if_empty and is_empty(recipe, read := interval or Interval.today()):
+            places = ", ".join(
+                source.path or source.table or "the query" for source in probed(recipe).values()
+            )
+            raise _NoData(f"There is no record for {read.day} in {places}, and airflow.skip_if_empty is set.")
+        in_file = read_engine(path, {})
+        trigger = msgspec.structs.replace(
+            trigger,
+            asked=trigger.asked and min(trigger.asked, datetime.now(UTC)),
+            needs_recipe_file=bool(in_file.conf) or ";" in (in_file.master or ""),
+        )
+        return begin(recipe, interval, request["label"], request["rebuild"], trigger)
+    except RecipeError as error:
+        raise RecipeError(*error.args, *_about_form(trigger.form)) from None
+
+
+def _names_a_cluster(recipe: Recipe) -> bool:
+    """In `engine.conf` or SPARK_REMOTE. `engine.master` needs no check, since it sets `engine.kind`."""
+    return "spark.master" in recipe.engine.conf or bool(spark_settings(recipe).remote)
 
 
 def _resume(request: dict[str, Any]) -> Run:
-    engine = read_engine(request["passed_on"]["recipe"], request["overrides"])
-    return resume(place_of(request["manifest"]), engine)
+    manifest = place_of(request["manifest"])
+    run = resume(manifest, {})
+    if not run.job.trigger.dag_run:
+        raise PacklineError("An earlier release of packline began this run. Clear the run from export.")
+    if run.recipe.engine.kind != "spark":
+        return run
+    try:
+        engine = read_engine(request["passed_on"]["recipe"], request["overrides"])
+    except RecipeError as error:  # a typo that was saved since export
+        if run.job.trigger.needs_recipe_file:
+            remedy = (
+                "This task needs Spark's settings from the recipe. It will pass once the recipe is sound."
+            )
+            raise TransientError(*error.args, remedy) from None
+        engine = read_engine(None, request["overrides"])
+    return resume(manifest, {"master": engine.master, "conf": engine.conf})
 
 
 if __name__ == "__main__":
@@ -80,7 +128,8 @@ if __name__ == "__main__":
     except _NoData as error:
         reply = {"verdict": "skip", "message": one_line(str(error))}
     except PacklineError as error:
-        reply = {"verdict": "retry" if isinstance(error, TransientError) else "fail", "message": str(error)}
+        verdict = "retry" if isinstance(error, TransientError) else "fail"
+        reply = {"verdict": verdict, "message": str(error), "report": error.report}
     except KeyboardInterrupt:
         reply = {"verdict": "retry", "message": f"The stage was {STOPPED}"}
     Path(sys.argv[1]).write_text(json.dumps(reply))

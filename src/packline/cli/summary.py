@@ -17,7 +17,7 @@ def summary(result: Result) -> str:
     for name, split in version.splits.items():
         lines.append(f"{name}: {row_line(split.tally, length)}, in {counted(len(split.files), 'file')}")
     lines += map(_share_line, version.mix)
-    lines += [f"Report:  {result.report}", f"Records: {result.output}"]
+    lines += [result.publication, f"Report:  {result.report}", f"Records: {result.output}"]
     alone = len(result.splits) == 1
     for name in reversed(result.splits):  # the training split last, with the lines that train on it
         lines += ["", f"Load {'them' if alone else name} with:"]

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -34,6 +34,15 @@ class Engine(Protocol):
         """Stop whatever was started, busy or not."""
 
 
+class Step(NamedTuple):
+    """What a line of progress says, for a console that draws it."""
+
+    label: str
+    done: int
+    total: int | None
+    seconds: float
+
+
 class Progress:
     """Logs how far a step has come, at most once a second."""
 
@@ -45,6 +54,7 @@ class Progress:
         now = monotonic()
         if now - self._shown >= 1:
             self._shown = now
-            count = f"{min(done, self._total):,} of {self._total:,}" if self._total else f"{done:,}"
+            done = min(done, self._total or done)
+            count = f"{done:,} of {self._total:,}" if self._total else f"{done:,}"
             line = f"{self._label}: {count} tasks, {now - self._started:.0f} s"
-            log.info(line, extra={"progress": True})
+            log.info(line, extra={"progress": Step(self._label, done, self._total, now - self._started)})

@@ -13,9 +13,8 @@ from packline.errors import ArgumentError, RecipeError
 from packline.loading.batches import reading
 from packline.loading.transformers_model import check_processor, media_ids, why_model_mixes_samples
 from packline.packing.samples import offsets_of
-from packline.places import place_of
 from packline.records.trainers.base import NO_LOSS
-from packline.store.output import find_version
+from packline.store.names import find_version
 from packline.store.version import read_version
 
 log = logging.getLogger("packline")
@@ -40,7 +39,7 @@ class Collator:
 
     def __init__(self, output: str | os.PathLike[str], processor: Any = None, *, model: Any = None) -> None:
         with reading():
-            folder = find_version(place_of(output))
+            folder = find_version(output)
             layout = read_version(folder).layout
         if not layout.profile.for_transformers:
             remedy = (

@@ -17,6 +17,7 @@ from packline.places import Place
 from packline.records.formats.base import Column
 from packline.records.layout import RecordLayout
 from packline.store.blocks import fetch
+from packline.store.readers import VersionHold
 from packline.store.version import Split
 
 # Room for a window, unless its rows grow with padding. Then it comes in several stretches.
@@ -29,6 +30,7 @@ class Feed:
     """A step is one global batch. Steps count from 0, through all the epochs."""
 
     folder: Place
+    hold: VersionHold
     layout: RecordLayout
     split: Split
     batch_size: int

@@ -10,11 +10,11 @@ from packline.errors import ArgumentError, RecipeError, whole_number
 from packline.loading.batches import Batches, reading
 from packline.loading.feed import Feed
 from packline.loading.progress import Progress
-from packline.places import place_of
 from packline.records.layout import RecordLayout
 from packline.records.trainers.base import Batch
 from packline.sharding.mesh import Layout, part_of
-from packline.store.output import find_version
+from packline.store.names import find_version
+from packline.store.readers import VersionHold
 from packline.store.version import read_version
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ log = logging.getLogger("packline")
 
 class Reader:
     """Batches from an output, as dicts of int32 arrays. It keeps to the version that it opened.
+
+    `packline gc` leaves that version alone for as long as the reader, or a loader of it, exists.
 
     `batch_size` is global. Each rank gets an equal slice of every batch, or with `layout`, each `device`
     its part. With a `seed`, each epoch has its own order. `epochs=None` never ends. An epoch's last batch is
@@ -53,7 +55,8 @@ class Reader:
         seed = None if seed is None else whole_number("seed", seed)
         epochs = None if epochs is None else whole_number("epochs", epochs, 1)
         with reading():
-            folder = find_version(place_of(output)).real()  # a link may be pointed elsewhere
+            folder = find_version(output).real()  # a link may be pointed elsewhere
+            hold = VersionHold(folder)
             version = read_version(folder)
         if split not in version.splits:
             raise ArgumentError(
@@ -66,9 +69,8 @@ class Reader:
         else:
             raise ArgumentError("Give either rank and world_size, or a Layout as layout and a device.")
         _check_shift(version.layout, shift_labels, is_cut=tokens != slice(None))
-        feed = Feed(
-            folder, version.layout, version.splits[split], batch_size, seed, epochs, bool(drop_last), slots
-        )
+        rows = version.splits[split]
+        feed = Feed(folder, hold, version.layout, rows, batch_size, seed, epochs, bool(drop_last), slots)
         if not feed.steps_per_epoch:
             raise ArgumentError(
                 f"The {split} split has {feed.split.tally.rows:,} rows, so drop_last leaves no batch of "

@@ -83,6 +83,7 @@ class Samples:
     inputs: Ints  # for each sample, the number of its input file
     lines: Ints
     kinds: NDArray[np.uint8]
+    contents: Ints  # a hash of what its record says, by which `packline diff` knows the record
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -101,6 +102,7 @@ class Samples:
             self.inputs[start:stop],
             self.lines[start:stop],
             self.kinds[start:stop],
+            self.contents[start:stop],
         )
 
     def take(self, indices: Ints, lengths: Ints | None = None) -> "Samples":
@@ -114,6 +116,7 @@ class Samples:
             self.inputs[indices],
             self.lines[indices],
             self.kinds[indices],
+            self.contents[indices],
         )
 
     def cut(self, cuts: Ints, overlap: int) -> "Samples":
@@ -134,13 +137,14 @@ class Samples:
             ids = np.insert(ids, np.repeat(at, overlap), ids[repeated])
             trained = np.insert(trained, np.repeat(at, overlap), trained[repeated])
         offsets = offsets_of(np.diff(edges) + overlap)
-        return Samples(ids, trained, offsets, self.inputs[parents], self.lines[parents], self.kinds[parents])
+        inherited = self.inputs[parents], self.lines[parents], self.kinds[parents], self.contents[parents]
+        return Samples(ids, trained, offsets, *inherited)
 
     @staticmethod
     def join(parts: Sequence["Samples"]) -> "Samples":
         none = np.zeros(0, np.int64)
         flags = none.astype(np.uint8)
-        parts = parts or [Samples(none.astype(np.int32), flags, offsets_of(none), none, none, flags)]
+        parts = parts or [Samples(none.astype(np.int32), flags, offsets_of(none), none, none, flags, none)]
         return Samples(
             np.concatenate([part.ids for part in parts]),
             np.concatenate([part.trained for part in parts]),
@@ -148,6 +152,7 @@ class Samples:
             np.concatenate([part.inputs for part in parts]),
             np.concatenate([part.lines for part in parts]),
             np.concatenate([part.kinds for part in parts]),
+            np.concatenate([part.contents for part in parts]),
         )
 
 

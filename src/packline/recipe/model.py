@@ -126,6 +126,7 @@ class PackSettings(Section):
 
 class OutputSettings(Section):
     path: Location
+    replaces: Text | None = None
     trainer: Annotated[str, name_in(TRAINERS)] = "generic"
     format: Annotated[str, name_in(FORMATS)] | None = None
     compression: Literal["gzip", "zstd"] | None = None
@@ -189,6 +190,7 @@ class Recipe(Section):
     airflow: AirflowSettings = Field(default_factory=AirflowSettings)
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+    _file: str = ""
 
     @field_validator("curate")
     @classmethod
@@ -239,18 +241,31 @@ class Recipe(Section):
 
         with explained(cls, place):
             recipe = cls.model_validate(keys)
-        recipe._folder = Path(os.path.abspath(path)).parent
+        recipe._folder, recipe._file = Path(os.path.abspath(path)).parent, os.path.abspath(path)
         return recipe
 
 
-def read_engine(path: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+class _EngineAlone(Section):
+    engine: EngineSettings = Field(default_factory=EngineSettings)
+
+
+def read_engine(path: str | None, overrides: Mapping[str, Any]) -> EngineSettings:
     """`engine` alone, whatever has happened to the rest of the file since a run froze it."""
-    keys = read_yaml(Path(path))[0] if os.path.exists(path) else {}
+    keys = {"engine": read_yaml(Path(path))[0].get("engine") if path else None}
     apply_overrides(
         Recipe, keys, {key: value for key, value in overrides.items() if key.startswith("engine")}
     )
-    engine = keys.get("engine")
-    return engine if isinstance(engine, dict) else {}
+    with explained(_EngineAlone, lambda _: path or "The overrides"):
+        return _EngineAlone.model_validate(keys).engine
+
+
+def without_secrets(recipe: Recipe, *, only_given: bool = False) -> dict[str, Any]:
+    """Its keys, apart from what may hold a password: queries, their arguments and Spark's settings."""
+    keys = recipe.model_dump(by_alias=True, exclude_unset=only_given)
+    hidden = {"sql": "not stored", "args": None}
+    return keys | {
+        "sources": [source | hidden if source.get("sql") else source for source in keys["sources"]]
+    }
 
 
 def recipe_in(folder: Path, keys: Mapping[str, Any]) -> Recipe:
@@ -263,6 +278,11 @@ def recipe_in(folder: Path, keys: Mapping[str, Any]) -> Recipe:
 def folder_of(recipe: Recipe) -> Path:
     """Where the recipe's relative paths start."""
     return recipe._folder
+
+
+def file_of(recipe: Recipe) -> str:
+    """Empty if the recipe was not loaded from a file."""
+    return recipe._file
 
 
 def path_in(recipe: Recipe, path: str) -> Path:

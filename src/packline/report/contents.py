@@ -5,6 +5,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from packline.chat.vocabulary import Piece
+from packline.report.difference import Difference
+from packline.store.publishing import Publication
 from packline.store.version import Records, Share, Version
 from packline.tokenizers.model_config import ModelFacts
 
@@ -21,6 +23,7 @@ class ShownSample(NamedTuple):
     tokens: int
     trained_tokens: int
     parts: list[list[Piece]]  # the whole of it, or its start and its end
+    is_cut: bool  # its record was truncated to fit
 
 
 class ShownRow(NamedTuple):
@@ -30,22 +33,47 @@ class ShownRow(NamedTuple):
     more_samples: int
 
 
+class Accounts(NamedTuple):
+    """Where the records went."""
+
+    folder: str  # the run's, which has the whole lists
+    records: Records
+    sources: list[SourceCounts]
+    # The first entries of each list, for each reason.
+    rejects: list[dict[str, Any]]
+    cuts: list[dict[str, Any]]
+    warnings: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Failure:
+    name: str
+    stage: str
+    lines: list[str]  # of the error, with its remedy
+    started: datetime | None = None
+    latest: str = ""  # the folder of the output's latest version
+    accounts: Accounts | None = None  # as far as the run got
+    is_skipped: bool = False
+
+
 @dataclass(frozen=True)
 class Report:
     name: str
     started: datetime
-    output: str  # the version's folder
-    folder: str  # the run's
+    root: str  # the output's folder
+    output: str  # the version's
     version: Version
+    publication: Publication
+    form: dict[str, Any]  # the recipe's keys that a trigger form changed
+    difference: Difference | None  # from the version that was the latest before
     model: ModelFacts  # as this run found it
     stages: dict[str, dict[str, Any]]
-    sources: list[SourceCounts]
-    mix: list[Share]  # the version's, with each source named as in `sources`
+    accounts: Accounts
+    mix: list[Share]  # the version's, with each source named as in `accounts`
     # Counts by `BIN_ENDS`, as `Lengths` describes them.
     lengths: list[int]
     trained_lengths: list[int]
     unstopped: int
-    rejects: list[dict[str, Any]]  # the first for each reason
     rows: list[ShownRow]
     logged: list[str]  # the run's warnings
 

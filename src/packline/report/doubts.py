@@ -18,7 +18,7 @@ _MEANINGS = {
 
 
 def doubts_about(report: Report) -> list[str]:
-    return [*_about_records(report), *_about_rows(report), *report.logged]
+    return [*_about_records(report), *_about_rows(report)]
 
 
 def _part(count: int, whole: int, noun: str) -> str:
@@ -36,7 +36,7 @@ def _about_records(report: Report) -> Iterator[str]:
         cause = "Truncation cuts it off" if records.truncated else "Check chat.template and chat.stops"
         part, when = _part(report.unstopped, samples, "samples"), " before the mix" if report.mix else ""
         yield f"No trained stop token in {part}{when}, so the model may not learn to stop. {cause}."
-    for source in report.sources:
+    for source in report.accounts.sources:
         read, rejected = source.records.read, source.records.rejected
         if read and not source.records.kept and not source.is_unused:
             yield f"Nothing is kept of the {read:,} records of {source.name}. See rejects.jsonl."
@@ -62,12 +62,12 @@ def _about_rows(report: Report) -> Iterator[str]:
         if tally.trained_tokens < _MUCH * tally.tokens:
             yield (
                 f"Little is trained: {_part(tally.trained_tokens, tally.tokens, 'tokens')} in the {name} "
-                "split. Check chat.train_on, and the rows below."
+                "split. Check chat.train_on, and the report's first rows."
             )
         loads = [shard.ids for shard in split.embedding_shards]
         if loads and max(loads) * len(loads) > _UNEVEN * sum(loads):
             yield (
                 f"Uneven embedding load: shard {loads.index(max(loads))} gets "
                 f"{max(loads) * len(loads) / sum(loads):.1f} times the mean in the {name} split. Size its "
-                "buffers by the table below."
+                "buffers by the report's table."
             )

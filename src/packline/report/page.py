@@ -1,7 +1,7 @@
 """The report as one self-contained page. Everything in it is escaped, since it quotes users' data."""
 
+import shlex
 from functools import cache
-from importlib.resources import files
 from typing import NamedTuple
 
 import jinja2
@@ -9,7 +9,7 @@ import jinja2
 from packline.errors import printable
 from packline.packing.lengths import BIN_ENDS
 from packline.report import POLICY, start_of_page
-from packline.report.contents import Report
+from packline.report.contents import Failure, Report
 from packline.report.doubts import doubts_about
 
 
@@ -20,21 +20,30 @@ class Bin(NamedTuple):
 
 
 def render_report(report: Report, owner: str) -> bytes:
-    page = _template().render(report=report, doubts=doubts_about(report), policy=POLICY)
+    return _render("page.html", owner, report=report, doubts=[*doubts_about(report), *report.logged])
+
+
+def render_failure(failure: Failure, owner: str) -> bytes:
+    return _render("failure.html", owner, report=failure)
+
+
+def _render(template: str, owner: str, **values: object) -> bytes:
+    page = _templates().get_template(template).render(policy=POLICY, **values)
     return start_of_page(owner) + page.encode(errors="backslashreplace")
 
 
 @cache
-def _template() -> jinja2.Template:
+def _templates() -> jinja2.Environment:
     pages = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=_as_shown,
     )
-    pages.filters |= {"bins": _bins, "percent": lambda share: f"{share:.1%}"}
-    return pages.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    pages.filters |= {"bins": _bins, "percent": lambda share: f"{share:.1%}", "quote": shlex.quote}
+    return pages
 
 
 def _as_shown(value: object) -> object:

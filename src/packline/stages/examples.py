@@ -19,7 +19,8 @@ from packline.sources.messages import ROLES
 from packline.sources.pairs import on_side
 from packline.sources.plain import read_plain
 from packline.sources.rules import RecordReader
-from packline.stages.tables import EXAMPLES
+from packline.stages.content_hashes import content_hashes
+from packline.stages.tables import EXAMPLES, present
 from packline.store.shards import Note
 
 
@@ -112,9 +113,8 @@ def tokenize_examples(encoder: Encoder, batch: pa.RecordBatch, train_on: TrainOn
     encodes = np.ones(len(batch), np.bool_)
     encodes[list(encoded.rejected)] = False
     offsets, origins = offsets_of(encoded.lengths), np.zeros(len(encoded.lengths), np.int64)
-    samples = Samples(
-        encoded.ids, encoded.trained.view(np.uint8), offsets, origins, lines[encodes], kinds[encodes]
-    )
+    of_records = lines[encodes], kinds[encodes], content_hashes(batch, paired)[encodes]
+    samples = Samples(encoded.ids, encoded.trained.view(np.uint8), offsets, origins, *of_records)
 
     # By line, so that a pair is one record.
     rejects: dict[int, Note] = {}
@@ -137,22 +137,16 @@ def tokenize_examples(encoder: Encoder, batch: pa.RecordBatch, train_on: TrainOn
 
 
 def _to_encode(batch: pa.RecordBatch, train_on: TrainOn) -> Batch:
-    messages, switched_off = batch["messages"], _present(batch["switched_off"])
+    messages, switched_off = batch["messages"], present(batch["switched_off"])
     if train_on != "all":
         switched_off |= {
-            n: switched_off.get(n, []) + history for n, history in _present(batch["history"]).items()
+            n: switched_off.get(n, []) + history for n, history in present(batch["history"]).items()
         }
     return Batch(
         messages.offsets.to_numpy().astype(np.int64),
         messages.values.field("role"),
         messages.values.field("content"),
-        {n: json.loads(fields) for n, fields in _present(batch["fields"]).items()},
-        _present(batch["tools"]),
+        {n: json.loads(fields) for n, fields in present(batch["fields"]).items()},
+        present(batch["tools"]),
         {n: tuple(replies) for n, replies in switched_off.items()},
     )
-
-
-def _present(column: pa.Array) -> dict[int, Any]:
-    """The values that are not null, by row."""
-    values = [] if column.null_count == len(column) else column.to_pylist()
-    return {row: value for row, value in enumerate(values) if value}

@@ -17,7 +17,7 @@ from packline.stages.cluster import spark_settings
 from packline.stages.held_out_files import with_splits
 from packline.stages.manifests import InputFile
 from packline.stages.run import Query
-from packline.store.lease import RUN_ID
+from packline.store.output import RUN_ID
 
 # How Spark's SQL reads the files in a local folder, whatever table they belong to.
 _FILES_IN_SQL = re.compile(r"\b(?:parquet|orc|avro)`?\s*\.\s*`(?:file:)?/+([^`\0]*)`", re.IGNORECASE)
@@ -71,7 +71,7 @@ def _own_files(recipe: Recipe) -> str:
     return "|".join(
         [
             rf"/(runs|shuffle)/{RUN_ID}/[^/]+$",  # a run's own files, of any recipe
-            rf"^{output}/(latest\.json$|[0-9a-f]{{16}}/)",  # the versions
+            rf"^{output}/((latest|tags)\.json$|[0-9a-f]{{16}}/)",  # the versions
             rf"^{store}/\w+/([0-9a-f]{{2}}/)?[0-9a-f]{{32}}[./]",  # the shards
         ]
     )

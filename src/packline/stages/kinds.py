@@ -93,6 +93,9 @@ def check_kinds(run: Run, exported: ExportManifest) -> None:
     for kind in sorted(kinds):
         if problem := what_is_lost(recipe, kind):
             raise RecipeError(f"{first(kind)}: {problem}")
+
+
+def warn_of_settings(recipe: "Recipe", kinds: Collection[Kind]) -> None:
     trainer = trainer_for(recipe, kinds)
     if trainer.whole_documents and recipe.pack.length:
         log.warning("The megatron trainer stores whole documents, so pack.length and strategy play no part.")

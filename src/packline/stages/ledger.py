@@ -4,10 +4,13 @@ import heapq
 import json
 import logging
 import math
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
+
+import msgspec
 
 from packline.chat.encoder import REASONING_DROPPED, TYPED_CONTROL
 from packline.errors import PacklineError
@@ -18,6 +21,7 @@ from packline.stages.draw import NOT_DRAWN
 from packline.stages.limit import NOTHING_TO_TRAIN, TOO_LONG, TRUNCATED
 from packline.stages.manifests import ExportManifest, Manifest
 from packline.stages.run import Run
+from packline.store.files import write_json
 from packline.store.shards import Shard
 from packline.store.version import Records
 
@@ -26,6 +30,7 @@ log = logging.getLogger("packline")
 REJECTS = "rejects.jsonl"
 CUTS = "truncated.jsonl"
 WARNINGS = "warnings.jsonl"
+COUNTS = "counts"  # a file beside the run's manifests. The report of a failure reads it
 
 # A note for any other reason is a reject, or is listed with them.
 _LISTS = {TRUNCATED: CUTS, REASONING_DROPPED: WARNINGS, TYPED_CONTROL: WARNINGS}
@@ -50,12 +55,17 @@ _FILTERS = dict.fromkeys(FILTERS, "the source's `where` and `transform`") | {
 }
 
 
+class Counts(msgspec.Struct):
+    records: Records
+    sources: list[tuple[Records, int]]  # each with the tokens that are kept of it
+
+
 def is_reject(reason: str) -> bool:
     return reason not in _LISTS and reason not in _FILTERS
 
 
 def _count(shards: list[tuple[Shard, ...]]) -> Records:
-    """Each export shard comes with those made from it, its limits last."""
+    """Each export shard comes with those made from it. The last one counts what is kept."""
     reasons: Counter[str] = Counter()
     for stages in shards:
         for shard in stages:
@@ -63,20 +73,38 @@ def _count(shards: list[tuple[Shard, ...]]) -> Records:
     truncated = reasons.pop(TRUNCATED, 0)
     warnings = {reason: count for reason in _LISTS if (count := reasons.pop(reason, 0))}
     read = sum(exported.records + sum(exported.notes.values()) for exported, *_ in shards)
-    kept = sum(limits.records for *_, limits in shards)
+    kept = sum(last.records for *_, last in shards)
     assert read == kept + reasons.total()
     filtered = {reason: count for reason in _FILTERS if (count := reasons.pop(reason, 0))}
     return Records(read, kept, dict(sorted(reasons.items())), filtered, truncated, warnings)
 
 
 class Ledger:
-    def __init__(self, run: Run, limits: list[Shard]) -> None:
-        self._run = run
+    def __init__(self, run: Run, limits: list[Shard], *, after: str = "pack") -> None:
+        self._run, self._is_final = run, after == "pack"
         exported = run.manifest("export", ExportManifest)
         self._origins = exported.origins
-        noted = [exported.shards, run.manifest("curate", Manifest).shards, limits]
+        masks = [] if after == "export" else run.manifest("curate", Manifest).shards
+        noted = [exported.shards, masks, limits]
         self._shards = list(zip(*filter(None, noted), strict=True))  # there may be no masks
         self.records = _count(self._shards)
+
+    @classmethod
+    def before_pack(cls, run: Run, after: str) -> "Ledger":
+        """The ledger after export, curate or tokenize. A run that fails its check would fail pack's too."""
+        tokens = run.manifest("tokenize", Manifest).shards if after == "tokenize" else []
+        if tokens and (masks := run.manifest("curate", Manifest).shards):
+            tokens = [_without_masked(run, *each) for each in zip(tokens, masks, strict=True)]
+        return cls(run, tokens, after=after)
+
+    def counts(self) -> Counts:
+        return Counts(self.records, list(self.by_source().values()))
+
+    def is_cut(self, input_number: int, line: int) -> bool:
+        found = bisect_right(self._origins, (input_number, line), key=msgspec.structs.astuple) - 1
+        limits, line = self._shards[found][-1], line - self._origins[found].first_line
+        notes = self._run.store.notes(limits) if TRUNCATED in limits.notes else []
+        return any(note.line == line and note.reason == TRUNCATED for note in notes)
 
     def by_source(self) -> dict[int, tuple[Records, int]]:
         """The counts of each source, and the tokens that are kept of it."""
@@ -92,7 +120,11 @@ class Ledger:
             if source not in (None, self._run.job.inputs[origin.input].source):
                 continue
             file = self._run.job.inputs[origin.input].path
+            masked = -1  # the tokenizer's own notes also speak of records that curate left out
             for note in heapq.merge(*map(self._run.store.notes, stages), key=lambda note: note.line):
+                if note.line == masked:
+                    continue
+                masked = note.line if note.reason in (CONTAMINATED, DUPLICATE, IN_HELD_OUT) else -1
                 entry = {"file": file, "line": origin.first_line + note.line}
                 entry |= {"reason": note.reason, "message": matches.message_of(note)}
                 yield entry if note.id is None else entry | {"id": json.loads(note.id)}
@@ -107,6 +139,7 @@ class Ledger:
             }
             for entry in self.entries():
                 lists[_LISTS.get(entry["reason"], REJECTS)].write(_json_line(entry))
+        write_json(self._run.path_of(COUNTS), self.counts())
 
     def check(self) -> None:
         """Fail the run if a source gave nothing, or if more was rejected than the recipe allows."""
@@ -147,7 +180,8 @@ class Ledger:
         reasons = Counter(records.rejected | records.filtered).most_common()
         if records.filtered.keys() - set(FILTERS):  # it gave sound records, and curate or a draw took them
             counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons)
-            log.warning(f"No record of {name} is kept: {counts}.")
+            if self._is_final:
+                log.warning(f"No record of {name} is kept: {counts}.")
             return
         failure = f"{name} gives no record, so nothing was published."
         if not records.read:
@@ -170,6 +204,7 @@ class Ledger:
             what = f"{rejected:,} of {wanted:,} records were rejected ({share:.2%})"
             what += f", more than max_rejected allows ({recipe.max_rejected:g})"
             remedy += f", or set max_rejected to {math.ceil(share * 1000) / 1000:g} to go on without them"
+            remedy += "" if self._is_final else " (the later stages may reject more)"
         else:
             what = f"All {wanted:,} records were rejected"
         lines = [f"  {count:,} {reason}, first at {self._first(reason)}" for reason, count in reasons[:3]]
@@ -180,6 +215,14 @@ class Ledger:
         """The place and the message of the first record that has this reason."""
         entry = next(entry for entry in self.entries(source) if entry["reason"] == reason)
         return f"{entry['file']}, line {entry['line']}: {entry['message']}"
+
+
+def _without_masked(run: Run, tokens: Shard, mask: Shard) -> Shard:
+    """The shard of tokens, with counts that cover only the records that curate keeps."""
+    masked = {note.line for note in run.store.notes(mask)} if tokens.notes else set()
+    notes = Counter(note.reason for note in run.store.notes(tokens) if note.line not in masked)
+    rejected = sum(count for reason, count in notes.items() if is_reject(reason))
+    return msgspec.structs.replace(tokens, notes=dict(notes), records=mask.records - rejected)
 
 
 def _json_line(entry: dict[str, Any]) -> str:

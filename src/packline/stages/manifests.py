@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from packline.packing.samples import TRAIN
 from packline.records.layout import RecordLayout
 from packline.sources.rules import Rules
+from packline.store.publishing import Claim, Publication
 from packline.store.shards import Shard
 from packline.store.version import RecordFile, Share
 from packline.tokenizers.model_config import ModelFacts
@@ -46,6 +47,17 @@ class Evaluations(Struct, frozen=True):
     columns: list[list[str]] = []  # that are looked for, for each entry of curate.decontaminate
 
 
+class Trigger(Struct, frozen=True):
+    """How a run was asked for."""
+
+    why_unpublished: str = ""  # if it is to leave `latest` alone
+    dag_run: str = ""
+    asked: datetime | None = None  # when the DAG run was due or triggered. Clearing it doesn't change that
+    is_cleared: bool = False
+    form: dict[str, Any] = {}  # the recipe's keys that the trigger form changed
+    needs_recipe_file: bool = False  # for Spark's settings, which may be secret and so are not frozen
+
+
 class Job(Struct, frozen=True):
     """All that the stages go by, so that editing the recipe or adding a file can't disturb a run."""
 
@@ -64,6 +76,8 @@ class Job(Struct, frozen=True):
     rebuild: list[str]  # the stages that may reuse nothing
     previous: str  # the id of the run that made the output's latest version, if any
     warnings: list[str]  # logged while it was frozen
+    trigger: Trigger = Trigger()
+    claim: Claim = Claim()
 
 
 class Manifest(Struct, kw_only=True):
@@ -99,3 +113,7 @@ class PackManifest(Manifest):
 class WriteManifest(Manifest):
     layout: RecordLayout
     files: list[RecordFile]
+
+
+class VerifyManifest(Manifest):
+    publication: Publication

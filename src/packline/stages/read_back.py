@@ -16,7 +16,7 @@ import pyarrow as pa
 from packline.errors import Unreadable
 from packline.packing.samples import Ints, Kind, Rows, Samples, offsets_of
 from packline.places import Place
-from packline.records.formats.base import require
+from packline.records.formats.base import Column, require
 from packline.records.layout import RecordLayout
 from packline.records.trainers.base import Tally
 from packline.records.trainers.columns import lists
@@ -69,17 +69,38 @@ def checked_rows(written: Written) -> Iterator[Rows]:
             require(not origins.before(sys.maxsize).size, "its origins list more samples than it holds")
 
 
-def first_rows(written: Written, most: int) -> Rows:
-    """Of a file's first block, for which little of the file is read."""
+def rows_from(written: Written, first: int, most: int) -> Rows:
+    """Some rows of the block that holds the row `first`, for which little of the file is read."""
     folder, file, layout = written.folder, written.file, written.layout
-    block = blocks_of(folder, file)[0]
-    with _blamed(folder / file.file.name), (folder / file.origins.name).open() as origins:
+    skipped = first
+    for block in blocks_of(folder, file):
+        if skipped < block.rows:
+            break
+        skipped -= block.rows
+    with _blamed(folder / file.file.name), (folder / file.origins.name).open() as origins_file:
         columns = layout.file_format.decode(fetch(folder, file, block), block.rows, layout.file_spec)
-        ends = slice(min(most, block.rows) + 1)
-        batch = pa.record_batch(
-            {name: lists(each.values, each.offsets[ends]) for name, each in columns.items()}
-        )
-        return _decode(batch, _Origins(origins).before(len(batch)), 0, layout)
+        ends = slice(skipped, min(skipped + most, block.rows) + 1)
+        batch = pa.record_batch({name: _lists(each, ends) for name, each in columns.items()})
+        origins = _Origins(origins_file)
+        origins.before(first)
+        return _decode(batch, origins.before(first + len(batch)), first, layout)
+
+
+def _lists(column: Column, ends: slice) -> pa.Array:
+    offsets = column.offsets[ends]
+    return lists(column.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+
+def origin_columns(folder: Place, file: RecordFile) -> list[str]:
+    """The names of the columns in a file's origins. Only the footer is read."""
+    require_size(folder, file.origins)
+    with _blamed(folder / file.origins.name), (folder / file.origins.name).open() as origins:
+        return list(pa.ipc.open_file(origins).schema.names)
+
+
+def all_origins(folder: Place, file: RecordFile) -> pa.Table:
+    with intact(folder, file.origins) as path, _blamed(folder / file.origins.name):
+        return pa.ipc.open_file(path.read_bytes()).read_all()
 
 
 @contextmanager
@@ -98,13 +119,9 @@ def reaching_the_model(samples: Samples, layout: RecordLayout) -> Samples:
     return samples.take(np.arange(len(samples)), samples.lengths - unused)
 
 
-def places_of(samples: Samples, version: Version) -> Iterator[str]:
-    """A file's name is below its source's folder, so several sources may each have a file of that name."""
-    several = len({each.source for each in version.inputs}) > 1
-    for number, line in zip(samples.inputs.tolist(), samples.lines.tolist(), strict=True):
-        file = version.inputs[number]
-        place = f"{file.name}, line {line}"
-        yield f"sources[{file.source}], {place}" if several else place
+def places_of(samples: Samples, version: Version) -> list[str]:
+    origins = zip(samples.inputs.tolist(), samples.lines.tolist(), strict=True)
+    return [f"{version.input_names[number]}, line {line}" for number, line in origins]
 
 
 def problem_with(written: Written) -> str | None:
@@ -136,7 +153,9 @@ class _Origins:
         """The columns of `ORIGINS`, for the samples before this row that have not been taken yet."""
         parts = [self._held]
         while not (parts[-1][0, -1:] >= row).any() and (batch := next(self._batches, None)) is not None:
-            parts.append(np.array([batch[name].to_numpy() for name in ORIGINS.names], np.int64))
+            absent = np.zeros(len(batch), np.int64)  # release 0.1.0 wrote no `content`
+            columns = [batch[name] if name in batch.schema.names else absent for name in ORIGINS.names]
+            parts.append(np.array(list(map(np.asarray, columns)), np.int64))
         held = np.hstack(parts) if len(parts) > 1 else self._held
         taken, self._held = np.hsplit(held, [np.searchsorted(held[0], row)])
         return taken
@@ -148,11 +167,12 @@ def _decode(batch: pa.RecordBatch, origins: Ints, first_row: int, layout: Record
     So labels, masks, positions, boundaries and padding all agree with the ids, and with each other.
     """
     trainer, spec = layout.profile, layout.rows
-    numbers, inputs, lines, slots = origins
+    numbers, inputs, lines, slots, contents = origins
     numbers = numbers - first_row
     steps = np.diff(numbers, prepend=-1)
     require(np.count_nonzero(steps) == len(batch), "its origins list other rows than it holds")
-    require(steps.min() >= 0 and steps.max() == 1 and origins.min() >= 0, "its origins are out of order")
+    is_in_order = steps.min() >= 0 and steps.max() == 1 and origins[:-1].min() >= 0
+    require(is_in_order, "its origins are out of order")
     lengths = slots + trainer.label_only_tokens
     _check_lengths(batch, first_row, layout)
 
@@ -165,7 +185,8 @@ def _decode(batch: pa.RecordBatch, origins: Ints, first_row: int, layout: Record
         )
     sides = np.array([Kind.CHOSEN, Kind.REJECTED] if layout.pairs else [Kind.CHAT], np.uint8)
     kinds = sides[np.arange(len(slots)) % len(sides)]
-    rows = Rows(Samples(ids, trained.view(np.uint8), offsets_of(lengths), inputs, lines, kinds), numbers)
+    samples = Samples(ids, trained.view(np.uint8), offsets_of(lengths), inputs, lines, kinds, contents)
+    rows = Rows(samples, numbers)
 
     expected = trainer.columns(rows, spec)
     for name in expected.schema.names:

@@ -87,7 +87,7 @@ def write_file(task: FileTask) -> RecordFile:
         for rows in _row_batches(task):
             samples = rows.samples
             slots = samples.lengths - trainer.label_only_tokens
-            columns = [rows.numbers + tally.rows, samples.inputs, samples.lines, slots]
+            columns = [rows.numbers + tally.rows, samples.inputs, samples.lines, slots, samples.contents]
             origins.write_batch(pa.record_batch(columns, schema=ORIGINS))
             tally += trainer.tally(rows)
             yield trainer.columns(rows, layout.rows)

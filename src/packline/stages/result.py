@@ -1,21 +1,24 @@
-"""What a finished run tells its caller, and leaves in its folder."""
+"""What a run tells its caller at its end, and leaves in its folder."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import msgspec
 
 from packline.report import REPORT
-from packline.report.page import render_report
+from packline.report.doubts import doubts_about
+from packline.report.page import render_failure, render_report
 from packline.stages.ledger import REJECTS
-from packline.stages.manifests import Manifest
-from packline.stages.report import gather_report
+from packline.stages.manifests import Manifest, VerifyManifest
+from packline.stages.report import gather_failure, gather_report
 from packline.stages.run import Run, read_manifest
 from packline.store.files import write_json
-from packline.store.output import MANIFEST
-from packline.store.version import Version
+from packline.store.output import SUMMARY
+from packline.store.version import MANIFEST, Version
 
-SUMMARY = "run.json"
+log = logging.getLogger("packline")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Result:
     manifest: str
     rejects: str
     report: str
+    is_latest: bool
+    publication: str
     splits: dict[str, dict[str, Any]]
     records: dict[str, Any]
     stages: dict[str, dict[str, Any]]
@@ -38,6 +43,7 @@ def finish(run: Run, stage_names: list[str], owner: str = "") -> Result:
     stages = {name: run.manifest(name, Manifest) for name in stage_names}
     folder = run.output.version(stages[stage_names[-1]].fingerprint)
     version = read_manifest(folder / MANIFEST, Version)
+    publication = run.manifest("verify", VerifyManifest).publication
     result = Result(
         name=run.recipe.name,
         fingerprint=version.fingerprint,
@@ -45,6 +51,8 @@ def finish(run: Run, stage_names: list[str], owner: str = "") -> Result:
         manifest=str(folder / MANIFEST),
         rejects=str(run.folder / REJECTS),
         report=str(run.folder / REPORT),
+        is_latest=publication.latest == version.fingerprint,
+        publication=publication.sentence(version.fingerprint),
         splits={
             name: {"files": [str(folder / each.file.name) for each in split.files]}
             | msgspec.structs.asdict(split.tally)
@@ -58,7 +66,15 @@ def finish(run: Run, stage_names: list[str], owner: str = "") -> Result:
     )
     write_json(run.folder / SUMMARY, asdict(result) | {"started": run.job.started, "inputs": run.job.inputs})
     logged = run.job.warnings + [warning for each in stages.values() for warning in each.warnings]
-    report = gather_report(run, version, result.stages, list(dict.fromkeys(logged)))
+    report = gather_report(run, version, publication, result.stages, list(dict.fromkeys(logged)))
     (run.folder / REPORT).write_bytes(render_report(report, owner))
     run.lease.update(ended=True, files=[])
+    for doubt in doubts_about(report):
+        log.warning(doubt)
     return result
+
+
+def write_failure(run: Run, stage: str, lines: Sequence[str], owner: str) -> str:
+    """Returns where the report is."""
+    (run.folder / REPORT).write_bytes(render_failure(gather_failure(run, stage, lines), owner))
+    return str(run.folder / REPORT)

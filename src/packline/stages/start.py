@@ -1,5 +1,6 @@
 """Start a run: check all that the recipe points at, and freeze it. Or pick up a run that was started."""
 
+import os
 import re
 import secrets
 import socket
@@ -13,21 +14,24 @@ from packline.places import Place
 from packline.recipe import Recipe
 from packline.recipe.curate import possible_splits, unused_sources
 from packline.recipe.dates import Interval
-from packline.recipe.model import folder_of, place_in, recipe_in
+from packline.recipe.model import file_of, folder_of, place_in, recipe_in, without_secrets
 from packline.stages.choose import choose, suited_to_model
 from packline.stages.evaluations import EVALUATIONS, find_items
 from packline.stages.frozen_tokenizer import freeze_tokenizer
 from packline.stages.inputs import find_sources
-from packline.stages.manifests import Job
+from packline.stages.manifests import Job, Trigger
 from packline.stages.run import Run, read_manifest
 from packline.stages.warnings import kept_warnings
-from packline.store.files import write_sealed
+from packline.store.files import digest, write_sealed
 from packline.store.lease import Terms
 from packline.store.output import Output
+from packline.store.publishing import Claim, require_own
 from packline.store.shards import Store
 
 
-def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: Sequence[str] = ()) -> Run:
+def start(
+    recipe: Recipe, interval: Interval | None, label: str, rebuild: Sequence[str], trigger: Trigger
+) -> Run:
     """`label` becomes part of the run's id."""
     started = datetime.now(UTC)
     store = Store(place_in(recipe, recipe.store), recipe.shards.compression)
@@ -35,6 +39,11 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
     for key, folder in {"store": store.root, "output.path": output}.items():
         if folder.state():
             raise RecipeError(f"{key}: {folder} is a file. Give a folder.")
+    latest = Output(output).latest()
+    # One file can make several DAGs, so there the name alone counts.
+    file = digest(os.fsencode(file_of(recipe))) if file_of(recipe) and not trigger.dag_run else ""
+    claim = Claim(recipe.name, file, recipe.output.replaces)
+    require_own(Output(output), latest, claim)
     with kept_warnings() as warnings:
         sources = find_sources(recipe, interval or Interval.today())
         evaluations, items = find_items(recipe.curate.decontaminate, str(folder_of(recipe)))
@@ -42,12 +51,12 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
         tokenizer = freeze_tokenizer(store, choice)
         recipe = suited_to_model(recipe, choice)
     parts = [f"{started:%Y%m%dT%H%M%S}", re.sub(r"[^A-Za-z0-9_.]+", "-", label)[:80], secrets.token_hex(4)]
-    latest = Output(output).latest()
+    asked = trigger.asked or started
     job = Job(
         run_id="-".join(filter(None, parts)),
         started=started,
-        interval_end=interval.rank(started) if interval else started,
-        recipe=_without_queries(recipe.model_dump(by_alias=True)),
+        interval_end=interval.rank(asked) if interval else asked,
+        recipe=without_secrets(recipe),
         folder=str(folder_of(recipe)),
         output=str(output),
         inputs=sources.inputs,
@@ -59,6 +68,8 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
         rebuild=list(rebuild),
         previous=latest.run_id if latest else "",
         warnings=warnings,
+        trigger=trigger,
+        claim=claim,
     )
     run = Run(job, recipe, store, sources.queries)
     # This also shows that both can be written, before any work.
@@ -68,13 +79,6 @@ def start(recipe: Recipe, interval: Interval | None, label: str = "", rebuild: S
         write_sealed(run.path_of(EVALUATIONS), items)
     run.commit("job", job)
     return run
-
-
-def _without_queries(recipe: dict[str, Any]) -> dict[str, Any]:
-    hidden = {"sql": "not stored", "args": None}
-    return recipe | {
-        "sources": [source | hidden if source["sql"] else source for source in recipe["sources"]]
-    }
 
 
 def resume(manifest: Place, engine: Mapping[str, Any]) -> Run:

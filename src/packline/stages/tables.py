@@ -41,12 +41,18 @@ MASK = pa.schema([("line", pa.int64()), _SPLIT])
 
 LIMITS = pa.schema([("kept", pa.int64()), _KIND, _SPLIT])  # `kept` counts the tokens of each sample
 
-ORIGINS = pa.schema([(name, pa.int64()) for name in ("row", "input", "line", "tokens")])
+ORIGINS = pa.schema([(name, pa.int64()) for name in ("row", "input", "line", "tokens", "content")])
 
 
 def joined(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBatch:
     table = pa.Table.from_batches(batches, schema)
     return pa.record_batch([column.combine_chunks() for column in table.columns], schema=schema)
+
+
+def present(column: pa.Array) -> dict[int, Any]:
+    """The values that are not null, by row."""
+    values = [] if column.null_count == len(column) else column.to_pylist()
+    return {row: value for row, value in enumerate(values) if value}
 
 
 def id_type(vocab_size: int) -> type[np.integer[Any]]:
@@ -74,7 +80,7 @@ def _tokens(samples: Samples) -> dict[str, Any]:
     ids, trained = (
         pa.LargeListArray.from_arrays(samples.offsets, each) for each in (samples.ids, samples.trained)
     )
-    return {"kind": samples.kinds, "ids": ids, "trained": trained}
+    return {"kind": samples.kinds, "content": samples.contents, "ids": ids, "trained": trained}
 
 
 def read_samples(batch: pa.RecordBatch) -> Samples:
@@ -87,6 +93,7 @@ def read_samples(batch: pa.RecordBatch) -> Samples:
         inputs,
         batch["line"].to_numpy(),
         batch["kind"].to_numpy(),
+        batch["content"].to_numpy(),
     )
 
 

@@ -9,14 +9,14 @@ from packline.engines.base import Engine
 from packline.packing.samples import Kind, Samples
 from packline.stages.examples import tokenize_examples
 from packline.stages.frozen_tokenizer import load_encoder
-from packline.stages.kinds import check_kinds, check_sources
+from packline.stages.kinds import kinds_in, warn_of_settings
 from packline.stages.manifests import ExportManifest, Manifest
 from packline.stages.run import Run, find_or_build
 from packline.stages.tables import id_type, token_batch
 from packline.store.files import checksum, digest, running_checksum
 from packline.store.shards import Note, Shard, Store
 
-LOGIC = 3
+LOGIC = 4
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,7 @@ class _Task:
 
 def tokenize(run: Run, engine: Engine) -> Manifest:
     exported = run.manifest("export", ExportManifest)
-    check_sources(run, exported)
-    check_kinds(run, exported)
+    warn_of_settings(run.recipe, kinds_in(exported))
     tokenizer, train_on = run.job.tokenizer.key, run.recipe.chat.train_on
     keys = [digest("tokenize", LOGIC, shard.identity, tokenizer, train_on) for shard in exported.shards]
 

@@ -1,6 +1,5 @@
 """Verify: read every new file back, then make the version exist and move `latest`."""
 
-import logging
 from collections import Counter
 from functools import partial, reduce
 from itertools import groupby
@@ -18,15 +17,17 @@ from packline.records.trainers.base import Tally
 from packline.sharding.load import Load
 from packline.stages.export import require_unchanged_inputs
 from packline.stages.ledger import Ledger
-from packline.stages.manifests import ExportManifest, Manifest, PackManifest, WriteManifest
+from packline.stages.manifests import ExportManifest, PackManifest, VerifyManifest, WriteManifest
 from packline.stages.other_files import other_files, stored
 from packline.stages.read_back import Written, checked_rows, problem_with_bytes
 from packline.stages.record_file import file_key
 from packline.stages.run import Run
 from packline.stages.write import settings, split_of
-from packline.store.output import MANIFEST, Latest
+from packline.store.output import Latest
+from packline.store.publishing import Publication, publish
 from packline.store.shards import Store
 from packline.store.version import (
+    MANIFEST,
     Split,
     StoredFile,
     TokenizerName,
@@ -36,10 +37,8 @@ from packline.store.version import (
     write_version,
 )
 
-log = logging.getLogger("packline")
 
-
-def verify(run: Run, engine: Engine) -> Manifest:
+def verify(run: Run, engine: Engine) -> VerifyManifest:
     written = run.manifest("write", WriteManifest)
     folder = run.output.version(written.fingerprint)
     mark = run.output.deletion_mark(written.fingerprint)
@@ -63,15 +62,22 @@ def verify(run: Run, engine: Engine) -> Manifest:
         write_version(folder, version)
         mark.delete()
 
-    job = run.job
-    latest = run.output.publish(Latest(written.fingerprint, job.interval_end, job.started, job.run_id))
-    if latest.fingerprint != written.fingerprint:
-        log.warning(
-            f"latest stays at {latest.fingerprint}, which a run for a later time made "
-            f"({latest.interval_end:%Y-%m-%d %H:%M} UTC). This run's version is {folder}"
-        )
     reused = len(written.files) - len(tasks)
-    return Manifest(fingerprint=written.fingerprint, built=len(tasks), reused=reused)
+    publication = _publish(run, written.fingerprint)
+    return VerifyManifest(publication, fingerprint=written.fingerprint, built=len(tasks), reused=reused)
+
+
+def _publish(run: Run, fingerprint: str) -> Publication:
+    job, trigger = run.job, run.job.trigger
+    if trigger.why_unpublished:
+        latest = run.output.latest()
+        stays = latest.fingerprint if latest else ""
+        return Publication(stays, stays, trigger.why_unpublished)
+    asked, mover = trigger.asked or job.started, trigger.dag_run or job.run_id
+    new = Latest(
+        fingerprint, job.interval_end, asked, job.run_id, job.claim.name, job.claim.file, moved_by=mover
+    )
+    return publish(run.output, new, asked if trigger.is_cleared else job.started, job.claim)
 
 
 def _what_it_holds(version: Version) -> bytes:

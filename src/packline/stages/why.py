@@ -80,7 +80,7 @@ def _for_pack(job: Job) -> dict[str, Any]:
 def _for_write(job: Job) -> dict[str, Any]:
     is_mixed = job.recipe["pack"]["mix"] or any(each != 1 for each in _of_sources(job, "repeat").values())
     has_names = is_mixed or job.recipe["output"]["trainer"] == "megatron"
-    return _section(job, "output", "path") | (_of_sources(job, "name") if has_names else {})
+    return _section(job, "output", "path", "replaces") | (_of_sources(job, "name") if has_names else {})
 
 
 # What each stage goes by: its own settings, and the results of these stages.

@@ -27,9 +27,8 @@ from packline.stages.record_file import FileTask, Receipt, check_or_write, state
 from packline.stages.run import Run
 from packline.stages.tables import LEFT_OUT
 from packline.store.files import digest, read_json
-from packline.store.output import MANIFEST
 from packline.store.shards import Shard
-from packline.store.version import RecordFile, Version
+from packline.store.version import MANIFEST, RecordFile, Version
 
 log = logging.getLogger("packline")
 
@@ -59,7 +58,7 @@ def settings(run: Run, packed: PackManifest) -> dict[str, Any]:
             "seed": recipe.pack.seed if packed.mix else shuffle_seed(run),
             "mix": recipe.pack.mix and recipe.pack.mix.model_dump(),
         },
-        "output": recipe.output.model_dump(exclude={"path"})
+        "output": recipe.output.model_dump(exclude={"path", "replaces"})
         | {"format": format_for(recipe.output.trainer, recipe.output.format)},
         "shards": recipe.shards.model_dump(exclude={"compression"}),
     }

@@ -19,10 +19,10 @@ import msgspec
 from packline.errors import PacklineError
 from packline.places import Place
 from packline.store.files import read_json, write_json
+from packline.store.output import Output
 from packline.store.shards import KINDS
 
 IN_STORE, IN_OUTPUT = "lease.json", ".lease.json"
-RUN_ID = r"\d{8}T\d{6}-[^/]*[0-9a-f]{8}"
 
 # Work that nothing has touched for this long is taken to be abandoned. An Airflow task may wait for hours.
 EXPIRY_HOURS = 24
@@ -94,6 +94,12 @@ class Lease:
             yield
         finally:
             stop.set()
+
+
+def leases_in(output: Output) -> list[Terms]:
+    runs = list((output.root / "runs").children() or {})
+    found = output.root.each(lambda name: read_json(output.run_folder(name) / IN_OUTPUT, Terms), runs)
+    return list(filter(None, found))
 
 
 def holds_in(run_folder: Place) -> list[Hold]:

@@ -1,5 +1,6 @@
 """A version's manifest.json. It has its own checksum, so that damage to it is not blamed on other files."""
 
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -11,7 +12,8 @@ from packline.records.layout import RecordLayout
 from packline.records.trainers.base import Tally
 from packline.sharding.load import ShardLoad
 from packline.store.files import checksum, read_json, to_json
-from packline.store.output import MANIFEST
+
+MANIFEST = "manifest.json"
 
 # The files themselves are compared with their sizes and checksums.
 _UNCOVERED = {"format_version", "checksum", "size", "sha256"}
@@ -65,6 +67,14 @@ class Split(Struct, frozen=True):
     files: list[RecordFile]
     embedding_shards: list[ShardLoad] = []
 
+    def locate(self, row: int) -> tuple[RecordFile, int]:
+        """The file that holds this row of the split, and the row's number in that file."""
+        for file in self.files:
+            if row < file.tally.rows:
+                return file, row
+            row -= file.tally.rows
+        raise IndexError(row)
+
 
 class Share(Struct, frozen=True):
     """What one source gave to a training split that is mixed."""
@@ -81,7 +91,7 @@ class TokenizerName(Struct, frozen=True):
     revision: str | None = None  # the hub's commit
 
 
-class Version(Struct, frozen=True):
+class Version(Struct, frozen=True, dict=True):
     """A version's manifest.json. It holds no time and no folder, so it is the same wherever it is made."""
 
     fingerprint: str
@@ -97,6 +107,12 @@ class Version(Struct, frozen=True):
     @property
     def record_files(self) -> list[RecordFile]:
         return [file for split in self.splits.values() for file in split.files]
+
+    @cached_property
+    def input_names(self) -> list[str]:
+        """A file's name is below its source's folder, so two sources may each have a file of that name."""
+        several = len({each.source for each in self.inputs}) > 1
+        return [f"sources[{each.source}], {each.name}" if several else each.name for each in self.inputs]
 
     def how_to_load(self, folder: str, split: str) -> list[str]:
         files = {name: [each.file.name for each in own.files] for name, own in self.splits.items()}

@@ -20,6 +20,10 @@ class _Field(NamedTuple):
     description: str
     schema: dict[str, Any]
 
+    @property
+    def section(self) -> str:
+        return self.key.partition(".")[0]
+
 
 def _number(least: int, most: int) -> dict[str, Any]:
     return {"type": ["integer", "null"], "minimum": least, "maximum": most}
@@ -49,39 +53,59 @@ _FIELDS = {
         "output.format", "The format of the files. Each trainer has a usual one.", _choice(FORMATS)
     ),
 }
+_PUBLISH = (
+    "A run with a changed field above is an experiment: it makes a version, but leaves latest alone and "
+    "starts no training. Switch this on to publish such a run. A run with no changed field publishes anyway."
+)
+_REBUILD = "A stage that may reuse nothing. The later ones follow if its result differs."
+
+
+class Filled(NamedTuple):
+    """A run's form."""
+
+    changed: dict[str, Any]  # by the recipe's keys
+    rebuild: list[str]
+    publish: bool | None
 
 
 class Form:
-    def __init__(self, recipe: Recipe, stages: Collection[str], fixed: Collection[str]) -> None:
+    """Every field starts empty. A browser sends them all, so a filled one would override a later edit."""
+
+    def __init__(self, stages: Collection[str], fixed: Collection[str]) -> None:
         """`fixed` are the recipe's keys that get no field."""
-        keys = recipe.model_dump(include={"pack", "output"})
         self._stages = list(stages)
-        self._filled: dict[str, Any] = {}  # what each field starts with
-        for name, field in _FIELDS.items():
-            section, key = field.key.split(".")
-            if field.key not in fixed and section not in fixed:
-                value = keys[section][key]
-                self._filled[name] = None if type(value) is int and abs(value) > _EXACT else value
+        self._fields = {
+            name: field for name, field in _FIELDS.items() if not {field.key, field.section} & set(fixed)
+        }
 
-    def params(self) -> dict[str, Param]:
-        rebuild = "A stage that may reuse nothing. The later ones follow if its result differs."
-        return {
-            name: Param(value, _FIELDS[name].description, title=name.title(), **_FIELDS[name].schema)
-            for name, value in self._filled.items()
-        } | {"rebuild": Param(None, rebuild, title="Rebuild", **_choice(["all", *self._stages], "nothing"))}
+    def params(self, values: Mapping[str, Mapping[str, Any]]) -> dict[str, Param]:
+        """`values` are the recipe's, by section."""
+        params = {}
+        for name, field in self._fields.items():
+            value = values[field.section][name]
+            now = "" if value is None else f" The recipe has {value}."
+            params[name] = Param(None, field.description + now, title=name.title(), **field.schema)
+        return params | {
+            "publish": Param(None, _PUBLISH, title="Publish", type=["boolean", "null"]),
+            "rebuild": Param(None, _REBUILD, title="Rebuild", **_choice(["all", *self._stages], "nothing")),
+        }
 
-    def read(self, context: Any, known: Collection[str]) -> tuple[dict[str, Any], list[str]]:
-        """The recipe's keys that this run changes, and the stages to rebuild. An empty field changes nothing.
-
-        `known` are all the DAG's params. Airflow has checked their values, but it takes any other name.
-        """
+    def read(self, context: Any, known: Collection[str], recipe: Recipe) -> Filled:
+        """`known` are all the DAG's params. Airflow has checked their values, but it takes any other name."""
         for name in getattr(context.get("dag_run"), "conf", None) or {}:
             if name not in known:
                 raise AirflowFailException(sentence(f"This run's conf: {one_of(name, known)}"))
-        values: Mapping[str, Any] = context.get("params", {})
-        changed = [name for name, value in self._filled.items() if values.get(name) not in (None, value)]
-        rebuild = [stage for stage in self._stages if values.get("rebuild") in (stage, "all")]
-        return {_FIELDS[name].key: _as_in_a_recipe(values[name]) for name in changed}, rebuild
+        given: Mapping[str, Any] = context.get("params", {})
+        values = recipe.model_dump(include={"pack", "output"})
+        # The recipe may have caught up with an experiment. To clear the run must still not publish it.
+        is_cleared = getattr(context.get("dag_run"), "clear_number", 0)
+        changed = {
+            field.key: _as_in_a_recipe(given[name])
+            for name, field in self._fields.items()
+            if given.get(name) not in (None, None if is_cleared else values[field.section][name])
+        }
+        rebuild = [stage for stage in self._stages if given.get("rebuild") in (stage, "all")]
+        return Filled(changed, rebuild, given.get("publish"))
 
 
 def _as_in_a_recipe(value: Any) -> Any:

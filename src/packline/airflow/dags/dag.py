@@ -1,4 +1,4 @@
-"""A recipe as a DAG of one task for each stage, and a folder of recipes as a DAG for each."""
+"""A recipe as a DAG of one task for each stage."""
 
 import os
 import re
@@ -13,7 +13,10 @@ from airflow.sdk import DAG, Asset, CronDataIntervalTimetable
 from airflow.sdk.exceptions import AirflowException
 from croniter import CroniterError, croniter
 
-from packline.airflow.form import Form
+from packline.airflow.assets import asset_named
+from packline.airflow.bundles import require_lasting_places
+from packline.airflow.dags.form import Form
+from packline.airflow.dags.outline import Outline, outline_of
 from packline.airflow.operators import (
     STAGES,
     CurateOperator,
@@ -25,6 +28,7 @@ from packline.airflow.operators import (
 )
 from packline.errors import RecipeError
 from packline.recipe import Recipe
+from packline.recipe.airflow import AirflowSettings
 
 _MERGED = ("default_args", "params")  # options that add to the recipe's, where the others replace them
 
@@ -36,60 +40,41 @@ def build_dag(
 
     The recipe is checked now, so a mistake shows as an import error. No data is read.
     """
-    dag_file = _calling_file()
-    return _dag_of(dag_file.parent / os.path.expanduser(recipe), dag_file, overrides or {}, options)
+    dag_file, overrides = calling_file(), overrides or {}
+    path = dag_file.parent / os.path.expanduser(recipe)
+    return dag_of(read_outline(path, overrides), path, dag_file, overrides, options)
 
 
-def build_dags(
-    folder: str | os.PathLike[str],
-    *,
-    overrides: Mapping[str, Any] | None = None,
-    strict: bool = True,
-    **options: Any,
-) -> dict[str, DAG]:
-    """A DAG for each YAML file in a folder, by its id. Airflow takes those that a DAG file makes global.
-
-    One `RecipeError` tells of all the broken recipes. Unless `strict`, they are left out instead.
-    """
-    dag_file = _calling_file()
-    folder = dag_file.parent / os.path.expanduser(folder)
-    problems = [] if folder.is_dir() else [f"{folder} is not a folder. Give the folder of the recipes."]
-    built: dict[str, dict[Path, DAG]] = {}  # by id
-    for path in sorted(folder.glob("[!.]*")):
-        if path.suffix.lower() in (".yaml", ".yml"):
-            try:
-                dag = _dag_of(path, dag_file, overrides or {}, options | {"auto_register": False})
-                built.setdefault(dag.dag_id, {})[path] = dag
-            except Exception as error:  # whatever one recipe does, the others stay
-                problems += error.args if isinstance(error, RecipeError) else [f"{path}: {error!r}"]
-    dags = {}
-    for name, by_path in built.items():
-        # A copy that is still to be edited must not take over the DAG of its original.
-        first, *others = sorted(by_path, key=lambda path: (path.stem != name, len(path.name)))
-        dags[name] = by_path[first]
-        problems += [f"{path}: name: {first.name} makes the DAG {name} too. Rename one." for path in others]
-    if problems and strict:
-        raise RecipeError(*problems)
-    return dags
-
-
-def _calling_file() -> Path:
+def calling_file() -> Path:
     """The DAG file: the one that called the function that calls this."""
     return Path(os.path.abspath(sys._getframe(2).f_code.co_filename))
 
 
-def _dag_of(path: Path, dag_file: Path, overrides: Mapping[str, Any], options: dict[str, Any]) -> DAG:
+def _rendered_later(overrides: Mapping[str, Any]) -> list[str]:
+    """What Airflow renders, or a task gives, is not known until the DAG runs."""
+    return [key for key, value in overrides.items() if re.search(r"\{[{%]", str(value))]
+
+
+def read_outline(path: Path, overrides: Mapping[str, Any]) -> Outline:
     if re.search("[\ud800-\udfff]", str(path)):  # Airflow could store none of this file's DAGs
         raise RecipeError(f"The name {str(path)!a} is not UTF-8. Rename it.")
-    # What Airflow renders, or a task gives, is not known until the DAG runs.
-    late = [key for key, value in overrides.items() if re.search(r"\{[{%]", str(value))]
+    late = _rendered_later(overrides)
     recipe = Recipe.load(path, {key: value for key, value in overrides.items() if key not in late})
-    form = Form(recipe, STAGES, fixed=late)
+    if not {"store", "output", "output.path"} & set(late):  # the first task checks again
+        require_lasting_places(recipe, path)
+    return outline_of(recipe, path)
+
+
+def dag_of(
+    outline: Outline, path: Path, dag_file: Path, overrides: Mapping[str, Any], options: dict[str, Any]
+) -> DAG:
+    form, settings = Form(STAGES, fixed=_rendered_later(overrides)), AirflowSettings(**outline.airflow)
     try:
-        defaults = _options_of(recipe) | {"params": form.params()}
+        defaults = _options_of(outline, settings) | {"params": form.params(outline.values)}
         options = defaults | options | {key: defaults[key] | dict(options.get(key) or {}) for key in _MERGED}
         dag = DAG(**options | {"schedule": _timetable(options["schedule"])})
         dag.validate()  # type: ignore[no-untyped-call]
+        asset = asset_named(f"packline/{dag.dag_id}")
     except CroniterError as error:
         raise RecipeError(
             f"{path}: airflow.schedule is not valid cron, or names no day that exists: {error}"
@@ -99,21 +84,26 @@ def _dag_of(path: Path, dag_file: Path, overrides: Mapping[str, Any], options: d
     dag.fileloc = str(dag_file)  # Airflow would take this module for the DAG's file
 
     # A connection in `default_args` is only for a recipe that names neither one nor a master.
-    named = recipe.airflow.model_dump(include={"spark_conn_id", "storage_conn_id"}, exclude_none=True)
-    connections: dict[str, Any] = ({"spark_conn_id": None} if recipe.engine.master else {}) | named
+    named = settings.model_dump(include={"spark_conn_id", "storage_conn_id"}, exclude_none=True)
+    connections: dict[str, Any] = ({"spark_conn_id": None} if outline.has_master else {}) | named
     with dag:
         previous: Any = ExportOperator(task_id="export", recipe=path, overrides=overrides, **connections)
         previous._form = form
         for operator in (CurateOperator, TokenizeOperator, PackOperator, WriteOperator):
             previous = operator(task_id=operator._stage, upstream=previous.output)
-        VerifyOperator(task_id="verify", upstream=previous.output, outlets=[Asset(f"packline/{dag.dag_id}")])
+        VerifyOperator(task_id="verify", upstream=previous.output, outlets=[asset])
     return dag
 
 
-def _options_of(recipe: Recipe) -> dict[str, Any]:
-    settings, schedule = recipe.airflow, recipe.airflow.schedule
+def dag_id_of(outline: Outline) -> str:
+    return re.sub(r"[^\w.-]", "_", unicodedata.normalize("NFC", outline.name))
+
+
+def _options_of(outline: Outline, settings: AirflowSettings) -> dict[str, Any]:
+    schedule = settings.schedule
     return {
-        "dag_id": re.sub(r"[^\w.-]", "_", unicodedata.normalize("NFC", recipe.name)),
+        "dag_id": dag_id_of(outline),
+        "doc_md": outline.text,
         "schedule": list(map(_asset, schedule)) if isinstance(schedule, list) else schedule,
         "start_date": settings.start_date and datetime.fromisoformat(settings.start_date).replace(tzinfo=UTC),
         "catchup": settings.catchup,
@@ -125,7 +115,7 @@ def _options_of(recipe: Recipe) -> dict[str, Any]:
 
 def _asset(given: str | dict[str, str]) -> Asset:
     """Not `Asset.ref`: with that, an Asset that no DAG produces would not exist, and could get no event."""
-    return Asset(given) if isinstance(given, str) else Asset(given["name"], given["uri"])
+    return asset_named(given) if isinstance(given, str) else asset_named(given["name"], given["uri"])
 
 
 def _timetable(schedule: Any) -> Any:
