@@ -24,16 +24,16 @@ from packline import Recipe
 from packline.cleanup import Sweep, clear
 from packline.engines.spark import SparkEngine
 from packline.engines.spark.sessions import Settings
+from packline.output.version import RowFile, StoredFile
 from packline.packing.lengths import Lengths
 from packline.pipeline import STAGES, begin, run_stage
-from packline.records.trainers.base import Tally
-from packline.stages.export_shards import Exported
-from packline.stages.record_file import FileTask, Receipt, states_of
-from packline.stages.result import finish
-from packline.stages.run import Run
-from packline.store.files import digest
+from packline.runs.result import finish
+from packline.runs.run import Run
+from packline.stages.export.shards import Exported
+from packline.stages.write.row_file import FileTask, Receipt, states_of
+from packline.storage.documents import digest
 from packline.store.shards import Amount, Shard
-from packline.store.version import RecordFile, StoredFile
+from packline.trainers.base import Tally
 
 SHARD_BYTES, SHARDS_IN_A_FILE, GROUP_TOKENS, LENGTH = 100_000_000, 100, 100_000_000, 8192
 RECORDS, TOKENS = 136_000, 3500 * LENGTH  # in one shard
@@ -98,12 +98,12 @@ class StandIn:
         self._store.remember(kind, key, shard)
         return shard
 
-    def _file(self, task: FileTask) -> RecordFile:
+    def _file(self, task: FileTask) -> RowFile:
         rows = sum(stop - start for _, start, stop in task.stretches)
         for name in task.names:
             sparse(Path(str(task.folder / name)), SHARD_BYTES)
         file, origins, blocks = (StoredFile(name, SHARD_BYTES, digest(name) * 2) for name in task.names)
-        written = RecordFile(file, [], origins, blocks, Tally(rows, rows * 39, rows * LENGTH, rows * 5000))
+        written = RowFile(file, [], origins, blocks, Tally(rows, rows * 39, rows * LENGTH, rows * 5000))
         self._store.remember("files", task.key, Receipt(written, states_of(task)))
         return written
 

@@ -32,9 +32,9 @@ def ours(name: str, columns: Columns, path: Path) -> float:
     import pyarrow.compute
 
     from packline.engines.process import tune_process
-    from packline.records import FORMATS
-    from packline.records.formats.base import FileSpec
-    from packline.records.trainers.columns import lists
+    from packline.formats import FORMATS
+    from packline.formats.base import FileSpec
+    from packline.trainers.columns import lists
 
     tune_process()
     rows, length = columns["input_ids"].shape

@@ -107,7 +107,7 @@ def packline(*arguments, cwd=None):
 
 def as_input(record):
     """What the encoder gets for a record that is one sample."""
-    from packline.chat.template import Chat
+    from packline.chat.templates.base import Chat
     from packline.sources.schemas import read_record
 
     ((_, (roles, contents, fields, switched_off), tools, _),) = read_record(record)

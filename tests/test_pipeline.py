@@ -13,7 +13,7 @@ import sentencepiece
 
 import packline
 from packline import PacklineError, Recipe, RecipeError
-from tests.chat.templates import HIDDEN_RULE
+from tests.chat.small_templates import HIDDEN_RULE
 from tests.support import (
     EXAMPLE_MODEL,
     ROOT,

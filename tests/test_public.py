@@ -15,13 +15,14 @@ from pydantic import BaseModel
 import packline
 import packline.airflow
 from packline.cli import _parser
+from packline.formats import FORMATS
 from packline.frames.export import ExportedFile
-from packline.records import FORMATS, TRAINERS
-from packline.sources.formats import ENDINGS
+from packline.runs.result import Result
+from packline.sources.files import ENDINGS
 from packline.sources.rules import FIELDS
 from packline.sources.schemas import SCHEMAS
-from packline.stages.result import Result
 from packline.tokenizers import PRESETS
+from packline.trainers import TRAINERS
 
 TABLES = {
     "sources.format": ENDINGS,

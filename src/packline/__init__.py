@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from packline.loading.reader import Reader
     from packline.pipeline import run
     from packline.recipe import Recipe
+    from packline.sharding.embedding_tables import TableLayout, plan_tables, stack_tables
     from packline.sharding.mesh import Layout, Mesh
-    from packline.sharding.tables import TableLayout, plan_tables, stack_tables
     from packline.snapshots import snapshot
 
 __all__ = [
@@ -52,9 +52,9 @@ _HOMES = {
     "cu_seqlens": "packline.loading.attention",
     "Mesh": "packline.sharding.mesh",
     "Layout": "packline.sharding.mesh",
-    "TableLayout": "packline.sharding.tables",
-    "plan_tables": "packline.sharding.tables",
-    "stack_tables": "packline.sharding.tables",
+    "TableLayout": "packline.sharding.embedding_tables",
+    "plan_tables": "packline.sharding.embedding_tables",
+    "stack_tables": "packline.sharding.embedding_tables",
 }
 
 

@@ -18,36 +18,37 @@ from packline.engines.base import Engine
 from packline.engines.local import LocalEngine
 from packline.engines.spark.sessions import require_spark
 from packline.errors import Damaged, PacklineError, RecipeError, TransientError, disk_errors
-from packline.packing.samples import TRAIN
-from packline.places import Place, place_of
-from packline.places.disk import DiskPlace
+from packline.formats import FORMATS
+from packline.model.splits import TRAIN
+from packline.output.read_back import Written
+from packline.output.version import RecordCounts
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval, interval_of
-from packline.recipe.model import path_in
 from packline.recipe.problems import one_of, sentence
-from packline.records import FORMATS, format_for
-from packline.records.trainers.base import Tally
-from packline.stages.cluster import needs_of, spark_engine, spark_settings
+from packline.recipe.settings import path_in
+from packline.runs.cluster import needs_of, spark_engine, spark_settings
+from packline.runs.ledger import COUNTS, REJECTS, Ledger
+from packline.runs.manifests import ExportManifest, Manifest, PackManifest, Trigger
+from packline.runs.rebuild_reason import LOST, explain
+from packline.runs.repair import discard_damaged, export_is_whole
+from packline.runs.result import Result, finish, write_failure
+from packline.runs.run import Run
+from packline.runs.setup.start import start
+from packline.runs.warnings import kept_warnings
 from packline.stages.curate import curate
 from packline.stages.export import export
-from packline.stages.file_plan import RowRange
-from packline.stages.kinds import check_kinds, check_sources
-from packline.stages.ledger import COUNTS, REJECTS, Ledger
-from packline.stages.manifests import ExportManifest, Manifest, PackManifest, Trigger
+from packline.stages.export.preflight import check_kinds, check_sources
 from packline.stages.pack import pack
-from packline.stages.read_back import Written
-from packline.stages.record_file import FileTask, write_file
-from packline.stages.repair import discard_damaged, export_is_whole
-from packline.stages.result import Result, finish, write_failure
-from packline.stages.run import Run
-from packline.stages.start import start
 from packline.stages.tokenize import tokenize
 from packline.stages.verify import check_new_file, verify
-from packline.stages.warnings import kept_warnings
-from packline.stages.why import LOST, explain
 from packline.stages.write import layout_of, write
+from packline.stages.write.file_plan import RowRange
+from packline.stages.write.row_file import FileTask, write_file
+from packline.storage import Place, place_of
+from packline.storage.disk import DiskPlace
 from packline.store.shards import Shard
-from packline.store.version import Records
+from packline.trainers import format_for
+from packline.trainers.base import Tally
 
 log = logging.getLogger("packline")
 
@@ -128,7 +129,7 @@ def _is_on_spark(recipe: Recipe, trigger: Trigger, stage: str) -> bool:
     return kind == "spark" or (kind is None and stage == "export" and bool(trigger.dag_run))
 
 
-def run_to_file(recipe: Recipe, target: Path) -> tuple[Records, Tally, Place]:
+def run_to_file(recipe: Recipe, target: Path) -> tuple[RecordCounts, Tally, Place]:
     """Run a recipe into one file instead of a version. Returns the counts and the list of rejects.
 
     The recipe's store must be on the same disk as `target`.

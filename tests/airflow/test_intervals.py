@@ -10,8 +10,8 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from packline import Recipe, RecipeError
 from packline.airflow import PipelineOperator
+from packline.preview.empty_interval import is_empty
 from packline.recipe.dates import Interval
-from packline.stages.emptiness import is_empty
 from tests.support import chat, write_lines, write_recipe
 
 DAY = Interval.of_day(date(2026, 3, 4))

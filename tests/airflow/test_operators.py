@@ -29,8 +29,8 @@ from packline.airflow import (
 from packline.airflow.child import Child
 from packline.cli.handoff import cut_to_fit
 from packline.pipeline import STAGES
-from packline.places import place_of
-from packline.stages.start import resume
+from packline.runs.setup.start import resume
+from packline.storage import place_of
 from tests.support import (
     built,
     chat,

@@ -5,7 +5,7 @@ from functools import cache
 from packline.chat.batch import Batch
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
-from tests.chat.templates import TEMPLATES
+from tests.chat.small_templates import TEMPLATES
 from tests.support import as_input
 from tests.tokenizers.samples import LAYOUTS, token_bytes
 

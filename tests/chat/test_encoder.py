@@ -9,10 +9,10 @@ import pytest
 from packline import RecipeError
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
-from packline.chat.template import RARE, Chat
+from packline.chat.templates.base import RARE, Chat
 from packline.tokenizers.huggingface import added_token
 from tests.chat.pictures import encoder_for, filled_in, picture, spellings
-from tests.chat.templates import TEMPLATES
+from tests.chat.small_templates import TEMPLATES
 from tests.support import WORDS
 from tests.tokenizers.samples import LAYOUTS, byte_level_spec, from_spec
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.chat.pictures import encoder_for, picture
-from tests.chat.templates import TEMPLATES, with_tools
+from tests.chat.small_templates import TEMPLATES, with_tools
 from tests.conformance.chats import A1, Q1, TOOLS, parts, result, say
 from tests.support import as_input
 

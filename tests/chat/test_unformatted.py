@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from packline.chat.template import Chat
+from packline.chat.templates.base import Chat
 from tests.chat.pictures import encoder_for, picture, spellings
 from tests.support import WORDS, chat
 from tests.tokenizers.samples import LAYOUTS

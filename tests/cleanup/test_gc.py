@@ -9,11 +9,11 @@ import pytest
 import packline
 from packline import PacklineError, Recipe
 from packline.cleanup import Sweep, outputs, stores
+from packline.output import lease
 from packline.pipeline import STAGES, begin, open_engine, run_stage
-from packline.places import Place
-from packline.places.disk import DiskPlace
-from packline.stages.result import finish
-from packline.store import lease
+from packline.runs.result import finish
+from packline.storage import Place
+from packline.storage.disk import DiskPlace
 from tests.processes import wait_for
 from tests.support import age, built, chat, random_chats, run, version_bytes, write_lines, write_recipe
 

@@ -12,11 +12,11 @@ import pytest
 import packline
 from packline import PacklineError
 from packline.cleanup import outputs
-from packline.places import place_of, s3_client
-from packline.places.disk import DiskPlace
-from packline.store import readers
-from packline.store.names import tag
-from packline.store.output import Output
+from packline.output import reader_holds as readers
+from packline.output.folder import Output
+from packline.output.names import tag
+from packline.storage import place_of, s3_client
+from packline.storage.disk import DiskPlace
 from tests.cleanup.test_gc import versions
 from tests.processes import wait_for
 from tests.support import age, built, chat, run

@@ -12,11 +12,11 @@ import pytest
 
 from packline.cli import main, outputs
 from packline.engines.local import LocalEngine
-from packline.places import place_of
-from packline.records import FORMATS
-from packline.store.version import read_version
-from tests.records.outputs import RECORDS, build, our_rows
+from packline.formats import FORMATS
+from packline.output.version import read_version
+from packline.storage import place_of
 from tests.support import origins, packline, run, version_bytes, write_lines
+from tests.trainers.outputs import RECORDS, build, our_rows
 
 EVERY_FORMAT = [*({"format": name} for name in FORMATS), {"format": "tfrecord", "compression": "gzip"}]
 

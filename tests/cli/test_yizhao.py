@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import packline as library
-from packline.records import FORMATS
+from packline.formats import FORMATS
 from tests.support import YIZHAO, chat, mind_dataset, packline, read_lines, write_lines, write_recipe
 
 CASES = [("True", "in_order", "expected-packed.jsonl"), ("False", "none", "expected-unpacked.jsonl")]

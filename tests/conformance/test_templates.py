@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from packline.chat.template import Chat
+from packline.chat.templates.base import Chat
 from tests.chat.pictures import filled_in
 from tests.conformance.chats import CHATS, TOOLS, call, parts, result, say
 from tests.conformance.families import FAMILIES, FOLDER, NAMES, encoder_of, family_of, files_for, source_of

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 import packline
-from packline.packing.samples import Kind, Rows, Samples
+from packline.model.samples import Kind, Rows, Samples
 from packline.pipeline import STAGES
-from packline.records import profile_for
-from packline.records.trainers.base import RowSpec, one_place_earlier
+from packline.trainers import trainer_in_format
+from packline.trainers.base import RowSpec, one_place_earlier
 from tests.support import ROOT, as_input, read_lines
 
 _PADDING = ord(".")
@@ -29,7 +29,11 @@ def _columns(trainer, samples, length, pairs=False):
         contents=np.arange(2),
     )
     spec = RowSpec(length, not pairs, _PADDING, 2)
-    return profile_for(trainer, None, pairs=pairs).columns(Rows(row, np.zeros(2, int)), spec).to_pylist()[0]
+    return (
+        trainer_in_format(trainer, None, pairs=pairs)
+        .columns(Rows(row, np.zeros(2, int)), spec)
+        .to_pylist()[0]
+    )
 
 
 def _compare(text, columns):

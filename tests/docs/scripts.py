@@ -51,7 +51,7 @@ def _statements(text):
 
 
 def as_printed(work, text):
-    """test_readers.py and test_training.py, in tests/records/, run the lines that `packline run` prints."""
+    """test_readers.py and test_training.py, in tests/trainers/, run the lines that `packline run` prints."""
     assert _statements(text) == _statements(_printed(work))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from packline.chat.jinja import CHATML
+from packline.chat.templates.jinja import CHATML
 from tests.support import EXAMPLE_MODEL, ROOT, SMOLLM2, YIZHAO, chat, read_lines, write_lines
 
 DAY = "2026-01-31"

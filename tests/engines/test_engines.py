@@ -14,7 +14,7 @@ from packline.engines.local import LocalEngine
 from packline.engines.spark import SparkEngine
 from packline.engines.spark.sessions import Settings
 from packline.errors import TransientError
-from packline.store.names import find_version
+from packline.output.names import find_version
 from tests.support import ROOT
 
 

@@ -19,8 +19,8 @@ import packline
 from packline import PacklineError, Recipe
 from packline.engines.spark.failures import explained
 from packline.pipeline import STAGES, begin, open_engine, run_stage
-from packline.stages.result import finish
-from packline.stages.start import resume
+from packline.runs.result import finish
+from packline.runs.setup.start import resume
 from packline.store.shards import KINDS, ShardWriter
 from tests.processes import have_ended, stop, stuck_recipe, stuck_workers, wait_for
 from tests.support import (
@@ -125,7 +125,7 @@ def test_a_later_task_makes_again_what_was_lost_since_export(tmp_path, monkeypat
     expected = version_bytes(run(tmp_path / "a", [chat("Q", "A")]))
 
     def lose():
-        monkeypatch.setattr("packline.stages.frozen_tokenizer._loaded", {})
+        monkeypatch.setattr("packline.runs.setup.frozen_tokenizer._loaded", {})
         for kind in ("export", "tokenizer"):
             shutil.rmtree(tmp_path / ".packline" / kind)
 

@@ -19,7 +19,7 @@ import pytest
 import packline
 from packline import Recipe
 from packline.cleanup import Sweep, clear
-from packline.places import place_of
+from packline.storage import place_of
 from tests.processes import have_ended, stop, wait_for
 from tests.support import age, messy_lines, random_chats, version_bytes, write_lines, write_recipe
 

@@ -10,7 +10,7 @@ import pytest
 import packline
 from packline import PacklineError, RecipeError
 from packline.frames.shard_files import WRITERS, write_shards
-from packline.places import place_of
+from packline.storage import place_of
 from tests.support import judge
 
 slow = pytest.mark.slow
@@ -104,7 +104,7 @@ def test_on_a_cluster_executors_must_see_the_path(tmp_path, spark, monkeypatch):
     assert packline.export(spark.range(1), tmp_path)[0].rows == 1
 
     # The driver's writes go nowhere, as if to a disk of its own.
-    monkeypatch.setattr("packline.places.disk.DiskPlace.write_bytes", lambda *_, **__: None)
+    monkeypatch.setattr("packline.storage.disk.DiskPlace.write_bytes", lambda *_, **__: None)
     with pytest.raises(PacklineError, match=r"The executor on .* does not see"):
         packline.export(spark.range(1), tmp_path)
 

@@ -1,6 +1,6 @@
 """Batches as plain lists, which can be compared."""
 
-from tests.records.outputs import PAD, X
+from tests.trainers.outputs import PAD, X
 
 FILLER = {"input_ids": [PAD] * 256, "labels": [X] * 256, "position_ids": [0] * 256, "segment_ids": [0] * 256}
 

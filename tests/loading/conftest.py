@@ -1,8 +1,8 @@
 import pytest
 
+from packline.formats import base
 from packline.loading import feed, order
-from packline.records.formats import base
-from tests.records.outputs import build
+from tests.trainers.outputs import build
 
 
 @pytest.fixture(scope="session")

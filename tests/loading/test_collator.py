@@ -1,4 +1,4 @@
-"""The arrays that `Collator` makes. tests/records/test_isolation.py gives them to real models."""
+"""The arrays that `Collator` makes. tests/trainers/test_isolation.py gives them to real models."""
 
 import subprocess
 import sys
@@ -9,8 +9,8 @@ import pytest
 
 import packline
 from packline import RecipeError
-from tests.records.outputs import pairs
 from tests.support import parquet_rows, printed_lines, random_chats, run, samples
+from tests.trainers.outputs import pairs
 
 CHATS = random_chats(12, most_words=3)
 

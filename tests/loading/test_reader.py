@@ -16,12 +16,12 @@ import pyarrow as pa
 import pytest
 
 from packline import Layout, Mesh, PacklineError, Reader, RecipeError
+from packline.formats import FORMATS
 from packline.loading import feed
-from packline.places.disk import DiskPlace
-from packline.records import FORMATS
+from packline.storage.disk import DiskPlace
 from tests.loading.batches import FILLER, all_rows, listed, side_by_side
-from tests.records.outputs import build, expected_rows
 from tests.support import chat, run
+from tests.trainers.outputs import build, expected_rows
 
 ROWS = Layout(Mesh({"data": 2}), ["data", None])
 

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from packline import PacklineError, Reader
-from packline.places import place_of
-from packline.records import FORMATS
+from packline.formats import FORMATS
+from packline.storage import place_of
 from tests.loading.batches import listed
 from tests.support import ROOT, judge, python_of, random_chats, run
 

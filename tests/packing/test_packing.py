@@ -3,8 +3,9 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from packline.model.arrays import Runs, offsets_of
+from packline.model.samples import Kind, Samples
 from packline.packing.best_fit import best_fit
-from packline.packing.samples import Kind, Runs, Samples, offsets_of
 from packline.packing.shuffle import deal, permutation
 from packline.packing.strategies import Packer
 

@@ -1,7 +1,8 @@
 import numpy as np
 
+from packline.model.arrays import offsets_of
+from packline.model.samples import Samples
 from packline.packing.pairs import needs_a_mask, prompt_lengths
-from packline.packing.samples import Samples, offsets_of
 
 
 def as_samples(sides):

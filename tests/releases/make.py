@@ -32,7 +32,7 @@ from packline.cli import main
 from packline.engines.spark import SparkEngine
 from packline.engines.spark.sessions import Settings
 from packline.store.compression import COMPRESSIONS
-from tests.chat.templates import HIDDEN_RULE
+from tests.chat.small_templates import HIDDEN_RULE
 from tests.support import EXAMPLE_MODEL, ROOT, chat, read_lines, write_lines
 
 # Leases and reports name both, and must say nothing of whoever made the release.

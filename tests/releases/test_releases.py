@@ -15,10 +15,11 @@ import pytest
 
 import packline
 from packline.cli import main
+from packline.formats import COMPRESSED_FORMATS, FORMATS
 from packline.frames.export import _earlier_files
-from packline.places import place_of
-from packline.records import COMPRESSED_FORMATS, FORMATS, TRAINERS
+from packline.storage import place_of
 from packline.store.shards import KINDS, SHARD_KINDS, Store
+from packline.trainers import TRAINERS
 from tests.releases.make import batches_of, write_all_but_the_export
 from tests.support import built
 

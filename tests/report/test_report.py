@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import packline
+from packline.model.samples import Samples
 from packline.packing.lengths import BIN_ENDS, measure, summed
-from packline.packing.samples import Samples
-from tests.records.outputs import RECORDS, build, samples_of
 from tests.support import (
     SMALL,
     built,
@@ -22,6 +21,7 @@ from tests.support import (
     write_lines,
     write_recipe,
 )
+from tests.trainers.outputs import RECORDS, build, samples_of
 
 MARKUP = '</pre></td><script>alert("x")</script><img src=x onerror=alert(1)>{{ 7 * 7 }}'
 

@@ -46,7 +46,7 @@ def layout_of(case):
     return Layout(Mesh(case["mesh"]), case["axes"])
 
 
-def parts_of(case):
+def partitions_of(case):
     return [part.tolist() for part in layout_of(case).split(np.array(case["array"]))]
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.sharding.cases import parts_of, random_meshes, random_tables, table_of
+from tests.sharding.cases import partitions_of, random_meshes, random_tables, table_of
 from tests.support import judge
 
 pytestmark = pytest.mark.slow
@@ -20,7 +20,7 @@ def test_tensorflow_splits_arrays_and_reads_tables_alike(tmp_path):
         judge("tensorflow", saved(tmp_path / "m", meshes), saved(tmp_path / "t", tables))
     )
 
-    assert split == [{"parts": parts_of(case), "array": case["array"]} for case in meshes]
+    assert split == [{"parts": partitions_of(case), "array": case["array"]} for case in meshes]
     assert read == list(map(table_of, tables))
 
 
@@ -29,4 +29,4 @@ def test_jax_puts_the_same_part_on_each_of_eight_devices(tmp_path):
 
     held = json.loads(judge("jax", saved(tmp_path / "cases", cases)))
 
-    assert held == list(map(parts_of, cases))
+    assert held == list(map(partitions_of, cases))

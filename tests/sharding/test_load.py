@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.records.outputs import build, expected_rows
 from tests.support import built
+from tests.trainers.outputs import build, expected_rows
 
 
 def looked_up(row, trainer):

@@ -6,7 +6,7 @@ import pytest
 from scipy.sparse import coo_array
 
 from packline import Layout, Mesh, RecipeError
-from tests.sharding.cases import MESH_CASES, layout_of, parts_of, random_meshes
+from tests.sharding.cases import MESH_CASES, layout_of, partitions_of, random_meshes
 
 MESH = Mesh({"data": 2, "model": 3})
 ROWS = Layout(MESH, ["data", None])
@@ -14,7 +14,7 @@ ROWS = Layout(MESH, ["data", None])
 
 @pytest.mark.parametrize("case", MESH_CASES)
 def test_the_parts_are_tensorflows(case):
-    assert parts_of(case) == case["parts"]
+    assert partitions_of(case) == case["parts"]
     assert layout_of(case).join(case["parts"]).tolist() == case["array"]
 
 

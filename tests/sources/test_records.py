@@ -4,10 +4,10 @@ import random
 import pytest
 
 from packline.errors import Rejected
-from packline.sources.formats.base import MAX_RECORD_BYTES
-from packline.sources.jsonl import MAX_DEPTH, parse_line
-from packline.sources.messages import MAX_MESSAGES
+from packline.sources.files.base import MAX_RECORD_BYTES
+from packline.sources.json_parsing import MAX_DEPTH, parse_line
 from packline.sources.schemas import read_record
+from packline.sources.schemas.messages import MAX_MESSAGES
 from tests.support import chat
 
 GOOD = json.dumps(chat("Q", "A"))

@@ -1,8 +1,8 @@
 import pytest
 
 from packline import PacklineError
-from packline.places import place_of
-from packline.store.files import read_json
+from packline.storage import place_of
+from packline.storage.documents import read_json
 
 
 def test_a_write_that_fails_leaves_the_old_file_and_no_scraps(tmp_path):

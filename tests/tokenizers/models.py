@@ -2,7 +2,7 @@
 
 import json
 
-from packline.chat.jinja import CHATML
+from packline.chat.templates.jinja import CHATML
 from tests.tokenizers.samples import byte_level_spec
 
 LLAMA = {"model_type": "llama", "num_hidden_layers": 2}

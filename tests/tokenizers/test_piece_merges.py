@@ -9,12 +9,12 @@ import tokenizers
 
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
-from packline.chat.template import Chat
+from packline.chat.templates.base import Chat
 from packline.tokenizers import TokenizerFiles, sentencepiece
 from packline.tokenizers.piece_merges import merging_encoder
 from packline.tokenizers.piece_model import UNUSED, read_model
 from packline.tokenizers.sentencepiece import SentencePieceTokenizer
-from tests.chat.templates import TEMPLATES
+from tests.chat.small_templates import TEMPLATES
 from tests.support import EXAMPLE_MODEL, MATERIAL, WORDS, need
 from tests.tokenizers.samples import TAGS, trained_sentencepiece
 

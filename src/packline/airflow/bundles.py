@@ -7,9 +7,9 @@ from pathlib import Path
 from airflow.sdk import conf
 
 from packline.errors import RecipeError
-from packline.places.disk import DiskPlace
 from packline.recipe import Recipe
-from packline.recipe.model import place_in
+from packline.recipe.settings import place_in
+from packline.storage.disk import DiskPlace
 
 
 def require_lasting_places(recipe: Recipe, path: str | Path) -> None:

@@ -19,12 +19,12 @@ from packline.airflow import __all__ as public_names
 from packline.airflow.connections import storage_settings
 from packline.airflow.pointer import KEY, owner_of
 from packline.errors import PacklineError
-from packline.places import place_of
-from packline.places.s3_client import connected_with
+from packline.output.folder import RUN_ID
 from packline.report import POLICY, REPORT, start_of_page
 from packline.report.contents import Failure
 from packline.report.page import render_failure
-from packline.store.output import RUN_ID
+from packline.storage import place_of
+from packline.storage.s3_client import connected_with
 
 _HEADERS = {
     "Content-Security-Policy": f"sandbox allow-same-origin; {POLICY}; frame-ancestors 'self'",

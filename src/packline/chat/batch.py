@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from packline.chat.template import Chat, Message
-from packline.packing.samples import Ints, offsets_of
+from packline.chat.templates.base import Chat, Message
+from packline.model.arrays import Ints, offsets_of
 
 TrainOn = Literal["assistant", "last", "all"]
 

@@ -9,19 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packline.chat.batch import Batch, TrainOn
+from packline.chat.control_strings import TypedStrings, control_tokens, forged, mend
 from packline.chat.fast_path.shapes import Shapes
-from packline.chat.layout import Layout, Renderer
-from packline.chat.masks import Masker, Plan, Speller, Tokens, frame
+from packline.chat.masking.anchors import Anchored, Renderer
+from packline.chat.masking.masks import Masker, Plan, Speller, Tokens, frame
 from packline.chat.settings import Settings, build_templates
-from packline.chat.template import Chat
-from packline.chat.typed import TypedStrings, control_tokens, forged, mend
+from packline.chat.templates.base import Chat
 from packline.errors import Rejected, require_unicode
+from packline.model.reasons import REASONING_DROPPED, TYPED_CONTROL
 from packline.tokenizers import TokenizerFiles, build_tokenizer
 from packline.tokenizers.base import Ids
 from packline.tokenizers.named import NamedTokens
-
-TYPED_CONTROL = "typed_control"
-REASONING_DROPPED = "reasoning_dropped"
 
 _Draft = tuple[str, Plan, dict[str, str]]  # a text that is ready to encode, and its warnings
 
@@ -152,7 +150,7 @@ class Encoder:
         speller = self._alias_speller if typed else self._speller
         if prompt is None:
             return text, speller.document, _warnings(typed)
-        return text, speller.plan(Layout(text, (), [0], [prompt]), framed=True), _warnings(typed)
+        return text, speller.plan(Anchored(text, (), [0], [prompt]), framed=True), _warnings(typed)
 
     def _tokens(self, texts: list[str], plans: list[Plan | None], rejected: dict[int, Rejected]) -> Tokens:
         """Encode the texts that have a plan. One with other control tokens than it says is `rejected`."""

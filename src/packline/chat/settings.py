@@ -5,11 +5,11 @@ from datetime import date
 
 import msgspec
 
-from packline.chat.jinja import CHATML, JinjaRenderer, Tools
-from packline.chat.probes import TOOLS
-from packline.chat.spans import JinjaTemplate
-from packline.chat.template import Template
-from packline.chat.yizhao import YizhaoTemplate
+from packline.chat.masking.spans import JinjaTemplate
+from packline.chat.masking.yizhao import YizhaoTemplate
+from packline.chat.templates.base import Template
+from packline.chat.templates.jinja import CHATML, JinjaRenderer, Tools
+from packline.chat.templates.probes import TOOLS
 from packline.tokenizers import Tokenizer, TokenizerFiles
 from packline.tokenizers.named import NamedTokens
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from packline.chat.encoder import Encoder
-from packline.packing.samples import Samples
+from packline.model.samples import Samples
 
 
 class Piece(NamedTuple):

@@ -3,8 +3,8 @@
 from packline.cleanup.outputs import clear_output, store_of
 from packline.cleanup.stores import clear_store
 from packline.cleanup.sweep import Sweep
-from packline.places import Place
-from packline.store.output import Output
+from packline.output.folder import Output
+from packline.storage import Place
 
 __all__ = ["Sweep", "clear"]
 

@@ -8,16 +8,16 @@ import msgspec
 
 from packline.cleanup.sweep import Sweep, by_folder, moved_along
 from packline.errors import RecipeError
-from packline.places import Place, place_of
-from packline.places.base import SCRATCH, Entry
+from packline.output.folder import RUN_ID, SUMMARY, Output
+from packline.output.lease import IN_OUTPUT, IN_STORE, Terms
+from packline.output.names import FINGERPRINT, newest_first
+from packline.output.reader_holds import NOTES, expired_notes, is_being_read
+from packline.output.version import MANIFEST, Version
 from packline.report import REPORT
-from packline.stages.ledger import CUTS, REJECTS, WARNINGS
-from packline.store.files import read_json, write_json
-from packline.store.lease import IN_OUTPUT, IN_STORE, Terms
-from packline.store.names import FINGERPRINT, newest_first
-from packline.store.output import RUN_ID, SUMMARY, Output
-from packline.store.readers import NOTES, expired_notes, is_being_read
-from packline.store.version import MANIFEST, Version
+from packline.runs.ledger import CUTS, REJECTS, WARNINGS
+from packline.storage import Place, place_of
+from packline.storage.base import SCRATCH, Entry
+from packline.storage.documents import read_json, write_json
 
 _MARK = re.compile(r"\.deleting-([0-9a-f]{16})\.json")
 _RUN_FILES = (REJECTS, CUTS, WARNINGS, REPORT, SUMMARY)

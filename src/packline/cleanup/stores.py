@@ -6,17 +6,17 @@ from collections import defaultdict
 
 from packline.cleanup.sweep import Sweep, by_folder, moved_along
 from packline.errors import PacklineError
+from packline.output.folder import RUN_ID
+from packline.output.lease import IN_STORE, Terms, holds_in
+from packline.output.version import MANIFEST
 from packline.pipeline import STAGES
-from packline.places import Place, place_of
-from packline.places.base import Entry
-from packline.places.disk import DiskPlace
-from packline.stages.evaluations import EVALUATIONS
-from packline.stages.ledger import COUNTS
-from packline.store.files import read_json
-from packline.store.lease import IN_STORE, Terms, holds_in
-from packline.store.output import RUN_ID
+from packline.runs.ledger import COUNTS
+from packline.runs.setup.evaluations import EVALUATIONS
+from packline.storage import Place, place_of
+from packline.storage.base import Entry
+from packline.storage.disk import DiskPlace
+from packline.storage.documents import read_json
 from packline.store.shards import KINDS, Store
-from packline.store.version import MANIFEST
 
 # A shard's receipt, data or notes. The second group is its key.
 _STORED = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{30})(\.json|\.[0-9a-f]{16}(\.notes)?\.arrow)")

@@ -5,10 +5,10 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from packline.places import Place
-from packline.places.base import SCRATCH, Entry
-from packline.places.disk import DiskPlace
-from packline.store.lease import Terms
+from packline.output.lease import Terms
+from packline.storage import Place
+from packline.storage.base import SCRATCH, Entry
+from packline.storage.disk import DiskPlace
 
 
 class Sweep:

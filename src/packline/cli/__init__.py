@@ -251,8 +251,8 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _inspect(options: argparse.Namespace) -> None:
-    from packline.stages.other_files import VOCABULARY
-    from packline.store.names import split_name
+    from packline.output.names import split_name
+    from packline.output.vocabulary_file import VOCABULARY
 
     path = Path(os.path.expanduser(options.target))
     is_in_version = path.suffix not in (".yaml", ".yml") and os.path.exists(path.parent / VOCABULARY)
@@ -276,8 +276,8 @@ def _inspect(options: argparse.Namespace) -> None:
 def _inspect_recipe(options: argparse.Namespace) -> None:
     from packline import Recipe
     from packline.cli.inspect import show
+    from packline.preview.records import Preview
     from packline.recipe.dates import interval_of
-    from packline.stages.preview import Preview
 
     recipe = Recipe.load(options.target, dict(options.set))
     with disk_errors():
@@ -312,7 +312,7 @@ def _diff(options: argparse.Namespace) -> None:
 
 
 def _path(options: argparse.Namespace) -> None:
-    from packline.store.names import find_version
+    from packline.output.names import find_version
 
     with disk_errors():
         folder = str(find_version(options.output))

@@ -52,10 +52,10 @@ def _hours(text: str) -> float:
 
 def _gc(options: argparse.Namespace) -> None:
     from packline.cleanup import Sweep, clear
-    from packline.places import place_of
-    from packline.recipe.model import Recipe, place_in
-    from packline.store.lease import EXPIRY_HOURS
-    from packline.store.names import split_name
+    from packline.output.lease import EXPIRY_HOURS
+    from packline.output.names import split_name
+    from packline.recipe.settings import Recipe, place_in
+    from packline.storage import place_of
 
     hours = options.expiry or EXPIRY_HOURS
     sweep, with_keep = Sweep(hours, dry_run=options.dry_run), Sweep(hours, dry_run=True)

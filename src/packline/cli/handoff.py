@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from packline.stages.manifests import Manifest, WriteManifest
-from packline.stages.run import Run
+from packline.runs.manifests import Manifest, WriteManifest
+from packline.runs.run import Run
 
 _MOST_BYTES = 44_000  # as JSON, which leaves room under 48 KB
 _LIST_BYTES = 16_000  # the manifests have the whole lists

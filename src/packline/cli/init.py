@@ -15,16 +15,15 @@ import numpy as np
 
 from packline.cli.inspect import show
 from packline.errors import PacklineError, RecipeError, one_line, printable
-from packline.packing.samples import Kind
+from packline.model.reasons import BAD_ANSWER, TOO_LONG
+from packline.model.samples import Kind
+from packline.preview.records import Preview
+from packline.preview.survey import Survey, survey
 from packline.recipe.loading import apply_overrides
-from packline.recipe.model import MAX_LENGTH, Recipe, recipe_in
-from packline.records import TRAINERS
-from packline.sources.chats import BAD_ANSWER
-from packline.sources.formats import plain_name
-from packline.stages.choose import why_not_to_pack
-from packline.stages.limit import TOO_LONG
-from packline.stages.preview import Preview
-from packline.stages.survey import Survey, survey
+from packline.recipe.settings import MAX_LENGTH, Recipe, recipe_in
+from packline.runs.setup.tokenizer_choice import why_not_to_pack
+from packline.sources.files import plain_name
+from packline.trainers import TRAINERS
 
 _SHORTEST_ROW, _TEXT_ROW = 512, 4096
 _COVERED = 0.998  # of the sample, which leaves room under max_rejected for what it missed

@@ -9,8 +9,8 @@ from itertools import groupby
 from packline.chat.vocabulary import Vocabulary
 from packline.engines.process import unescaped
 from packline.errors import one_line, printable
-from packline.packing.samples import Kind, Samples
-from packline.stages.preview import Previewed
+from packline.model.samples import Kind, Samples
+from packline.preview.records import Previewed
 from packline.tokenizers.base import any_of
 
 _SHOWN_AT_EACH_END = 600  # characters of a long stretch

@@ -8,11 +8,9 @@ from pathlib import Path
 from packline.cli.inspect import show
 from packline.engines.local import LocalEngine
 from packline.errors import PacklineError, RecipeError, Unreadable, one_line, version_errors
-from packline.packing.samples import Samples
-from packline.places import Place
-from packline.stages.other_files import read_vocabulary
-from packline.stages.preview import Previewed
-from packline.stages.read_back import (
+from packline.model.samples import Samples
+from packline.output.names import find_version
+from packline.output.read_back import (
     Written,
     checked_rows,
     places_of,
@@ -20,8 +18,10 @@ from packline.stages.read_back import (
     problem_with_bytes,
     reaching_the_model,
 )
-from packline.store.names import find_version
-from packline.store.version import Version, read_version
+from packline.output.version import Version, read_version
+from packline.output.vocabulary_file import read_vocabulary
+from packline.preview.records import Previewed
+from packline.storage import Place
 
 
 @contextmanager
@@ -33,7 +33,7 @@ def _opened(output: str) -> Iterator[tuple[Place, Version]]:
 
 def verify_output(output: str) -> None:
     with _opened(output) as (folder, version):
-        tasks = [Written(folder, file, version.layout) for file in version.record_files]
+        tasks = [Written(folder, file, version.layout) for file in version.row_files]
         scratch = Path(tempfile.gettempdir(), "unused")  # only a shuffle would make it
         with closing(LocalEngine(None, scratch)) as engine:
             problems = engine.map("verify", problem_with, tasks)

@@ -26,16 +26,16 @@ from packline.cli.summary import summary
 from packline.engines.process import tune_process
 from packline.errors import PacklineError, RecipeError, TransientError, disk_errors, one_line
 from packline.pipeline import STAGES, begin, run_stages
-from packline.places import place_of
+from packline.preview.empty_interval import is_empty, probed
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
-from packline.recipe.model import read_engine
-from packline.stages.cluster import spark_settings
-from packline.stages.emptiness import is_empty, probed
-from packline.stages.manifests import Manifest, Trigger, VerifyManifest
-from packline.stages.result import finish
-from packline.stages.run import Run
-from packline.stages.start import resume
+from packline.recipe.settings import read_engine
+from packline.runs.cluster import spark_settings
+from packline.runs.manifests import Manifest, Trigger, VerifyManifest
+from packline.runs.result import finish
+from packline.runs.run import Run
+from packline.runs.setup.start import resume
+from packline.storage import place_of
 
 _FROZEN = (
     "Export froze the recipe and the data for this run. After you change either, clear the run from export, "

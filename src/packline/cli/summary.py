@@ -2,12 +2,12 @@
 
 from packline.cli.console import counted
 from packline.errors import one_line
-from packline.places import Place, place_of
-from packline.records.trainers.base import Tally
-from packline.stages.ledger import CUTS, WARNINGS
-from packline.stages.result import Result
-from packline.stages.run import read_manifest
-from packline.store.version import Records, Share, Version
+from packline.output.version import RecordCounts, Share, Version
+from packline.runs.ledger import CUTS, WARNINGS
+from packline.runs.result import Result
+from packline.runs.run import read_manifest
+from packline.storage import Place, place_of
+from packline.trainers.base import Tally
 
 
 def summary(result: Result) -> str:
@@ -31,7 +31,7 @@ def _share_line(share: Share) -> str:
     return f"Mix: {share.source} has {tokens}, in {share.passes:,.2f} passes"
 
 
-def record_lines(records: Records, rejects: Place) -> list[str]:
+def record_lines(records: RecordCounts, rejects: Place) -> list[str]:
     lines = [records.sentence]
     for title, counts, listed in [
         ("Rejected", records.rejected, rejects),

@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 
 from packline.errors import ArgumentError, PacklineError, disk_errors, one_line, version_errors
-from packline.report.difference import Change, Difference, ListedRecord
+from packline.output import names
+from packline.output.diff import Opened, compare, compare_records
+from packline.output.difference import Change, Difference, ListedRecord
+from packline.output.folder import Latest, Output
+from packline.output.lease import leases_in
+from packline.output.version import read_version, whole_version
 from packline.sizes import show_size
-from packline.stages.diff import Opened, compare, compare_records
-from packline.store import names
-from packline.store.lease import leases_in
-from packline.store.output import Latest, Output
-from packline.store.version import read_version, whole_version
 
 log = logging.getLogger("packline")
 

@@ -9,7 +9,7 @@ import msgspec
 import pyarrow as pa
 import xxhash
 
-from packline.packing.samples import Kind
+from packline.model.samples import Kind
 
 PROMPT_ROLES = ("user", "")  # a text is one message with no role
 _SETUP_ROLES = ("system", "developer")

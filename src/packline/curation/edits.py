@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from packline.curation.content import Content
 from packline.curation.letters import Spelling
-from packline.packing.samples import Ints
+from packline.model.arrays import Ints
 
 SHORT_REPLY = 100  # letters. Every word of a shorter reply counts
 LONG_REPLY = 250  # letters. Two prompts with the same reply of this length ask the same

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from packline.curation.content import PROMPT_ROLES, Content
 from packline.curation.letters import Hashes, Runs, letters_of
 from packline.curation.quotes import Record, Wanted, targets_of
-from packline.packing.samples import Ints, offsets_of
+from packline.model.arrays import Ints, offsets_of
 
 CLEAN = -1
 

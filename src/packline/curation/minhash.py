@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from packline.curation.content import Content
 from packline.curation.letters import Flat, Hashes, Runs, words_of
-from packline.packing.samples import Ints, offsets_of, stretch_starts
+from packline.model.arrays import Ints, offsets_of, stretch_starts
 from packline.packing.shuffle import hashes
 
 SHINGLE_WORDS = 5

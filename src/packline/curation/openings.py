@@ -10,6 +10,7 @@ One chat is a prefix of another only if its prompt is one of the other's opening
 
 import re
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 
 from packline.curation.content import PROMPT_ROLES, Content
 from packline.curation.letters import Hashes, folded, letters_of
-from packline.packing.samples import Ints, offsets_of
+from packline.model.arrays import Ints, offsets_of
 
 # An opening's size. A slight one, such as "Hi" or "你好", is too short to be a request, and asks nothing.
 SLIGHT, SHORT, LONG = range(3)
@@ -112,3 +113,9 @@ def _setup(content: Content, size: int) -> int:
     if not (content.tools or any(said)):
         return NO_SETUP
     return xxhash.xxh3_64_intdigest("\0".join([content.tools, *map(str.strip, said)]).encode())
+
+
+class Shared(IntEnum):
+    """What a record has in common with a held-out one."""
+
+    LINE, PROMPT, CONTAINS, IS_INSIDE, OPENING = range(5)

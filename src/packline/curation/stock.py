@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packline.curation.letters import Spelling, folded
-from packline.packing.samples import Ints
+from packline.model.arrays import Ints
 
 _STEM = 6  # a longer word is known by its first letters, whatever its ending
 

@@ -16,10 +16,10 @@ from packline.engines.spark.fitness import Need
 from packline.errors import RecipeError, disk_errors
 from packline.frames.ordering import readable
 from packline.frames.shard_files import WRITERS, without_maps, write_shards
-from packline.places import Place, place_of
-from packline.places.base import scratch_name
 from packline.sizes import parse_size
-from packline.store.files import read_json, write_json
+from packline.storage import Place, place_of
+from packline.storage.base import scratch_name
+from packline.storage.documents import read_json, write_json
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import pyarrow as pa
 
 from packline.errors import RecipeError
-from packline.sources.formats.arrow_rows import TOO_LARGE, json_rows
-from packline.sources.formats.base import Line
+from packline.sources.files.arrow_rows import TOO_LARGE, json_rows
+from packline.sources.files.base import Line
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from packline.places import Place
+from packline.storage import Place
 
 Writer = Callable[[Any, pa.Schema], Any]
 

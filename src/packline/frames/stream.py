@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from packline.engines.spark.sessions import is_connect
 from packline.errors import whole_number
 from packline.frames.ordering import readable
-from packline.store.files import digest
+from packline.storage.documents import digest
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, Row

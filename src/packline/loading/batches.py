@@ -10,7 +10,7 @@ import numpy as np
 from packline.errors import Unreadable, version_errors
 from packline.loading.feed import Feed
 from packline.loading.stretch import Padded
-from packline.records.trainers.base import Batch
+from packline.trainers.base import Batch
 
 
 class _Ahead(NamedTuple):

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from packline.errors import ArgumentError, RecipeError
 from packline.loading.batches import reading
 from packline.loading.transformers_model import check_processor, media_ids, why_model_mixes_samples
-from packline.packing.samples import offsets_of
-from packline.records.trainers.base import NO_LOSS
-from packline.store.names import find_version
-from packline.store.version import read_version
+from packline.model.arrays import offsets_of
+from packline.output.names import find_version
+from packline.output.version import read_version
+from packline.trainers.base import NO_LOSS
 
 log = logging.getLogger("packline")
 

@@ -10,15 +10,15 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from packline.formats.base import Column
 from packline.loading.order import Window, windows
 from packline.loading.stretch import Padded, Stretch
-from packline.packing.samples import Ints
-from packline.places import Place
-from packline.records.formats.base import Column
-from packline.records.layout import RecordLayout
-from packline.store.blocks import fetch
-from packline.store.readers import VersionHold
-from packline.store.version import Split
+from packline.model.arrays import Ints
+from packline.output.blocks import fetch
+from packline.output.layout import OutputLayout
+from packline.output.reader_holds import VersionHold
+from packline.output.version import Split
+from packline.storage import Place
 
 # Room for a window, unless its rows grow with padding. Then it comes in several stretches.
 STRETCH_BYTES = 80 << 20
@@ -31,7 +31,7 @@ class Feed:
 
     folder: Place
     hold: VersionHold
-    layout: RecordLayout
+    layout: OutputLayout
     split: Split
     batch_size: int
     seed: int | None

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packline.packing.samples import Ints, offsets_of
+from packline.model.arrays import Ints, offsets_of
+from packline.output.blocks import ListedBlock, blocks_of
+from packline.output.version import RowFile
 from packline.packing.shuffle import permutation
-from packline.places import Place
-from packline.store.blocks import ListedBlock, blocks_of
-from packline.store.version import RecordFile
+from packline.storage import Place
 
 GROUP_FILES = 64
 WINDOW_BLOCKS = 32
@@ -22,12 +22,12 @@ WINDOW_BLOCKS = 32
 
 class Window(NamedTuple):
     first: int  # the place in the epoch of its first row
-    blocks: list[tuple[RecordFile, ListedBlock]]
+    blocks: list[tuple[RowFile, ListedBlock]]
     block_numbers: Ints  # for each of its rows, in order
     row_numbers: Ints  # in those blocks
 
 
-def windows(folder: Place, files: Sequence[RecordFile], shuffle: str | None, start: int) -> Iterator[Window]:
+def windows(folder: Place, files: Sequence[RowFile], shuffle: str | None, start: int) -> Iterator[Window]:
     """From the one that holds the epoch's row `start`. `shuffle` names the order, if not the stored one."""
     for first, group in _deal([file.tally.rows for file in files], GROUP_FILES, shuffle, 0, start):
         chosen = [files[n] for n in group]

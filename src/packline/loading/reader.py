@@ -10,12 +10,12 @@ from packline.errors import ArgumentError, RecipeError, whole_number
 from packline.loading.batches import Batches, reading
 from packline.loading.feed import Feed
 from packline.loading.progress import Progress
-from packline.records.layout import RecordLayout
-from packline.records.trainers.base import Batch
+from packline.output.layout import OutputLayout
+from packline.output.names import find_version
+from packline.output.reader_holds import VersionHold
+from packline.output.version import read_version
 from packline.sharding.mesh import Layout, part_of
-from packline.store.names import find_version
-from packline.store.readers import VersionHold
-from packline.store.version import read_version
+from packline.trainers.base import Batch
 
 if TYPE_CHECKING:
     from torch.utils.data import DataLoader
@@ -130,7 +130,7 @@ def _part_of_rank(batch_size: int, rank: int, world_size: int) -> tuple[range, s
 
 
 def _part_of_device(
-    batch_size: int, stored: RecordLayout, layout: Layout, device: int
+    batch_size: int, stored: OutputLayout, layout: Layout, device: int
 ) -> tuple[range, slice]:
     width = next(iter(stored.file_spec.widths.values()))  # that of every column of tokens
     if len(layout.axes) == 1:
@@ -139,7 +139,7 @@ def _part_of_device(
     return range(batch_size)[rows], slice(None) if tokens == slice(0, width) else tokens
 
 
-def _check_shift(stored: RecordLayout, shift_labels: bool, *, is_cut: bool) -> None:
+def _check_shift(stored: OutputLayout, shift_labels: bool, *, is_cut: bool) -> None:
     widths = stored.file_spec.widths
     if "input_ids" not in widths:
         if shift_labels or is_cut:

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from packline.formats.base import Column
 from packline.loading.order import Window
-from packline.packing.samples import Ints
-from packline.records.formats.base import Column
-from packline.records.layout import RecordLayout
-from packline.records.trainers.base import Batch
+from packline.model.arrays import Ints
+from packline.output.layout import OutputLayout
+from packline.trainers.base import Batch
 
 
 class Padded(NamedTuple):
@@ -29,7 +29,7 @@ class Padded(NamedTuple):
         return len(next(iter(self.counts.values())))
 
     @staticmethod
-    def filler(layout: RecordLayout, rows: int) -> "Padded":
+    def filler(layout: OutputLayout, rows: int) -> "Padded":
         """Rows of padding alone."""
         widths, padding = layout.file_spec.widths, layout.profile.padding(layout.rows)
         columns = {name: np.full((rows, width), padding[name], np.int32) for name, width in widths.items()}
@@ -51,7 +51,7 @@ class Stretch:
 
     def __init__(
         self,
-        layout: RecordLayout,
+        layout: OutputLayout,
         window: Window,
         decode: Callable[[int], dict[str, Column]],
         threads: Executor,

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 import msgspec
 import numpy as np
 
-from packline.packing.samples import Ints, Runs, Samples
+from packline.model.arrays import Ints, Runs
+from packline.model.samples import Samples
 
 # The most that each bin holds: 0, 1, 2, 3, 4, 6, 8, 12, 16… So a usual row length ends a bin.
 BIN_ENDS = np.array([0, 1, *(size << shift for shift in range(31) for size in (2, 3))])

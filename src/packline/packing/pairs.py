@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.packing.samples import Ints, Runs, Samples, gather, offsets_of
+from packline.model.arrays import Ints, Runs, gather, offsets_of
+from packline.model.samples import Samples
 
 # Where the sides part, one may have a few untrained tokens before its reply: a line break that the other
 # side's first token swallowed, or an empty think block. A whole turn is longer.

@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from packline.model.arrays import Ints, offsets_of
+from packline.model.samples import Kind, Rows, Samples
 from packline.packing.best_fit import best_fit
 from packline.packing.cutting import cut_at_row_ends, cut_long, piece_slots
-from packline.packing.samples import Ints, Kind, Rows, Samples, offsets_of
 from packline.packing.shuffle import permutation
 
 Strategy = Literal["best_fit", "in_order", "concat", "none"]

@@ -1,5 +1,5 @@
 """What the user asked for."""
 
-from packline.recipe.model import Recipe
+from packline.recipe.settings import Recipe
 
 __all__ = ["Recipe"]

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from packline.places import checked_location
 from packline.recipe.problems import one_of
 from packline.sizes import parse_size
+from packline.storage import checked_location
 
 
 def _location(path: Any) -> Any:

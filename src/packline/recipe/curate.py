@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from packline.packing.samples import TRAIN
+from packline.model.splits import TRAIN
 from packline.recipe.base import Location, Section, Text, Texts, name_in
 from packline.recipe.problems import one_of
 from packline.recipe.source import Encoding, Source, split_name
-from packline.sources.formats import ENDINGS
+from packline.sources.files import ENDINGS
 from packline.sources.split_names import HELD_OUT_SPLITS
 
 MAX_SPLITS = 100

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from packline.curation.draws import MAX_PASSES
+from packline.model import keys
 from packline.recipe.base import Location, Section, Text, Texts, name_in
 from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.problems import one_of
-from packline.sources import keys
-from packline.sources.formats import ENDINGS
-from packline.sources.formats.base import FileOptions
+from packline.sources.files import ENDINGS
+from packline.sources.files.base import FileOptions
 from packline.sources.rules import FIELDS, OPTIONAL_FIELDS
 from packline.sources.schemas import SCHEMAS
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from packline.errors import one_line
-from packline.records.layout import RecordLayout
-from packline.records.trainers.base import Tally
-from packline.store.version import TokenizerName, Version
+from packline.output.layout import OutputLayout
+from packline.output.version import TokenizerName, Version
+from packline.trainers.base import Tally
 
 
 def render_card(version: Version) -> str:
@@ -45,7 +45,7 @@ def _made_with(tokenizer: TokenizerName) -> str:
     return f"The tokenizer is `{name}`, from local files."
 
 
-def _front_matter(fingerprint: str, layout: RecordLayout, splits: Mapping[str, Tally]) -> list[str]:
+def _front_matter(fingerprint: str, layout: OutputLayout, splits: Mapping[str, Tally]) -> list[str]:
     """`datasets` keys its cache by the config, and notices a lost file only by the row counts."""
     suffix = layout.file_format.suffix
     return [

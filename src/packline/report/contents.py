@@ -5,15 +5,15 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from packline.chat.vocabulary import Piece
-from packline.report.difference import Difference
-from packline.store.publishing import Publication
-from packline.store.version import Records, Share, Version
+from packline.output.difference import Difference
+from packline.output.publishing import Publication
+from packline.output.version import RecordCounts, Share, Version
 from packline.tokenizers.model_config import ModelFacts
 
 
 class SourceCounts(NamedTuple):
     name: str
-    records: Records
+    records: RecordCounts
     tokens: int  # of its kept records, each counted once
     is_unused: bool  # the recipe gives it a weight or a `repeat` of 0
 
@@ -37,7 +37,7 @@ class Accounts(NamedTuple):
     """Where the records went."""
 
     folder: str  # the run's, which has the whole lists
-    records: Records
+    records: RecordCounts
     sources: list[SourceCounts]
     # The first entries of each list, for each reason.
     rejects: list[dict[str, Any]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from packline.chat.encoder import REASONING_DROPPED, TYPED_CONTROL
+from packline.model.reasons import REASONING_DROPPED, TYPED_CONTROL
 from packline.report.contents import Report
 
 _FEW = 0.01

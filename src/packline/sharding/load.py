@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.packing.samples import Ints
-from packline.sharding.tables import TableLayout, plan_tables
+from packline.model.arrays import Ints
+from packline.sharding.embedding_tables import TableLayout, plan_tables
 
 
 class ShardLoad(msgspec.Struct, frozen=True):

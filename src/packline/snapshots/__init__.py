@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 
 from packline.errors import Damaged, PacklineError, RecipeError, disk_errors
-from packline.places import Place, place_of
 from packline.snapshots.code import Code, code_of
 from packline.snapshots.writer import MANIFEST, Manifest, Writer, clear_expired, snapshots_in
+from packline.storage import Place, place_of
+from packline.storage.documents import digest, read_sealed
 from packline.store.compression import COMPRESSIONS, codec_for
-from packline.store.files import digest, read_sealed
 from packline.store.shards import Shard, Store
 
 log = logging.getLogger("packline")

@@ -12,7 +12,7 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from packline.store.files import digest
+from packline.storage.documents import digest
 
 _LITERALS = (type(None), type(...), int, float, complex, str, bytes)
 _SCALARS = (*_LITERALS, range, PurePath, date, time, timedelta, Decimal, Enum)

@@ -11,10 +11,10 @@ import msgspec
 import pyarrow as pa
 
 from packline.errors import PacklineError, RecipeError
-from packline.places import Place
+from packline.output.lease import EXPIRY_HOURS
+from packline.storage import Place
+from packline.storage.documents import read_sealed, seal
 from packline.store.compression import FRAMES, to_frame
-from packline.store.files import read_sealed, seal
-from packline.store.lease import EXPIRY_HOURS
 from packline.store.shards import Shard, Store
 
 log = logging.getLogger("packline")

@@ -9,11 +9,11 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from packline.errors import NoFiles, PacklineError, RecipeError
-from packline.packing.samples import TRAIN
-from packline.places import FileState, Place, place_of
-from packline.sources.formats import ENDINGS, format_named, plain_name
-from packline.sources.lakes import refuse_tables
+from packline.model.splits import TRAIN
+from packline.sources.files import ENDINGS, format_named, plain_name
+from packline.sources.lake_tables import refuse_tables
 from packline.sources.split_names import split_of_value
+from packline.storage import FileState, Place, place_of
 
 log = logging.getLogger("packline")
 

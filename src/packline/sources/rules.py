@@ -10,21 +10,18 @@ from urllib.parse import unquote
 import msgspec
 
 from packline.errors import Rejected
-from packline.sources import keys
-from packline.sources.chats import Example
-from packline.sources.formats.base import Line
-from packline.sources.jsonl import parse_line
-from packline.sources.keys import ABSENT, Record, key_in, keys_of, known_keys, value_at
-from packline.sources.messages import NO_SCHEMA, ends_on_reply
-from packline.sources.prompts import listed
+from packline.model import keys
+from packline.model.keys import ABSENT, Record, key_in, keys_of, known_keys, value_at
+from packline.model.reasons import NO_SCHEMA, NO_SPLIT_KEY, TRANSFORM, WHERE
+from packline.sources.files.base import Line
+from packline.sources.json_parsing import parse_line
 from packline.sources.schemas import read_record
+from packline.sources.schemas.chats import Example
+from packline.sources.schemas.column_hints import remedy_for
+from packline.sources.schemas.messages import ends_on_reply
+from packline.sources.schemas.prompts import listed
 from packline.sources.split_names import SPLIT_COLUMN, split_of_value
-from packline.sources.suggest import remedy_for
 from packline.sources.transform import Function, Transform, loaded
-
-# A record left out for one of these reasons is filtered, not rejected.
-WHERE, TRANSFORM = FILTERS = ("where", "transform")
-NO_SPLIT_KEY = "no_split_key"
 
 # Each field that `columns` can fill, and the keys that it then outweighs.
 FIELDS = {

@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import Any
 
 from packline.errors import RecipeError
-from packline.packing.samples import TRAIN
-from packline.sources.formats import plain_name
+from packline.model.splits import TRAIN
+from packline.sources.files import plain_name
 
 SPLIT_COLUMN = "split"
 

@@ -18,8 +18,8 @@ from typing import Any
 from msgspec import Struct
 
 from packline.errors import RecipeError, Rejected
-from packline.sources.dependencies import Tracker
-from packline.sources.keys import Record, keys_of
+from packline.model.keys import Record, keys_of
+from packline.sources.transform_dependencies import Tracker
 
 Function = Callable[[Record], Record | None]
 

@@ -1,12 +1,11 @@
 """The Arrow schemas of the stages' shards, and the way to and from NumPy."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from packline.packing.samples import Rows, Samples
+from packline.model.samples import Rows, Samples
 
 # `line` counts from 0 at the start of the shard, and `id` is the record's own, as JSON text. `fields` and
 # `tools` are JSON text too, since a struct would give each record the keys of all the others.
@@ -24,7 +23,6 @@ EXAMPLES = pa.schema(
 
 # One row for each record. A split is given by its place in the job's list.
 _SPLIT = ("split", pa.uint8())
-LEFT_OUT = 255
 TRAITS = pa.schema(
     [
         *[("line", pa.int64()), ("id", pa.string()), _SPLIT],
@@ -40,19 +38,6 @@ TRAITS = pa.schema(
 MASK = pa.schema([("line", pa.int64()), _SPLIT])
 
 LIMITS = pa.schema([("kept", pa.int64()), _KIND, _SPLIT])  # `kept` counts the tokens of each sample
-
-ORIGINS = pa.schema([(name, pa.int64()) for name in ("row", "input", "line", "tokens", "content")])
-
-
-def joined(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBatch:
-    table = pa.Table.from_batches(batches, schema)
-    return pa.record_batch([column.combine_chunks() for column in table.columns], schema=schema)
-
-
-def present(column: pa.Array) -> dict[int, Any]:
-    """The values that are not null, by row."""
-    values = [] if column.null_count == len(column) else column.to_pylist()
-    return {row: value for row, value in enumerate(values) if value}
 
 
 def id_type(vocab_size: int) -> type[np.integer[Any]]:

@@ -1,1 +1,1 @@
-"""Where results live: the store of intermediate shards, and the output folder."""
+"""The store, which holds the shards that one stage makes and the next one reads."""

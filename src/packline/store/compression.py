@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from packline.places import Place
-from packline.places.disk import DiskPlace
+from packline.storage import Place
+from packline.storage.disk import DiskPlace
 
 COMPRESSIONS = ("auto", "none", "gzip", "snappy", "lz4", "zstd")
 

@@ -21,10 +21,10 @@ import pyarrow as pa
 
 from packline.errors import Damaged
 from packline.packing.lengths import Lengths
-from packline.places import Place
-from packline.sources.dependencies import Dependency
+from packline.sources.transform_dependencies import Dependency
+from packline.storage import Place
+from packline.storage.documents import FORMAT_VERSION, checksum, file_checksum, read_sealed, write_sealed
 from packline.store.compression import FRAMES, codec_for, from_frames, to_frame
-from packline.store.files import FORMAT_VERSION, checksum, file_checksum, read_sealed, write_sealed
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 # Each `model_type`, under the oldest release of transformers in which it was found to keep samples apart.
-# tests/records/test_isolation.py runs them all in the newest, under every kind of attention. Before adding
+# tests/trainers/test_isolation.py runs them all in the newest, under every kind of attention. Before adding
 # one, read its source too: a config may switch on layers that the default config lacks. Llama 4 passes
 # those tests, but scales its attention by a token's place in the row from the 8,192nd on.
 _BY_RELEASE = {

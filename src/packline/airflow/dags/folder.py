@@ -15,9 +15,9 @@ from packline.airflow.dags.clashes import files_that_make
 from packline.airflow.dags.dag import calling_file, dag_id_of, dag_of, read_outline
 from packline.airflow.dags.outline import Outline, recall, remember
 from packline.errors import RecipeError
-from packline.places import place_of
+from packline.output.folder import Output
 from packline.recipe.loading import MAX_BYTES
-from packline.store.output import Output
+from packline.storage import place_of
 
 _DEEPEST = 4  # of the subfolders that are searched
 _RECIPE_KEYS = re.compile(rb"""\b(sources|tokenizer|pack|output)["']?\s*:""")

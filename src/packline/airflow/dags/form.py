@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, get_args
 from airflow.sdk import Param
 from airflow.sdk.exceptions import AirflowFailException
 
+from packline.formats import FORMATS
 from packline.packing.strategies import Strategy
 from packline.recipe import Recipe
-from packline.recipe.model import MAX_LENGTH, Overflow
 from packline.recipe.problems import one_of, sentence
-from packline.records import FORMATS, TRAINERS
+from packline.recipe.settings import MAX_LENGTH, Overflow
+from packline.trainers import TRAINERS
 
 _EXACT = (1 << 53) - 1  # a browser rounds a larger number
 

@@ -14,10 +14,10 @@ import msgspec
 import yaml
 
 from packline.errors import printable
-from packline.places import Place, place_of
 from packline.recipe import Recipe
-from packline.recipe.model import without_secrets
-from packline.store.files import digest
+from packline.recipe.settings import without_secrets
+from packline.storage import Place, place_of
+from packline.storage.documents import digest
 
 
 class Outline(msgspec.Struct, frozen=True):

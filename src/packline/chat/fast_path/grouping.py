@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from packline.chat.batch import Batch
-from packline.packing.samples import Ints
+from packline.model.arrays import Ints
 from packline.tokenizers.base import Finder
 
 CORE = "x"

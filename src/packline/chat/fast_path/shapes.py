@@ -18,10 +18,10 @@ from packline.chat.batch import Batch, TrainOn, skipped_replies
 from packline.chat.fast_path.grouping import CORE, cores_of, groups_of, without_triggers
 from packline.chat.fast_path.slots import MOST_SLOTS, slot, split_at_slots
 from packline.chat.fast_path.trace import Trace
-from packline.chat.layout import Layout, Renderer
-from packline.chat.template import RARE, Chat
+from packline.chat.masking.anchors import Anchored, Renderer
+from packline.chat.templates.base import RARE, Chat
 from packline.errors import Rejected
-from packline.packing.samples import Ints
+from packline.model.arrays import Ints
 from packline.tokenizers.base import Finder
 
 _MAX_SHAPES = 4096
@@ -31,13 +31,13 @@ class Filled(NamedTuple):
     """Chats of one shape."""
 
     positions: list[int]  # in their batch
-    shape: Layout  # with slots for the cores
+    shape: Anchored  # with slots for the cores
     texts: list[str]
     leads: list[tuple[str, ...]]  # empty if no lead has a slot
 
 
 class _Shape(NamedTuple):
-    layout: Layout
+    layout: Anchored
     trace: Trace
     triggers: Finder
 
@@ -84,7 +84,7 @@ class Shapes:
         return Finder(self._tags.union(*triggers))
 
 
-def _filled(shape: Layout, positions: Ints, cores: pa.Array, offsets: Ints) -> Iterator[Filled]:
+def _filled(shape: Anchored, positions: Ints, cores: pa.Array, offsets: Ints) -> Iterator[Filled]:
     def fill(form: str) -> list[str]:
         pieces, slots = split_at_slots(form)
         if not slots:

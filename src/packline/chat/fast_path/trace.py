@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from jinja2 import Undefined
 
 from packline.chat.fast_path.slots import SLOT_CHARACTER, filled_with, split_at_slots
-from packline.chat.template import Message
+from packline.chat.templates.base import Message
 from packline.tokenizers.base import any_of
 
 # The operations, under the names that `chat/watching.py` gives them.

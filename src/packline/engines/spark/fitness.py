@@ -12,8 +12,8 @@ from importlib.resources.abc import Traversable
 from typing import NamedTuple
 
 from packline.errors import RecipeError
-from packline.places import Place
-from packline.places.base import scratch_name
+from packline.storage import Place
+from packline.storage.base import scratch_name
 
 log = logging.getLogger("packline")
 

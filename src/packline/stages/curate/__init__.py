@@ -9,18 +9,20 @@ import numpy as np
 import pyarrow as pa
 
 from packline.curation.leaks import CLEAN
+from packline.curation.ranks import HELD_OUT, PINNED, TRAINED, UNUSED
 from packline.engines.base import Engine
+from packline.model.reasons import CONTAMINATED, DUPLICATE, IN_HELD_OUT
+from packline.model.splits import LEFT_OUT
+from packline.runs.manifests import ExportManifest, InputFile, Manifest
+from packline.runs.run import Run, find_or_build
 from packline.stages.curate.branches import count_branches
 from packline.stages.curate.duplicates import find_duplicates
 from packline.stages.curate.held_out import Search, find_leaks
-from packline.stages.curate.parts import HELD_OUT, PINNED, TRAINED, UNUSED, Part
-from packline.stages.curate.reasons import CONTAMINATED, DUPLICATE, IN_HELD_OUT
-from packline.stages.curate.relay import Relay
+from packline.stages.curate.shard_records import ShardRecords
+from packline.stages.curate.shuffles import Relay
 from packline.stages.curate.traits import asked_of, traits_key, traits_of
-from packline.stages.manifests import ExportManifest, InputFile, Manifest
-from packline.stages.run import Run, find_or_build
-from packline.stages.tables import LEFT_OUT, MASK
-from packline.store.files import digest
+from packline.stages.tables import MASK
+from packline.storage.documents import digest
 from packline.store.shards import Note, Shard
 
 LOGIC = 2
@@ -43,7 +45,7 @@ def curate(run: Run, engine: Engine) -> Manifest:
     work = [(shard, asked[origin.input]) for shard, origin in zip(shards, exported.origins, strict=True)]
     claims = [UNUSED if file.source in run.job.unused else TRAINED for file in files]
     parts = [
-        Part(run.store, n, shards[n], traits, claims[n], work[n][1].split, work[n][1].shares)
+        ShardRecords(run.store, n, shards[n], traits, claims[n], work[n][1].split, work[n][1].shares)
         for n, traits in enumerate(traits_of(run, engine, work))
     ]
     search = _search(parts, pinned)
@@ -75,7 +77,7 @@ def _pinned_in(run: Run, shard: Shard, file: InputFile) -> int:
     return 0 if run.recipe.sources[file.source].split else sum(shard.held_out.values())
 
 
-def _search(parts: list[Part], pinned: list[int]) -> Search | None:
+def _search(parts: list[ShardRecords], pinned: list[int]) -> Search | None:
     """None if no record can leak another. A source with `split: train` can leak what a hash holds out."""
     others = [part for part, count in zip(parts, pinned, strict=True) if part.examples.records > count]
     offering = HELD_OUT if {part.split for part in others} >= {0, None} else PINNED
@@ -98,7 +100,7 @@ def _tell_of_split_columns(run: Run, shards: list[Shard], files: list[InputFile]
         )
 
 
-def _write_mask(task: tuple[str, Part]) -> Shard:
+def _write_mask(task: tuple[str, ShardRecords]) -> Shard:
     key, part = task
     traits = part.read_traits()
     verdicts, items = part.read_verdicts(traits), traits["item"].to_numpy()

@@ -18,9 +18,9 @@ import pyarrow as pa
 
 from packline.curation.letters import Hashes
 from packline.curation.openings import MANY, NO_SETUP
-from packline.packing.samples import Ints
-from packline.stages.curate.parts import VARIETY, Part, openings_in
-from packline.stages.curate.relay import Held, Mail, Relay
+from packline.model.arrays import Ints
+from packline.stages.curate.shard_records import VARIETY, ShardRecords, openings_in
+from packline.stages.curate.shuffles import Held, Mail, Relay
 
 # A `value` is a prompt of that many `turns`. These two stand in for a number of turns.
 _SETUP, _QUESTION = 0, -1  # the value is a setup; it is the number of a shard that asks for the counts
@@ -28,7 +28,7 @@ _VALUES = pa.schema([("opening", pa.uint64()), ("turns", pa.int16()), ("value", 
 _ANSWERS = pa.schema([("asker", pa.int64()), *VARIETY])
 
 
-def count_branches(relay: Relay, parts: list[Part]) -> list[Part]:
+def count_branches(relay: Relay, parts: list[ShardRecords]) -> list[ShardRecords]:
     """The parts, each with the `VARIETY` of its openings."""
     rows = 3 * sum(part.traits.rows for part in parts)
     buckets = max(1, min(len(parts), math.ceil(rows / relay.task_rows)))
@@ -39,7 +39,7 @@ def count_branches(relay: Relay, parts: list[Part]) -> list[Part]:
     return [replace(part, variety=each) for part, each in zip(parts, answers, strict=True)]
 
 
-def _send(buckets: int, part: Part) -> Mail:
+def _send(buckets: int, part: ShardRecords) -> Mail:
     """A shard sends only as many values as could matter, so a greeting in every chat swamps no bucket."""
     openings = openings_in(part.read_traits())
     hashes, records = openings.hashes, openings.records

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from packline.curation.leaks import CLEAN
-from packline.packing.samples import Ints
+from packline.model.arrays import Ints
 from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
-from packline.stages.curate.near import near_round
-from packline.stages.curate.parts import VERDICTS, Part, with_verdicts
-from packline.stages.curate.relay import Held, Relay
+from packline.stages.curate.near_duplicates import near_round
+from packline.stages.curate.shard_records import VERDICTS, ShardRecords, with_verdicts
+from packline.stages.curate.shuffles import Held, Relay
 
 log = logging.getLogger("packline")
 
@@ -20,7 +20,7 @@ log = logging.getLogger("packline")
 MOST_ROUNDS = 12
 
 
-def find_duplicates(relay: Relay, parts: list[Part], threshold: float | None) -> list[Part]:
+def find_duplicates(relay: Relay, parts: list[ShardRecords], threshold: float | None) -> list[ShardRecords]:
     """Exact copies go last. Of several, only the first can lead, so no verdict names one that goes then."""
     if threshold:
         parts = _near(relay, parts, threshold)
@@ -29,7 +29,7 @@ def find_duplicates(relay: Relay, parts: list[Part], threshold: float | None) ->
     return _judged(parts, parts, verdicts)
 
 
-def _near(relay: Relay, parts: list[Part], threshold: float) -> list[Part]:
+def _near(relay: Relay, parts: list[ShardRecords], threshold: float) -> list[ShardRecords]:
     for _ in range(MOST_ROUNDS):
         if not (some := [part for part in parts if part.undecided]):
             break
@@ -42,13 +42,15 @@ def _near(relay: Relay, parts: list[Part], threshold: float) -> list[Part]:
     return parts
 
 
-def _judged(parts: list[Part], some: Sequence[Part], verdicts: list[Held]) -> list[Part]:
+def _judged(
+    parts: list[ShardRecords], some: Sequence[ShardRecords], verdicts: list[Held]
+) -> list[ShardRecords]:
     """All the parts, with new verdicts for some."""
     new = {part.number: replace(part, verdicts=each) for part, each in zip(some, verdicts, strict=True)}
     return [new.get(part.number, part) for part in parts]
 
 
-def _exact_keys(part: Part) -> Keys:
+def _exact_keys(part: ShardRecords) -> Keys:
     traits = part.read_traits()
     return _content_keys(traits.take(_still_in(traits, part.read_verdicts(traits))))
 
@@ -63,7 +65,7 @@ def _content_keys(traits: pa.RecordBatch) -> Keys:
     return Keys(halves[::2], halves[1::2], traits["rank"].to_numpy(), traits["id"])
 
 
-def _without_copies(part: Part, links: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
+def _without_copies(part: ShardRecords, links: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
     traits = part.read_traits()
     verdicts = part.read_verdicts(traits)
     records = _still_in(traits, verdicts)

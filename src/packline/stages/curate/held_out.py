@@ -14,12 +14,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.curation.letters import Hashes
-from packline.curation.openings import FEW, LONG, NO_SETUP, SLIGHT
-from packline.packing.samples import Ints
+from packline.curation.openings import FEW, LONG, NO_SETUP, SLIGHT, Shared
+from packline.curation.ranks import HELD_OUT, PINNED, UNUSED, claim_of
+from packline.model.arrays import Ints
 from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
-from packline.stages.curate.parts import HELD_OUT, LEAKS, PINNED, UNUSED, Part, claim_of, openings_in
-from packline.stages.curate.reasons import Shared
-from packline.stages.curate.relay import Relay
+from packline.stages.curate.shard_records import LEAKS, ShardRecords, openings_in
+from packline.stages.curate.shuffles import Relay
 
 # The kinds of key. One that stands for an opening says which of the two chats ends there.
 _LINE, _HELD_OUT_ENDS, _OTHER_ENDS, _BOTH_GO_ON = map(np.uint64, range(4))
@@ -39,7 +39,7 @@ class _Sought(NamedTuple):
     shared: Ints  # what a record that finds its key has in common with the held-out one
 
 
-def find_leaks(relay: Relay, parts: list[Part], search: Search) -> list[Part]:
+def find_leaks(relay: Relay, parts: list[ShardRecords], search: Search) -> list[ShardRecords]:
     """The parts, each with its `LEAKS`."""
     keys = 2 * sum(part.traits.rows for part in parts)
     links = find_links(relay, partial(_keys_of, search), parts, keys)
@@ -47,11 +47,11 @@ def find_leaks(relay: Relay, parts: list[Part], search: Search) -> list[Part]:
     return [replace(part, leaks=each) for part, each in zip(parts, leaks, strict=True)]
 
 
-def _keys_of(search: Search, part: Part) -> Keys:
+def _keys_of(search: Search, part: ShardRecords) -> Keys:
     return _keys(search, part, part.read_traits())[0]
 
 
-def _keys(search: Search, part: Part, traits: pa.RecordBatch) -> tuple[Keys, _Sought]:
+def _keys(search: Search, part: ShardRecords, traits: pa.RecordBatch) -> tuple[Keys, _Sought]:
     ranks = traits["rank"].to_numpy()
     claims = claim_of(ranks)
     offers = list(_sought(search, part, traits, claims <= search.offering, is_offer=True))
@@ -64,7 +64,7 @@ def _keys(search: Search, part: Part, traits: pa.RecordBatch) -> tuple[Keys, _So
 
 
 def _sought(
-    search: Search, part: Part, traits: pa.RecordBatch, wanted: NDArray[np.bool_], *, is_offer: bool
+    search: Search, part: ShardRecords, traits: pa.RecordBatch, wanted: NDArray[np.bool_], *, is_offer: bool
 ) -> Iterator[_Sought]:
     """The keys that the wanted records offer, or ask for. The closest kind of match comes first."""
     if part.examples.lines_digest in search.lines_read_twice:
@@ -95,7 +95,7 @@ def _sought(
             yield _Sought(owners[places], openings.hashes[places], low[places] + kind, np.full(count, shared))
 
 
-def _leaks(search: Search, part: Part, links: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
+def _leaks(search: Search, part: ShardRecords, links: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
     traits = part.read_traits()
     keys, sought = _keys(search, part, traits)
     leaders, ids = keys.leaders(links)

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from packline.curation.letters import Hashes
+from packline.curation.ranks import shard_of
 from packline.engines.base import T
-from packline.packing.samples import Ints
-from packline.stages.curate.parts import shard_of
-from packline.stages.curate.relay import Held, Mail, Relay
+from packline.model.arrays import Ints
+from packline.stages.curate.shuffles import Held, Mail, Relay
 
 _WHO = [("rank", pa.int64()), ("id", pa.string())]
 _KEYS = pa.schema([("high", pa.uint64()), ("low", pa.uint64()), ("place", pa.int64()), *_WHO])

@@ -13,13 +13,14 @@ from packline.curation.minhash import band_keys
 from packline.curation.openings import NO_SETUP, Openings, openings_of
 from packline.curation.splits import hashes_of, splits_of
 from packline.engines.base import Engine
-from packline.packing.samples import Kind
-from packline.places import Place, place_of
+from packline.model.arrays import joined
+from packline.model.samples import Kind
+from packline.runs.run import Run, find_or_build
+from packline.runs.setup.evaluations import EVALUATIONS, index_of, read_items
 from packline.sources.split_names import HELD_OUT_SPLITS
-from packline.stages.evaluations import EVALUATIONS, index_of, read_items
-from packline.stages.run import Run, find_or_build
-from packline.stages.tables import TRAITS, joined
-from packline.store.files import digest
+from packline.stages.tables import TRAITS
+from packline.storage import Place, place_of
+from packline.storage.documents import digest
 from packline.store.shards import Shard, Store
 
 LOGIC = 2

@@ -1,0 +1,47 @@
+"""Tie a rendered chat's spans to its control strings, so that they can be found among tokens."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from packline.chat.templates.base import Chat, Template, Watcher
+from packline.tokenizers.base import any_of
+
+
+class Anchored(NamedTuple):
+    """A chat's text, with the start and end of each reply as a distance from a control string.
+
+    tokenizers 1.0 gives no character offsets. But the k-th control string is the k-th control token, so an
+    edge is `anchors[n]` control strings into the text, and then past the rest of `leads[n]`:
+
+        …<|im_start|>assistant⏎Hello<|im_end|>⏎
+         └─ lead of the start ┘     └─ lead of the end
+
+    With an odd number of edges, the last span runs to the end of the text.
+    """
+
+    text: str
+    control_ids: Sequence[int]
+    anchors: Sequence[int]
+    leads: Sequence[str]
+    lost_reasoning: bool = False
+
+
+class Renderer:
+    def __init__(self, template: Template, controls: Mapping[str, int]) -> None:
+        self.template = template
+        self._controls = controls
+        self._control = re.compile(any_of(controls))
+
+    def layout(self, chat: Chat, watcher: Watcher | None = None) -> Anchored:
+        text, spans, lost_reasoning = self.template.render(chat, watcher)
+        controls = list(self._control.finditer(text))
+        ends = [match.end() for match in controls]
+        starts = [0, *(match.start() for match in controls)]
+        edges = [edge for span in spans for edge in span]
+        anchors = [bisect_right(ends, edge) for edge in edges]
+        leads = [text[starts[anchor] : edge] for anchor, edge in zip(anchors, edges, strict=True)]
+        return Anchored(
+            text, [self._controls[match[0]] for match in controls], anchors, leads, lost_reasoning
+        )

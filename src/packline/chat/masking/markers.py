@@ -1,0 +1,237 @@
+"""A copy of a chat with a numbered word after each of its texts.
+
+The markers show where a template put each text, and which it left out:
+
+    Hi  →  Hi①      lookup(city="Oslo")  →  lookup②(city="Oslo③")
+"""
+
+import json
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+from packline.chat.templates.base import RARE, REASONING_KEYS, TOOL_TEXT_KEYS, Message, map_strings
+from packline.chat.templates.jinja import Tools
+from packline.errors import Rejected
+
+MARKER = re.compile(rf"{RARE}m(\d{{7}})z")
+_WIDTH = len(RARE) + 9
+
+THINK_TAGS = frozenset(["<think>", "</think>"])
+_THINK_TAG = re.compile("(</?think>)")
+_SUBSCHEMAS = [
+    "parameters",
+    "input_schema",
+    "items",
+    "prefixItems",
+    "additionalProperties",
+    "anyOf",
+    "oneOf",
+    "allOf",
+]
+_DEFINITIONS = -1  # in place of a message's number
+_REASONING = "the reasoning"
+
+
+class _Mark(NamedTuple):
+    message: int
+    what: str
+
+
+class _Marks(list[_Mark]):
+    def put(self, text: str, message: int, what: str) -> str:
+        if not text.strip():
+            return text
+        self.append(_Mark(message, what))
+        return with_marker(text, f"{RARE}m{len(self) - 1:07d}z")
+
+
+def with_marker(text: str, marker: str) -> str:
+    """The marker goes before trailing whitespace, so that a template that trims still does."""
+    body = text.rstrip()
+    return f"{body}{marker}{text[len(body) :]}"
+
+
+class _Definitions(NamedTuple):
+    plain: Tools
+    marked: Tools
+    marks: list[_Mark]
+    names: list[tuple[str, str]]  # what must appear although it has no marker, and what it is
+
+
+@lru_cache(16)  # most records of a set share their tools
+def definitions(tools: str | None) -> _Definitions:
+    if tools is None:
+        return _Definitions(None, None, [], [])
+    marked, marks, names = json.loads(tools), _Marks(), []
+    for tool in marked:
+        function = tool.get("function") or tool
+        what = f"the definition of the tool {function['name']!r:.60}"
+        # A name gets no marker, since templates look names up and sort by them.
+        names.append((function["name"], what))
+        for part, place in _described(function, what):
+            names += [(name, f"the parameter {name!r:.60} in {what}") for name in _parameters(part)]
+            if type(choices := part.get("enum")) is list:
+                texts = (str(each) for each in choices if type(each) in (str, int))
+                names += [(text, f"the choice {text!r:.60} of {place}") for text in texts]
+            if type(part.get("description")) is str:
+                label = place if part is function else f"the description of {place}"
+                part["description"] = marks.put(part["description"], _DEFINITIONS, label)
+    return _Definitions(json.loads(tools), marked, marks, names)
+
+
+def _described(part: Any, what: str, place: str = "") -> Iterator[tuple[dict[str, Any], str]]:
+    """A function and each schema below it, with words for where it is."""
+    if type(part) is list:
+        for each in part:
+            yield from _described(each, what, place)
+    elif type(part) is dict:
+        yield part, place or what
+        for name, schema in (parameters := _parameters(part)).items():
+            yield from _described(schema, what, f"the parameter {name!r:.60} in {what}")
+        for key in ("$defs", "definitions"):
+            yield from _described(
+                list(part[key].values()) if type(part.get(key)) is dict else [], what, place
+            )
+        for key in _SUBSCHEMAS:
+            if part.get(key) is not parameters:
+                yield from _described(part.get(key), what, place)
+
+
+def _parameters(part: dict[str, Any]) -> dict[str, Any]:
+    """A schema's properties. Some sets list a function's parameters with no schema around them."""
+    listed = part.get("parameters")
+    if (
+        type(listed) is dict
+        and "properties" not in listed
+        and all(type(each) is dict for each in listed.values())
+    ):
+        return listed
+    return part["properties"] if type(part.get("properties")) is dict else {}
+
+
+class MarkedChat:
+    def __init__(self, messages: Sequence[Message], tools: str | None, *, splits_thinking: bool) -> None:
+        """`splits_thinking` says that the template may take a reply apart at its think tags."""
+        self.definitions = definitions(tools)
+        self.marks = _Marks(self.definitions.marks)
+        self._splits_thinking = splits_thinking
+        self.messages = [self._mark(dict(message), index) for index, message in enumerate(messages)]
+
+    def _mark(self, message: Message, index: int) -> Message:
+        def mark_values(value: Any, what: str) -> Any:
+            return map_strings(value, lambda text: self.marks.put(text, index, what), keys=False)
+
+        def mark_content(text: str) -> str:
+            if message["role"] != "assistant" or not self._splits_thinking:
+                return self.marks.put(text, index, content)
+            pieces = _THINK_TAG.split(text)
+            tags = ["<think>", *pieces[1::2], ""]  # a prompt may have opened the first thought
+            for n in range(0, len(pieces), 2):
+                thinking = tags[n // 2 : n // 2 + 2] == ["<think>", "</think>"]
+                pieces[n] = self.marks.put(pieces[n], index, _REASONING if thinking else content)
+            return "".join(pieces)
+
+        content = "the result" if message["role"] == "tool" else "the text"
+        for key, value in message.items():
+            if key == "content" and value:
+                message[key] = mark_content(value)
+            elif key == "parts":
+                message[key] = [mark_content(text) for text in value]
+            elif key == "result":
+                message[key] = mark_values(value, content)
+            elif key in REASONING_KEYS:
+                message[key] = mark_values(value, _REASONING)
+            elif key in TOOL_TEXT_KEYS:
+                message[key] = mark_values(value, f"'{key}'")
+            elif key == "tool_calls":
+                message[key] = []
+                for call in value:
+                    function = call["function"]
+                    what = f"the call of {function['name']!r:.60}"
+                    name = mark_values(function["name"], what)
+                    arguments = mark_values(function["arguments"], f"an argument of {what}")
+                    message[key].append(
+                        call | {"function": function | {"name": name, "arguments": arguments}}
+                    )
+        return message
+
+
+class MarkedText:
+    """What a template made of a marked chat."""
+
+    def __init__(self, chat: MarkedChat, text: str) -> None:
+        self.text, self._chat = text, chat
+        self._matches = list(MARKER.finditer(text))
+        self._ends = [match.end() for match in self._matches]
+        self._found: set[int] = set()
+        # For each message that shows: where its first marker starts, and where its last ends.
+        self.extents: dict[int, tuple[int, int]] = {}
+        for match in self._matches:
+            number = int(match[1])
+            if number not in self._found:  # only the first counts, since a result may repeat a call's name
+                self._found.add(number)
+                message = chat.marks[number].message
+                self.extents[message] = self.extents.get(message, match.span())[0], match.end()
+
+    @property
+    def lost_reasoning(self) -> bool:
+        return len(self._found) < len(self._chat.marks)
+
+    def require_whole(self) -> None:
+        """Reject a chat of which the template left out anything but reasoning."""
+        lost = [mark for n, mark in enumerate(self._chat.marks) if n not in self._found]
+        # A lost call says more about a template than a lost definition.
+        for index, what in sorted(lost, key=lambda mark: mark.message == _DEFINITIONS):
+            if what != _REASONING:
+                raise self._dropped(what, index)
+        for name, what in self._chat.definitions.names:
+            if not _appears(name, self.text):
+                raise self._dropped(what, _DEFINITIONS)
+        for index, message in enumerate(self._chat.messages):
+            around = self._around(index) if "tool_calls" in message else ""
+            for call in message.get("tool_calls", []):
+                for name in call["function"]["arguments"]:
+                    if not _appears(name, around):
+                        raise self._dropped(f"the argument {name!r:.60} of a call", index)
+
+    def _dropped(self, what: str, index: int) -> Rejected:
+        if index != _DEFINITIONS:
+            what += f" in message {index + 1} ({self._chat.messages[index]['role']})"
+        return dropped(what)
+
+    def _around(self, index: int) -> str:
+        """A message's text, out to the markers of other messages on either side."""
+        first, last = self.extents[index]
+        before, later = self.marker_before(first), islice(self._matches, bisect_right(self._ends, last), None)
+        after = next((match for match in later if self._message_of(match) != index), None)
+        return self.text[before.end() if before else 0 : after.start() if after else None]
+
+    def _message_of(self, marker: re.Match[str]) -> int:
+        return self._chat.marks[int(marker[1])].message
+
+    def marker_before(self, position: int) -> re.Match[str] | None:
+        count = bisect_right(self._ends, position)
+        return self._matches[count - 1] if count else None
+
+    def messages_within(self, start: int, end: int) -> set[int]:
+        matches = self._matches[bisect_left(self._ends, start + 1) : bisect_right(self._ends, end)]
+        return set(map(self._message_of, matches))
+
+    def unmarked(self, position: int) -> int:
+        """The same place in the text without markers."""
+        return position - _WIDTH * bisect_right(self._ends, position)
+
+
+def dropped(what: str) -> Rejected:
+    return Rejected(
+        "template_dropped",
+        f"The chat template leaves out {what}. Remove that, or use a template that prints it.",
+    )
+
+
+def _appears(name: str, text: str) -> bool:
+    return name in text or any(json.dumps(name, ensure_ascii=on)[1:-1] in text for on in (False, True))

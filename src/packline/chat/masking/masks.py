@@ -1,0 +1,146 @@
+"""Turn layouts into ids, with a trained flag for each token."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packline.chat.masking.anchors import Anchored
+from packline.tokenizers import Tokenizer
+from packline.tokenizers.base import Ids, any_of
+
+_PAST_ANY_END = 1 << 60
+_CONTROL_LENGTH = 1 << 32  # longer than any lead, so that no edge can pass a control token
+
+
+class Plan(NamedTuple):
+    """How a text is encoded and masked. An edge of a span is some bytes past some control tokens."""
+
+    speller: "Speller"
+    control_ids: Sequence[int]
+    anchors: Sequence[int]
+    distances: Sequence[int]
+    inverted: bool = False  # all but the spans is trained
+    framed: bool = False  # no template wrote its start and end tokens
+
+
+class Speller:
+    """A tokenizer, with the spelling of the control tokens that it goes by."""
+
+    def __init__(self, tokenizer: Tokenizer, controls: Mapping[str, int], lengths: NDArray[np.int64]) -> None:
+        self.tokenizer = tokenizer
+        self.document = Plan(self, (), (), (), inverted=True, framed=True)
+        self._control = re.compile(any_of(controls))
+        self._controls = controls
+        self._lengths = lengths
+        self._measured = lru_cache(256)(self._measure)
+        self._head = max(map(len, tokenizer.added), default=0) + 2  # past any token that starts a lead
+
+    def plan(
+        self, layout: Anchored, leads: Sequence[str] = (), *, inverted: bool = False, framed: bool = False
+    ) -> Plan:
+        """`leads` take the place of the layout's own."""
+        anchors, distances = layout.anchors, list(map(self._distance, leads or layout.leads))
+        if len(anchors) % 2:
+            anchors, distances = [*anchors, 0], [*distances, _PAST_ANY_END]
+        return Plan(self, layout.control_ids, anchors, distances, inverted, framed)
+
+    def _distance(self, lead: str) -> int:
+        """The length of a lead after its control string, as the tokenizer sees it."""
+        if len(lead) > self._head and (rest := self.tokenizer.text_length(lead[self._head :])) is not None:
+            return self._measured(lead[: self._head]) + rest
+        return self._measured(lead)
+
+    def _measure(self, lead: str) -> int:
+        """Normalizers, dummy prefixes and strip flags all change the length, so the lead is encoded.
+
+        One more letter keeps trailing whitespace from being treated as the end of a text.
+        """
+        control = self._control.match(lead)
+        rest = lead[control.end() :] if control else lead
+        if not rest or (control and rest.isspace() and self.tokenizer.added[control[0]].rstrip):
+            return 0
+        ids = self.tokenizer.encode([lead + "x"])[0]
+        if control:
+            ids = ids[int(np.argmax(ids == self._controls[control[0]])) + 1 :]
+        return int(self._lengths[ids].sum()) - 1
+
+
+class Tokens(NamedTuple):
+    """Samples, end to end."""
+
+    ids: NDArray[np.int32]
+    trained: NDArray[np.bool_]
+    lengths: NDArray[np.int64]
+
+
+class Masker:
+    def __init__(self, tokenizer: Tokenizer, controls: Mapping[str, int]) -> None:
+        self.lengths = tokenizer.token_lengths()
+        self.lengths[list(controls.values())] = _CONTROL_LENGTH
+
+    def controls_match(self, plan: Plan, ids: Ids) -> bool:
+        return bool(ids[self.lengths[ids] == _CONTROL_LENGTH].tolist() == list(plan.control_ids))
+
+    def mask(self, plans: Sequence[Plan], encodings: Sequence[Ids]) -> Tokens | None:
+        """Join the ids and mark the spans. None if the control tokens are not just those of the plans."""
+        if not plans:
+            return Tokens(np.zeros(0, np.int32), np.zeros(0, np.bool_), np.zeros(0, np.int64))
+        _, control_ids, anchors, distances, inverted, _ = zip(*plans, strict=True)
+        ids, lengths = np.concatenate(encodings), _counts(encodings)
+        ends = np.cumsum(lengths)
+        sizes = np.zeros(len(ids) + 1, np.int64)  # a 0, and then each token's
+        assert ids.max(initial=0) < len(self.lengths)
+        self.lengths.take(ids, out=sizes[1:], mode="clip")  # which, unlike the default, makes no copy
+
+        control_at = np.flatnonzero(sizes[1:] == _CONTROL_LENGTH)
+        controls_before = np.searchsorted(control_at, ends - lengths)
+        found_counts = np.diff(controls_before, append=len(control_at))
+        if (
+            not np.array_equal(found_counts, _counts(control_ids))
+            or (ids[control_at] != _joined(control_ids)).any()
+        ):
+            return None
+
+        anchor, edge_counts = _joined(anchors), _counts(anchors)
+        edges = np.empty(len(anchor), np.int64)
+        if len(edges):
+            # Count from the token after each edge's control token, or from its sample's first token.
+            after_control = np.append(0, control_at + 1)[np.repeat(controls_before, edge_counts) + anchor]
+            origin = np.where(anchor > 0, after_control, np.repeat(ends - lengths, edge_counts))
+            byte_at = np.cumsum(sizes, out=sizes)
+            target = byte_at[origin] + _joined(distances)
+            # A token that straddles either edge is in the span.
+            edges[0::2] = np.searchsorted(byte_at, target[0::2], side="right") - 1
+            edges[1::2] = np.searchsorted(byte_at, target[1::2], side="left")
+            edges = np.minimum(edges, np.repeat(ends, edge_counts))
+        runs = np.diff(np.maximum.accumulate(edges), prepend=0, append=len(ids))
+        trained = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
+        if any(inverted):
+            trained ^= np.repeat(inverted, lengths)
+        return Tokens(ids.astype(np.int32, copy=False), trained, lengths)
+
+
+def _counts(lists: Sequence[Sized]) -> NDArray[np.int64]:
+    return np.fromiter(map(len, lists), np.int64, len(lists))
+
+
+def _joined(lists: Iterable[Iterable[int]]) -> NDArray[np.int64]:
+    return np.fromiter(chain.from_iterable(lists), np.int64)
+
+
+def frame(tokens: Tokens, framed: Sequence[bool], start_ids: Sequence[int], end_id: int) -> Tokens:
+    """Put the start tokens before these samples, and a trained end token after them."""
+    ends = np.cumsum(tokens.lengths)
+    chosen = np.array(framed)
+    places = np.column_stack([*[ends - tokens.lengths] * len(start_ids), ends])[chosen].ravel()
+    count = int(chosen.sum())
+    return Tokens(
+        np.insert(tokens.ids, places, np.tile([*start_ids, end_id], count)),
+        np.insert(tokens.trained, places, np.tile([False] * len(start_ids) + [True], count)),
+        tokens.lengths + chosen * (len(start_ids) + 1),
+    )

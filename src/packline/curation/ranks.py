@@ -1,0 +1,25 @@
+"""A record's rank. Of two copies, the record with the lower rank is kept.
+
+bits 61 and 62: its claim | bits 32 to 60: its shard | bits 0 to 31: its line in that shard
+"""
+
+from typing import TypeVar
+
+from packline.model.arrays import Ints
+
+N = TypeVar("N", int, Ints)
+# Claims, the strongest first: held out by its source, its file's name or its column; held out by a hash;
+# trained on; in a source with no weight.
+PINNED, HELD_OUT, TRAINED, UNUSED = range(4)
+
+
+def claim_of(rank: N) -> N:
+    return rank >> 61
+
+
+def shard_of(rank: N) -> N:
+    return rank >> 32 & 0x1FFFFFFF
+
+
+def line_of(rank: N) -> N:
+    return rank & 0xFFFFFFFF

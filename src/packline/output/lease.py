@@ -1,0 +1,107 @@
+"""What a run tells `packline gc`: which shards it uses, which version it makes, and that it is still going.
+
+<store>/runs/<run id>/lease.json         the terms, written again every minute while a stage runs
+<store>/runs/<run id>/holds-<kind>.json  the keys that it uses, written before it looks for any of them
+<output>/runs/<run id>/.lease.json       the terms again, so that an output can be cleared by itself
+
+Once the run has ended, the same files say what its version needs.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from packline.errors import PacklineError
+from packline.output.folder import Output
+from packline.storage import Place
+from packline.storage.documents import read_json, write_json
+from packline.store.shards import KINDS
+
+IN_STORE, IN_OUTPUT = "lease.json", ".lease.json"
+
+# Work that nothing has touched for this long is taken to be abandoned. An Airflow task may wait for hours.
+EXPIRY_HOURS = 24
+_RENEW_SECONDS = 60
+
+_writing = threading.Lock()
+
+
+class Terms(msgspec.Struct, frozen=True):
+    store: str
+    output: str
+    host: str
+    interval_end: datetime
+    started: datetime
+    version: str = ""
+    files: list[str] = []  # that it writes in that version, for as long as no manifest may list them
+    ended: bool = False
+
+    @property
+    def order(self) -> tuple[datetime, datetime]:
+        """As `latest.json` goes by."""
+        return self.interval_end, self.started
+
+
+class Hold(msgspec.Struct, frozen=True):
+    kind: str
+    keys: list[str] | None  # None is every key
+
+
+@dataclass(frozen=True)
+class Lease:
+    in_store: Place  # the run's two folders
+    in_output: Place
+
+    def take(self, terms: Terms) -> None:
+        (self.in_output / IN_OUTPUT).require_swap()  # which the run needs only at its end, to publish
+        self._write(terms)
+
+    def _write(self, terms: Terms) -> None:
+        write_json(self.in_output / IN_OUTPUT, terms)
+        write_json(self.in_store / IN_STORE, terms)
+
+    def update(self, **changes: Any) -> None:
+        with _writing:
+            if (terms := read_json(self.in_store / IN_STORE, Terms)) is None:
+                raise PacklineError(
+                    f"{self.in_store / IN_STORE} is gone. The run was idle until `packline gc` cleared it, "
+                    "or the store was deleted. Start the run again from export."
+                )
+            self._write(msgspec.structs.replace(terms, **changes))
+
+    def hold(self, kind: str, keys: Sequence[str] | None) -> None:
+        """Replaces the run's earlier hold on this kind."""
+        assert kind in KINDS
+        write_json(self.in_store / f"holds-{kind}.json", Hold(kind, None if keys is None else list(keys)))
+
+    @contextmanager
+    def renewed(self) -> Iterator[None]:
+        stop = threading.Event()
+
+        def renew() -> None:
+            while not stop.wait(_RENEW_SECONDS):
+                with suppress(OSError, PacklineError):  # the run's own writes will meet the fault too
+                    self.update()
+
+        self.update()
+        threading.Thread(target=renew, daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+
+def leases_in(output: Output) -> list[Terms]:
+    runs = list((output.root / "runs").children() or {})
+    found = output.root.each(lambda name: read_json(output.run_folder(name) / IN_OUTPUT, Terms), runs)
+    return list(filter(None, found))
+
+
+def holds_in(run_folder: Place) -> list[Hold]:
+    names = [name for name in run_folder.children() or {} if name.startswith("holds-")]
+    return [hold for name in names if (hold := read_json(run_folder / name, Hold))]

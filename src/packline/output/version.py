@@ -1,0 +1,166 @@
+"""A version's manifest.json. It has its own checksum, so that damage to it is not blamed on other files."""
+
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from packline.errors import PacklineError, Unreadable
+from packline.output.layout import OutputLayout
+from packline.sharding.load import ShardLoad
+from packline.storage import Place
+from packline.storage.documents import checksum, read_json, to_json
+from packline.trainers.base import Tally
+
+MANIFEST = "manifest.json"
+
+# The files themselves are compared with their sizes and checksums.
+_UNCOVERED = {"format_version", "checksum", "size", "sha256"}
+
+
+class StoredFile(Struct, frozen=True):
+    name: str  # below the version's folder
+    size: int
+    sha256: str
+
+
+class RowFile(Struct, frozen=True):
+    file: StoredFile
+    companions: list[StoredFile]
+    origins: StoredFile
+    blocks: StoredFile
+    tally: Tally
+
+    @property
+    def parts(self) -> list[StoredFile]:
+        return [self.file, *self.companions, self.origins, self.blocks]
+
+
+class RecordCounts(Struct, frozen=True):
+    """read = kept + rejected + filtered. Truncated records are among those kept."""
+
+    read: int
+    kept: int
+    rejected: dict[str, int]
+    filtered: dict[str, int]
+    truncated: int
+    warnings: dict[str, int] = {}
+
+    @property
+    def sentence(self) -> str:
+        rejected, filtered = sum(self.rejected.values()), sum(self.filtered.values())
+        fates = f"{self.kept:,} kept, {rejected:,} rejected" + (
+            f", {filtered:,} filtered" if filtered else ""
+        )
+        return f"Read {self.read:,} records: {fates}."
+
+
+class VersionInput(Struct, frozen=True):
+    source: int
+    name: str
+    lines: int
+
+
+class Split(Struct, frozen=True):
+    tally: Tally
+    files: list[RowFile]
+    embedding_shards: list[ShardLoad] = []
+
+    def locate(self, row: int) -> tuple[RowFile, int]:
+        """The file that holds this row of the split, and the row's number in that file."""
+        for file in self.files:
+            if row < file.tally.rows:
+                return file, row
+            row -= file.tally.rows
+        raise IndexError(row)
+
+
+class Share(Struct, frozen=True):
+    """What one source gave to a training split that is mixed."""
+
+    source: str
+    token_share_asked: float | None  # none is asked under `repeat`
+    token_share_reached: float
+    tokens: int
+    passes: float
+
+
+class TokenizerName(Struct, frozen=True):
+    name: str  # on the hub, or the last part of a local path
+    revision: str | None = None  # the hub's commit
+
+
+class Version(Struct, frozen=True, dict=True):
+    """A version's manifest.json. It holds no time and no folder, so it is the same wherever it is made."""
+
+    fingerprint: str
+    settings: dict[str, Any]
+    inputs: list[VersionInput]
+    records: RecordCounts
+    layout: OutputLayout
+    splits: dict[str, Split]
+    mix: list[Share] = []
+    other_files: list[StoredFile] = []  # the card, the vocabulary, and the format's lists of its files
+    tokenizer: TokenizerName | None = None  # as the run that made the version named it
+
+    @property
+    def row_files(self) -> list[RowFile]:
+        return [file for split in self.splits.values() for file in split.files]
+
+    @cached_property
+    def input_names(self) -> list[str]:
+        """A file's name is below its source's folder, so two sources may each have a file of that name."""
+        several = len({each.source for each in self.inputs}) > 1
+        return [f"sources[{each.source}], {each.name}" if several else each.name for each in self.inputs]
+
+    def how_to_load(self, folder: str, split: str) -> list[str]:
+        files = {name: [each.file.name for each in own.files] for name, own in self.splits.items()}
+        return self.layout.how_to_load(folder, split, files)
+
+    @property
+    def stored_files(self) -> list[StoredFile]:
+        return [*(part for file in self.row_files for part in file.parts), *self.other_files]
+
+
+def write_version(folder: Place, version: Version) -> None:
+    document = msgspec.json.decode(msgspec.json.encode(version))
+    document["checksum"] = _checksum(document)
+    (folder / MANIFEST).write_bytes(to_json(document), durable=True, within=folder.parent)
+
+
+def whole_version(folder: Place) -> Version | None:
+    """None if the manifest is absent or damaged."""
+    # Checked as it stands, whatever fields a later release adds to `Version`.
+    document = read_json(folder / MANIFEST, dict[str, Any])
+    if document is None or document.get("checksum") != _checksum(document):
+        return None
+    try:
+        return msgspec.convert(document, Version)
+    except msgspec.ValidationError:
+        return None
+
+
+def read_version(folder: Place) -> Version:
+    if (version := whole_version(folder)) is None:
+        raise Unreadable(f"{folder / MANIFEST} is damaged, or is not packline's")
+    if not version.layout.is_known:
+        raise PacklineError(f"{folder / MANIFEST} was written by a newer packline. Upgrade to read it.")
+    return version
+
+
+def require_size(folder: Place, file: StoredFile) -> None:
+    if (state := (folder / file.name).state()) is None:
+        raise Unreadable(f"{folder / file.name} is missing")
+    if state.size != file.size:
+        raise Unreadable(f"{folder / file.name} has {state.size:,} bytes, but {file.size:,} were written")
+
+
+def _checksum(document: dict[str, Any]) -> str:
+    return checksum(msgspec.json.encode(_covered(document), order="sorted"))
+
+
+def _covered(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _covered(each) for key, each in value.items() if key not in _UNCOVERED}
+    return list(map(_covered, value)) if isinstance(value, list) else value

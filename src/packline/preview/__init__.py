@@ -1,0 +1,1 @@
+"""Look at some of a recipe's records without running the recipe, as `init` and `inspect` do."""

@@ -1,0 +1,73 @@
+"""Whether an interval has any data, found before a run starts by looking for one record that is wanted."""
+
+import os
+from contextlib import closing
+
+from packline.errors import NoFiles, Rejected
+from packline.model.reasons import FILTERS
+from packline.recipe import Recipe
+from packline.recipe.dates import Interval
+from packline.recipe.settings import place_in
+from packline.recipe.source import Source, is_dated
+from packline.runs.cluster import spark_engine
+from packline.runs.setup.inputs import files_of, query_of, rules_of
+from packline.sources.files.base import Line
+from packline.sources.files.detect import detect
+from packline.sources.listing import state_of
+from packline.sources.rules import RecordReader
+from packline.stages.export.queries import some_rows
+from packline.storage import Place, place_of
+from packline.storage.disk import DiskPlace
+
+
+def probed(recipe: Recipe) -> dict[int, Source]:
+    """The dated sources, by their numbers. If none is dated, all count."""
+    sources = dict(enumerate(recipe.sources))
+    return {number: source for number, source in sources.items() if is_dated(source)} or sources
+
+
+def is_empty(recipe: Recipe, interval: Interval) -> bool:
+    files_first = sorted(probed(recipe), key=lambda n: recipe.sources[n].path is None)  # they need no Spark
+    return not any(_has_a_record(recipe, number, interval) for number in files_first)
+
+
+def _has_a_record(recipe: Recipe, number: int, interval: Interval) -> bool:
+    source = recipe.sources[number]
+    if source.path is None:
+        query = query_of(recipe, number, interval)
+        with closing(spark_engine(recipe)) as spark:
+            return bool(some_rows(spark, query, 1))
+    try:
+        files = files_of(recipe, number, interval)
+    except NoFiles:
+        if not _has_its_folder(recipe, source.path):
+            raise
+        return False
+    rules = rules_of(recipe, number)
+    for file in files:
+        if not _is_blank(place := place_of(file.path)):
+            reader = RecordReader(file.rules(rules))
+            with reader.ready():
+                if any(_is_wanted(reader, line) for line in detect(place, source.file_options).lines()):
+                    return True
+    return False
+
+
+def _is_wanted(reader: RecordReader, line: Line) -> bool:
+    """A record that is rejected counts, so that a day of broken records fails and is not skipped."""
+    try:
+        return bool(reader.read(line))
+    except Rejected as error:
+        return error.reason not in FILTERS
+
+
+def _is_blank(place: Place) -> bool:
+    """Read as one text, such a file would be a record."""
+    return state_of(place).size <= 4096 and not place.read_bytes().strip()
+
+
+def _has_its_folder(recipe: Recipe, path: str) -> bool:
+    """The one above its dates and wildcards. A disk that isn't mounted is no empty interval."""
+    fixed = min((path.partition(mark)[0] for mark in ("{{", *"*?[")), key=len)
+    folder = place_in(recipe, fixed + "x").parent  # with the x, data/ gives data, as data/day= does
+    return not isinstance(folder, DiskPlace) or os.path.isdir(folder.path)  # in S3, no folder is empty

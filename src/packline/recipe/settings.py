@@ -1,0 +1,294 @@
+"""The recipe's keys, types and defaults. docs/recipe.md describes them for users."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+
+from packline.formats import COMPRESSED_FORMATS, FORMATS
+from packline.packing.strategies import Strategy
+from packline.recipe.airflow import AirflowSettings
+from packline.recipe.base import Day, LocalPath, Location, Section, Size, Text, name_in
+from packline.recipe.curate import MAX_SPLITS, CurateSettings, MixSettings, check_mix, split_names
+from packline.recipe.loading import apply_overrides, read_yaml
+from packline.recipe.problems import explained
+from packline.recipe.source import Source
+from packline.storage import Place, place_of
+from packline.tokenizers import PRESETS
+from packline.trainers import TRAINERS, format_for
+
+MAX_LENGTH = 1 << 23
+Overflow = Literal["reject", "truncate", "split", "error"]
+
+
+def _master(master: str) -> str:
+    if not re.match(r"local\b|yarn$|(spark|k8s|sc)://", master):
+        raise ValueError("expected local[N], spark://HOST:PORT, sc://HOST:PORT, yarn or k8s://URL")
+    if master.startswith("sc:") and not re.fullmatch(
+        r"sc://([\w.-]+|\[[\w:]+\])(:\d{1,5})?(/(;\w+=[^;]*)*)?", master
+    ):
+        raise ValueError(
+            "expected sc://HOST:PORT, or with parameters sc://HOST:PORT/;token=TOKEN;use_ssl=true"
+        )
+    return master
+
+
+def _specials(specials: Any) -> Any:
+    ids = list(specials.values()) if isinstance(specials, dict) else []
+    if not (
+        isinstance(specials, list | dict)
+        and all(isinstance(text, str) and text for text in specials)
+        and all(type(each) is int and 0 <= each < 1 << 24 for each in ids)
+    ):
+        raise ValueError(
+            'expected a list such as ["<|end|>"], or tokens with their ids, as in {"<|end|>": 100257}'
+        )
+    if len(set(specials)) < len(specials) or len(set(ids)) < len(ids):
+        raise ValueError("a token or an id is listed twice. Keep one")
+    return specials
+
+
+def _revision(revision: str) -> str:
+    if not re.fullmatch(r"\w[\w./+@-]{0,199}", revision) or ".." in revision:
+        raise ValueError("expected the name of a commit, a branch or a tag")
+    return revision
+
+
+def _variables(variables: dict[str, Any]) -> dict[str, Any]:
+    for name in ("messages", "tools", "add_generation_prompt"):
+        if name in variables:
+            raise ValueError(f"{name} comes from each record, so it can't be set here")
+    try:
+        return dict(json.loads(json.dumps(variables, allow_nan=False, ensure_ascii=False).encode()))
+    except (TypeError, ValueError):
+        raise ValueError(
+            "expected only text, numbers, true, false, null, lists and keys with values"
+        ) from None
+
+
+class TokenizerSettings(Section):
+    path: LocalPath
+    revision: Annotated[str, AfterValidator(_revision)] | None = None
+    preset: Annotated[str, name_in(PRESETS)] | None = None
+    pattern: Text | None = None
+    specials: Annotated[Any, AfterValidator(_specials)] = None
+    bos_token: Text | None = None
+    eos_token: Text | None = None
+    pad_token: Text | None = None
+
+    @model_validator(mode="after")
+    def _describes_a_rank_file_once(self) -> Self:
+        if self.preset and (self.pattern or self.specials):
+            raise ValueError("a preset has its own pattern and specials. Give the preset, or those two")
+        if self.specials and not self.pattern:
+            raise ValueError("specials go with a rank file's pattern. Add tokenizer.pattern")
+        return self
+
+
+class ChatSettings(Section):
+    template: LocalPath | None = None
+    train_on: Literal["assistant", "last", "all"] = "assistant"
+    variables: Annotated[dict[str, Any], AfterValidator(_variables)] = {}
+    date: Day = "2025-01-01"
+    stops: list[Text] = []
+
+
+class PackSettings(Section):
+    length: int | None = Field(default=None, ge=2, le=MAX_LENGTH)  # `Recipe` knows whether it is needed
+    strategy: Strategy = "best_fit"
+    overflow: Overflow | None = None
+    seed: int = Field(default=0, ge=-(1 << 63), lt=1 << 64)
+    shuffle: bool | None = None
+    mix: MixSettings | None = None
+
+    @property
+    def has_strategy(self) -> bool:
+        """If the recipe gives none, a run may choose another one for the model."""
+        return "strategy" in self.model_fields_set
+
+    @field_serializer("strategy")
+    def _only_if_given(self, strategy: Strategy) -> Strategy | None:
+        """Or a recipe that is dumped and loaded again would seem to ask for the default."""
+        return strategy if self.has_strategy else None
+
+
+class OutputSettings(Section):
+    path: Location
+    replaces: Text | None = None
+    trainer: Annotated[str, name_in(TRAINERS)] = "generic"
+    format: Annotated[str, name_in(FORMATS)] | None = None
+    compression: Literal["gzip", "zstd"] | None = None
+    max_shard_size: Size = 500_000_000
+    embedding_shards: int | None = Field(default=None, ge=1, le=1 << 16)
+
+    @model_validator(mode="after")
+    def _can_compress(self) -> Self:
+        name = format_for(self.trainer, self.format)
+        if self.compression and (name, self.compression) not in COMPRESSED_FORMATS:
+            fitting = [each for each, compression in COMPRESSED_FORMATS if compression == self.compression]
+            raise ValueError(
+                f"packline does not write {name} files with {self.compression}. Remove compression, "
+                f"or set format to {' or '.join(fitting)}"
+            )
+        return self
+
+
+class EngineSettings(Section):
+    kind: Literal["local", "spark"] | None = None
+    workers: int | None = Field(default=None, ge=1, le=4096)
+    # These may hold passwords, so they are never printed or stored. Spark Connect's token follows a `;`.
+    master: Annotated[str, AfterValidator(_master)] | None = Field(default=None, repr=False)
+    conf: dict[str, str | int | float | bool] = Field(default={}, repr=False, exclude=True)
+
+    @field_serializer("master")
+    def _address_alone(self, master: str | None) -> str | None:
+        return master and master.partition(";")[0]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_master_means_spark(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("master") and not values.get("kind"):
+            return values | {"kind": "spark"}
+        return values
+
+
+class ShardSettings(Section):
+    source_size: Size = 16_000_000
+    group_tokens: int = Field(default=16_000_000, ge=1, le=1 << 30)
+    compression: Literal["auto", "none", "gzip", "snappy", "lz4", "zstd"] = "auto"
+
+
+class Recipe(Section):
+    """What to read, how to tokenize and pack it, and where to write it.
+
+    Load one with `Recipe.load(path)`, or give the YAML's keys as arguments. A mistake raises `RecipeError`.
+    """
+
+    name: Annotated[str, Field(pattern=r"^\w[\w .-]{0,199}$")]
+    sources: list[Source] = Field(min_length=1)
+    tokenizer: TokenizerSettings
+    chat: ChatSettings = Field(default_factory=ChatSettings)
+    curate: CurateSettings = Field(default_factory=CurateSettings, validate_default=True)
+    output: OutputSettings  # before `pack`, whose validator sees only the fields above it
+    pack: PackSettings = Field(default_factory=PackSettings, validate_default=True)
+    max_rejected: float = Field(0.01, ge=0, le=1)
+    store: Location = ".packline"
+    engine: EngineSettings = Field(default_factory=EngineSettings)
+    shards: ShardSettings = Field(default_factory=ShardSettings)
+    airflow: AirflowSettings = Field(default_factory=AirflowSettings)
+
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+    _file: str = ""
+
+    @field_validator("curate")
+    @classmethod
+    def _has_few_splits(cls, curate: CurateSettings, earlier: ValidationInfo) -> CurateSettings:
+        if len(split_names(curate, earlier.data.get("sources", []))) > MAX_SPLITS:
+            raise ValueError(f"with those of the sources, there are over {MAX_SPLITS} splits. Join some")
+        return curate
+
+    @field_validator("pack")
+    @classmethod
+    def _suits_the_sources(cls, pack: PackSettings, earlier: ValidationInfo) -> PackSettings:
+        if pack.mix and "sources" in earlier.data:
+            check_mix(pack.mix, earlier.data["sources"])
+        return pack
+
+    @field_validator("pack")
+    @classmethod
+    def _suits_the_trainer(cls, pack: PackSettings, earlier: ValidationInfo) -> PackSettings:
+        output = earlier.data.get("output")
+        if output and TRAINERS[output.trainer].whole_documents:
+            return pack
+        if pack.length is None:  # told of as any other missing key is
+            raise ValidationError.from_exception_data(
+                "pack", [{"type": "missing", "loc": ("length",), "input": None}]
+            )
+        if pack.strategy == "best_fit" and pack.shuffle is False:
+            raise ValueError("best_fit always shuffles. To keep the input's order, set strategy: in_order")
+        return pack
+
+    def __init__(self, /, **keys: Any) -> None:
+        with explained(Recipe, lambda _: "The recipe"):
+            super().__init__(**keys)
+
+    # Without this, pydantic would call `__init__` for `load` too, whose errors would then lose their lines.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> "Recipe":
+        """Read a YAML file. `overrides` replaces keys, as in `{"pack.length": 4096}`."""
+        keys, lines = read_yaml(Path(path))
+        changed = apply_overrides(cls, keys, overrides or {})
+
+        def place(key: tuple[str | int, ...]) -> str:
+            if any(key[: len(each)] == each or each[: len(key)] == key for each in changed):
+                return f"{path}, as overridden"
+            known = next((key[:n] for n in range(len(key), 0, -1) if key[:n] in lines), None)
+            return f"{path}, line {lines[known]}" if known else str(path)
+
+        with explained(cls, place):
+            recipe = cls.model_validate(keys)
+        recipe._folder, recipe._file = Path(os.path.abspath(path)).parent, os.path.abspath(path)
+        return recipe
+
+
+class _EngineAlone(Section):
+    engine: EngineSettings = Field(default_factory=EngineSettings)
+
+
+def read_engine(path: str | None, overrides: Mapping[str, Any]) -> EngineSettings:
+    """`engine` alone, whatever has happened to the rest of the file since a run froze it."""
+    keys = {"engine": read_yaml(Path(path))[0].get("engine") if path else None}
+    apply_overrides(
+        Recipe, keys, {key: value for key, value in overrides.items() if key.startswith("engine")}
+    )
+    with explained(_EngineAlone, lambda _: path or "The overrides"):
+        return _EngineAlone.model_validate(keys).engine
+
+
+def without_secrets(recipe: Recipe, *, only_given: bool = False) -> dict[str, Any]:
+    """Its keys, apart from what may hold a password: queries, their arguments and Spark's settings."""
+    keys = recipe.model_dump(by_alias=True, exclude_unset=only_given)
+    hidden = {"sql": "not stored", "args": None}
+    return keys | {
+        "sources": [source | hidden if source.get("sql") else source for source in keys["sources"]]
+    }
+
+
+def recipe_in(folder: Path, keys: Mapping[str, Any]) -> Recipe:
+    """As if these keys stood in a file in that folder."""
+    recipe = Recipe(**keys)
+    recipe._folder = folder
+    return recipe
+
+
+def folder_of(recipe: Recipe) -> Path:
+    """Where the recipe's relative paths start."""
+    return recipe._folder
+
+
+def file_of(recipe: Recipe) -> str:
+    """Empty if the recipe was not loaded from a file."""
+    return recipe._file
+
+
+def path_in(recipe: Recipe, path: str) -> Path:
+    return Path(os.path.abspath(recipe._folder / os.path.expanduser(path)))
+
+
+def place_in(recipe: Recipe, location: str) -> Place:
+    return place_of(location, recipe._folder)

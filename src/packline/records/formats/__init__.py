@@ -1,1 +1,0 @@
-"""File formats, each written and read back without its framework."""

@@ -1,0 +1,54 @@
+"""Why curate left a record out. A mask holds no path, so its notes only say what was matched, as JSON."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+
+from packline.curation.openings import Shared
+from packline.curation.ranks import line_of, shard_of
+from packline.model.reasons import CONTAMINATED, DUPLICATE, IN_HELD_OUT
+from packline.runs.manifests import Origin
+from packline.runs.run import Run
+from packline.runs.setup.evaluations import EVALUATIONS, Item, read_items
+from packline.store.shards import Note
+
+_SHARING = {
+    Shared.LINE: "It is read from the same line as",
+    Shared.PROMPT: "It has the prompt of",
+    Shared.CONTAINS: "It starts with the prompt of",
+    Shared.IS_INSIDE: "Its prompt is the start of",
+    Shared.OPENING: "It starts with the same question as",
+}
+
+
+class Matches:
+    def __init__(self, run: Run, origins: Sequence[Origin]) -> None:
+        self._run, self._origins = run, origins
+
+    @cached_property
+    def _items(self) -> list[Item]:
+        return read_items(self._run.path_of(EVALUATIONS))
+
+    def message_of(self, note: Note) -> str:
+        if note.reason == CONTAMINATED:
+            return self._leak(self._items[json.loads(note.message)])
+        if note.reason == IN_HELD_OUT:
+            rank, record_id, shared = json.loads(note.message)
+            return f"{_SHARING[shared]} {self._record(rank, record_id)}, which is held out."
+        return self._copy(*json.loads(note.message)) if note.reason == DUPLICATE else note.message
+
+    def _leak(self, item: Item) -> str:
+        place = _place(self._run.job.evaluations.paths[item.file], item.line, item.id)
+        return f"It shares text with {item.column!r} in {place}."
+
+    def _copy(self, rank: int, record_id: str | None, similarity: float | None) -> str:
+        place = self._record(rank, record_id)
+        return f"It repeats {place}." if similarity is None else f"It is {similarity:.0%} like {place}."
+
+    def _record(self, rank: int, record_id: str | None) -> str:
+        origin = self._origins[shard_of(rank)]
+        return _place(self._run.job.inputs[origin.input].path, origin.first_line + line_of(rank), record_id)
+
+
+def _place(file: str, line: int, record_id: str | None) -> str:
+    return f"{file}, line {line}" + (f" (id {record_id:.200})" if record_id else "")

@@ -1,0 +1,210 @@
+"""Read the files of `curate.decontaminate`. A run freezes their items when it starts."""
+
+import json
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec import Struct
+
+from packline.curation.leaks import LeakIndex
+from packline.curation.letters import letters_of
+from packline.curation.quotes import Kind, Wanted
+from packline.errors import PacklineError, RecipeError, Rejected
+from packline.model import keys
+from packline.model.keys import ABSENT, Record, folded, key_in, keys_of, known_keys, value_at
+from packline.runs.manifests import Evaluations
+from packline.sources.files.base import FileOptions
+from packline.sources.files.detect import detect
+from packline.sources.json_parsing import parse_line
+from packline.sources.listing import list_files, state_of
+from packline.sources.schemas.messages import role_of
+from packline.sources.schemas.prompts import messages_in
+from packline.storage import Place, place_of
+from packline.storage.documents import digest, read_sealed
+
+if TYPE_CHECKING:
+    from packline.recipe.curate import Evaluation
+
+EVALUATIONS = "evaluations"  # the name of the items among a run's manifests
+
+MAX_CHARACTERS = 20_000_000  # every worker holds an index of them all
+
+_USUAL_COLUMNS = (*keys.MESSAGES, *keys.PROMPTS, "turns", "text")
+# These go by a column's folded name.
+_SOLUTIONS = re.compile(
+    rf"(\w+_)?({'|'.join(keys.COMPLETIONS)}|reference|rationale|explanation|proof)s?(_text|_code)?"
+    r"|code|patch|chosen|gold|ground_truth"
+)
+_PASSAGES = re.compile(r"passage|article|story|paragraph|context")
+_CHOICES = re.compile(r"(answer_)?(choice|option|ending)s?(_?[a-j\d])?|[a-e]|op[a-e]|sol\d|mc\d_targets")
+
+log = logging.getLogger("packline")
+
+
+class Item(Struct, frozen=True, array_like=True, gc=False):
+    file: int
+    line: int
+    id: str | None  # as JSON text
+    column: str
+    text: str
+    letters: int  # in a row, that make a match
+    kind: Kind = Kind.PROMPT
+    choices: tuple[str, ...] = ()  # of a multiple-choice question
+
+
+def find_items(given: list["Evaluation"], folder: str) -> tuple[Evaluations, list[Item]]:
+    paths: list[str] = []
+    items: list[Item] = []
+    columns: list[list[str]] = []
+    characters = 0
+    for number, evaluation in enumerate(given):
+        key, first = f"curate.decontaminate[{number}]", len(items)
+        try:
+            if (place_of(evaluation.path, folder) / "dataset_dict.json").state():  # only train would be read
+                raise RecipeError(f"{evaluation.path} holds several splits. Give the folder of one.")
+            for place, _ in list_files(evaluation.path, folder, format=evaluation.format):
+                for item in _items_in(place, len(paths), evaluation):
+                    items.append(item)
+                    if (characters := characters + len(item.text)) > MAX_CHARACTERS:
+                        raise RecipeError(
+                            f"{place}, line {item.line}: the items so far have over {MAX_CHARACTERS:,} "
+                            "characters. Name fewer columns in `match`, or give fewer files."
+                        )
+                paths.append(str(place))
+        except PacklineError as error:
+            # No work has begun, so a bad file is the recipe's fault. Any narrower kind of error stays.
+            kind = RecipeError if type(error) is PacklineError else type(error)
+            raise kind(f"{key}: {error}") from None
+        if len(items) == first:
+            raise RecipeError(f"{key}: {paths[-1]} holds no text to look for. Check the path.")
+        if unseen := set(evaluation.match) - {item.column for item in items[first:]}:
+            raise RecipeError(f"{key}.match: no record has text under {min(unseen)!r}. Check its spelling.")
+        counts = Counter(map(_column_name, items[first:]))
+        columns.append(list(counts))
+        listed = ", ".join(f"{name} ({count:,})" for name, count in counts.items())
+        log.info(f"decontaminate: from {evaluation.path}, looking for {listed}")
+    return Evaluations(digest(_wanted(items), columns) if items else "", paths, columns), items
+
+
+def _column_name(item: Item) -> str:
+    is_reply = item.kind == Kind.REFERENCE and item.column in _USUAL_COLUMNS
+    return f"the replies in {item.column}" if is_reply else item.column
+
+
+def read_items(place: Place) -> list[Item]:
+    if (items := read_sealed(place, list[Item])) is None:
+        raise PacklineError(f"{place} is missing or damaged. Start the run again from export.")
+    return items
+
+
+def index_of(items: list[Item]) -> LeakIndex:
+    return LeakIndex(_wanted(items))
+
+
+def _wanted(items: list[Item]) -> list[Wanted]:
+    """Records are numbered without their lines, so that how a file was saved changes no result."""
+    numbers: dict[tuple[int, int], int] = {}
+    records = [numbers.setdefault((item.file, item.line), len(numbers)) for item in items]
+    return [
+        Wanted(item.text, item.letters, item.kind, item.choices, record, item.file)
+        for item, record in zip(items, records, strict=True)
+    ]
+
+
+def _items_in(place: Place, file: int, evaluation: "Evaluation") -> Iterator[Item]:
+    """An item that was skipped would leak unnoticed, so a bad line stops the run."""
+    state_of(place)  # refuses what is not a plain file
+    options = FileOptions(evaluation.format, evaluation.encoding, columns=tuple(evaluation.match))
+    for number, line in enumerate(detect(place, options).lines(), 1):
+        try:
+            if not isinstance(line, bytes):
+                raise Rejected(*line)
+            record = parse_line(line) if line else None
+        except Rejected as error:
+            raise RecipeError(f"{place}, line {number}: {error.message}") from None
+        if record is None:
+            continue
+        columns = evaluation.match or _USUAL_COLUMNS
+        if all(value_at(record, column) is ABSENT for column in columns):
+            wanted = " or ".join(map(repr, evaluation.match)) or "a usual key, such as 'question'"
+            raise RecipeError(
+                f"{place}, line {number}: expected text under {wanted}, but the record has "
+                f"{keys_of(record)}. Name the columns to look for in `match`."
+            )
+        record_id = json.dumps(record[key]) if (key := key_in(record, "id")) else None
+        found = _matched(record, evaluation.match) if evaluation.match else _usual(record, evaluation.letters)
+        choices = tuple(text.text for text in _texts_like(record, _CHOICES))
+        for column, text, kind in found:
+            offered = choices if kind == Kind.PROMPT and text not in choices else ()
+            yield Item(file, number, record_id, column, text, evaluation.letters, kind, offered)
+
+
+class _Text(NamedTuple):
+    column: str
+    text: str
+    kind: Kind
+
+
+def _matched(record: Record, columns: Sequence[str]) -> Iterator[_Text]:
+    """Of a chat, only what the user says."""
+    for column in columns:
+        is_solution = _SOLUTIONS.fullmatch(folded(column))
+        for text in _texts_under(record, column):
+            if is_solution or text.kind != Kind.REFERENCE:
+                yield text._replace(kind=Kind.REFERENCE) if is_solution else text
+
+
+def _usual(record: Record, letters: int) -> list[_Text]:
+    """The prompt, and the solutions, passages and choices that are long enough for a match."""
+    texts = next(filter(None, (_texts_under(record, column) for column in _USUAL_COLUMNS)), [])
+    others = _texts_like(record, _SOLUTIONS) + _texts_like(record, _PASSAGES)
+    if texts and texts[0].column in keys.LEADS:
+        # As in a source, Alpaca's input belongs to the instruction before it.
+        rest = [each.text for column in ("input", "context") for each in _texts_under(record, column)]
+        texts[0] = texts[0]._replace(text="\n".join([texts[0].text, *rest]))
+        others = [each for each in others if each.text not in rest]
+    if choices := _texts_like(record, _CHOICES):
+        names = "/".join(dict.fromkeys(each.column for each in choices))
+        others.append(_Text(names, "\n".join(each.text for each in choices), Kind.REFERENCE))
+    texts += [each._replace(kind=Kind.REFERENCE) for each in others]
+    lengths = letters_of([each.text for each in texts]).lengths
+    return [
+        each
+        for each, length in zip(texts, lengths, strict=True)
+        if each.kind != Kind.REFERENCE or length >= letters
+    ]
+
+
+def _texts_like(record: Record, names: re.Pattern[str]) -> list[_Text]:
+    return [text for key in record if names.fullmatch(folded(key)) for text in _texts_under(record, key)]
+
+
+def _texts_under(record: Record, column: str) -> list[_Text]:
+    value, texts = value_at(record, column), []
+    has_asked = False
+    for role, text in _texts_in(messages_in(value) or value, "user" if column == "turns" else ""):
+        if text and role in ("", "user", "assistant"):  # a system prompt is no part of a question
+            asking = Kind.FOLLOW_UP if role and has_asked else Kind.PROMPT
+            kind = Kind.REFERENCE if role == "assistant" else asking
+            has_asked |= role == "user"
+            texts.append(_Text(column, text.encode(errors="replace").decode(), kind))
+    return texts
+
+
+def _texts_in(value: Any, role: str) -> list[tuple[str, str]]:
+    """Each text, after the role of its message if it is in a chat."""
+    if type(value) is list:
+        return [text for each in value for text in _texts_in(each, role)]
+    if type(value) is not dict:
+        return [(role, str(value))] if type(value) in (str, int, float) else []
+    if speaker := role_of(value):
+        message = known_keys(value)
+        parts = _texts_in(message.get("content") or message.get("value"), speaker)
+        return [(speaker, "\n".join(text for _, text in parts))]
+    if "text" in value or (role and "type" in value):  # a part of a message may be an image
+        return _texts_in(value.get("text"), role)
+    # A turn may also be written as {"user": ..., "bot": ...}.
+    return [text for key, each in value.items() for text in _texts_in(each, key if key == "user" else role)]

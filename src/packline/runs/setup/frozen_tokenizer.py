@@ -1,0 +1,70 @@
+"""The tokenizer and template travel through the store, so workers need neither their files nor a network."""
+
+import msgspec
+import pyarrow as pa
+
+from packline.chat.encoder import Encoder
+from packline.chat.settings import Settings
+from packline.errors import Damaged
+from packline.runs.manifests import FrozenTokenizer
+from packline.runs.setup.tokenizer_check import Choice, Facts, checked_encoder
+from packline.storage.documents import digest
+from packline.store.shards import Store
+from packline.tokenizers import TokenizerFiles
+
+LOGIC = 3
+
+_loaded: dict[str, Encoder] = {}  # the last one used in this process, by its key
+
+
+class _Bundle(msgspec.Struct):
+    files: TokenizerFiles
+    settings: Settings
+    facts: Facts
+
+
+def freeze_tokenizer(store: Store, choice: Choice) -> FrozenTokenizer:
+    """Check that the tokenizer and template work together, and store them."""
+    key = digest("tokenizer", LOGIC, choice.files, choice.settings)
+    try:
+        facts = read_bundle(store, key).facts
+    except Damaged:
+        encoder, facts = checked_encoder(choice)
+        _keep(key, encoder)
+        batch = pa.record_batch(
+            {"msgpack": [msgspec.msgpack.encode(_Bundle(choice.files, choice.settings, facts))]}
+        )
+        with store.writer("tokenizer", key, batch.schema) as writer:
+            writer.write(batch)
+            writer.commit(records=1)
+    facts.warn()
+    templates = digest(choice.settings.template, choice.settings.tool_template)
+    return FrozenTokenizer(
+        key,
+        digest(choice.files),
+        templates,
+        facts.pad_id,
+        facts.stop_ids,
+        facts.vocab_size,
+        choice.lacks(facts),
+        choice.model,
+    )
+
+
+def load_encoder(store: Store, key: str) -> Encoder:
+    if encoder := _loaded.get(key):
+        return encoder
+    bundle = read_bundle(store, key)
+    return _keep(key, Encoder(bundle.files, bundle.settings))
+
+
+def _keep(key: str, encoder: Encoder) -> Encoder:
+    _loaded.clear()
+    _loaded[key] = encoder
+    return encoder
+
+
+def read_bundle(store: Store, key: str) -> _Bundle:
+    if (shard := store.find("tokenizer", key)) is None:
+        raise Damaged(f"{store.path('tokenizer', key)} is gone or damaged")
+    return msgspec.msgpack.decode(next(store.batches(shard))["msgpack"][0].as_py(), type=_Bundle)

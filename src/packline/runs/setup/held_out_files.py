@@ -1,0 +1,95 @@
+"""Decide which of the sources' files are held out, and keep each such file out of every other source."""
+
+import logging
+from collections import defaultdict
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from packline.errors import RecipeError
+from packline.recipe import Recipe
+from packline.recipe.dates import Interval, fill_dates
+from packline.recipe.settings import place_in
+from packline.runs.manifests import InputFile
+from packline.sources.split_names import splits_of_files
+from packline.storage import place_of
+
+log = logging.getLogger("packline")
+
+
+def with_splits(recipe: Recipe, inputs: list[InputFile], interval: Interval) -> list[InputFile]:
+    """The inputs that are read. A file that is named for a held-out split has that split."""
+    by_source = [list(files) for _, files in groupby(inputs, lambda file: file.source)]
+    claimed = _held_out_whole(recipe, inputs)  # a source's own `split` comes before any name
+    by_source = [_by_name(recipe, _without(claimed, files), interval) for files in by_source]
+    claimed = _held_out_whole(recipe, [file for files in by_source for file in files])
+    inputs = [file for files in by_source for file in _without(claimed, files)]
+
+    by_name = defaultdict(list)
+    for file in inputs:
+        if file.split and not recipe.sources[file.source].split:
+            by_name[file.source, file.split].append(file)
+    if by_name and all(file.is_held_out for file in inputs):
+        (number, split), files = next(iter(by_name.items()))
+        raise RecipeError(
+            f"sources[{number}]: {_some(files)} would go to the {split} split by name, which leaves "
+            "nothing to train on. To train on this source, add `split: train` to it. To write only a "
+            f"held-out split, add `split: {split}`."
+        )
+    for (number, split), files in by_name.items():
+        log.warning(
+            f"sources[{number}]: the {split} split gets {_some(files)}, by name. To train on all of this "
+            "source, add `split: train` to it."
+        )
+    return inputs
+
+
+def _by_name(recipe: Recipe, files: list[InputFile], interval: Interval) -> list[InputFile]:
+    """`files` are those of one source. If its path is the file's own, the user asked for just that file."""
+    source = recipe.sources[files[0].source]
+    if source.split or not source.path:
+        return files
+    if str(place_in(recipe, fill_dates(source.path, interval))) == files[0].path:
+        return files
+    try:
+        splits = splits_of_files([file.name for file in files])
+    except RecipeError as error:
+        raise RecipeError(f"sources[{files[0].source}]: {error}") from None
+    return [replace(file, split=split) for file, split in zip(files, splits, strict=True)]
+
+
+def _held_out_whole(recipe: Recipe, inputs: list[InputFile]) -> dict[str, InputFile]:
+    """By their real paths. Under a `where` or a transform, curate finds the records that are held out."""
+    whole = [each.path and not (each.where or each.transform) for each in recipe.sources]
+    return {_real(file): file for file in reversed(inputs) if file.is_held_out and whole[file.source]}
+
+
+def _without(claimed: dict[str, InputFile], files: list[InputFile]) -> list[InputFile]:
+    """One source's files, without those that would be trained on although they are held out elsewhere."""
+    if not claimed:
+        return files
+    taken = {
+        file: claimed[real] for file in files if not file.is_held_out and (real := _real(file)) in claimed
+    }
+    if not taken:
+        return files
+    number, holder = files[0].source, next(iter(taken.values()))
+    if len(taken) == len(files):
+        raise RecipeError(
+            f"sources[{number}] has only {_some(files)}, which sources[{holder.source}] holds out. To keep "
+            f"that out of training, remove sources[{number}]. To train on it, give "
+            f"sources[{holder.source}] a path that leaves it out."
+        )
+    log.warning(
+        f"sources[{number}] goes without {_some(list(taken))}, which sources[{holder.source}] holds out."
+    )
+    return [file for file in files if file not in taken]
+
+
+def _real(file: InputFile) -> str:
+    is_query = file.path == file.name
+    return "" if is_query else str(place_of(file.path).real())
+
+
+def _some(files: list[InputFile]) -> str:
+    return files[0].name if len(files) == 1 else f"{len(files):,} files such as {files[0].name}"

@@ -1,0 +1,97 @@
+"""Find what a recipe's sources point at: their files, their queries and their transforms' code."""
+
+import re
+from typing import Any, NamedTuple
+
+from packline.engines.spark.sessions import require_spark
+from packline.errors import RecipeError
+from packline.output.folder import RUN_ID
+from packline.recipe import Recipe
+from packline.recipe.dates import Interval, fill_dates
+from packline.recipe.settings import folder_of, place_in
+from packline.runs.cluster import spark_settings
+from packline.runs.manifests import InputFile
+from packline.runs.run import Query
+from packline.runs.setup.held_out_files import with_splits
+from packline.sources.lake_tables import refuse_tables
+from packline.sources.listing import list_files
+from packline.sources.rules import Rules
+from packline.sources.transform import read_transform
+from packline.storage import place_of
+
+# How Spark's SQL reads the files in a local folder, whatever table they belong to.
+_FILES_IN_SQL = re.compile(r"\b(?:parquet|orc|avro)`?\s*\.\s*`(?:file:)?/+([^`\0]*)`", re.IGNORECASE)
+
+
+class Sources(NamedTuple):
+    inputs: list[InputFile]
+    rules: list[Rules]
+    queries: dict[int, Query]
+
+
+def find_sources(recipe: Recipe, interval: Interval) -> Sources:
+    inputs, rules, queries = [], [], {}
+    for number, source in enumerate(recipe.sources):
+        rules.append(rules_of(recipe, number))
+        if source.path is None:
+            query = queries[number] = query_of(recipe, number, interval)
+            inputs.append(InputFile(number, query.name, query.name, source.split))
+        else:
+            inputs += files_of(recipe, number, interval)
+    return Sources(with_splits(recipe, inputs, interval), rules, queries)
+
+
+def rules_of(recipe: Recipe, number: int) -> Rules:
+    source = recipe.sources[number]
+    try:
+        transform = read_transform(source.transform, folder_of(recipe)) if source.transform else None
+    except RecipeError as error:
+        raise RecipeError(f"sources[{number}].transform: {error}") from None
+    columns = {field: None if column is None else str(column) for field, column in source.columns.items()}
+    split_by = recipe.curate.split_by if recipe.curate.held_out and not source.split else None
+    return Rules(source.schema_, columns, source.where, transform, split_by)
+
+
+def files_of(recipe: Recipe, number: int, interval: Interval) -> list[InputFile]:
+    source = recipe.sources[number]
+    pattern = fill_dates(source.path or "", interval)
+    try:
+        files = list_files(pattern, folder_of(recipe), _own_files(recipe), source.format, source.split)
+    except RecipeError as error:
+        raise type(error)(f"sources[{number}].path: {error}") from None
+    for place, _ in files:
+        if re.search("[\ud800-\udfff]", str(place)):
+            raise RecipeError(f"sources[{number}].path: the name {str(place)!a} is not UTF-8. Rename it.")
+    return [InputFile(number, name, str(place), source.split) for place, name in files]
+
+
+def _own_files(recipe: Recipe) -> str:
+    """A regex for what runs write, which a source that takes in the output or the store must not read."""
+    output, store = (re.escape(str(place_in(recipe, each))) for each in (recipe.output.path, recipe.store))
+    return "|".join(
+        [
+            rf"/(runs|shuffle)/{RUN_ID}/[^/]+$",  # a run's own files, of any recipe
+            rf"^{output}/((latest|tags)\.json$|[0-9a-f]{{16}}/)",  # the versions
+            rf"^{store}/\w+/([0-9a-f]{{2}}/)?[0-9a-f]{{32}}[./]",  # the shards
+        ]
+    )
+
+
+def query_of(recipe: Recipe, number: int, interval: Interval) -> Query:
+    require_spark(spark_settings(recipe), f"sources[{number}], which Spark reads,", otherwise="")
+    source = recipe.sources[number]
+    try:
+        for path in _FILES_IN_SQL.findall(source.sql or source.table or ""):
+            refuse_tables([place_of(f"/{path}") / "*"], {})
+    except RecipeError as error:
+        raise RecipeError(f"sources[{number}]: {error}") from None
+
+    def filled(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: filled(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return list(map(filled, value))
+        return fill_dates(value, interval) if isinstance(value, str) else value
+
+    name = source.table or source.name or f"sources[{number}].sql"
+    return Query(name, source.table, source.sql, filled(source.args), source.order_by)

@@ -1,0 +1,87 @@
+"""The tokenizer and template that a recipe chooses, and the check that they work together."""
+
+import logging
+from typing import NamedTuple
+
+import msgspec
+
+from packline.chat.encoder import Encoder
+from packline.chat.settings import Settings
+from packline.chat.templates.base import Chat
+from packline.errors import RecipeError
+from packline.model.samples import Kind
+from packline.tokenizers import TokenizerFiles
+from packline.tokenizers.model_config import ModelFacts
+
+log = logging.getLogger("packline")
+
+
+class Facts(msgspec.Struct):
+    """What a run needs to know of an encoder, so that a rerun need not build one."""
+
+    pad_id: int
+    vocab_size: int
+    has_end: bool
+    plain_tags: list[str]
+    stop_ids: list[int]  # the tokens that can end a reply or a text
+
+    def warn(self) -> None:
+        if self.plain_tags:
+            log.warning(
+                f"The tokenizer has no token for {' or '.join(self.plain_tags)}, so the template's tags are "
+                "encoded as ordinary text. If the model has a template of its own, use that."
+            )
+
+
+class Choice(NamedTuple):
+    name: str
+    files: TokenizerFiles
+    settings: Settings
+    has_template: bool  # `none` counts as one if the recipe asks for it
+    model: ModelFacts
+
+    def lacks(self, facts: Facts) -> dict[int, str]:
+        """For each kind of record that can't be encoded, why not."""
+        no_end = f"the tokenizer {self.name} names no end token to put after this. Set tokenizer.eos_token."
+        problems: dict[int, str] = {} if facts.has_end else {Kind.TEXT: no_end}
+        for kind in (Kind.CHAT, Kind.CHOSEN):
+            if not self.has_template:
+                problems[kind] = (
+                    f"this is a chat, and the tokenizer {self.name} comes with no chat template. "
+                    "Set chat.template to chatml, to a Jinja file, or to none for raw prompts."
+                )
+            elif self.settings.template == "none" and not facts.has_end:
+                problems[kind] = no_end
+        return problems
+
+
+def checked_encoder(choice: Choice) -> tuple[Encoder, Facts]:
+    try:
+        encoder = Encoder(choice.files, choice.settings)
+        probes = [Chat(("user", "assistant"), ["Question", "Answer"])] if encoder.templates else []
+        rejected = encoder.encode(probes, fill=False).rejected
+    except RecipeError:
+        raise
+    except Exception as error:  # the libraries raise bare Exceptions for a bad file
+        also = " or tokenizer.pattern" if choice.files.pattern else ""
+        raise RecipeError(
+            f"tokenizer.path: {choice.name} is not a whole tokenizer.json, SentencePiece model or "
+            f"tiktoken rank file ({error!s:.200}). Check the path{also}, or fetch the file again."
+        ) from None
+    if rejected:
+        raise RecipeError(
+            f"tokenizer.path: {choice.name} does not encode the chat template's tags as their own tokens. "
+            'Use the template made for it, or set "normalized": false on those tokens in its files.'
+        )
+    stops = [encoder.controls.get(stop) for template in encoder.templates for stop in template.stops]
+    pad_id = next((each for each in [encoder.named.pad_id, *stops] if each is not None), None)
+    if pad_id is None:
+        raise RecipeError(
+            f"tokenizer.path: {choice.name} names no pad or end token. Give the model's folder, with its "
+            "config, or set tokenizer.eos_token."
+        )
+    plain_tags = sorted({tag for template in encoder.templates for tag in template.plain_tags})
+    tags = [tag for tag in plain_tags if tag not in choice.settings.stops]
+    end_id = encoder.named.end_id
+    stop_ids = sorted({each for each in [end_id, *stops] if each is not None})
+    return encoder, Facts(pad_id, encoder.tokenizer.vocab_size, end_id is not None, tags, stop_ids)

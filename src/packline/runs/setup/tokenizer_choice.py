@@ -1,0 +1,78 @@
+"""Read the tokenizer, the template and the model's config that a recipe names."""
+
+import json
+import logging
+from datetime import date
+from typing import Any
+
+import msgspec
+
+from packline.chat.settings import BUILT_IN_TEMPLATES, Settings
+from packline.errors import RecipeError
+from packline.recipe import Recipe
+from packline.recipe.settings import folder_of, path_in
+from packline.runs.setup.tokenizer_check import Choice
+from packline.tokenizers import PRESETS
+from packline.tokenizers.folder import find_model
+from packline.tokenizers.locate import read_template, tokenizer_in
+from packline.tokenizers.model_config import ModelFacts, model_in
+from packline.tokenizers.ranks import Preset
+from packline.trainers import trainer_in_format
+
+log = logging.getLogger("packline")
+
+
+def choose(recipe: Recipe) -> Choice:
+    given, chat = recipe.tokenizer, recipe.chat
+    preset = Preset(given.pattern, given.specials or []) if given.pattern else PRESETS.get(given.preset or "")
+    folder = find_model(given.path, folder_of(recipe), given.revision)
+    files = tokenizer_in(folder, preset)
+    templates = files.templates if chat.template is None else {"default": _template(recipe, chat.template)}
+    settings = Settings(
+        template=templates.get("default", "none"),
+        tool_template=templates.get("tool_use"),
+        variables=json.dumps(chat.variables),
+        today=date.fromisoformat(chat.date),
+        stops=chat.stops,
+        named=given.model_dump(include={"bos_token", "eos_token", "pad_token"}, exclude_none=True),
+    )
+    if unread := [name for name in chat.variables if not any(name in text for text in templates.values())]:
+        log.warning(
+            f"chat.variables: the chat template never reads {' or '.join(unread)}. Check the spelling."
+        )
+    files = msgspec.structs.replace(files, templates={})
+    return Choice(given.path, files, settings, "default" in templates, model_in(folder))
+
+
+def _template(recipe: Recipe, name: str) -> str:
+    if name in BUILT_IN_TEMPLATES:
+        return name
+    path = path_in(recipe, name)
+    if "{" in name or not path.is_file():
+        raise RecipeError(
+            f"chat.template: {str(path)!r:.200} is not a file. Give a Jinja file or one of: "
+            f"{', '.join(BUILT_IN_TEMPLATES)}."
+        )
+    return read_template(path)
+
+
+def suited_to_model(recipe: Recipe, choice: Choice) -> Recipe:
+    """The recipe with the defaults that depend on the model filled in."""
+    pack, reason = recipe.pack, why_not_to_pack(recipe, choice.model)
+    changes: dict[str, Any] = {"strategy": pack.strategy}
+    if reason and not pack.has_strategy:
+        log.warning(f"Each row holds one sample, since {reason}. To pack all the same, set pack.strategy.")
+        changes = {"strategy": "none", "shuffle": True}  # as best_fit would have shuffled
+    elif reason and pack.strategy != "none":
+        log.warning(
+            f"pack.strategy is {pack.strategy}, but {reason}. So packline.Collator(output, model=model) will "
+            "give each sample a padded row of its own, which takes more memory. Other code may let samples "
+            "see each other. Remove pack.strategy, unless you know that your kernels keep them apart."
+        )
+    return recipe.model_copy(update={"pack": pack.model_copy(update=changes)})
+
+
+def why_not_to_pack(recipe: Recipe, model: ModelFacts) -> str:
+    """Trainers that don't run transformers' models keep samples apart in their own way."""
+    trainer = trainer_in_format(recipe.output.trainer, recipe.output.format, pairs=False)
+    return model.why_samples_mix if trainer.for_transformers else ""

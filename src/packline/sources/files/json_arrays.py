@@ -1,0 +1,110 @@
+"""A JSON array, or objects that follow each other with any layout. It is cut into records, never loaded."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from packline.errors import PacklineError, Rejected
+from packline.sources.files.base import MAX_RECORD_BYTES, FilePart, Line, too_large
+from packline.sources.files.decoding import damaged
+from packline.sources.json_parsing import parse_line
+
+_MARKS = np.zeros(256, np.bool_)
+_MARKS[list(b'"[]{},')] = True
+_STEPS = np.zeros(256, np.int8)
+_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
+
+_check = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+class _Scanner:
+    """Finds the marks of JSON's structure, block by block."""
+
+    def __init__(self) -> None:
+        self.depth, self.in_string, self._escaped = 0, False, False
+
+    def marks(self, block: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The place of each bracket and comma outside strings, the mark itself, and the depth after it."""
+        block = b"_" + block[1:] if self._escaped else block
+        block = block.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        self._escaped = block.endswith(b"\\")
+        data = np.frombuffer(block, np.uint8)
+        places = np.flatnonzero(_MARKS[data])
+        is_quote = data[places] == ord('"')
+        inside = np.logical_xor.accumulate(is_quote) ^ self.in_string
+        places = places[~inside & ~is_quote]
+        depths = self.depth + np.cumsum(_STEPS[data[places]], dtype=np.int64)
+        self.in_string = bool(inside[-1]) if len(inside) else self.in_string
+        self.depth = int(depths[-1]) if len(depths) else self.depth
+        return places, data[places], depths
+
+
+@dataclass(frozen=True)
+class JsonValues(FilePart):
+    in_array: bool = True
+
+    def lines(self) -> Iterator[Line]:
+        scanner = _Scanner()
+        line, record = 1, 1  # where the open piece starts
+        piece, breaks, is_outside = b"", 0, self.in_array
+        for block in filter(None, self.content.text_blocks()):
+            start = 0
+            for end, skip, leaves in self._cuts(scanner, block):
+                more, start = block[start:end], end + skip
+                piece, breaks = piece + more[: MAX_RECORD_BYTES + 1 - len(piece)], breaks + more.count(b"\n")
+                if piece and not piece.isspace():
+                    yield self._checked(piece, line, record, is_outside)
+                    record += 1
+                piece, line, breaks, is_outside = b"", line + breaks, 0, leaves
+            piece += block[start : start + MAX_RECORD_BYTES + 1 - len(piece)]
+            breaks += block.count(b"\n", start)
+        if scanner.depth > 0 or scanner.in_string:
+            raise damaged(
+                self._where(piece, line), f"the JSON ends before it is closed, in record {record:,}"
+            )
+        if piece.strip():
+            self._checked(piece, line, record, is_outside=True)
+
+    def _cuts(self, scanner: _Scanner, block: bytes) -> Iterator[tuple[int, int, bool]]:
+        """Where each piece ends, the bytes until the next, and whether that one is outside the array."""
+        places, marks, depths = scanner.marks(block)
+        is_comma = marks == ord(",")
+        if self.in_array:
+            leaves = (depths == 0) & (marks == ord("]"))
+            cuts = leaves | ((depths == 1) & (is_comma | (marks == ord("["))))
+            return (
+                (end, 1, left) for end, left in zip(places[cuts].tolist(), leaves[cuts].tolist(), strict=True)
+            )
+        cuts = depths == 0
+        commas = zip(places[cuts].tolist(), is_comma[cuts].tolist(), strict=True)
+        return ((end, 1, False) if comma else (end + 1, 0, False) for end, comma in commas)
+
+    def _checked(self, piece: bytes, line: int, record: int, is_outside: bool) -> Line:
+        """After a broken record, where the next one starts is a guess, so the whole file is refused."""
+        if is_outside:
+            problem = f"{piece.strip()[:40].decode(errors='replace')!r} stands outside the JSON"
+        elif len(piece) > MAX_RECORD_BYTES:
+            return too_large("The record", "Split it, or put the records in one top-level array.")
+        elif _is_broken(piece):
+            problem = f"record {record:,} is not valid JSON"
+        else:
+            return piece.strip()
+        raise PacklineError(f"{self._where(piece, line)}: {problem}. Fix the file, or copy it again.")
+
+    def _where(self, piece: bytes, line: int) -> str:
+        line += piece.removesuffix(piece.lstrip()).count(b"\n")
+        return f"{self.content.place}, line {line}"
+
+
+def _is_broken(piece: bytes) -> bool:
+    with suppress(ValueError, RecursionError, msgspec.MsgspecError):
+        _check(piece)
+        return False
+    try:
+        parse_line(piece.decode(errors="replace").encode())
+    except Rejected as error:  # any other reason concerns this record alone
+        return error.reason == "broken_json"
+    return False

@@ -1,0 +1,84 @@
+"""A chain of shuffles of Arrow rows. What a receiver makes waits in the store, not on the driver."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import count, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from packline.engines.base import Engine, Parcel, T, U
+from packline.model.arrays import Ints, joined
+from packline.runs.run import Run
+from packline.storage.base import scratch_name
+from packline.store.shards import Shard, Store
+
+Mail = Iterable[tuple[Ints, pa.RecordBatch]]  # batches, with the number of each row's receiver
+
+_PARCEL_BYTES = 4 << 20
+
+
+class Held(NamedTuple):
+    """The batch that one receiver made in a step, which waits in the store for a later step."""
+
+    store: Store
+    shard: Shard  # its `records` are whatever the receiver counted
+
+    def read(self) -> pa.RecordBatch:
+        return next(self.store.batches(self.shard))
+
+
+class Relay:
+    """The results last until it is closed. After a crash, `packline gc` clears them."""
+
+    def __init__(self, run: Run, engine: Engine) -> None:
+        self._engine, self._steps = engine, count()
+        self._scratch = Store(run.lease.in_store / scratch_name(), run.store.compression)
+        self.task_rows = max(1, run.recipe.shards.group_tokens // 4)  # of keys, in the memory of a group
+
+    def step(
+        self,
+        label: str,
+        schema: pa.Schema,
+        send: Callable[[T], Mail],
+        senders: Sequence[T],
+        receive: Callable[[U, pa.RecordBatch], tuple[pa.RecordBatch, int]],
+        receivers: Mapping[int, U],
+    ) -> list[Held]:
+        """`receivers` are by ascending number. Each gives a batch to keep, and a count for the driver."""
+        parcels = partial(_parcels, np.array(list(receivers)), send)
+        keep = partial(_keep, self._scratch, f"step{next(self._steps)}", schema, receive)
+        shards = self._engine.exchange(f"curate ({label})", parcels, senders, keep, list(receivers.items()))
+        return [Held(self._scratch, shard) for shard in shards]
+
+    def close(self) -> None:
+        self._scratch.root.delete_folder()
+
+
+def _parcels(numbers: Ints, send: Callable[[T], Mail], sender: T) -> Iterator[Parcel]:
+    """Mail goes by a receiver's number, and a parcel by its position among `numbers`."""
+    for receivers, batch in send(sender):
+        order = np.argsort(receivers, kind="stable")
+        positions, batch = numbers.searchsorted(receivers[order]), batch.take(order)
+        rows = max(1, _PARCEL_BYTES * len(batch) // max(1, batch.nbytes))
+        cuts = np.union1d(np.flatnonzero(np.diff(positions)) + 1, [*range(0, len(batch), rows), len(batch)])
+        for start, stop in pairwise(cuts.tolist()):
+            yield int(positions[start]), batch[start:stop].serialize().to_pybytes()
+
+
+def _keep(
+    scratch: Store,
+    step: str,
+    schema: pa.Schema,
+    receive: Callable[[U, pa.RecordBatch], tuple[pa.RecordBatch, int]],
+    receiver: tuple[int, U],
+    parcels: list[bytes],
+) -> Shard:
+    number, task = receiver
+    rows = joined([pa.ipc.read_record_batch(parcel, schema) for parcel in parcels], schema)
+    parcels.clear()
+    batch, counted = receive(task, rows)
+    with scratch.writer(step, str(number), batch.schema) as writer:
+        writer.write(batch)
+        return writer.commit(counted)

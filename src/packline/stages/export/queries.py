@@ -1,0 +1,87 @@
+"""The sources that Spark reads: `table:` and `sql:`. They are scanned on every run, whatever the engine."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from packline.engines.base import Engine
+from packline.engines.spark import SparkEngine
+from packline.errors import PacklineError, RecipeError, TransientError
+from packline.frames.ordering import in_buckets, lines_in, readable
+from packline.runs.cluster import needs_of, spark_engine
+from packline.runs.run import Query, Run
+from packline.sources.files.arrow_rows import json_rows
+from packline.sources.files.base import Line
+from packline.stages.export.shards import Exported, Exporter, exporter_for
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+# Its one group is a name. Strings and comments are matched only to be passed over.
+_STRING_OR_NAME = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|--.*|((?:\w+|`[^`]*`|\.)+)""")
+
+
+def export_queries(run: Run, engine: Engine) -> dict[int, list[Exported]]:
+    """The shards of each such source, by its number."""
+    if run.resumed and not all(source.path for source in run.recipe.sources):
+        raise PacklineError(
+            "A shard that export made is damaged or gone, and only that task can read a table again. Start "
+            "the run again from export."
+        )
+    shared = needs_of(run, sources=False)
+    opened = (
+        nullcontext(engine) if isinstance(engine, SparkEngine) else closing(spark_engine(run.recipe, shared))
+    )
+    with opened as spark:
+        return {
+            number: _export(spark, query, exporter_for(run, run.job.rules[number]))
+            for number, query in run.queries.items()
+        }
+
+
+def some_rows(spark: SparkEngine, query: Query, count: int) -> list[Line]:
+    """Whichever come first, which is not the order of a run."""
+    with _frame(spark, query) as frame:
+        return [
+            line for batch in readable(frame).limit(count).toArrow().to_batches() for line in json_rows(batch)
+        ]
+
+
+def _export(spark: SparkEngine, query: Query, exporter: Exporter) -> list[Exported]:
+    with _frame(spark, query) as frame, in_buckets(frame, query.order_by, exporter.shard_bytes) as buckets:
+        found = spark.map_partitions(
+            "export", partial(_export_bucket, exporter), buckets.frame, buckets.partitions
+        )
+    shards = [each for bucket in found for each in bucket]
+    # Spark scans a partition again if it loses the executor that kept it.
+    if sum(each.shard.lines for each in shards) != buckets.rows:
+        raise TransientError(f"{query.name} changed while it was being read. Run again.")
+    return shards
+
+
+def _export_bucket(exporter: Exporter, batches: Iterable[pa.RecordBatch]) -> list[Exported]:
+    return exporter.shards_of(lines_in(batches))
+
+
+@contextmanager
+def _frame(spark: SparkEngine, query: Query) -> Iterator["DataFrame"]:
+    try:
+        with spark.job(f"export ({query.name})", secrets=query.secrets) as session:
+            _refresh(session, query)
+            yield session.table(query.table) if query.table else session.sql(query.sql or "", args=query.args)
+    except RecipeError as error:
+        raise RecipeError(f"{query.name}: {error}") from None
+
+
+def _refresh(session: "SparkSession", query: Query) -> None:
+    """A session remembers each table's list of files. Spark doesn't say which tables a query reads."""
+    from pyspark.errors import PySparkException
+
+    for name in filter(None, set(_STRING_OR_NAME.findall(query.table or query.sql or ""))):
+        with suppress(PySparkException):  # most words name no table
+            if session.catalog.tableExists(name):
+                session.catalog.refreshTable(name)

@@ -1,0 +1,169 @@
+"""Pack: gather the samples into groups, and pack each group into rows alone.
+
+A shuffle deals the records into groups by a seeded hash of their number, so it is global and yet needs the
+memory of one group. Without a shuffle, a group is a stretch of the input.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packline.engines.base import Engine, Parcel
+from packline.model.samples import Kind, Samples, samples_per_record
+from packline.packing.shuffle import deal
+from packline.packing.strategies import Packer, Stretch
+from packline.runs.ledger import Ledger
+from packline.runs.manifests import ExportManifest, PackManifest
+from packline.runs.run import Run, find_or_build
+from packline.stages.export.preflight import kinds_in, trainer_for
+from packline.stages.pack.limit import NO_LIMIT, limit, limit_for
+from packline.stages.pack.mix import check_shares, mix
+from packline.stages.pack.partitions import Kept, partitions_of
+from packline.stages.tables import read_samples, row_batch, sample_batch
+from packline.storage.documents import digest
+from packline.store.compression import from_stream, to_stream
+from packline.store.shards import Shard, Store
+from packline.trainers import TRAINERS
+
+LOGIC = 4
+
+_PARCEL_TOKENS = 1 << 20  # small enough for Spark's default heap, however large a shard is
+_FEWEST_ROWS = 32  # in a group that is only made to keep copies apart, since its last row is half empty
+
+
+@dataclass(frozen=True)
+class _Group:
+    store: Store
+    key: str
+    packer: Packer
+    seed: str | None
+
+
+def shuffle_seed(run: Run) -> int | None:
+    settings = run.recipe.pack
+    is_best_fit = settings.strategy == "best_fit" and not TRAINERS[run.recipe.output.trainer].whole_documents
+    return settings.seed if settings.shuffle or is_best_fit else None
+
+
+def packer_for(run: Run, kinds: set[Kind]) -> Packer:
+    width, (length, label_only, *_) = samples_per_record(kinds), limit_for(run.recipe, kinds)
+    if trainer_for(run.recipe, kinds).packs:
+        return Packer(length, run.recipe.pack.strategy, label_only, width)
+    return Packer(NO_LIMIT, "none", label_only, width)
+
+
+def pack(run: Run, engine: Engine) -> PackManifest:
+    limits = limit(run, engine)
+    mixed = mix(run, engine, limits)
+    ledger = Ledger(run, mixed.limits)
+    ledger.write_lists()
+    ledger.check()
+    check_shares(mixed.shares)
+
+    group_tokens, seed = run.recipe.shards.group_tokens, shuffle_seed(run)
+    exported = run.manifest("export", ExportManifest)
+    packer = packer_for(run, kinds_in(exported))
+    parts = partitions_of(run, exported.origins, limits, mixed.passes)
+
+    if seed is None:
+        plans = [_in_order(part.kept, packer, group_tokens) for part in parts]
+        counts, plan = list(map(len, plans)), [stretches for each in plans for stretches in each]
+
+        def build(missing: list[int]) -> list[Shard]:
+            return engine.map("pack", _pack_stretches, [(groups[n], plan[n]) for n in missing])
+
+    else:
+        counts = [_groups_to_deal(part.kept, packer, group_tokens) for part in parts]
+        ranges = [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
+
+        def build(missing: list[int]) -> list[Shard]:
+            receivers = np.full(sum(counts), -1, np.int32)
+            receivers[missing] = np.arange(len(missing))
+            needed = [
+                (part, own) for part, own in zip(parts, ranges, strict=True) if receivers[own].max() >= 0
+            ]
+            senders = [(each, own) for part, own in needed for each in part.kept]
+            send = partial(_deal, packer, f"{seed} deal", receivers)
+            return engine.exchange("pack", send, senders, _pack_parcels, [groups[n] for n in missing])
+
+    # A group owes nothing to the other parts, so a new mix leaves the held-out splits as they are.
+    groups: list[_Group] = []
+    for part, count in zip(parts, counts, strict=True):
+        held = [((each.drawn or each.limits).key, each.origin, each.first) for each in part.kept]
+        key = digest("pack", LOGIC, part.split, held, packer.strategy, seed, group_tokens)
+        seeds = (None if seed is None else f"{seed} group {n}" for n in range(count))
+        groups += (_Group(run.store, digest(key, n), packer, each) for n, each in enumerate(seeds))
+    keys = [group.key for group in groups]
+    shards, built = find_or_build(run, "pack", keys, build, stage="pack")
+    planned = sum(each.amount.tokens for part in parts for each in part.kept)
+    assert sum(shard.tokens for shard in shards) == planned
+    owners = [part for part, count in zip(parts, counts, strict=True) for _ in range(count)]
+    return PackManifest(
+        mixed.limits,
+        [part.split for part in owners],
+        [part.source for part in owners if part.source is not None],
+        mixed.shares,
+        fingerprint=digest(keys, [shard.key for shard in mixed.limits], exported.origins, mixed.shares),
+        shards=shards,
+        built=built,
+        reused=len(keys) - built,
+    )
+
+
+def _in_order(part: list[Kept], packer: Packer, group_tokens: int) -> list[list[tuple[Kept, Stretch]]]:
+    groups = packer.ordered_groups((each.lengths_and_kinds() for each in part), group_tokens)
+    return [[(part[stretch.shard], stretch) for stretch in stretches] for stretches in groups]
+
+
+def _groups_to_deal(part: list[Kept], packer: Packer, group_tokens: int) -> int:
+    """Copies of a record are equally long, so `best_fit` would put those of one group in one row."""
+    records, slots = sum(each.amount.records for each in part), sum(each.amount.tokens for each in part)
+    for_copies = min(1 + max(each.turn for each in part), slots // packer.capacity // _FEWEST_ROWS)
+    return min(records, max(for_copies, math.ceil(slots / group_tokens)))
+
+
+def _deal(
+    packer: Packer, seed: str, receivers: NDArray[np.int32], sender: tuple[Kept, range]
+) -> Iterator[Parcel]:
+    """`receivers` has the position of each group's task, or -1 if the group is in the store already."""
+    kept, groups = sender
+    dealt = groups.start + (deal(kept.numbers(), len(groups), seed) + kept.turn) % len(groups)
+    dealt = np.repeat(dealt, packer.width)
+    order = np.argsort(dealt, kind="stable")
+    samples, dealt = kept.take(order), dealt[order]
+    ends_parcel = (np.diff(dealt) != 0) | (np.diff(samples.offsets[:-1] // _PARCEL_TOKENS) != 0)
+    for start, stop in pairwise([0, *(np.flatnonzero(ends_parcel) + 1).tolist(), len(samples)]):
+        if (receiver := int(receivers[dealt[start]])) >= 0:
+            yield receiver, to_stream(sample_batch(samples.slice(start, stop))).to_pybytes()
+
+
+def _pack_parcels(group: _Group, parcels: list[bytes]) -> Shard:
+    samples = Samples.join([read_samples(from_stream(parcel)) for parcel in parcels])
+    parcels.clear()  # a third of this task's memory
+    return _pack_group(group, samples)
+
+
+def _pack_stretches(task: tuple[_Group, list[tuple[Kept, Stretch]]]) -> Shard:
+    group, stretches = task
+    pieces = [group.packer.pieces(kept.take(slice(None)), stretch) for kept, stretch in stretches]
+    return _pack_group(group, Samples.join(pieces))
+
+
+def _pack_group(group: _Group, samples: Samples) -> Shard:
+    rows = group.packer.pack(samples, group.seed)
+    slots = int(group.packer.slots(rows.samples.lengths).sum())
+    batch = row_batch(rows)
+    with group.store.writer("pack", group.key, batch.schema) as writer:
+        writer.write(batch)
+        return writer.commit(
+            len(rows.samples),
+            tokens=slots,
+            rows=len(rows),
+            row_tokens=int(np.diff(rows.offsets).max(initial=0)),
+            row_samples=int(np.diff(rows.firsts).max(initial=0)),
+        )

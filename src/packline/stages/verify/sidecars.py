@@ -1,0 +1,30 @@
+"""What a version holds beside its records and origins: a card, the vocabulary, and its format's listings."""
+
+import hashlib
+
+from packline.chat.vocabulary import Vocabulary
+from packline.formats.base import Listed
+from packline.output.version import StoredFile, Version
+from packline.output.vocabulary_file import VOCABULARY, vocabulary_bytes
+from packline.report.card import render_card
+from packline.runs.run import Run
+from packline.runs.setup.frozen_tokenizer import load_encoder
+
+
+def sidecars(run: Run, version: Version) -> dict[str, bytes]:
+    layout = version.layout
+    vocabulary = Vocabulary.of(load_encoder(run.store, run.job.tokenizer.key))
+    files = {
+        "README.md": render_card(version).encode(),
+        VOCABULARY: vocabulary_bytes(vocabulary),
+    }
+    for name, split in version.splits.items():
+        listed = [
+            Listed(each.file.name, each.file.size, each.tally.rows, each.tally.tokens) for each in split.files
+        ]
+        files |= layout.file_format.listings(name, listed, layout.file_spec)
+    return files
+
+
+def stored(name: str, data: bytes) -> StoredFile:
+    return StoredFile(name, len(data), hashlib.sha256(data).hexdigest())

@@ -1,0 +1,196 @@
+"""Write: rows to one trainer's columns in one file format, with each sample's origin beside them."""
+
+import logging
+import re
+from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from packline.engines.base import Engine
+from packline.model.samples import Kind
+from packline.model.splits import LEFT_OUT
+from packline.output.layout import OutputLayout
+from packline.output.version import MANIFEST, RowFile, Version
+from packline.packing.lengths import BIN_ENDS, summed
+from packline.runs.manifests import ExportManifest, PackManifest, WriteManifest
+from packline.runs.run import Run
+from packline.sources.rules import Rules
+from packline.stages.export.preflight import kinds_in
+from packline.stages.pack import packer_for, shuffle_seed
+from packline.stages.pack.limit import NO_LIMIT, limit_for, limit_of, read_limits
+from packline.stages.write.file_plan import plan_files
+from packline.stages.write.row_file import FileTask, Receipt, check_or_write, states_of
+from packline.storage import Place
+from packline.storage.documents import digest, read_json
+from packline.store.shards import Shard
+from packline.trainers import format_for
+from packline.trainers.base import RowSpec
+
+log = logging.getLogger("packline")
+
+LOGIC = 3
+
+
+def settings(run: Run, packed: PackManifest) -> dict[str, Any]:
+    """Every setting that changes the records, given the inputs."""
+    recipe, tokenizer, limit = run.recipe, run.job.tokenizer, limit_of(run)
+    sources = [
+        _shown(rules) | source.model_dump(include={"split", "repeat"}, exclude_defaults=True)
+        for source, rules in zip(recipe.sources, run.job.rules, strict=True)
+    ]
+    rows = {"length": limit.length, "strategy": recipe.pack.strategy, "overflow": limit.overflow}
+    return {
+        "sources": {str(number): shown for number, shown in enumerate(sources) if shown},
+        "curate": _curation(run),
+        "tokenizer": {
+            "digest": tokenizer.key,
+            "vocab_size": tokenizer.vocab_size,
+            "pad_id": tokenizer.pad_id,
+        },
+        "chat": recipe.chat.model_dump(exclude={"template"}),
+        "pack": {
+            **(dict.fromkeys(rows) if limit.length == NO_LIMIT else rows),
+            "shuffle": shuffle_seed(run) is not None,
+            "seed": recipe.pack.seed if packed.mix else shuffle_seed(run),
+            "mix": recipe.pack.mix and recipe.pack.mix.model_dump(),
+        },
+        "output": recipe.output.model_dump(exclude={"path", "replaces"})
+        | {"format": format_for(recipe.output.trainer, recipe.output.format)},
+        "shards": recipe.shards.model_dump(exclude={"compression"}),
+    }
+
+
+def layout_of(run: Run, packed: PackManifest) -> OutputLayout:
+    kinds, output = kinds_in(run.manifest("export", ExportManifest)), run.recipe.output
+    length = limit_for(run.recipe, kinds).length
+    rows = RowSpec(
+        length=max(group.row_tokens for group in packed.shards) if length == NO_LIMIT else length,
+        packed=packer_for(run, kinds).strategy != "none",
+        pad_id=run.job.tokenizer.pad_id,
+        most_samples=max(group.row_samples for group in packed.shards),
+    )
+    return OutputLayout(
+        trainer=output.trainer,
+        format=format_for(output.trainer, output.format),
+        compression=output.compression,
+        pairs=Kind.CHOSEN in kinds,
+        rows=rows,
+        vocab_size=run.job.tokenizer.vocab_size,
+        max_shard_size=output.max_shard_size,
+    )
+
+
+def _curation(run: Run) -> dict[str, Any]:
+    curate, columns = run.recipe.curate, run.job.evaluations.columns
+    return {
+        "dedup": curate.dedup,
+        "threshold": curate.threshold if curate.dedup == "near" else None,
+        "decontaminate": run.job.evaluations.digest or None,
+        **({"decontaminate_columns": columns} if columns else {}),
+        "splits": curate.held_out,
+        "seed": curate.seed if curate.held_out else None,
+    }
+
+
+def _shown(rules: Rules) -> dict[str, Any]:
+    shown: dict[str, Any] = msgspec.to_builtins(rules)
+    if transform := rules.transform:
+        shown["transform"] = {
+            "name": f"{transform.module}:{transform.function}",
+            "digest": digest(transform.code),
+        }
+    return shown
+
+
+def write(run: Run, engine: Engine) -> WriteManifest:
+    packed = run.manifest("pack", PackManifest)
+    stems = _stems(run, packed)
+    fingerprint = digest("write", LOGIC, packed.fingerprint, settings(run, packed), stems)[:16]
+    folder, layout = run.output.version(fingerprint), layout_of(run, packed)
+    tasks = _plan(run, zip(stems, packed.shards, strict=True), layout, folder)
+    run.lease.update(version=fingerprint, files=[name for task in tasks for name in task.names])
+    run.lease.hold("files", [task.key for task in tasks])
+
+    may_reuse = not run.output.is_marked(fingerprint) and "write" not in run.job.rebuild
+    files, expected = _written_before(folder, tasks) if may_reuse else ({}, {})
+    doubtful = [(task, expected.get(task.name)) for task in tasks if task.name not in files]
+    results = engine.map("write", check_or_write, doubtful)
+    files |= {written.file.name: written for written, _ in results}
+    built = sum(is_new for _, is_new in results)
+    in_order = [files[task.name] for task in tasks]
+    _warn_of_large(in_order, layout.max_shard_size)
+    _warn_beyond_context(run, packed, layout)
+    return WriteManifest(layout, in_order, fingerprint=fingerprint, built=built, reused=len(tasks) - built)
+
+
+def _written_before(folder: Place, tasks: list[FileTask]) -> tuple[dict[str, RowFile], dict[str, RowFile]]:
+    """By name: the files that are untouched since they were written, and what all the known ones held."""
+
+    def look(task: FileTask) -> tuple[RowFile, bool] | None:
+        receipt = task.store.recall("files", task.key, Receipt)
+        return (receipt.written, receipt.states == states_of(task)) if receipt else None
+
+    version = read_json(folder / MANIFEST, Version)
+    listed = version.row_files if version else []
+    found = list(filter(None, folder.each(look, tasks)))
+    return (
+        {written.file.name: written for written, is_untouched in found if is_untouched},
+        {written.file.name: written for written in listed + [written for written, _ in found]},
+    )
+
+
+def _plan(
+    run: Run, groups: Iterable[tuple[str, Shard]], layout: OutputLayout, folder: Place
+) -> list[FileTask]:
+    """Each group comes with the stem of its files' names."""
+    tasks: list[FileTask] = []
+    for stem, part in groupby(groups, itemgetter(0)):
+        files = plan_files(run.store, [group for _, group in part], layout)
+        for number, stretches in enumerate(files):
+            name = f"{stem}-{number:05d}-of-{len(files):05d}{layout.file_format.suffix}"
+            tasks.append(FileTask(run.store, stretches, layout, folder, name, len(tasks)))
+    return tasks
+
+
+def _stems(run: Run, packed: PackManifest) -> list[str]:
+    """For each group, how the names of its files start. Megatron splits a list of them at spaces."""
+    splits = [run.job.splits[number] for number in packed.splits]
+    if not packed.sources:
+        return splits
+    names = ["_".join(["", *re.findall("[A-Za-z0-9]+", each.name or "")])[:60] for each in run.recipe.sources]
+    return [f"{split}-source{n}{names[n]}" for split, n in zip(splits, packed.sources, strict=True)]
+
+
+def split_of(file: RowFile) -> str:
+    return file.file.name.partition("-")[0]
+
+
+def _warn_of_large(files: list[RowFile], most_bytes: int) -> None:
+    if large := [each.file for each in files if each.file.size > most_bytes]:
+        log.warning(
+            f"{large[0].name} takes {large[0].size:,} bytes, since no file is smaller than one row and its "
+            f"format's header. To keep within output.max_shard_size, raise it above "
+            f"{max(each.size for each in large):,}."
+        )
+
+
+def _warn_beyond_context(run: Run, packed: PackManifest, layout: OutputLayout) -> None:
+    """Positions start again at each sample, so a row may be longer than the context, but no sample may."""
+    context = run.job.tokenizer.model.context
+    if not context or layout.profile.whole_documents or layout.rows.length <= context:
+        return
+    for shard in packed.limits:  # only those that may hold such a sample are read
+        if shard.lengths and np.array(summed([shard.lengths.whole]))[context < BIN_ENDS].any():
+            kept, _, splits = read_limits(run.store, shard)
+            longest = int(kept[splits != LEFT_OUT].max(initial=0)) - layout.profile.label_only_tokens
+            if longest > context:
+                log.warning(
+                    f"Some samples are longer than the model's context of {context:,} tokens: one has "
+                    f"{min(longest, layout.rows.length):,}. Unless you are extending the context, lower "
+                    f"pack.length to {context}."
+                )
+                return

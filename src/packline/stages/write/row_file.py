@@ -1,0 +1,122 @@
+"""Write one record file with its origins and blocks, unless it is there, and leave a receipt in the store."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from packline.model.arrays import stretch_starts
+from packline.model.samples import Rows
+from packline.output.blocks import list_blocks
+from packline.output.layout import OutputLayout
+from packline.output.read_back import ORIGINS, problem_with_bytes
+from packline.output.version import RowFile, StoredFile
+from packline.stages.tables import read_rows
+from packline.stages.write.file_plan import RowRange
+from packline.storage import Place
+from packline.storage.documents import digest, sha256
+from packline.store.shards import Store, arrow_writer
+from packline.trainers.base import Tally
+
+_BATCH_SLOTS = 1 << 20  # a whole group's columns at once would take far more memory
+
+
+@dataclass(frozen=True)
+class FileTask:
+    store: Store
+    stretches: list[RowRange]
+    layout: OutputLayout
+    folder: Place
+    name: str
+    number: int  # among the version's record files
+
+    @property
+    def names(self) -> list[str]:
+        """In the order of `RowFile.parts`."""
+        ours = (f"{kind}/{self.number:05d}.{kind}" for kind in ("origins", "blocks"))
+        return [self.name, *self.layout.file_format.companions(self.name), *ours]
+
+    @property
+    def key(self) -> str:
+        return file_key(self.folder / self.name)
+
+
+def file_key(file: Place) -> str:
+    """Of its receipt."""
+    return digest(str(file))
+
+
+class Receipt(msgspec.Struct):
+    """Kept in the store, so that a killed run keeps its finished files, and a rerun need not read them."""
+
+    written: RowFile
+    states: list[str | None]  # the identity of each of its parts, when they were last known to be right
+
+
+def states_of(task: FileTask) -> list[str | None]:
+    return [state and state.identity for state in ((task.folder / name).state() for name in task.names)]
+
+
+def check_or_write(doubtful: tuple[FileTask, RowFile | None]) -> tuple[RowFile, bool]:
+    """The file, and whether it had to be written."""
+    task, written = doubtful
+    states = states_of(task)
+    if written and None not in states and _intact(task, written):
+        task.store.remember("files", task.key, Receipt(written, states))
+        return written, False
+    written = write_file(task)
+    task.store.remember("files", task.key, Receipt(written, states_of(task)))
+    return written, True
+
+
+def _intact(task: FileTask, written: RowFile) -> bool:
+    if [stored.name for stored in written.parts] != task.names:
+        return False
+    return not any(problem_with_bytes(task.folder, stored) for stored in written.parts)
+
+
+def write_file(task: FileTask) -> RowFile:
+    layout, trainer = task.layout, task.layout.profile
+    tally = Tally()  # counted from the samples, so that verify checks the trainer and the format against it
+
+    def batches(origins: pa.ipc.RecordBatchFileWriter) -> Iterator[pa.RecordBatch]:
+        nonlocal tally
+        for rows in _row_batches(task):
+            samples = rows.samples
+            slots = samples.lengths - trainer.label_only_tokens
+            columns = [rows.numbers + tally.rows, samples.inputs, samples.lines, slots, samples.contents]
+            origins.write_batch(pa.record_batch(columns, schema=ORIGINS))
+            tally += trainer.tally(rows)
+            yield trainer.columns(rows, layout.rows)
+
+    def stored(name: str, path: Path) -> StoredFile:
+        return StoredFile(name, path.stat().st_size, sha256(path))
+
+    *names, origins_name, blocks_name = task.names
+    aside = task.folder.parent  # so that a task that is killed leaves no scraps in the version
+    with (
+        (task.folder / task.name).staged(durable=True, within=aside) as path,
+        (task.folder / origins_name).staged(durable=True, within=aside) as origins_path,
+        (task.folder / blocks_name).staged(durable=True, within=aside) as blocks_path,
+    ):
+        with arrow_writer(origins_path, ORIGINS) as origins:
+            blocks = layout.file_format.write(path, batches(origins), layout.file_spec)
+        paths = list(map(path.with_name, names))
+        blocks_path.write_bytes(list_blocks(blocks, paths))
+        file, *companions = map(stored, names, paths)
+        ours = stored(origins_name, origins_path), stored(blocks_name, blocks_path)
+        return RowFile(file, companions, *ours, tally)
+
+
+def _row_batches(task: FileTask) -> Iterator[Rows]:
+    for group, start, stop in task.stretches:
+        rows = read_rows(next(task.store.batches(group))).slice(start, stop)
+        padded = task.layout.profile.padded
+        offsets = np.arange(len(rows) + 1) * task.layout.rows.length if padded else rows.offsets
+        for ends in pairwise(stretch_starts(offsets, _BATCH_SLOTS)):
+            some = rows.slice(*ends)
+            yield Rows(replace(some.samples, ids=some.samples.ids.astype(np.int32, copy=False)), some.numbers)

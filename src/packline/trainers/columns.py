@@ -1,0 +1,97 @@
+"""What the profiles build their columns from: labels, padding and rows of any length."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from packline.model.arrays import Ints, offsets_of
+from packline.model.samples import Rows, Samples
+from packline.trainers.base import NO_LOSS, Batch, Tokens
+
+Values = NDArray[np.int32]
+
+
+def values_of(batch: pa.RecordBatch, name: str) -> Values:
+    """A column's rows, end to end."""
+    values: Values = batch[name].flatten().to_numpy()
+    return values
+
+
+def lists(values: NDArray[Any], offsets: NDArray[Any]) -> pa.ListArray:
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), values.astype(np.int32, copy=False))
+
+
+def per_token(rows: Rows, values: NDArray[Any]) -> pa.ListArray:
+    return lists(values, rows.offsets)
+
+
+def per_sample(rows: Rows, values: NDArray[Any]) -> pa.ListArray:
+    return lists(values, rows.firsts)
+
+
+def unshifted_labels(samples: Samples) -> Values:
+    labels = np.where(samples.trained, samples.ids, np.int32(NO_LOSS))
+    labels[samples.offsets[:-1]] = NO_LOSS  # or one sample would be trained to predict the next
+    return labels
+
+
+def shift(samples: Samples) -> tuple[Values, Values]:
+    """Inputs without each sample's last token, and labels without its first."""
+    firsts, lasts = samples.offsets[:-1], samples.offsets[1:] - 1
+    return np.delete(samples.ids, lasts), np.delete(unshifted_labels(samples), firsts)
+
+
+def unshift(inputs: Values, labels: Values, slots: Ints, pad_id: int) -> Tokens:
+    """A last token that is not trained was never stored, so the pad id stands in for it."""
+    offsets = offsets_of(slots)
+    lasts = labels[offsets[1:] - 1]
+    ids = np.insert(inputs, offsets[1:], np.where(lasts == NO_LOSS, pad_id, lasts))
+    return ids, np.insert(labels != NO_LOSS, offsets[:-1], False)
+
+
+def boundaries(lengths: NDArray[Any], width: int) -> Batch:
+    """As `generic` has them, for rows of samples with these lengths. A length of 0 is no sample."""
+    rows, samples = lengths.shape
+    runs = np.column_stack([lengths, width - lengths.sum(axis=1)]).ravel()
+    numbers = np.tile(np.roll(np.arange(samples + 1, dtype=np.int32), -1), rows)  # the last run is padding
+    segments = np.repeat(numbers, runs).reshape(rows, width)
+    starts = np.repeat((offsets_of(runs)[:-1] % width).astype(np.int32), runs).reshape(rows, width)
+    positions = (np.arange(width, dtype=np.int32) - starts) * (segments > 0)
+    return {"position_ids": positions, "segment_ids": segments}
+
+
+class Grid:
+    """Places values in rows of one length, with padding on one side."""
+
+    def __init__(self, row_numbers: Ints, slots: Ints, length: int, *, pad_left: bool = False) -> None:
+        """`row_numbers` and `slots` give each sample's row, and how much of it the sample fills."""
+        self._row_numbers, self._slots = row_numbers, slots
+        used = np.bincount(row_numbers, slots).astype(np.int32)[:, None]
+        place = np.arange(length, dtype=np.int32)
+        self._filled = (place >= length - used if pad_left else place < used).ravel()
+        self._offsets = np.arange(len(used) + 1) * length
+
+    def place(self, padding: Mapping[str, int], **columns: NDArray[Any]) -> dict[str, pa.ListArray]:
+        """`padding` is the trainer's, which the reader fills its batches with too."""
+        return {name: self._padded(values, padding[name]) for name, values in columns.items()}
+
+    def _padded(self, values: NDArray[Any], padding: int) -> pa.ListArray:
+        column = np.full(len(self._filled), padding, np.int32)
+        column[self._filled] = values
+        return lists(column, self._offsets)
+
+    def take(self, batch: pa.RecordBatch, name: str) -> Values:
+        """The inverse of `place`."""
+        return values_of(batch, name)[self._filled]
+
+    def segments(self) -> Values:
+        """1 on a row's first sample, 2 on the next, and so on."""
+        segments = np.arange(len(self._slots)) - np.searchsorted(self._row_numbers, self._row_numbers) + 1
+        return np.repeat(segments.astype(np.int32), self._slots)
+
+    def positions(self) -> Values:
+        starts = (np.cumsum(self._slots) - self._slots).astype(np.int32)
+        return np.arange(self._slots.sum(), dtype=np.int32) - np.repeat(starts, self._slots)

@@ -1,0 +1,69 @@
+"""The `generic` trainer, for models that shift the labels themselves."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from packline.model.arrays import Ints
+from packline.model.samples import Rows
+from packline.trainers.base import NO_LOSS, RowSpec, Tokens, Trainer
+from packline.trainers.columns import Grid, unshifted_labels
+from packline.trainers.training_code import Stored, trainer_lines
+
+
+class Generic(Trainer):
+    """For two samples in a row of 7, where capitals are trained:
+
+    input_ids     a B C d E . .
+    labels        - B C - E - -      (- is -100)
+    position_ids  0 1 2 0 1 0 0
+    segment_ids   1 1 1 2 2 0 0
+    """
+
+    padded = True
+    for_transformers = True
+
+    def widths(self, spec: RowSpec) -> dict[str, int]:
+        return dict.fromkeys(["input_ids", "labels", "position_ids", "segment_ids"], spec.length)
+
+    def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
+        grid = Grid(rows.numbers, rows.samples.lengths, spec.length)
+        return pa.record_batch(
+            grid.place(
+                self.padding(spec),
+                input_ids=rows.samples.ids,
+                labels=unshifted_labels(rows.samples),
+                position_ids=grid.positions(),
+                segment_ids=grid.segments(),
+            )
+        )
+
+    def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
+        grid = Grid(row_numbers, slots, spec.length)
+        return grid.take(batch, "input_ids"), grid.take(batch, "labels") != NO_LOSS
+
+    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+        if not stored.file_format.read_by_datasets:
+            return []
+        settings = ["remove_unused_columns=False"]  # the collator needs `segment_ids`, which no model takes
+        return [
+            "from transformers import Trainer, TrainingArguments",
+            *trainer_lines(
+                stored, "Trainer", "TrainingArguments", settings, packed=spec.packed, collated=True
+            ),
+        ]
+
+
+class GenericPairs(Generic):
+    """A pair's chosen and rejected sides are segments 1 and 2, 3 and 4, and so on."""
+
+    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+        if not stored.file_format.read_by_datasets:
+            return []
+        return [
+            "import packline",
+            f"collator = packline.Collator({stored.folder!r})",
+            "# In collator([rows[0]]), each chosen side has a row, and its rejected side has the next.",
+            "# They need a preference loss, since transformers' Trainer would learn both sides.",
+            "# For TRL's DPOTrainer, set output.trainer to trl.",
+        ]

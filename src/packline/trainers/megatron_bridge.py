@@ -1,0 +1,86 @@
+"""The `megatron_bridge` trainer, whose collator shifts the tokens but not the mask."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from packline.model.arrays import Ints
+from packline.model.samples import Rows
+from packline.model.splits import TRAIN
+from packline.trainers.base import NO_LOSS, Batch, RowSpec, Tokens, Trainer, one_place_earlier
+from packline.trainers.columns import Values, boundaries, per_sample, per_token, values_of
+from packline.trainers.training_code import Stored
+
+
+class MegatronBridge(Trainer):
+    """A sample is stored whole, but fills one slot less. For `a b C D` and `e F G`, with capitals trained:
+
+    input_ids     a b C D e F G
+    loss_mask     0 1 1 0 1 1 0
+    seq_start_id  0 4
+    """
+
+    label_only_tokens = 1
+    per_sample = ("seq_start_id",)
+
+    def widths(self, spec: RowSpec) -> dict[str, int]:
+        stored = spec.length + spec.most_samples
+        return {"input_ids": stored, "loss_mask": stored, "seq_start_id": spec.most_samples}
+
+    def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
+        samples = rows.samples
+        next_is_trained = np.roll(samples.trained, -1)
+        next_is_trained[samples.offsets[1:] - 1] = 0
+        return pa.record_batch(
+            {
+                "input_ids": per_token(rows, samples.ids),
+                "loss_mask": per_token(rows, next_is_trained),
+                "seq_start_id": per_sample(rows, rows.starts(samples.lengths)),
+            }
+        )
+
+    def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
+        return values_of(batch, "input_ids"), np.roll(values_of(batch, "loss_mask") != 0, 1)
+
+    def padding(self, spec: RowSpec) -> dict[str, int]:
+        return super().padding(spec) | {"seq_start_id": -1}
+
+    def marks(self, batch: Batch, counts: Mapping[str, Ints]) -> Batch:
+        starts, ends = batch["seq_start_id"], counts["input_ids"][:, None]
+        lengths = np.diff(np.where(starts < 0, ends, starts), append=ends)
+        return boundaries(lengths, batch["input_ids"].shape[1])
+
+    def next_labels(self, batch: Batch) -> Values:
+        return np.where(batch["loss_mask"], one_place_earlier(batch["input_ids"]), np.int32(NO_LOSS))
+
+    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+        if stored.file_format.suffix != ".parquet":
+            return []
+        splits = {"train": TRAIN, "val": stored.validation}
+        # A whole new dataset config, since a recipe's own would go on to evaluate on the recipe's data.
+        code = [
+            "from megatron.bridge.data.builders import GPTSFTDatasetConfig",
+            "from megatron.bridge.data.packing.config import PackedSequenceSpecs",
+            "specs = PackedSequenceSpecs(",
+            f"    packed_sequence_size={spec.length},",
+            *(
+                f"    packed_{key}_data_path={stored.file_format.pattern(stored.folder, split)!r},"
+                for key, split in splits.items()
+                if split
+            ),
+            ")",
+            "config.dataset = GPTSFTDatasetConfig(",
+            f"    seq_length={spec.length},",
+            "    dataset_root='bridge-cache',",
+            "    enable_offline_packing=True,",
+            "    offline_packing_specs=specs,",
+            "    dataset_kwargs={'answer_only_loss': True},",
+            f"    do_validation={bool(stored.validation)},",
+            "    do_test=False,",
+            ")",
+            f"config.model.seq_length = {spec.length}",
+            "config.train.micro_batch_size = 1",
+            f"config.validation.{'eval_micro_batch_size = 1' if stored.validation else 'eval_iters = 0'}",
+        ]
+        return ["# In Megatron-Bridge, change your recipe's config:", *(f"#   {line}" for line in code)]

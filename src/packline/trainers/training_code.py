@@ -1,0 +1,54 @@
+"""What the printed lines that train are made from, and the parts that TRL's and transformers' share."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from packline.formats.base import Format
+
+# A test split is never among these, since choosing a checkpoint by it would spoil it.
+_VALIDATION_NAMES = ("validation", "valid", "val", "dev", "eval")
+
+
+class Stored(NamedTuple):
+    """A version, as the printed lines find it."""
+
+    folder: str
+    file_format: Format
+    files: Mapping[str, Sequence[str]]  # the names of each split's record files
+
+    @property
+    def validation(self) -> str | None:
+        """The split to evaluate on while training."""
+        return next((name for name in _VALIDATION_NAMES if name in self.files), None)
+
+
+def call(name: str, function: str, arguments: Sequence[str]) -> list[str]:
+    """An assignment, with an argument to a line if it is long."""
+    line = f"{name} = {function}({', '.join(arguments)})"
+    return (
+        [line]
+        if len(line) <= 100
+        else [f"{name} = {function}(", *(f"    {each}," for each in arguments), ")"]
+    )
+
+
+def trainer_lines(
+    stored: Stored, trainer: str, config: str, settings: Sequence[str], *, packed: bool, collated: bool
+) -> list[str]:
+    """For transformers' `Trainer` or a subclass. They take `rows`, and the user's `model` and `tokenizer`."""
+    lines, settings, arguments = [], list(settings), ["model", "args=args", "train_dataset=rows"]
+    if packed:  # a row is a batch of samples already
+        settings += ["per_device_train_batch_size=1", "per_device_eval_batch_size=1"]
+    if stored.validation:
+        lines.append(f"validation = {stored.file_format.as_dataset(stored.folder, stored.validation)}")
+        settings.append("eval_strategy='epoch'")
+        arguments.append("eval_dataset=validation")
+    if collated:
+        lines += ["import packline", f"collator = packline.Collator({stored.folder!r}, model=model)"]
+        arguments.append("data_collator=collator")
+    return [
+        *lines,
+        *call("args", config, settings),
+        *call("trainer", trainer, [*arguments, "processing_class=tokenizer"]),
+        "trainer.train()",
+    ]
