@@ -34,7 +34,11 @@ _HOMES = {"build_dag": "dags.dag", "build_dags": "dags.folder", "PacklinePlugin"
 
 
 def __getattr__(name: str) -> Any:
-    """Airflow imports `provider` while it is itself being imported, so nothing else may load with that."""
+    """Import each public name on first use.
+
+    Airflow imports `provider` while Airflow is itself being imported, so importing this package must load
+    nothing else.
+    """
     if name not in __all__:
         raise AttributeError(f"module 'packline.airflow' has no attribute {name!r}")
     return getattr(import_module(f"packline.airflow.{_HOMES.get(name, 'operators')}"), name)

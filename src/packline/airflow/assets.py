@@ -1,4 +1,4 @@
-"""Tell the DAGs that wait for an Asset when `latest` has moved, and only then: they may train for weeks."""
+"""Emit Asset events when `latest` has moved, and only then: the DAGs they trigger may train for weeks."""
 
 import string
 from collections.abc import Mapping
@@ -11,23 +11,29 @@ _LAST_EVENT = "packline_last_event"  # a key in the Asset's state store
 
 
 def asset_named(name: str, uri: str | None = None) -> Asset:
-    """The URI is percent-encoded. Unless it is ASCII, Airflow stores none of the file's DAGs."""
+    """Make an Asset with a percent-encoded URI.
+
+    If a URI is not ASCII, Airflow stores none of the DAGs of that DAG file.
+    """
     plain = quote(uri or name, safe=string.punctuation + " ")
     return Asset(name) if plain == name and not uri else Asset(name, plain)
 
 
 def declare(task: BaseOperator) -> None:
-    """Its Assets are its `outlets`, or else one of its own."""
+    """Give the task a default Asset as its outlet, unless it has `outlets` already."""
     if not task.outlets and task.get_dag():
         task.outlets = [asset_named(f"packline/{task.dag_id}/{task.task_id}")]
 
 
 def announce(task: BaseOperator, context: Any, result: Mapping[str, Any]) -> None:
-    """Airflow emits an event for each outlet that the task still has when it succeeds."""
+    """Fill in the event of each outlet Asset, and remove the outlets that should get no event.
+
+    Airflow emits an event for each outlet that the task still has when it succeeds.
+    """
     event = _event_of(task, context, result)
     for asset in [each for each in task.outlets if isinstance(each, Asset)]:
         state = context["asset_state_store"][asset] if "asset_state_store" in context else None
-        if reason := _why_not(result, event, state.get(_LAST_EVENT) if state else None):
+        if reason := _reason_for_no_event(result, event, state.get(_LAST_EVENT) if state else None):
             task.log.info("%s gets no event, since version %s %s.", asset.name, result["fingerprint"], reason)
             task.outlets = [each for each in task.outlets if each != asset]
             continue
@@ -38,7 +44,10 @@ def announce(task: BaseOperator, context: Any, result: Mapping[str, Any]) -> Non
 
 
 def _event_of(task: BaseOperator, context: Any, result: Mapping[str, Any]) -> dict[str, Any]:
-    """What is remembered of an event. A retry of the task gives the same value, and a cleared run another."""
+    """Describe this event, to store it in the Asset's state and compare it with the next event.
+
+    A retry of the task gives the same value. A run that has been cleared gives a different value.
+    """
     return {
         "output": result["output"],
         "run": [task.dag_id, context.get("run_id")],
@@ -47,12 +56,12 @@ def _event_of(task: BaseOperator, context: Any, result: Mapping[str, Any]) -> di
     }
 
 
-def _why_not(result: Mapping[str, Any], event: dict[str, Any], last: Any) -> str | None:
+def _reason_for_no_event(result: Mapping[str, Any], event: dict[str, Any], last: Any) -> str | None:
     if not result["is_published"]:
         return "was not published"
     if not isinstance(last, dict) or last.get("output") != event["output"]:
         return None
-    if last == event:  # from an earlier try, which must have failed before Airflow emitted it
+    if last == event:  # an earlier try stored this event, and must have failed before Airflow emitted it
         return None
     has_moved_since = result["moved_latest"] and last.get("run") != event["run"]
     return None if has_moved_since else "is that of its last event"

@@ -13,7 +13,10 @@ from packline.storage.disk import DiskPlace
 
 
 def require_lasting_places(recipe: Recipe, path: str | Path) -> None:
-    """Airflow keeps its copies of Git, S3 and other remote DAG bundles in one folder, and clears them."""
+    """Raise `RecipeError` if the store or the output is inside a copy of a DAG bundle.
+
+    Airflow keeps its copies of Git, S3 and other remote DAG bundles in one folder, and deletes old copies.
+    """
     configured = conf.get("dag_processor", "dag_bundle_storage_path", fallback=None)
     bundles = os.path.realpath(configured or Path(tempfile.gettempdir(), "airflow", "dag_bundles"))
     problems = []
@@ -21,7 +24,7 @@ def require_lasting_places(recipe: Recipe, path: str | Path) -> None:
         if not isinstance(place := place_in(recipe, location), DiskPlace):
             continue
         real = place.real().path
-        if real.is_relative_to(bundles) or ".worktrees" in real.parts:  # the latter is git-sync's
+        if real.is_relative_to(bundles) or ".worktrees" in real.parts:  # git-sync uses .worktrees
             problems.append(
                 f"{path}: {key}: {place} is in a copy of a DAG bundle, which is deleted when the bundle "
                 f"changes. Set {key} to an s3:// URI, or to an absolute path that every task sees."

@@ -1,4 +1,4 @@
-"""The child process that does a task's work. `packline.cli.stage` is its other end."""
+"""Start and stop the child process that does a task's work. The child runs `packline.cli.stage`."""
 
 import json
 import subprocess
@@ -22,15 +22,15 @@ _VERDICTS = {"retry": AirflowException, "fail": AirflowFailException, "skip": Ai
 class Child:
     process: subprocess.Popen[str] | None = None
     is_killed = False
-    report: str | None = None  # of a failure, if the child wrote one
+    report: str | None = None  # the location of the failure report, if the child wrote one
 
     def run(
         self, request: Mapping[str, Any], environment: Mapping[str, str], show: Callable[[str], None]
     ) -> dict[str, Any]:
-        """`show` gets each line that it prints."""
+        """Run the child on `request`, and return its result. `show` gets each line that the child prints."""
         with tempfile.TemporaryDirectory() as scratch:
             reply_file = Path(scratch) / "reply.json"
-            # It stays in the task's process group, which is what Airflow signals.
+            # The child stays in the task's process group, since Airflow sends its signals to the group.
             with subprocess.Popen(
                 [sys.executable, "-P", "-m", "packline.cli.stage", reply_file],
                 env=environment,
@@ -51,7 +51,7 @@ class Child:
                 finally:
                     self.stop()  # a timeout raises here, and would otherwise leave the work running
             reply = json.loads(reply_file.read_text()) if reply_file.exists() else {}
-        if self.is_killed and "handoff" not in reply:  # the kill caused any error, such as a lost JVM
+        if self.is_killed and "handoff" not in reply:  # any error, such as a lost JVM, came from the kill
             raise AirflowException("The task was stopped. A rerun keeps the finished work.")
         if not reply:
             raise AirflowException(f"packline ended with status {process.returncode}. See the log.")
@@ -61,7 +61,7 @@ class Child:
         return dict(reply["handoff"])
 
     def stop(self) -> None:
-        """With its workers and its JVM."""
+        """Stop the child process, together with its workers and its JVM."""
         if self.process is None or self.process.poll() is not None:
             return
         family: list[psutil.Process] = []

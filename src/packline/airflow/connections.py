@@ -1,4 +1,4 @@
-"""Airflow's connections as Spark's settings and AWS's. Only their ids are ever stored or passed on."""
+"""Turn Airflow connections into Spark and AWS settings. Only connection ids are ever stored or passed on."""
 
 import os
 import re
@@ -31,7 +31,10 @@ def _connection(key: str, conn_id: str) -> Connection:
 
 
 def spark_overrides(conn_id: str | None) -> dict[str, Any]:
-    """The connection's host and port are the master, and its extras that start with `spark.` are conf."""
+    """Return the recipe overrides for a Spark connection.
+
+    The host and port become `engine.master`, and the extras that start with `spark.` go in `engine.conf`.
+    """
     if not conn_id:
         return {}
     connection = _connection("spark_conn_id", conn_id)
@@ -57,14 +60,14 @@ def _master(connection: Connection, host: str) -> str:
 
 
 def storage_settings(conn_id: str | None) -> dict[str, str]:
-    """By the names of boto3's arguments."""
+    """Return the settings of an AWS connection, keyed by the names of boto3's arguments."""
     if not conn_id:
         return {}
     connection = _connection("storage_conn_id", conn_id)
     keys = {"aws_access_key_id": connection.login, "aws_secret_access_key": connection.password}
     given = [*connection.extra_dejson.items(), *keys.items(), ("host", connection.host)]
     settings = {name: str(value) for name, value in given if value}
-    # To go on without a role or a host would be to use another identity, or another server.
+    # Ignoring a setting such as a role or a host would mean using the wrong identity or the wrong server.
     if unknown := sorted(settings.keys() - _AWS.keys()):
         raise AirflowFailException(
             f"storage_conn_id: packline can't follow {' or '.join(unknown)} in the connection {conn_id!r}. "
@@ -78,8 +81,12 @@ def storage_variables(settings: Mapping[str, str]) -> dict[str, str]:
 
 
 def environment_with(variables: Mapping[str, str]) -> dict[str, str]:
-    """This process's, but no part of its own identity is mixed with one that the variables give."""
+    """Return this process's environment with `variables` added.
+
+    If `variables` has AWS credentials or a profile, the process's own are dropped, so that two identities are
+    never mixed.
+    """
     dropped = _IDENTITY if _IDENTITY & variables.keys() else set()
     if "AWS_ENDPOINT_URL" in variables:
-        dropped = dropped | {"AWS_ENDPOINT_URL_S3"}  # which would outweigh it
+        dropped = dropped | {"AWS_ENDPOINT_URL_S3"}  # it would override AWS_ENDPOINT_URL
     return {name: value for name, value in os.environ.items() if name not in dropped} | dict(variables)

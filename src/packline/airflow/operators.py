@@ -1,4 +1,4 @@
-"""Each operator runs stages in a child process, and returns a small dict for the next through XCom."""
+"""Airflow operators. Each runs stages in a child process, and passes a small dict to the next by XCom."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -24,22 +24,25 @@ from packline.errors import RecipeError
 if TYPE_CHECKING:
     from packline.airflow.dags.form import Filled, Form
 
-# As in `pipeline`, which a DAG file would be slow to import.
+# A copy of `pipeline.STAGES`, since importing `pipeline` would make DAG files slow to parse.
 STAGES = ("export", "curate", "tokenize", "pack", "write", "verify")
 _PASSED_ON = ("recipe", "spark_conn_id", "storage_conn_id")
 
 
 class _StageOperator(BaseOperator):
-    _stage: ClassVar[str]  # the last that it runs
+    _stage: ClassVar[str]  # the last stage that this operator runs
     _child: Child | None = None
-    _earlier_tasks: Sequence[str] = ()  # of the same run of the recipe
+    _earlier_tasks: Sequence[str] = ()  # the ids of the tasks that run the earlier stages
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.prepare_template()
 
     def prepare_template(self) -> None:
-        """Airflow calls this once the DAG file has run, when even a task that was added late has its DAG."""
+        """Declare the last task's Asset.
+
+        Airflow calls this after the DAG file has run, when even a task that was added late has its DAG.
+        """
         if self._stage == STAGES[-1]:
             assets.declare(self)
 
@@ -49,7 +52,7 @@ class _StageOperator(BaseOperator):
             request = self._request(context)
             passed_on = request["passed_on"]
             result = self._run(self._child, context, request)
-        except BaseException as error:  # a timeout is no `Exception`
+        except BaseException as error:  # Airflow's timeout is not an `Exception`
             self._point_at_failure(context, error, self._child.report, passed_on.get("storage_conn_id"))
             raise
         finally:
@@ -61,7 +64,7 @@ class _StageOperator(BaseOperator):
         return result
 
     def _request(self, context: Any) -> dict[str, Any]:
-        """For the child. `packline.cli.stage` describes it."""
+        """Build the request for the child process. `packline.cli.stage` describes its keys."""
         raise NotImplementedError
 
     def _run(self, child: Child, context: Any, request: dict[str, Any]) -> dict[str, Any]:
@@ -78,11 +81,11 @@ class _StageOperator(BaseOperator):
     def _point_at_failure(
         self, context: Any, error: BaseException, report: str | None, storage_conn_id: str | None
     ) -> None:
-        # Any other error's text might hold a secret.
+        # Only the text of Airflow's exceptions is shown, since another error's text might contain a secret.
         is_ours = isinstance(error, AirflowException | AirflowFailException | AirflowSkipException)
         lines = lines_of(error) if is_ours else [f"The task ended with {type(error).__name__}. See its log."]
         content = {"report": report, "storage_conn_id": storage_conn_id} if report else {"error": lines}
-        with suppress(Exception):  # Airflow may refuse a task that has been marked as failed
+        with suppress(Exception):  # Airflow may refuse an XCom from a task that is marked as failed
             leave_pointer(context, self._earlier_tasks, **content)
 
     def _show(self, line: str) -> None:
@@ -104,8 +107,8 @@ class _FirstOperator(_StageOperator):
         "rebuild",
         "publish",
     )
-    _form: "Form | None" = None  # in a DAG that `build_dag` made
-    _refusal = ""  # why no run of that DAG may start
+    _form: "Form | None" = None  # the trigger form, if `build_dag` made the DAG
+    _refusal = ""  # if set, every run of the DAG fails with this message
 
     def __init__(
         self,
@@ -168,7 +171,7 @@ class _FirstOperator(_StageOperator):
         }
 
     def _why_unpublished(self, form: "Filled") -> str:
-        publish = str(self.publish).strip().lower()  # a template gives text
+        publish = str(self.publish).strip().lower()  # a rendered template is a string
         if publish not in ("true", "false"):
             raise AirflowFailException(f"publish is {self.publish!r:.40}. Give True or False.")
         if form.publish is False or publish == "false":
@@ -181,17 +184,22 @@ class _FirstOperator(_StageOperator):
 class ExportOperator(_FirstOperator):
     """Freeze a recipe, and read its sources into the store.
 
-    `recipe` is the path of a YAML file; a relative one starts at the DAG file's folder. `overrides` replaces
-    its keys, as in `{"pack.length": 4096}`. Unless an engine or a cluster is named, export runs on local
-    Spark, and the later stages on the local engine. The two connections replace those of the recipe.
-    `rebuild` names stages that may reuse nothing. With `publish=False`, the run leaves `latest` alone.
+    `recipe` is the path of a YAML file. A relative path starts at the DAG file's folder. `overrides` replaces
+    keys of the recipe, as in `{"pack.length": 4096}`. Unless an engine or a cluster is named, export runs on
+    local Spark, and the later stages run on the local engine.
+
+    `spark_conn_id` and `storage_conn_id` replace the recipe's connections. `rebuild` names the stages that
+    must not reuse earlier work. With `publish=False`, the run does not move `latest`.
     """
 
     _stage = "export"
 
 
 class PipelineOperator(_FirstOperator):
-    """All the stages in one task. It takes what `ExportOperator` takes, and ends as `VerifyOperator` does."""
+    """Run all the stages in one task.
+
+    It takes the arguments of `ExportOperator`, and publishes and returns its result as `VerifyOperator` does.
+    """
 
     _stage = "verify"
 
@@ -224,7 +232,7 @@ class _LaterOperator(_StageOperator):
         }
 
     def _require_current_export(self, task_instance: Any) -> None:
-        """If export was cleared without the tasks after it, their results are of the old data."""
+        """Fail if export was rerun without the tasks after it, whose results then come from the old data."""
         if len(self._earlier_tasks) < 2 or getattr(task_instance, "map_index", None) != -1:
             return
         export, second, *_ = self._earlier_tasks
@@ -237,19 +245,19 @@ class _LaterOperator(_StageOperator):
 
 
 class CurateOperator(_LaterOperator):
-    """Find the duplicates and the leaks of evaluation sets, and give each record its split."""
+    """Find duplicates and records that leak from evaluation sets, and assign each record to a split."""
 
     _stage, _follows = "curate", ("export",)
 
 
 class TokenizeOperator(_LaterOperator):
-    """Turn the exported chats into ids and loss masks. Straight after export, it curates first."""
+    """Turn the exported chats into token ids and loss masks. Directly after export, it curates first."""
 
     _stage, _follows = "tokenize", ("curate", "export")
 
 
 class PackOperator(_LaterOperator):
-    """Apply the length limit, list the rejects, and pack the samples into rows."""
+    """Apply the length limit, list the rejected records, and pack the samples into rows."""
 
     _stage, _follows = "pack", ("tokenize",)
 
@@ -261,9 +269,9 @@ class WriteOperator(_LaterOperator):
 
 
 class VerifyOperator(_LaterOperator):
-    """Read the files back and publish them. Its result also has the fields of `packline run --json`.
+    """Read the row files back and publish them. The result also has the fields of `packline run --json`.
 
-    If `latest` moves, each Asset in `outlets` gets an event with its folder and counts.
+    If `latest` moves, each Asset in `outlets` gets an event with the version's folder and counts.
     """
 
     _stage, _follows = "verify", ("write",)

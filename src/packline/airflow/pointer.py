@@ -1,6 +1,7 @@
-"""How the web server finds a DAG run's report: by an XCom that the last task leaves, or the one that fails.
+"""The pointer: an XCom that tells the web server where a DAG run's report is.
 
-Whoever may edit a DAG's runs can write any XCom there. So the report itself names the run that owns it.
+The last task pushes the pointer, or the task that fails does. Anyone who may edit a DAG's runs can write any
+XCom there, so the report itself names the run that owns it.
 """
 
 from collections.abc import Sequence
@@ -8,18 +9,18 @@ from typing import Any
 
 KEY = "packline_report"
 
-_MOST_LINES, _MOST_CHARACTERS = 20, 1000
+_MAX_LINES, _MAX_CHARACTERS = 20, 1000
 
 
 def owner_of(dag_id: str, run_id: str) -> str:
-    return f"{dag_id}/{run_id}"  # no DAG's id holds a slash
+    return f"{dag_id}/{run_id}"  # unambiguous, since a DAG id can't contain a slash
 
 
 def leave_pointer(context: Any, earlier_tasks: Sequence[str], **content: Any) -> None:
-    """`content` is `report` and `storage_conn_id`, or for a task that could write no report, `error`.
+    """Push the pointer. `content` is `report` and `storage_conn_id`, or `error` if there is no report.
 
-    Airflow keeps a cleared task's XCom until the task starts again. So the pointer also says which try left
-    it, and which tasks that try depended on.
+    Airflow keeps a cleared task's XCom until the task starts again. So that a stale pointer can be
+    recognized, it also says which try pushed it, and which tasks that try depended on.
     """
     if task_instance := context.get("ti"):
         this_try = {"try": str(getattr(task_instance, "id", "")), "after": list(earlier_tasks)}
@@ -27,4 +28,4 @@ def leave_pointer(context: Any, earlier_tasks: Sequence[str], **content: Any) ->
 
 
 def lines_of(error: BaseException) -> list[str]:
-    return [line[:_MOST_CHARACTERS] for line in str(error).splitlines()[:_MOST_LINES]]
+    return [line[:_MAX_CHARACTERS] for line in str(error).splitlines()[:_MAX_LINES]]

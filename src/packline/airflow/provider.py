@@ -1,4 +1,4 @@
-"""What `airflow providers list` shows. The package's entry point names this function."""
+"""The provider information that `airflow providers list` shows. The package's entry point leads here."""
 
 from typing import Any
 

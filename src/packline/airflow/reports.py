@@ -1,4 +1,4 @@
-"""The web app behind the tab. Its one route serves a DAG run's own report to those who may read the run."""
+"""The web app behind the Report tab. It serves a DAG run's own report to users who may read that run."""
 
 import re
 from html import escape
@@ -31,17 +31,17 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_MOST_BYTES = 32 << 20
+_MAX_REPORT_BYTES = 32 << 20
 _ENDED = ("success", "failed", "skipped")
 _OPERATORS = [name for name in public_names if name.endswith("Operator")]
 
-# The login guards routes alone, so the pages that FastAPI adds by itself are off.
+# The login check covers only our own routes, so FastAPI's built-in documentation pages are turned off.
 app = FastAPI(openapi_url=None, dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.RUN))])
 
 
 class _Pointer(NamedTuple):
     value: Any
-    state: str  # of the task that left it
+    state: str  # the state of the task that pushed the pointer
 
 
 @app.get("/dags/{dag_id}/runs/{run_id:path}/report")
@@ -67,7 +67,7 @@ def report(dag_id: str, run_id: str, task: str | None = None) -> HTMLResponse:
 
 
 def _tries(dag_id: str, run_id: str) -> dict[tuple[str, int], Any]:
-    """The current try of each task, by the task's id and its map index."""
+    """Return the current try of each task, keyed by task id and map index."""
     names = "id", "task_id", "map_index", "state", "queued_dttm", "operator"
     wanted = TaskInstance.dag_id == dag_id, TaskInstance.run_id == run_id
     with create_session(scoped=False) as session:
@@ -76,7 +76,7 @@ def _tries(dag_id: str, run_id: str) -> dict[tuple[str, int], Any]:
 
 
 def _pointers(dag_id: str, run_id: str, tries: dict[tuple[str, int], Any]) -> dict[str, _Pointer]:
-    """By task, without those of earlier tries. A mapped task has its index in brackets."""
+    """Return the run's current pointers, keyed by task. A mapped task's key has its index in brackets."""
     columns = XComModel.task_id, XComModel.map_index, XComModel.value
     wanted = XComModel.dag_id == dag_id, XComModel.run_id == run_id, XComModel.key == KEY
     with create_session(scoped=False) as session:
@@ -93,7 +93,10 @@ def _name(task: str, map_index: int) -> str:
 
 
 def _is_current(pointer: dict[str, Any], own: Any, tries: dict[tuple[str, int], Any]) -> bool:
-    """False once the pointer's task, or a task before it, has been cleared. Each try has its own id."""
+    """Whether neither the pointer's task nor a task before it has been cleared since the pointer was pushed.
+
+    Each try has its own id, so a pointer with another id comes from an earlier try.
+    """
     if own.state not in _ENDED or pointer.get("try", str(own.id)) != str(own.id):
         return False
     after = pointer.get("after")
@@ -127,7 +130,10 @@ def _failure(failure: Failure, owner: str) -> HTMLResponse:
 
 
 def _read(pointer: dict[str, Any], owner: str) -> bytes | None:
-    """The pointer is not trusted. Every failure looks alike, so that it can't be used to probe for files."""
+    """Return the report that the pointer names, or None if it can't be read or belongs to another run.
+
+    The pointer is not trusted. Every failure looks the same, so a forged pointer can't probe for files.
+    """
     location = pointer.get("report")
     if not isinstance(location, str) or not re.search(rf"/runs/{RUN_ID}/{re.escape(REPORT)}\Z", location):
         return None
@@ -135,7 +141,7 @@ def _read(pointer: dict[str, Any], owner: str) -> bytes | None:
         place = place_of(location)
         with connected_with(storage_settings(str(pointer.get("storage_conn_id") or ""))):
             state = place.state()
-            page = place.read_bytes() if state and state.size <= _MOST_BYTES else b""
+            page = place.read_bytes() if state and state.size <= _MAX_REPORT_BYTES else b""
     except (OSError, ValueError, PacklineError, AirflowFailException):
         return None
     return page if page.startswith(start_of_page(owner)) else None

@@ -1,1 +1,1 @@
-"""Recipes as DAGs: one recipe (`dag`) or a folder of them (`folder`), each with its trigger form."""
+"""Build DAGs, each with a trigger form, from one recipe (`dag`) or from a folder of recipes (`folder`)."""

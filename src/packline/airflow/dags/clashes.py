@@ -1,4 +1,4 @@
-"""The DAG ids that other DAG files spell out. Airflow lets two files share an id, and shows them in turn."""
+"""Find DAG ids that other DAG files use too. Airflow lets two files share an id, and shows them in turn."""
 
 import ast
 import os
@@ -8,12 +8,15 @@ from pathlib import Path
 
 from airflow.sdk import conf
 
-_NAMES = ("name", "dag_id")
+_NAME_KEYS = ("name", "dag_id")
 
 
 def files_that_make(recipes: Mapping[str, Path], dag_file: Path) -> dict[str, Path]:
-    """For each of these DAG ids that another file makes too, that file. The files are parsed, but not run."""
-    from airflow.utils.file import list_py_file_paths  # it follows .airflowignore
+    """Map each DAG id in `recipes` that another file also defines to that file.
+
+    The files are parsed but not run, so only ids that are written out in their source are found.
+    """
+    from airflow.utils.file import list_py_file_paths  # it respects .airflowignore
 
     if not dag_file.is_file():  # as in a notebook
         return {}
@@ -22,7 +25,7 @@ def files_that_make(recipes: Mapping[str, Path], dag_file: Path) -> dict[str, Pa
     words = [*recipes, *(path.name for path in recipes.values())]
     found: dict[str, Path] = {}
     for file in map(Path, sorted(list_py_file_paths(root))):
-        with suppress(OSError, SyntaxError, ValueError, RecursionError):  # Airflow tells of those
+        with suppress(OSError, SyntaxError, ValueError, RecursionError):  # Airflow reports these itself
             if not file.samefile(dag_file) and _mentions(source := file.read_bytes(), words):
                 made = set(_ids_in(ast.parse(source), file, recipes))
                 found |= {name: file for name in recipes if name in made}
@@ -43,7 +46,10 @@ def _ids_in(module: ast.Module, file: Path, recipes: Mapping[str, Path]) -> Iter
     }
 
     def text(call: ast.expr, keyword: str, *, is_first: bool = True) -> str | None:
-        """The argument, if it is a string or the name of one. It is empty if it is computed."""
+        """Return an argument of the call, if it is a string literal or the name of a module-level string.
+
+        Returns "" if the argument is computed, and None if it is not given.
+        """
         if not isinstance(call, ast.Call):
             return None
         given = [each.value for each in call.keywords if each.arg == keyword] + call.args[: int(is_first)]
@@ -53,28 +59,29 @@ def _ids_in(module: ast.Module, file: Path, recipes: Mapping[str, Path]) -> Iter
         return value.value if isinstance(value, ast.Constant) and isinstance(value.value, str) else ""
 
     for node in ast.walk(module):
-        if isinstance(node, ast.Call) and _called(node) == "DAG":
+        if isinstance(node, ast.Call) and _function_name(node) == "DAG":
             yield text(node, "dag_id")
-        elif isinstance(node, ast.Call) and _called(node) == "build_dag":
+        elif isinstance(node, ast.Call) and _function_name(node) == "build_dag":
             yield (dag_id := text(node, "dag_id", is_first=False))
             if dag_id is None and not _may_rename(node):
                 recipe = os.path.abspath(file.parent / (text(node, "recipe") or ""))
                 yield from (name for name, path in recipes.items() if os.path.abspath(path) == recipe)
         elif isinstance(node, ast.FunctionDef):
-            for decorator in (each for each in node.decorator_list if _called(each) == "dag"):
+            for decorator in (each for each in node.decorator_list if _function_name(each) == "dag"):
                 yield node.name if (dag_id := text(decorator, "dag_id")) is None else dag_id
 
 
 def _may_rename(call: ast.Call) -> bool:
-    """Whether the arguments of `build_dag` may hold another name, in `overrides` or behind `**`."""
+    """Whether this call of `build_dag` might give the DAG another name, through `overrides` or `**`."""
     given = [each.value for each in call.keywords if each.arg in ("overrides", None)]
     return not all(
-        isinstance(value, ast.Dict) and all(getattr(key, "value", "name") not in _NAMES for key in value.keys)
+        isinstance(value, ast.Dict)
+        and all(getattr(key, "value", "name") not in _NAME_KEYS for key in value.keys)
         for value in given
     )
 
 
-def _called(node: ast.expr) -> str:
-    """The last part of a function's name."""
+def _function_name(node: ast.expr) -> str:
+    """Return the last part of the called function's name: `DAG` for `airflow.DAG(...)`."""
     node = node.func if isinstance(node, ast.Call) else node
     return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""

@@ -1,4 +1,4 @@
-"""A recipe as a DAG of one task for each stage."""
+"""Build a DAG from a recipe, with one task for each stage."""
 
 import os
 import re
@@ -30,15 +30,16 @@ from packline.errors import RecipeError
 from packline.recipe import Recipe
 from packline.recipe.airflow import AirflowSettings
 
-_MERGED = ("default_args", "params")  # options that add to the recipe's, where the others replace them
+_MERGED = ("default_args", "params")  # these options are merged with the recipe's; the others replace them
 
 
 def build_dag(
     recipe: str | os.PathLike[str], *, overrides: Mapping[str, Any] | None = None, **options: Any
 ) -> DAG:
-    """The DAG is named after the recipe, and follows its `airflow:` section. `options` go to Airflow's `DAG`.
+    """Build a DAG that is named after the recipe and follows its `airflow:` section.
 
-    The recipe is checked now, so a mistake shows as an import error. No data is read.
+    `options` are passed to Airflow's `DAG`. The recipe is checked now, so a mistake shows as an import error.
+    No data is read.
     """
     dag_file, overrides = calling_file(), overrides or {}
     path = dag_file.parent / os.path.expanduser(recipe)
@@ -46,17 +47,17 @@ def build_dag(
 
 
 def calling_file() -> Path:
-    """The DAG file: the one that called the function that calls this."""
+    """Return the path of the DAG file, which is the file that called this function's caller."""
     return Path(os.path.abspath(sys._getframe(2).f_code.co_filename))
 
 
 def _rendered_later(overrides: Mapping[str, Any]) -> list[str]:
-    """What Airflow renders, or a task gives, is not known until the DAG runs."""
+    """Return the keys whose values are templates or task outputs, and so are unknown until the DAG runs."""
     return [key for key, value in overrides.items() if re.search(r"\{[{%]", str(value))]
 
 
 def read_outline(path: Path, overrides: Mapping[str, Any]) -> Outline:
-    if re.search("[\ud800-\udfff]", str(path)):  # Airflow could store none of this file's DAGs
+    if re.search("[\ud800-\udfff]", str(path)):  # Airflow would fail to store all of this file's DAGs
         raise RecipeError(f"The name {str(path)!a} is not UTF-8. Rename it.")
     late = _rendered_later(overrides)
     recipe = Recipe.load(path, {key: value for key, value in overrides.items() if key not in late})
@@ -83,7 +84,8 @@ def dag_of(
         raise RecipeError(f"{path}: Airflow can't make a DAG of this recipe: {error}") from None
     dag.fileloc = str(dag_file)  # Airflow would take this module for the DAG's file
 
-    # A connection in `default_args` is only for a recipe that names neither one nor a master.
+    # A connection in `default_args` applies only if the recipe names no such connection and, for Spark, no
+    # master.
     named = settings.model_dump(include={"spark_conn_id", "storage_conn_id"}, exclude_none=True)
     connections: dict[str, Any] = ({"spark_conn_id": None} if outline.has_master else {}) | named
     with dag:
@@ -114,14 +116,17 @@ def _options_of(outline: Outline, settings: AirflowSettings) -> dict[str, Any]:
 
 
 def _asset(given: str | dict[str, str]) -> Asset:
-    """Not `Asset.ref`: with that, an Asset that no DAG produces would not exist, and could get no event."""
+    """Make an Asset that the DAG is scheduled on.
+
+    `Asset.ref` would not do: an Asset that no DAG produces would then not exist, and could get no event.
+    """
     return asset_named(given) if isinstance(given, str) else asset_named(given["name"], given["uri"])
 
 
 def _timetable(schedule: Any) -> Any:
-    """Airflow's default gives a cron schedule's runs an interval of no length."""
+    """Give a cron schedule a timetable with data intervals. With Airflow's default, they have zero length."""
     if not isinstance(schedule, str) or schedule in ("@once", "@continuous"):
         return schedule
     timetable = CronDataIntervalTimetable(schedule, timezone="UTC")
-    croniter(timetable.expression).get_next()  # Airflow takes a day that never comes, such as 31 April
+    croniter(timetable.expression).get_next()  # raises for a day such as 31 April, which Airflow accepts
     return timetable

@@ -1,7 +1,8 @@
-"""What a DAG needs to know of its recipe. It is remembered, so that a typo doesn't take the DAG away.
+"""The outline: the parts of a recipe that are needed to build its DAG.
 
-Without its DAG, a run that is under way would stall. The outline holds no secret. Tasks never read it:
-export loads the recipe itself.
+The last valid outline is cached on disk, so that a typo in the recipe doesn't remove the DAG, which would
+stall a run that is under way. The outline contains no secrets. Tasks never read it: export loads the recipe
+itself.
 """
 
 import os
@@ -24,8 +25,8 @@ class Outline(msgspec.Struct, frozen=True):
     name: str
     airflow: dict[str, Any]  # the recipe's `airflow` section
     has_master: bool
-    values: dict[str, dict[str, Any]]  # of the sections that the trigger form can change
-    text: str  # for the DAG's page, as Markdown
+    values: dict[str, dict[str, Any]]  # the recipe's sections that the trigger form can change
+    text: str  # the recipe as Markdown, for the DAG's page
 
 
 def outline_of(recipe: Recipe, path: Path) -> Outline:
@@ -34,7 +35,7 @@ def outline_of(recipe: Recipe, path: Path) -> Outline:
         keys["engine"]["conf"] = "not shown"
     for source in keys["sources"]:
         source |= {key: "not shown" for key in ("sql", "args") if key in source}
-    # The keys are written anew, since a comment may hold a secret too.
+    # The YAML is generated rather than copied from the file, since a comment may contain a secret too.
     text = printable(f"# {path.name}\n" + yaml.safe_dump(keys, allow_unicode=True, sort_keys=False))
     fence = "`" * max(3, *(len(ticks) + 1 for ticks in re.findall("`*", text)))
     return Outline(
@@ -53,7 +54,7 @@ def remember(outline: Outline, path: Path, dag_file: Path) -> None:
 
 
 def recall(path: Path, dag_file: Path) -> Outline | None:
-    """The outline from the last time that this machine parsed the recipe without an error."""
+    """Return the outline from the last time that this machine parsed the recipe without an error."""
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(_place(path, dag_file).read_bytes(), type=Outline)
     return None
