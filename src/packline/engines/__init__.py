@@ -1,1 +1,1 @@
-"""Where tasks run. Both engines run the same functions, and start nothing until there is work."""
+"""The engines that run tasks, local and Spark. Both run the same functions, and start only when needed."""

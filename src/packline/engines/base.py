@@ -11,14 +11,18 @@ R = TypeVar("R")
 
 log = logging.getLogger("packline")
 
-Parcel = tuple[int, bytes]  # the position of its receiver, and its content
+Parcel = tuple[int, bytes]  # one message of a shuffle: the receiver's index, and the content
 
 
 class Engine(Protocol):
-    """Functions and tasks must pickle. A task may run more than once, so it must give the same result."""
+    """Runs tasks in parallel.
+
+    Functions and tasks must be picklable. A task may run more than once, so it must give the same result each
+    time.
+    """
 
     def map(self, label: str, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
-        """Each task's result, in order."""
+        """Call `function` on each task, and return the results in the order of the tasks."""
 
     def exchange(
         self,
@@ -28,14 +32,18 @@ class Engine(Protocol):
         receive: Callable[[U, list[bytes]], R],
         receivers: Sequence[U],
     ) -> list[R]:
-        """Each receiver's result, in order. It gets its parcels by sender, and then in the order sent."""
+        """Shuffle data from senders to receivers, and return each receiver's result, in order.
+
+        `send` yields the parcels of one sender. `receive` gets the contents of one receiver's parcels,
+        ordered by sender and then in the order in which they were sent.
+        """
 
     def close(self) -> None:
-        """Stop whatever was started, busy or not."""
+        """Stop everything that the engine started, even if it is still working."""
 
 
 class Step(NamedTuple):
-    """What a line of progress says, for a console that draws it."""
+    """The values in a progress message, for a console that draws the progress itself."""
 
     label: str
     done: int

@@ -15,15 +15,17 @@ from packline.engines.process import usable_cores
 from packline.engines.spill import receive_from_files, send_to_file
 from packline.errors import TransientError
 
-# Each worker has one core. Libraries that would start a thread for every core are told so.
+# Each worker gets one core, so libraries must not start a thread for every core.
 _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class LocalEngine:
-    """Workers are plain subprocesses. multiprocessing's would import the caller's script again, which runs
-    an unguarded `packline.run(...)` twice and breaks inside an Airflow task.
+    """Runs tasks in worker processes on this machine.
 
-    `scratch` is a folder of its own for shuffles, which it makes and deletes.
+    The workers are plain subprocesses. Workers from multiprocessing would import the caller's script again,
+    which runs an unguarded `packline.run(...)` twice and breaks inside an Airflow task.
+
+    `scratch` is a folder for shuffle files. The engine creates and deletes it, so nothing else may use it.
     """
 
     def __init__(self, workers: int | None, scratch: Path) -> None:
@@ -35,7 +37,7 @@ class LocalEngine:
         progress = Progress(label, len(tasks))
         if min(self._size, len(tasks)) > 1 or self._workers:
             return self._map_on_workers(function, tasks, progress)
-        results: list[R] = []  # one worker would only add its start-up time
+        results: list[R] = []  # run in this process, since a single worker would only add start-up time
         for task in tasks:
             results.append(function(task))
             progress.update(len(results))
@@ -83,7 +85,7 @@ class LocalEngine:
         receivers: Sequence[U],
     ) -> list[R]:
         folder = self._scratch
-        shutil.rmtree(folder, ignore_errors=True)  # a killed attempt's
+        shutil.rmtree(folder, ignore_errors=True)  # a killed attempt may have left files here
         folder.mkdir(parents=True)
         try:
             self.map(f"{label} (shuffle)", partial(send_to_file, folder, send), list(enumerate(senders)))

@@ -1,4 +1,4 @@
-"""Settings for a process that is packline's own: a worker, or the command line. Never a caller's."""
+"""Settings for packline's own processes: the workers and the command line. Never for a caller's process."""
 
 import ctypes
 import gc
@@ -12,7 +12,7 @@ from packline.errors import printable
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
-is_ours = False
+is_ours = False  # whether this is one of packline's own processes; `tune_process` sets it
 
 
 class _HidePandas:
@@ -22,7 +22,7 @@ class _HidePandas:
 
 
 class _Escaping:
-    """A text stream that escapes control characters, and what its encoding lacks."""
+    """A text stream that escapes control characters, and characters that its encoding can't represent."""
 
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
@@ -40,14 +40,17 @@ class _Escaping:
 
 
 def escape_output() -> None:
-    """From now on, nothing that is printed can steer the terminal, even from a transform or a traceback."""
+    """Escape stdout and stderr, so that even a transform or a traceback can't control the terminal."""
     for name in ("stdout", "stderr"):
         if stream := getattr(sys, name):
             setattr(sys, name, _Escaping(unescaped(stream)))
 
 
 def unescaped(stream: TextIO) -> TextIO:
-    """For packline's own colours and cursor moves. Any other text in them must be made printable first."""
+    """Return the stream without its escaping, for packline's own colours and cursor moves.
+
+    Any other text that is written to this stream must go through `printable` first.
+    """
     return stream.stream if isinstance(stream, _Escaping) else stream
 
 
@@ -57,9 +60,10 @@ def usable_cores() -> int:
 
 @cache
 def freeze_imports() -> None:
-    """Spare collections the modules: Spark makes one after each task, and Python several as it ends.
+    """Exclude the modules imported so far from garbage collection, to make collections faster.
 
-    It must come before any user's code, since it is a collection that closes the files which that left open.
+    Spark runs a collection after each task, and Python runs several at exit. Call this before any user code
+    runs: the files that such code leaves open are closed only by a collection.
     """
     gc.freeze()
 
@@ -71,7 +75,7 @@ def tune_process() -> None:
     gc.set_threshold(500_000)  # imports and tasks make many small objects, and few cycles
     import pyarrow as pa
 
-    # Each task needs what the last one freed, and fresh pages are slow to get, above all in a VM.
+    # Keep freed memory for the next task, since getting new pages from the system is slow, above all in a VM.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 1 << 30)

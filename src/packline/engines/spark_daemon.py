@@ -1,6 +1,7 @@
-"""Starts the Python workers of a local Spark in packline's own process, in place of `pyspark.daemon`.
+"""Replaces `pyspark.daemon` to start the Python workers, when packline's own process runs a local Spark.
 
-It stands outside `spark/`, which imports Arrow, since a process must have no threads when it forks.
+This module is outside `spark/` because that package imports Arrow, and a process must have no threads when it
+forks.
 """
 
 import os
@@ -11,7 +12,10 @@ from packline.engines.process import tune_process
 
 
 def _prefer_installed_pyspark() -> None:
-    """Spark puts zips of its own sources first, which each worker would have to compile anew."""
+    """Remove Spark's pyspark.zip from `sys.path`, if the same PySpark is installed.
+
+    Spark puts the zip first, and each worker would have to compile its sources again.
+    """
     zips = [
         path for path in sys.path if path.endswith(os.path.join("pyspark", "python", "lib", "pyspark.zip"))
     ]

@@ -1,6 +1,7 @@
-"""The local engine's shuffle: each sender writes one file, and each receiver reads its part of them all.
+"""The local engine's shuffle: each sender writes one file, and each receiver reads its part of every file.
 
-file = the parcels | (receiver, offset, size) for each, as int64 | their number, as int64
+A file has three parts: the parcels, an index with (receiver, offset, size) for each parcel, and the number of
+parcels. All numbers are int64.
 """
 
 import os

@@ -12,13 +12,13 @@ from packline.errors import PacklineError
 
 
 def _end_with_driver(lifeline: int) -> None:
-    """Nothing is ever written to this pipe. It ends when the driver does, even by SIGKILL."""
+    """Exit when the driver ends. Nothing is written to this pipe, but it closes even on SIGKILL."""
     os.read(lifeline, 1)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the driver too, which stops us
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver gets Ctrl-C too, and stops the workers
     threading.Thread(target=_end_with_driver, args=[os.dup(0)], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     tune_process()
@@ -28,6 +28,6 @@ if __name__ == "__main__":
             function, task = driver.recv()
             try:
                 reply: tuple[object, Exception | None] = (function(task), None)
-            except (PacklineError, OSError) as error:  # expected, so it needs no traceback
+            except (PacklineError, OSError) as error:  # these are expected, so they need no traceback
                 reply = (None, error)
             driver.send(reply)

@@ -13,7 +13,7 @@ __all__ = ["FileState", "Place", "checked_location", "place_of"]
 
 
 def place_of(location: str | os.PathLike[str], folder: str | os.PathLike[str] = ".") -> Place:
-    """A URI, or a path. A relative one starts at `folder`."""
+    """Return the `Place` for a URI or a path. A relative path starts at `folder`."""
     try:
         location = checked_location(os.fspath(location))
     except ValueError as error:
@@ -24,7 +24,10 @@ def place_of(location: str | os.PathLike[str], folder: str | os.PathLike[str] = 
 
 
 def checked_location(location: str) -> str:
-    """A path or an `s3://` URI. The `ValueError` never repeats the location, which may hold a secret."""
+    """Check a location, and return it as a path or an `s3://` URI.
+
+    The `ValueError` for a bad location never quotes the location, which may contain a secret.
+    """
     if "\0" in location:
         raise ValueError("a path can't hold a NUL character")
     if location.startswith("file:///"):

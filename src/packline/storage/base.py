@@ -1,4 +1,4 @@
-"""What every kind of storage provides. None of it needs a folder to be renamed."""
+"""The interface that every kind of storage provides. No operation depends on renaming a folder."""
 
 import posixpath
 import re
@@ -29,11 +29,11 @@ class FileState(NamedTuple):
     size: int
     identity: str  # changes with any write, even one that restores the modification time
     modified: float  # in seconds since 1970
-    settled: bool  # false so soon after a write that another might get the same identity
+    settled: bool  # false if the last write is so recent that another write might keep the same identity
 
 
 class Entry(NamedTuple):
-    """A file that a walk found, or an empty folder, whose name then ends with a slash."""
+    """A file or an empty folder that `Place.walk` found. A folder's name ends with a slash."""
 
     name: str  # its path below the folder that was walked
     size: int
@@ -42,10 +42,10 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, order=True)
 class Place(ABC):
-    """A file or a folder. It is only a name, so it can be pickled and logged."""
+    """The location of a file or a folder. It holds nothing open, so it can be pickled and logged."""
 
     location: str  # an absolute path, or a URI
-    readers: ClassVar[int] = 2  # how many threads it takes to keep a training loop fed from here
+    readers: ClassVar[int] = 2  # how many threads must read from this storage to keep up with training
 
     def __str__(self) -> str:
         return self.location
@@ -62,26 +62,26 @@ class Place(ABC):
         return type(self)(posixpath.dirname(self.location))
 
     def real(self) -> Self:
-        """The same place, without links."""
+        """Return this place with its symbolic links resolved."""
         return self
 
     def settled_state(self) -> FileState | None:
-        """The state, once any later write is sure to change it."""
+        """Return the file's state, after waiting if need be until any later write is sure to change it."""
         return self.state()
 
     def each(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """Each item's result, for a function that mostly waits for this storage."""
+        """Map `function`, which mostly waits for this storage, over `items`. Uses threads if they help."""
         return list(map(function, items))
 
     def locked(self) -> AbstractContextManager[None]:
-        """Waits for this folder's lock, if its storage has locks."""
+        """Wait for this folder's lock and hold it inside the block, if this storage has locks."""
         return nullcontext()
 
     def sync(self) -> None:  # noqa: B027 (an object store needs nothing)
         """Make a file that has been written survive a power cut."""
 
     def require_swap(self) -> None:  # noqa: B027 (a disk has locks)
-        """Raise `RecipeError` unless `swap` is safe here. The test may write and delete this file."""
+        """Raise `RecipeError` unless `swap` is safe here. The check may write and delete this file."""
 
     def read_bytes(self) -> bytes:
         with self.open() as file:
@@ -96,45 +96,53 @@ class Place(ABC):
 
     @abstractmethod
     def state(self) -> FileState | None:
-        """None if no plain file is here."""
+        """Return the file's state, or None if this is not a regular file."""
 
     @abstractmethod
     def children(self) -> dict[str, bool] | None:
-        """The names in this folder, and whether each is a folder too. None if no folder is here."""
+        """Map each name in this folder to whether it is a folder too. Returns None if there is no folder."""
 
     @abstractmethod
     def walk(self) -> Iterator[Entry]:
-        """All that is below this folder, except links. If it is empty, one entry with no name."""
+        """Yield every file and empty folder below this folder, skipping symbolic links.
+
+        If this folder is itself empty, there is one entry, whose name is "".
+        """
 
     @abstractmethod
     def open(self) -> BinaryIO:
-        """For reading, with seeks. Raises `FileNotFoundError` if the file is absent."""
+        """Open the file for reading and seeking. Raises `FileNotFoundError` if the file is absent."""
 
     @abstractmethod
     def read_range(self, start: int, stop: int) -> memoryview:
-        """Fewer bytes if the file ends sooner."""
+        """Return the bytes from `start` to `stop`, or fewer if the file ends before `stop`."""
 
     @abstractmethod
     def mapped(self) -> "pa.NativeFile":
-        """The whole file, mapped into memory rather than copied."""
+        """Return the whole file, mapped into memory rather than copied."""
 
     @abstractmethod
     def on_disk(self, companions: Sequence[str] = ()) -> AbstractContextManager[Path]:
-        """A path to the file or a copy of it, beside these other files of its folder."""
+        """Give a local path to this file, downloading it if need be.
+
+        `companions` names other files of the same folder that must be beside that path.
+        """
 
     @abstractmethod
     def staged(self, *, durable: bool = False, within: "Place | None" = None) -> AbstractContextManager[Path]:
-        """Gives a scratch path with this name. If the block ends well, all written beside it is put here.
+        """Give a temporary path with this file's name, and move what is written there into place afterwards.
 
-        Each file appears whole or not at all. With `durable`, it survives a power cut too. A crash may
-        leave a scratch folder beside the file, or in `within`, which must be on the same disk.
+        If the block succeeds, every file in the temporary folder moves to this file's folder. Each file
+        appears whole or not at all. With `durable`, it survives a power cut too. A crash may leave the
+        temporary folder beside the file, or in `within`, which must be on the same disk.
         """
 
     @abstractmethod
     def swap(self, change: Callable[[bytes | None], bytes | None]) -> None:
-        """Replace the content with what `change` makes of it, unless that is None, with no write between.
+        """Atomically replace the file's content with `change(content)`, unless that returns None.
 
-        `change` must be safe to apply twice: after a lost reply, another's write can hide that ours landed.
+        `change` gets None if the file is absent. It must be safe to apply twice: if the server's reply is
+        lost, another process's write can hide that our write succeeded.
         """
 
     @abstractmethod

@@ -16,7 +16,8 @@ from packline.storage.base import Entry, FileState, Place, scratch_name
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# A file's times move in steps of at most this many seconds.
+# A file's timestamps advance in steps of at most this many seconds. The coarse step is for file systems that
+# store whole seconds.
 _FINE_TICK, _COARSE_TICK = 0.02, 2
 
 
@@ -139,7 +140,7 @@ def _sync(path: Path) -> None:
 
 
 def _walk(folder: str, prefix: str) -> Iterator[Entry]:
-    """Running jobs may remove what has just been listed."""
+    """Walk a folder, skipping whatever a running job deletes after it has been listed."""
     entries = []
     with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as listing:
         entries = list(listing)

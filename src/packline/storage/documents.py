@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def digest(*parts: Any) -> str:
-    """A key for these values."""
+    """Hash these values into a key of 32 hex digits."""
     return hashlib.sha256(msgspec.msgpack.encode(parts, order="deterministic")).hexdigest()[:32]
 
 
@@ -27,12 +27,12 @@ def sha256(path: Path) -> str:
 
 
 def checksum(data: Any) -> str:
-    """Of any buffer. It finds damage at ten times SHA-256's speed, but it is no proof against forgery."""
+    """Hash any buffer, ten times as fast as SHA-256. The checksum detects damage, but not forgery."""
     return xxhash.xxh3_64_hexdigest(data)
 
 
 def running_checksum() -> xxhash.xxh3_64:
-    """The same, of data that comes in parts."""
+    """Return a hasher that computes `checksum` for data that arrives in parts."""
     return xxhash.xxh3_64()
 
 
@@ -61,13 +61,13 @@ def write_sealed(place: Place, document: Any) -> None:
 
 
 def seal(document: Any) -> bytes:
-    """JSON with its own checksum, for documents in which one wrong digit would go on to do harm."""
+    """Encode a document as JSON with a checksum, for documents in which one wrong digit would do harm."""
     content = msgspec.json.encode(document)
     return msgspec.json.encode(_Sealed(FORMAT_VERSION, checksum(content), msgspec.Raw(content)))
 
 
 def read_sealed(place: Place, kind: type[T]) -> T | None:
-    """The document, or None if it is absent or damaged."""
+    """Read a document that `seal` encoded. Returns None if it is absent or damaged."""
     sealed = read_json(place, _Sealed)
     if sealed is None or checksum(bytes(sealed.content)) != sealed.checksum:
         return None
@@ -79,7 +79,7 @@ class _Versioned(msgspec.Struct):
 
 
 def read_json(place: Place, kind: type[T]) -> T | None:
-    """The document, or None if it is absent or damaged."""
+    """Read a JSON document. Returns None if it is absent or damaged."""
     try:
         return from_json(place, place.read_bytes(), kind)
     except (FileNotFoundError, NotADirectoryError):

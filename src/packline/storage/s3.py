@@ -20,9 +20,9 @@ from packline.storage.s3_client import REQUESTS_AT_ONCE, Outdated, Unsupported, 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_READ_BYTES = 1 << 20  # the least that one request fetches
+_READ_BYTES = 1 << 20  # the read buffer's size, so that small reads share a request
 _CHUNK_BYTES = 1 << 18  # the most that is fetched twice when a download is cut off
-_RESTARTS = 5  # of a download whose object keeps changing
+_RESTARTS = 5  # how many times a download is tried if its object keeps changing
 _SWAP_ATTEMPTS = 20
 
 
@@ -49,7 +49,7 @@ class S3Place(Place):
         except FileNotFoundError:
             return None
         size, modified = found["ContentLength"], found["LastModified"].timestamp()
-        # Not every server makes the ETag from the content, so it only counts for this key.
+        # Not every server derives the ETag from the content, so the identity includes the object's key.
         return FileState(size, f"{self}:{size}:{found['ETag']}", modified, settled=True)
 
     def _head(self) -> Any:
@@ -60,7 +60,7 @@ class S3Place(Place):
                 # A reply to HEAD has no body, and so no error code. The refusal of a GET names the cause.
                 if error.response["ResponseMetadata"]["HTTPStatusCode"] in (400, 401, 403):
                     s3.get_object(**self._object)["Body"].close()
-                    return s3.head_object(**self._object)  # the cause has passed
+                    return s3.head_object(**self._object)  # the GET worked, so the error was temporary
                 raise
 
         return send(self, head)
@@ -69,9 +69,10 @@ class S3Place(Place):
         if len(items) < 2:
             return super().each(function, items)
         results: list[R] = []
-        context = copy_context()  # the caller's, which says whose run this is
+        context = copy_context()  # the threads need the caller's S3 settings and its run's list of warnings
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
-            for start in range(0, len(items), 1000):  # a waiting item takes far more memory than its result
+            # In chunks, since a queued item takes far more memory than its result.
+            for start in range(0, len(items), 1000):
                 results += threads.map(
                     lambda item: context.copy().run(function, item), items[start : start + 1000]
                 )
@@ -94,7 +95,7 @@ class S3Place(Place):
                     yield Entry(name, each["Size"], each["LastModified"].timestamp())
 
     def _pages(self, **query: str) -> Iterator[Any]:
-        """Not boto3's paginator, which can't go on after a page has failed."""
+        """Yield the pages of a listing. boto3's paginator is not used, since it can't retry a failed page."""
         while True:
             page = send(self, lambda s3: s3.list_objects_v2(Bucket=self._bucket, **query))
             yield page
@@ -116,7 +117,7 @@ class S3Place(Place):
         return memoryview(b"")
 
     def get(self, start: int = 0, stop: int | None = None, tag: str = "") -> tuple[bytes, str]:
-        """The content, and its ETag."""
+        """Return the bytes from `start` to `stop`, and the object's ETag, which must match any `tag`."""
         content = io.BytesIO()
         tag = self._download(content, start, stop, tag)
         return content.getvalue(), tag
@@ -135,7 +136,7 @@ class S3Place(Place):
             part = {"Range": f"bytes={first}-{stop - 1 if stop else ''}"} if first or stop else {}
             found = s3.get_object(**self._object, **part, **({"IfMatch": tag} if tag else {}))
             with closing(found["Body"]) as body:
-                if tag not in ("", found["ETag"]):  # from a server that ignores If-Match
+                if tag not in ("", found["ETag"]):  # this happens if the server ignores If-Match
                     raise Outdated
                 if part and not found.get("ContentRange", "").startswith(f"bytes {first}-"):
                     raise Unsupported(f"{self}: the server ignores `Range`. Check any proxy in front of it.")
@@ -146,7 +147,8 @@ class S3Place(Place):
             try:
                 send(self, fetch_rest, progress=file.tell)
                 return tag
-            except (Outdated, EOFError):  # the second if it has shrunk, and the server looked at that first
+            # A server that checks the range before the ETag gives EOFError if the object has shrunk.
+            except (Outdated, EOFError):
                 if not tag:
                     raise
                 tag = ""
@@ -158,7 +160,7 @@ class S3Place(Place):
         import pyarrow as pa
 
         with self.on_disk() as path:
-            return pa.memory_map(str(path))  # the mapping outlives the file's name
+            return pa.memory_map(str(path))  # the mapping stays valid after the file is deleted
 
     @contextmanager
     def on_disk(self, companions: Sequence[str] = ()) -> Iterator[Path]:
@@ -199,13 +201,14 @@ class S3Place(Place):
         raise TransientError(f"{self} kept changing while this run tried to replace it. Run again.")
 
     def _put_if(self, data: bytes, **condition: str) -> bool:
-        """Whether the condition held, so that the data was written."""
+        """Write the data if the condition holds, and return whether it was written."""
         writer = uuid.uuid4().hex
         put = {**self._object, **condition, "Body": data, "Metadata": {"writer": writer}}
         with suppress(Outdated, FileNotFoundError):
             send(self, lambda s3: s3.put_object(**put))
             return True
-        # If the reply to a put is lost, the put is sent again, and is then refused because of its own effect.
+        # If the reply to a put is lost, the put is sent again, and is refused because the first one
+        # succeeded. The `writer` metadata shows whether the object is ours.
         with suppress(FileNotFoundError):
             return writer in self._head()["Metadata"].values()
         return False
@@ -222,7 +225,7 @@ class S3Place(Place):
         except Unsupported:
             works = False
         finally:
-            with suppress(PacklineError):  # a run needs no right to delete
+            with suppress(PacklineError):  # a run must work without permission to delete
                 self.delete()
         if not works:
             raise RecipeError(
@@ -236,11 +239,11 @@ class S3Place(Place):
         self.delete()
 
     def delete(self) -> None:
-        with suppress(FileNotFoundError):  # which some servers answer, as when a delete is sent twice
+        with suppress(FileNotFoundError):  # some servers answer 404, as when a delete is sent twice
             send(self, lambda s3: s3.delete_object(**self._object))
 
     def delete_if_empty(self) -> None:
-        """A folder is only the start of its files' names."""
+        """Do nothing, since a folder in S3 is only a prefix of its files' keys."""
 
     def delete_folder(self) -> None:
         names = [entry.name for entry in self.walk() if entry.name and not entry.name.endswith("/")]
@@ -248,7 +251,7 @@ class S3Place(Place):
 
 
 class _RangeReader(io.RawIOBase):
-    """Every request names the ETag, so the ranges can't come from two versions of the object."""
+    """Reads an object by ranges. Every request names the ETag, so all ranges come from one version."""
 
     def __init__(self, place: S3Place, size: int, tag: str) -> None:
         self._place, self._size, self._tag = place, size, tag

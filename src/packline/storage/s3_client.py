@@ -1,4 +1,4 @@
-"""Send requests to S3 with boto3: try again those that may pass, and give the rest their remedy."""
+"""Send requests to S3 with boto3. Retry temporary failures, and give other errors a message with a remedy."""
 
 import errno
 import logging
@@ -19,36 +19,40 @@ log = logging.getLogger("packline")
 
 REQUESTS_AT_ONCE = 32
 
-# The longest waits between rounds of botocore's own three tries. More of those would not do: they don't cover
-# a download's body, and they draw on one allowance for all threads, which a second of throttling uses up.
+# The longest pause before each of our retries. Within each retry, botocore makes three tries of its own.
+# Raising botocore's number would not do: its tries don't cover a download's body, and all threads share one
+# retry quota, which a second of throttling uses up.
 PAUSE_SECONDS = (0.1, 0.5, 1, 2, 4, 8)
 
-# Amazon's error codes. Those in the first set come with a status that otherwise blames the request.
-_PASSING = {"BadDigest", "IncompleteBody", "NoSuchUpload", "OperationAborted", "RequestTimeout"}
+# Amazon's error codes. The temporary errors listed here have an HTTP status that usually means a bad request.
+_TEMPORARY = {"BadDigest", "IncompleteBody", "NoSuchUpload", "OperationAborted", "RequestTimeout"}
 _EXPIRED = {"ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired"}
 
 _connecting = threading.Lock()
-_given: ContextVar[frozenset[tuple[str, str]]] = ContextVar("s3 settings", default=frozenset())
+_given_settings: ContextVar[frozenset[tuple[str, str]]] = ContextVar("s3 settings", default=frozenset())
 
 
 class Outdated(Exception):
-    """The object is no longer the one that a conditional request named."""
+    """The object has changed, so the condition of a conditional request failed."""
 
 
 class Interrupted(TransientError):
-    """The network or the server failed, so the same request may pass in a moment."""
+    """The network or the server failed, so the same request may succeed in a moment."""
 
 
 class Expired(TransientError):
-    """The credentials have run out. Each try of an Airflow task reads them anew, so a retry may pass."""
+    """The credentials have expired. Each try of an Airflow task reads them again, so a retry may succeed."""
 
 
 class Unsupported(PacklineError):
-    """The server does not take such a request."""
+    """The server does not support this request."""
 
 
 def send(place: Place, request: Callable[[Any], R], progress: Callable[[], int] = lambda: 0) -> R:
-    """Call `request` with boto3's client, again if need be. Failures count from when `progress` last grew."""
+    """Call `request` with boto3's client, and retry temporary failures.
+
+    The count of failures starts again whenever the value of `progress()` has grown.
+    """
     failures = furthest = 0
     reconnected = False
     while True:
@@ -73,21 +77,27 @@ def send(place: Place, request: Callable[[Any], R], progress: Callable[[], int] 
 
 @contextmanager
 def connected_with(settings: Mapping[str, str]) -> Iterator[None]:
-    """In this block boto3 gets these arguments. It is for a server, whose requests share one environment."""
-    outer = _given.set(frozenset(settings.items()))
+    """Pass these arguments to boto3 inside the block.
+
+    This is for a web server, whose requests can't each have their own environment variables.
+    """
+    outer = _given_settings.set(frozenset(settings.items()))
     try:
         yield
     finally:
-        _given.reset(outer)
+        _given_settings.reset(outer)
 
 
 @contextmanager
 def _client(place: Place) -> Iterator[Any]:
-    """Gives boto3's client, and turns its errors into ours. A server's own words may quote a credential."""
+    """Give boto3's client, and turn its errors into packline's.
+
+    The server's own message is left out, since it may quote a credential.
+    """
     try:
         from botocore import exceptions
         from botocore.parsers import ResponseParserError
-        from urllib3.exceptions import HTTPError  # botocore lets a TLS error in a download pass as it is
+        from urllib3.exceptions import HTTPError  # botocore doesn't wrap a TLS error during a download
     except ImportError:
         raise RecipeError(f"{place} needs boto3. Install packline with its `s3` extra.") from None
     cut_off = (exceptions.HTTPClientError, exceptions.IncompleteReadError, HTTPError, ResponseParserError)
@@ -95,11 +105,11 @@ def _client(place: Place) -> Iterator[Any]:
     try:
         variables = frozenset(each for each in os.environ.items() if each[0].startswith("AWS_"))
         with _connecting:
-            client = _connect(_given.get(), variables)
+            client = _connect(_given_settings.get(), variables)
         yield client
     except exceptions.ClientError as error:
         status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-        raise _meaning(place, status, error.response.get("Error", {}).get("Code") or str(status)) from None
+        raise _error_for(place, status, error.response.get("Error", {}).get("Code") or str(status)) from None
     except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError, exceptions.ProfileNotFound):
         raise RecipeError(
             f"{place}: no AWS credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
@@ -123,8 +133,11 @@ def _client(place: Place) -> Iterator[Any]:
         raise
 
 
-def _meaning(place: Place, status: int, code: str) -> Exception:
-    """The code comes first, since an expired token has the status 400, and an archived object 403."""
+def _error_for(place: Place, status: int, code: str) -> Exception:
+    """Return the exception to raise for an error reply from S3.
+
+    The code is checked before the status, since an expired token has status 400, and an archived object 403.
+    """
     if code in _EXPIRED:
         return _expired(place)
     if code == "InvalidObjectState":
@@ -136,7 +149,7 @@ def _meaning(place: Place, status: int, code: str) -> Exception:
         return RecipeError(f"{place}: the bucket does not exist. Check its name, or create it.")
     if code == "RequestTimeTooSkewed":
         return PacklineError(f"{place}: this machine's clock is too far from the server's. Set the clock.")
-    if code in _PASSING or status in (408, 429) or (status >= 500 and status != 501):
+    if code in _TEMPORARY or status in (408, 429) or (status >= 500 and status != 501):
         return Interrupted(f"{place}: the server kept answering {code}. Check its load, and run again.")
     if status == 404:
         return FileNotFoundError(errno.ENOENT, "No such object", str(place))
@@ -164,7 +177,7 @@ def _expired(place: Place) -> Expired:
 
 @lru_cache(maxsize=1)
 def _connect(given: frozenset[tuple[str, str]], variables: frozenset[tuple[str, str]]) -> Any:
-    """One client for the process, until its settings change."""
+    """Create the process's client. It is cached until the settings or the AWS variables change."""
     import boto3
     from botocore.config import Config
 
@@ -178,7 +191,7 @@ def _connect(given: frozenset[tuple[str, str]], variables: frozenset[tuple[str, 
 
 
 def _forget_connections() -> None:
-    """A forked child, such as a loader's worker, would talk over its parent's sockets."""
+    """Drop the client in a forked child, such as a loader's worker, so it won't use its parent's sockets."""
     global _connecting
     _connecting = threading.Lock()
     _connect.cache_clear()

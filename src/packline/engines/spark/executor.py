@@ -1,4 +1,4 @@
-"""What runs on Spark's executors. Tasks, parcels and results all travel in rows of one shape."""
+"""The code that runs on Spark's executors. Tasks, parcels and results are all Spark rows of one schema."""
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
@@ -13,12 +13,12 @@ from packline.engines.spark.failures import carried
 from packline.engines.spark.fitness import require_code, require_places
 from packline.sizes import stretches
 
-# `target` is the position of a task, of a parcel's receiver, or of the task that gave a result.
+# `target` is the index of the task, of the parcel's receiver, or of the task that gave the result.
 COLUMNS = "target int, sender long, sequence long, content binary"
 SCHEMA = pa.schema(
     [("target", pa.int32()), ("sender", pa.int64()), ("sequence", pa.int64()), ("content", pa.binary())]
 )
-TASK = -1  # the `sender` of a row that holds a task, which so sorts before its parcels
+TASK = -1  # the `sender` of a row that holds a task. It makes the task sort before its parcels
 
 Row = tuple[int, int, int, bytes]
 Batches = Iterable[pa.RecordBatch]
@@ -28,7 +28,11 @@ _BATCH_BYTES = 8 << 20
 
 
 def enter(code: str, work: bytes, batches: Batches) -> Iterator[pa.RecordBatch]:
-    """Every release must keep this name and these arguments, so that it can say that it is the wrong one."""
+    """Check that this executor has the driver's code and files, and then run the pickled `work`.
+
+    Every release must keep this name and these arguments, so that an executor with another release than the
+    driver's can still report the mismatch.
+    """
     with carried():
         require_code(code)
         needs, runner, function = pickle.loads(work)
@@ -72,7 +76,7 @@ def run_senders(send: Callable[[T], Iterable[Parcel]], batches: Batches) -> Iter
 
 
 def run_receivers(receive: Callable[[U, list[bytes]], R], batches: Batches) -> Iterator[pa.RecordBatch]:
-    """A receiver's rows come together, in any order."""
+    """Call `receive` for each receiver. A receiver's rows must be adjacent, but may be in any order."""
     for number, rows in groupby(_rows(batches), key=lambda row: row[0]):
         task, *parcels = (content for *_, content in sorted(rows))
         yield _result(number, receive(pickle.loads(task), parcels))

@@ -1,4 +1,4 @@
-"""Errors on their way through Spark: ours arrive as they were raised, and Spark's lose their secrets."""
+"""Pass errors through Spark: packline's errors arrive unchanged, and Spark's have their secrets removed."""
 
 import json
 import logging
@@ -19,8 +19,11 @@ _WRONG_PYTHON = re.compile(
 
 @contextmanager
 def carried() -> Iterator[None]:
-    """On an executor. The task must fail, so that Spark retries it and then ends the job, but only text
-    reaches the driver."""
+    """On an executor, encode a packline error as text, from which the driver rebuilds the error.
+
+    The task must fail, so that Spark retries it and then ends the job. But only the text of a task's error
+    reaches the driver.
+    """
     try:
         with disk_errors():
             yield
@@ -30,7 +33,7 @@ def carried() -> Iterator[None]:
 
 @contextmanager
 def explained(label: str, secrets: Mapping[str, Any]) -> Iterator[None]:
-    """On the driver."""
+    """On the driver, turn Spark's errors into packline errors that contain no secrets."""
     from py4j.protocol import Py4JError  # type: ignore[import-untyped]
     from pyspark.errors import AnalysisException, PySparkException
 
@@ -38,8 +41,8 @@ def explained(label: str, secrets: Mapping[str, Any]) -> Iterator[None]:
         with _quiet_logs():
             yield
     except AnalysisException as error:
-        # After its first line it quotes the query, which may hold a secret.
-        said = _hidden(re.split(r"\n|;|SQLSTATE", str(error).strip())[0], secrets)
+        # After its first line the message quotes the query, which may contain a secret.
+        said = _redacted(re.split(r"\n|;|SQLSTATE", str(error).strip())[0], secrets)
         raise RecipeError(
             f"Spark refused it: {said}. Check the names, and the settings under `engine`."
         ) from None
@@ -48,17 +51,20 @@ def explained(label: str, secrets: Mapping[str, Any]) -> Iterator[None]:
             raise KeyboardInterrupt from None
         if not isinstance(error, PySparkException | Py4JError):
             raise
-        raise _ours(str(error)) or _sparks(label, str(error), secrets) from None
+        raise _decode_packline_error(str(error)) or _explain_spark_error(label, str(error), secrets) from None
 
 
 def _follows_interrupt(error: BaseException | None) -> bool:
-    """Py4J drops its connection on Ctrl-C, and its own cleaning up or PySpark's may then fail on it."""
+    """Whether the error was raised while a Ctrl-C was being handled.
+
+    Py4J drops its connection on Ctrl-C, which can make the cleanup code of Py4J or PySpark fail.
+    """
     return error is not None and (
         isinstance(error, KeyboardInterrupt) or _follows_interrupt(error.__context__)
     )
 
 
-def _ours(text: str) -> PacklineError | None:
+def _decode_packline_error(text: str) -> PacklineError | None:
     if not (found := re.search(rf'{_MARK}(\["\w+"(?:, "(?:[^"\\]|\\.)*")*\])', text)):
         return None
     name, *lines = json.loads(found[1])
@@ -68,20 +74,20 @@ def _ours(text: str) -> PacklineError | None:
     return next((kind for kind in kinds if kind.__name__ == name), PacklineError)(*lines)
 
 
-def _sparks(label: str, text: str, secrets: Mapping[str, Any]) -> PacklineError:
+def _explain_spark_error(label: str, text: str, secrets: Mapping[str, Any]) -> PacklineError:
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if wrong := [line for line in lines if _WRONG_PYTHON.search(line)]:
-        return RecipeError(f"An executor can't run packline: {_hidden(wrong[-1], secrets)}. {INSTALL}.")
+        return RecipeError(f"An executor can't run packline: {_redacted(wrong[-1], secrets)}. {INSTALL}.")
     named = [line for line in lines if re.search(r"(Error|Exception): ", line)]
-    said = _hidden(" ".join(dict.fromkeys(named[:1] + named[-1:] or lines[:1])), secrets)
+    said = _redacted(" ".join(dict.fromkeys(named[:1] + named[-1:] or lines[:1])), secrets)
     return TransientError(
         f"Spark failed in {label}: {said}. Check the settings under `engine`. For Spark's own log, set "
         "spark.log.level to WARN in engine.conf."
     )
 
 
-def _hidden(text: str, secrets: Mapping[str, Any]) -> str:
-    """Without the values of settings that are named like a secret, or the passwords in a URL."""
+def _redacted(text: str, secrets: Mapping[str, Any]) -> str:
+    """Hide the passwords in URLs, and the values of settings whose names suggest a secret."""
     for key, value in secrets.items():
         if value and re.search(_SECRET_NAME, key):
             text = text.replace(str(value), "***")
@@ -91,8 +97,11 @@ def _hidden(text: str, secrets: Mapping[str, Any]) -> str:
 
 @contextmanager
 def _quiet_logs() -> Iterator[None]:
-    """PySpark logs a failed query with its plan and its arguments, which may hold secrets. Py4J logs
-    Ctrl-C with a traceback."""
+    """Silence the logs of PySpark and Py4J inside the block.
+
+    PySpark logs a failed query with its plan and its arguments, which may contain secrets. Py4J logs Ctrl-C
+    with a traceback.
+    """
     from pyspark.logger import PySparkLogger
 
     loggers = [logging.getLogger(name) for name in ("py4j.java_gateway", "py4j.clientserver")]

@@ -1,4 +1,4 @@
-"""Start, watch and stop a SparkSession, classic or Connect. Only this module knows how those two differ."""
+"""Start, watch and stop a SparkSession, classic or Connect. Only this module knows how the two differ."""
 
 import os
 import re
@@ -26,12 +26,13 @@ _ANY_SESSION = {"spark.sql.execution.arrow.pyspark.validateSchema.enabled": "tru
 _CLASSIC = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
-    # It would log each failed task with a stack trace, and perhaps a secret. Our error says why a job failed.
+    # Spark would log each failed task with a stack trace, and perhaps a secret. packline's own error says why
+    # a job failed.
     "spark.log.level": "FATAL",
     "spark.executorEnv.TOKENIZERS_PARALLELISM": "false",
 }
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
-_FEW_CORES = 4  # on which the JVM's optimizing compiler takes more time from the tasks than it saves
+_FEW_CORES = 4  # with this many cores or fewer, the JVM's optimizing compiler costs more time than it saves
 _CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"
 
 
@@ -55,7 +56,7 @@ def require_spark(
     user: str = "The spark engine",
     otherwise: str = ", or set engine.kind to local",
 ) -> None:
-    """Refuse early if Spark can't start here."""
+    """Raise `RecipeError` if Spark can't start here because a Python package or Java is missing."""
     is_remote = _CONNECT_MODE in os.environ or bool(settings.remote)
     if not all(map(find_spec, ["pyspark", "pandas", *(["grpc", "grpc_status"] if is_remote else [])])):
         raise RecipeError(
@@ -78,7 +79,10 @@ def is_local(spark: "SparkSession") -> bool:
 
 
 def open_session(settings: Settings) -> tuple["SparkSession", bool]:
-    """The session, and whether it is ours to stop. A caller's is used as it is."""
+    """Return a session, and whether packline started it and so must stop it.
+
+    If the caller has a session already, that session is used with its settings unchanged.
+    """
     from pyspark.sql import SparkSession
 
     if session := SparkSession.getActiveSession():
@@ -88,13 +92,16 @@ def open_session(settings: Settings) -> tuple["SparkSession", bool]:
     }
     if remote := settings.remote:
         return _connect(settings.name, remote, _ANY_SESSION | conf), True
-    if session := _elsewhere_in_this_process():
+    if session := _inactive_session():
         return session, False
     return _start(settings, conf), True
 
 
-def _elsewhere_in_this_process() -> "SparkSession | None":
-    """A session is active only in the thread that made it, until a Ctrl-C. It is still the caller's."""
+def _inactive_session() -> "SparkSession | None":
+    """Return the caller's session, if this process has one that is not active in this thread.
+
+    A session is active only in the thread that made it, and only until a Ctrl-C.
+    """
     import pyspark
     from pyspark.errors import PySparkException
     from pyspark.sql import SparkSession
@@ -102,7 +109,7 @@ def _elsewhere_in_this_process() -> "SparkSession | None":
     if _CONNECT_MODE in os.environ:
         with suppress(PySparkException):
             return SparkSession.active()
-    elif pyspark.SparkContext._active_spark_context:  # perhaps with no session yet
+    elif pyspark.SparkContext._active_spark_context:  # the context may have no session yet
         return SparkSession.builder.getOrCreate()
     return None
 
@@ -114,7 +121,8 @@ def _start(settings: Settings, given: dict[str, str]) -> "SparkSession":
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     conf = _ANY_SESSION | _CLASSIC
     master = settings.master or given.get("spark.master", "")
-    if not master and "PYSPARK_GATEWAY_PORT" not in os.environ:  # else spark-submit has chosen one
+    # PYSPARK_GATEWAY_PORT is set under spark-submit, which has chosen the master already.
+    if not master and "PYSPARK_GATEWAY_PORT" not in os.environ:
         master = f"local[{settings.workers or '*'}]"
     if master.startswith("spark://"):
         _require_listener(master)
@@ -132,16 +140,20 @@ def _start(settings: Settings, given: dict[str, str]) -> "SparkSession":
 
 
 def _tuned_for_one_machine() -> dict[str, str]:
-    """Not in a caller's process, since the JVM would outlive the run, and serve their own jobs."""
+    """Tune the JVM's options for a local Spark, and return the Spark settings to add.
+
+    Don't use this in a caller's process: the JVM would outlive the run, and serve the caller's own jobs.
+    """
     if process.usable_cores() <= _FEW_CORES:
         os.environ["SPARK_SUBMIT_OPTS"] = f"-XX:TieredStopAtLevel=1 {os.environ.get('SPARK_SUBMIT_OPTS', '')}"
-    if os.environ["PYSPARK_PYTHON"] != sys.executable:  # it may lack packline, which only a task can explain
+    # Another Python may lack packline, and only a task, not the daemon, could report that clearly.
+    if os.environ["PYSPARK_PYTHON"] != sys.executable:
         return {}
     return {"spark.python.daemon.module": "packline.engines.spark_daemon"}
 
 
 def _require_listener(master: str) -> None:
-    """Spark would try for a minute, and then not say why it gave up."""
+    """Fail early if no Spark master answers. Spark would try for a minute, and not say why it gave up."""
     for address in master.removeprefix("spark://").split(","):
         host, _, port = address.rstrip("/").rpartition(":")
         with suppress(OSError, ValueError, OverflowError):
@@ -160,7 +172,7 @@ def _connect(name: str, remote: str, conf: dict[str, str]) -> Any:
         raise RecipeError(
             "Spark Connect's address is not valid. Write it like sc://HOST:PORT/;token=…"
         ) from None
-    patient = session.client.get_retry_policies()
+    default_policies = session.client.get_retry_policies()
     try:
         # By default a client tries for ten minutes, which suits a job but not a mistyped address.
         session.client.set_retry_policies([DefaultPolicy(max_retries=4)])
@@ -175,7 +187,7 @@ def _connect(name: str, remote: str, conf: dict[str, str]) -> Any:
             f"({code[1] if code else type(error).__name__}). Check the address and the token, and that it "
             "is running."
         ) from None
-    session.client.set_retry_policies(patient)
+    session.client.set_retry_policies(default_policies)
     for key, value in {"spark.app.name": name, **conf}.items():
         with suppress(PySparkException):  # some settings are fixed when the server starts
             session.conf.set(key, value)
@@ -185,7 +197,7 @@ def _connect(name: str, remote: str, conf: dict[str, str]) -> Any:
 def close_session(spark: "SparkSession") -> None:
     spark.stop()
     if is_connect(spark):
-        os.environ.pop(_CONNECT_MODE, None)  # or this process could never start a classic session
+        os.environ.pop(_CONNECT_MODE, None)  # otherwise this process could never start a classic session
 
 
 def watched(spark: "SparkSession", label: str, tasks: int | None) -> AbstractContextManager[None]:
@@ -207,7 +219,8 @@ def _watched_classic(spark: "SparkSession", tag: str, progress: Progress) -> Ite
                     if info := tracker.getStageInfo(stage):
                         done[stage] = info.numCompletedTasks
                 progress.update(sum(done.values()))
-            # None is left if the block went well. Ctrl-C breaks the other thread's connection, but not ours.
+            # If the block succeeded, no job is left to cancel. This thread does the cancelling because Ctrl-C
+            # breaks the other thread's connection to the JVM.
             context.cancelJobsWithTag(tag)
 
     watcher = threading.Thread(target=watch, daemon=True)
@@ -231,7 +244,7 @@ def _watched_connect(spark: Any, tag: str, progress: Progress) -> Iterator[None]
     spark.registerProgressHandler(show)
     try:
         yield
-    except (KeyboardInterrupt, SystemExit):  # the server outlives us, and would go on with the job
+    except (KeyboardInterrupt, SystemExit):  # otherwise the server would go on with the job after we exit
         spark.interruptTag(tag)
         raise
     finally:
