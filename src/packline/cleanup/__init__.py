@@ -1,4 +1,4 @@
-"""`packline gc`. It goes by the names that packline gives, and by the leases of running jobs."""
+"""`packline gc`. It recognizes packline's files by their names, and respects the leases of running jobs."""
 
 from packline.cleanup.outputs import clear_output, store_of
 from packline.cleanup.stores import clear_store
@@ -10,7 +10,10 @@ __all__ = ["Sweep", "clear"]
 
 
 def clear(output: Place, store: Place | None, keep: int | None, sweep: Sweep) -> None:
-    """Without `store`, it is the one that the output's last run used. Without `keep`, every version stays."""
+    """Delete what is no longer needed from an output and its store.
+
+    `store` defaults to the store that the output's last run used. Without `keep`, every version is kept.
+    """
     store = store or store_of(Output(output))
     clear_output(Output(output), keep, sweep)
     clear_store(store, output, sweep)

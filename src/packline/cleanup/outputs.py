@@ -1,4 +1,4 @@
-"""Clear an output folder: old versions, unfinished ones, and the folders of their runs."""
+"""Clear an output folder of old versions, unfinished versions, and the folders of their runs."""
 
 import re
 from contextlib import nullcontext
@@ -25,16 +25,16 @@ _FILES_AT_ONCE = 32
 
 
 class _Run(NamedTuple):
-    terms: Terms | None  # none if it is just starting, or the folder is not ours
+    terms: Terms | None  # None if the run is just starting, or the folder is not packline's
     entries: list[Entry]
 
 
 class _Mark(msgspec.Struct):
-    files: list[str]  # so that the next gc can finish, if this one is killed
+    files: list[str]  # the version's files, so that the next gc can finish if this gc is killed
 
 
 def store_of(output: Output) -> Place:
-    """The store that the output's last run used, which may have moved along with it."""
+    """Return the store that the output's last run used. The store may have been moved with the output."""
     runs = {name: run.terms for name, run in _runs(output).items() if run.terms}
     if not runs:
         raise RecipeError(f"{output.root} is not a recipe, nor an output folder with its runs. Give either.")
@@ -44,7 +44,8 @@ def store_of(output: Output) -> Place:
 
 
 def clear_output(output: Output, keep: int | None, sweep: Sweep) -> None:
-    runs = _runs(output)  # first, so that the version of each run that has ended is among the names
+    # List the runs first, so that `names` includes the version of every run that has ended.
+    runs = _runs(output)
     names = list(output.root.children() or {})
     over = {name: run for name, run in runs.items() if sweep.is_over(run.terms, run.entries)}
     sweep.unfinished_runs |= {name for name, run in runs.items() if run.terms and name not in over}
@@ -54,7 +55,7 @@ def clear_output(output: Output, keep: int | None, sweep: Sweep) -> None:
     # The versions to delete, with their files: unfinished ones, old ones, and what a killed gc left.
     unfinished = set(names) - whole
     doomed = {terms.version: terms.files for terms in leases if terms.files and terms.version in unfinished}
-    doomed |= _old(output, whole, leases, keep, sweep) if keep else {}
+    doomed |= _old_versions(output, whole, leases, keep, sweep) if keep else {}
     doomed |= _half_deleted(output, names)
     for fingerprint, files in sorted(doomed.items()):
         with nullcontext() if sweep.dry_run else output.root.locked():
@@ -77,10 +78,10 @@ def _runs(output: Output) -> dict[str, _Run]:
     return {name: _Run(each, found[name]) for name, each in zip(names, terms, strict=True)}
 
 
-def _old(
+def _old_versions(
     output: Output, whole: set[str], leases: list[Terms], keep: int, sweep: Sweep
 ) -> dict[str, list[str]]:
-    """The files of all but the newest versions. The latest counts as the newest."""
+    """Map each version but the newest `keep` to its files. The `latest` version counts as the newest."""
     latest, ordered = output.sound_latest(), newest_first(output, whole, leases)
     ours = {}
     for fingerprint in sorted(ordered, key=lambda each: not (latest and latest.fingerprint == each)):
@@ -98,10 +99,13 @@ def _half_deleted(output: Output, names: list[str]) -> dict[str, list[str]]:
 
 
 def _delete_version(output: Output, fingerprint: str, files: list[str], over: set[str], sweep: Sweep) -> bool:
-    """S3 has no lock, so we mark the version and then look for a lease. A run takes its lease and then looks
-    for the mark. One of the two sees the other, and a run that sees the mark writes every file anew."""
+    """Delete a version unless it is in use, and return whether it was deleted.
+
+    S3 has no locks, so gc marks the version and then looks for a lease, while a run takes its lease and then
+    looks for the mark. At least one of them sees the other. A run that sees the mark writes every file again.
+    """
     folder, mark = output.version(fingerprint), output.deletion_mark(fingerprint)
-    if use := _use_of(output, fingerprint, over):
+    if use := _reason_to_keep(output, fingerprint, over):
         if output.has(fingerprint):
             sweep.notes.add(f"Kept {fingerprint}, {use}.")
         return False
@@ -112,11 +116,11 @@ def _delete_version(output: Output, fingerprint: str, files: list[str], over: se
     if not sweep.dry_run:
         was_marked = mark.state()
         write_json(mark, _Mark(files))
-        if _use_of(output, fingerprint, over):
+        if _reason_to_keep(output, fingerprint, over):
             if not was_marked:
                 mark.delete()
             return False
-    # The manifest first, so that the version has ceased to exist before it lacks a file.
+    # Delete the manifest first, so that no version ever exists with files missing.
     _delete_unless_rewritten(folder, [entry for entry in entries if entry.name == MANIFEST], sweep)
     rest = [entry for entry in entries if entry.name != MANIFEST]
     for start in range(0, len(rest), _FILES_AT_ONCE):
@@ -132,15 +136,15 @@ def _delete_version(output: Output, fingerprint: str, files: list[str], over: se
 
 def _delete_unless_rewritten(folder: Place, entries: list[Entry], sweep: Sweep) -> None:
     states = folder.each(lambda entry: (folder / entry.name).state(), entries)
-    # Not `==`, since S3 lists times more finely than it gives one object's.
+    # Not `==`, since the times in an S3 listing are more precise than the time given for a single object.
     old = [
         entry for entry, now in zip(entries, states, strict=True) if now and now.modified <= entry.modified
     ]
     sweep.delete("versions", folder, old)
 
 
-def _use_of(output: Output, fingerprint: str, over: set[str]) -> str:
-    """Why the version must stay, or "" if it may be deleted.
+def _reason_to_keep(output: Output, fingerprint: str, over: set[str]) -> str:
+    """Return why the version must be kept, or "" if it may be deleted.
 
     A run moves `latest` before it ends, so the leases are read before `latest`.
     """
@@ -156,10 +160,12 @@ def _use_of(output: Output, fingerprint: str, over: set[str]) -> str:
 
 
 def _clear_run(folder: Place, run: _Run, versions: set[str], sweep: Sweep) -> None:
-    """Its lists and report stay as long as its version does."""
+    """Clear the folder of a run that is over. Its lists and report are kept as long as its version is."""
     is_ours_to_delete = run.terms and run.terms.version not in versions
-    if is_ours_to_delete and sorted(folder.walk()) == sorted(run.entries):  # if they differ, it is alive
-        for names in (_RUN_FILES, [IN_OUTPUT]):  # the lease last, since it proves that the rest is ours
+    # If its files have changed since they were listed, the run is still going.
+    if is_ours_to_delete and sorted(folder.walk()) == sorted(run.entries):
+        # The lease goes last: it proves that the other files are ours.
+        for names in (_RUN_FILES, [IN_OUTPUT]):
             sweep.delete(
                 "notes and reports of runs", folder, [entry for entry in run.entries if entry.name in names]
             )

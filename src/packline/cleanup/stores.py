@@ -1,4 +1,4 @@
-"""Clear a store, which many recipes may share: all that no version needs, and no unfinished run holds."""
+"""Clear a store of everything that no version and no unfinished run needs. Many recipes may share a store."""
 
 import re
 import socket
@@ -18,21 +18,21 @@ from packline.storage.disk import DiskPlace
 from packline.storage.documents import read_json
 from packline.store.shards import KINDS, Store
 
-# A shard's receipt, data or notes. The second group is its key.
+# Matches a shard's receipt, data file or notes file. The second group is the shard's key.
 _STORED = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{30})(\.json|\.[0-9a-f]{16}(\.notes)?\.arrow)")
 _RUN_FILE = re.compile(rf"(job|{EVALUATIONS}|{COUNTS}|holds-({'|'.join(KINDS)})|{'|'.join(STAGES)})\.json")
 _KEYS_AT_ONCE = 1000
 
 
 class _Needed:
-    """The keys that some run holds. It only grows."""
+    """The store keys that runs hold, and that gc must therefore keep. Keys are added but never removed."""
 
     def __init__(self, store: Place) -> None:
         self._folder = store / "runs"
         self._keys: dict[str, set[str]] = defaultdict(set)
-        self._every: set[str] = set()  # the kinds of which every key is held
-        self.runs = self._list()  # as last seen
-        self.honoured: set[str] = set()
+        self._every: set[str] = set()  # the kinds for which a run holds every key
+        self.runs = self._list()  # each run's files, as of the last listing
+        self.honoured: set[str] = set()  # the runs whose keys have been added
 
     def _list(self) -> dict[str, list[Entry]]:
         found = by_folder(self._folder.walk())
@@ -46,7 +46,7 @@ class _Needed:
             self._keys[hold.kind].update(hold.keys or [])
 
     def refresh(self) -> None:
-        """Honour every run that has written anything since the last look."""
+        """Add the keys of every run that has written anything since the last listing."""
         seen, self.runs = self.runs, self._list()
         for run_id, entries in self.runs.items():
             if not set(entries) <= set(seen.get(run_id, [])):
@@ -57,8 +57,9 @@ class _Needed:
 
 
 def clear_store(store: Place, output: Place, sweep: Sweep) -> None:
-    """`output` is the one that has just been cleared."""
-    shuffles = by_folder((store / "shuffle").walk())  # before the runs, so that none is of a run not seen
+    """Delete unneeded shards, shuffle files and run folders. `output` is the output that was just cleared."""
+    # List the shuffles before the runs, so that no shuffle belongs to a run that the listing missed.
+    shuffles = by_folder((store / "shuffle").walk())
     needed = _Needed(store)
     for run_id in _runs_to_honour(store, needed.runs, output, sweep):
         needed.honour(run_id)
@@ -85,7 +86,7 @@ def clear_store(store: Place, output: Place, sweep: Sweep) -> None:
 
 
 def _runs_to_honour(store: Place, runs: dict[str, list[Entry]], output: Place, sweep: Sweep) -> set[str]:
-    """Those that are unfinished, and for each version that exists, one or two that made it."""
+    """Return the runs whose shards are kept: unfinished runs, and one or two for each existing version."""
     going: set[str] = set()
     makers: dict[tuple[Place, str], dict[str, Terms]] = defaultdict(dict)
     for run_id, entries in runs.items():
@@ -93,18 +94,18 @@ def _runs_to_honour(store: Place, runs: dict[str, list[Entry]], output: Place, s
         if not sweep.is_over(terms, entries):
             going.add(run_id)
             sweep.unfinished_runs |= {run_id} if terms else set()
-        elif terms and terms.version and (home := _home_of(terms, store, output, sweep)):
+        elif terms and terms.version and (home := _output_with_version(terms, store, output, sweep)):
             makers[home, terms.version][run_id] = terms
-    # They all need the same shards. But the last one knows the files as they are now, and `latest` may name
-    # another.
+    # All runs that made a version need the same shards. Two are kept: the most recent run, which knows
+    # the files as they are now, and the run that `latest` would name, which may be another.
     last = {max(made, key=lambda run: (made[run].ended, made[run].started)) for made in makers.values()}
     return going | last | {max(made, key=lambda run: made[run].order) for made in makers.values()}
 
 
-def _home_of(terms: Terms, store: Place, output: Place, sweep: Sweep) -> Place | None:
-    """The output folder that still has this run's version, or may have."""
+def _output_with_version(terms: Terms, store: Place, output: Place, sweep: Sweep) -> Place | None:
+    """Return the output folder that still has this run's version, or might have it but can't be checked."""
     recorded, is_unseen = place_of(terms.output), False
-    # It may have moved with the store, or have become the one that is being cleared.
+    # The output may have been moved with the store, or moved to the folder that is being cleared.
     for home in (recorded, moved_along(recorded, place_of(terms.store), store), output):
         home = output if home.real() == output.real() else home
         try:
@@ -134,7 +135,8 @@ def _clear_kind(store: Store, kind: str, needed: _Needed, sweep: Sweep) -> None:
     unneeded = needed.without_held(kind, list(files))
     for start in range(0, len(unneeded), _KEYS_AT_ONCE):
         keys = unneeded[start : start + _KEYS_AT_ONCE]
-        # A run holds a key and then looks for its receipt. So if it found one, the second look sees its hold.
+        # A run holds a key and then looks for its receipt. So gc deletes the receipts first, and reads the
+        # holds again before it deletes the data. If a run found a receipt, that second reading sees its hold.
         for receipts in (True, False):
             needed.refresh()
             keys = needed.without_held(kind, keys)
@@ -142,13 +144,13 @@ def _clear_kind(store: Store, kind: str, needed: _Needed, sweep: Sweep) -> None:
                 entry for key in keys for entry in files[key] if entry.name.endswith(".json") == receipts
             ]
             sweep.delete("shards", folder, doomed)
-    if not sweep.unfinished_runs:  # which may still be reading the older files
+    if not sweep.unfinished_runs:  # an unfinished run may still be reading the older files
         for key in files.keys() - set(unneeded):
             sweep.delete("shards", folder, _superseded(store, kind, key, files[key]))
 
 
 def _superseded(store: Store, kind: str, key: str, entries: list[Entry]) -> list[Entry]:
-    """The files of a shard that was built again with other bytes, as under another compression."""
+    """Return the old files of a shard that was rebuilt with different bytes, as with another compression."""
     data = [entry for entry in entries if entry.name.endswith(".arrow")]
     if sum(".notes." not in entry.name for entry in data) < 2 or not (shard := store.find(kind, key)):
         return []

@@ -1,4 +1,4 @@
-"""One pass of clearing: what counts as expired, and the tally of what went."""
+"""The state of one `packline gc` pass: what counts as expired, and the totals of what was deleted."""
 
 import os
 import time
@@ -15,12 +15,12 @@ class Sweep:
     def __init__(self, expiry_hours: float, *, dry_run: bool) -> None:
         self.dry_run = dry_run
         self._cutoff = time.time() - 3600 * expiry_hours
-        self.versions: list[Place] = []  # that were deleted, whole or unfinished
-        self.files: Counter[str] = Counter()  # by what they were
+        self.versions: list[Place] = []  # the deleted versions, finished or not
+        self.files: Counter[str] = Counter()  # the number of deleted files, by category
         self.bytes: Counter[str] = Counter()
         self.kept_versions = 0
-        self.unfinished_runs: set[str] = set()  # whose leases were honoured
-        self.notes: set[str] = set()  # on what was kept, since it might be needed
+        self.unfinished_runs: set[str] = set()  # the ids of the runs whose leases are still valid
+        self.notes: set[str] = set()  # messages about what was kept because it might be needed
 
     def has_expired(self, entries: Iterable[Entry]) -> bool:
         return all(entry.modified < self._cutoff for entry in entries)
@@ -40,7 +40,7 @@ class Sweep:
             folder.delete_folder()
 
     def delete_expired_scratch(self, folder: Place, entries: Iterable[Entry]) -> None:
-        """The folders among these entries in which a killed process was staging files."""
+        """Delete the expired scratch folders among these entries, which killed processes left behind."""
         scratches = defaultdict(list)
         for entry in entries:
             parts = entry.name.split("/")[:-1]
@@ -61,7 +61,7 @@ class Sweep:
 
 
 def by_folder(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    """By the first part of each path, which it then loses."""
+    """Group entries by their top folder, and remove that folder from their names."""
     folders = defaultdict(list)
     for entry in entries:
         folder, slash, name = entry.name.partition("/")
@@ -71,7 +71,7 @@ def by_folder(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 
 
 def moved_along(place: Place, old: Place, new: Place) -> Place:
-    """Where `place` would be, if it came along when `old` became `new`."""
+    """Return where `place` would be now, if it moved together with `old` when `old` moved to `new`."""
     if not all(isinstance(each, DiskPlace) for each in (place, old, new)):
         return place
     return DiskPlace(os.path.normpath(os.path.join(new.location, os.path.relpath(str(place), str(old)))))

@@ -1,1 +1,1 @@
-"""Spark DataFrames: to shards, to a stream of rows, and into a fixed order for the pipeline."""
+"""Export a Spark DataFrame to shards, stream its rows, or put it in a fixed order for the pipeline."""

@@ -1,4 +1,4 @@
-"""Any DataFrame to Arrow or Parquet shards, written by the executors."""
+"""Export any DataFrame to Arrow or Parquet shards, which the executors write."""
 
 import os
 import re
@@ -39,7 +39,7 @@ class ExportedFile:
 
 class _Manifest(msgspec.Struct):
     complete: bool
-    files: list[str]  # that an export wrote, so that the next one may replace them
+    files: list[str]  # the files that an export wrote, which the next export may replace
 
 
 def export(
@@ -51,8 +51,9 @@ def export(
 ) -> list[ExportedFile]:
     """Write a Spark DataFrame to the folder or `s3://` URI `path`, as files that `datasets` opens.
 
-    They are named like `train-00000-of-00003.arrow`, in partition order, and replace those of an earlier
-    export. `format` is `arrow` or `parquet`. Only a file of one row can be larger than `max_shard_size`.
+    The files are named like `train-00000-of-00003.arrow`, in partition order, and replace the files of an
+    earlier export. `format` is `arrow` or `parquet`. Only a file with a single row can be larger than
+    `max_shard_size`.
     """
     if format not in WRITERS:
         raise RecipeError(f"format is {format!r:.40}. Give {' or '.join(WRITERS)}.")
@@ -74,7 +75,7 @@ def export(
             written = [file for files in engine.map_partitions("export", write, df) for file in files]
             return _publish(folder, written, format, earlier)
         finally:
-            scratch.delete_folder()  # with what failed and speculative tasks left
+            scratch.delete_folder()  # this also removes the files of failed and speculative tasks
 
 
 def _earlier_files(folder: Place) -> list[str]:
@@ -92,7 +93,8 @@ def _write_partition(
     scratch: Place, format: str, max_bytes: int, batches: Iterable[pa.RecordBatch]
 ) -> list[ExportedFile]:
     def places() -> Iterator[Place]:
-        while True:  # unique to this attempt: only the files of the one that Spark reports are kept
+        # Each attempt of a task has its own file names. Only the attempt that Spark reports is kept.
+        while True:
             yield scratch / uuid.uuid4().hex
 
     shards = write_shards(map(without_maps, batches), places(), WRITERS[format], max_bytes)
@@ -102,7 +104,7 @@ def _write_partition(
 def _publish(
     folder: Place, written: list[ExportedFile], format: str, earlier: list[str]
 ) -> list[ExportedFile]:
-    """The names hold the number of files, which is only known now."""
+    """Move the files to their final names, which include the number of files and so are known only now."""
     names = [f"train-{number:05d}-of-{len(written):05d}.{format}" for number in range(len(written))]
     write_json(folder / MANIFEST, _Manifest(complete=False, files=earlier + names))
     for name in earlier:

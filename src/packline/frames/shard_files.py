@@ -1,4 +1,4 @@
-"""Write batches to files of a bounded size. It is measured, not estimated, since rows may be skewed."""
+"""Write batches to files of a bounded size. Sizes are measured, not estimated, since rows may vary widely."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +12,7 @@ from packline.storage import Place
 Writer = Callable[[Any, pa.Schema], Any]
 
 WRITERS: dict[str, Writer] = {
-    "arrow": pa.ipc.new_stream,  # as `datasets` saves its own
+    "arrow": pa.ipc.new_stream,  # the format in which `datasets` saves its own files
     "parquet": pq.ParquetWriter,
 }
 
@@ -20,7 +20,10 @@ WRITERS: dict[str, Writer] = {
 def write_shards(
     batches: Iterable[pa.RecordBatch], places: Iterator[Place], new_writer: Writer, max_bytes: int
 ) -> Iterator[tuple[Place, int, int]]:
-    """Each file's place, rows and bytes. Only a file of one row can be over `max_bytes`."""
+    """Write the batches to files, and yield each file's place, number of rows and size in bytes.
+
+    Only a file with a single row can be larger than `max_bytes`.
+    """
     waiting = filter(len, batches)
     batch = next(waiting, None)
     while batch is not None:
@@ -28,7 +31,7 @@ def write_shards(
         with place.staged() as path:
             with new_writer(str(path), batch.schema) as writer:
                 while batch is not None:
-                    count, size = _fitting(batch, new_writer, room)
+                    count, size = _rows_that_fit(batch, new_writer, room)
                     if not rows:
                         count = max(count, 1)  # a file takes its first row, however large
                     if count:
@@ -42,8 +45,12 @@ def write_shards(
         yield place, rows, size
 
 
-def _fitting(batch: pa.RecordBatch, new_writer: Writer, room: int) -> tuple[int, int]:
-    """How many of its first rows fit, and the room that they take: at most that of a file of their own."""
+def _rows_that_fit(batch: pa.RecordBatch, new_writer: Writer, room: int) -> tuple[int, int]:
+    """Return how many of the batch's first rows fit in `room` bytes, and how much room they use up.
+
+    Rows are measured as a file of their own, which is an upper bound. If not all rows fit, they use up all of
+    the room.
+    """
 
     def size(count: int) -> int:
         sink = pa.MockOutputStream()
@@ -51,7 +58,7 @@ def _fitting(batch: pa.RecordBatch, new_writer: Writer, room: int) -> tuple[int,
             writer.write_batch(batch[:count])
         return int(sink.size())
 
-    # Double a guess until it is too many, and then bisect.
+    # Double the guess until that many rows don't fit, and then bisect.
     fits, count = 0, max(1, min(len(batch), len(batch) * room // max(1, batch.nbytes)))
     while (taken := size(count)) <= room:
         if count == len(batch):
@@ -61,16 +68,16 @@ def _fitting(batch: pa.RecordBatch, new_writer: Writer, room: int) -> tuple[int,
 
 
 def without_maps(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """`datasets` has no type for maps, so each becomes the list of keys and values that it is in memory."""
-    fields = [_listed(field) for field in batch.schema]
+    """View each map as the list of key-value structs that it is in memory. `datasets` has no map type."""
+    fields = [_maps_as_lists(field) for field in batch.schema]
     columns = [column.view(field.type) for column, field in zip(batch.columns, fields, strict=True)]
     return pa.record_batch(columns, schema=pa.schema(fields))
 
 
-def _listed(field: pa.Field) -> pa.Field:
+def _maps_as_lists(field: pa.Field) -> pa.Field:
     kind = field.type
     if pa.types.is_struct(kind):
-        kind = pa.struct(map(_listed, kind))
+        kind = pa.struct(map(_maps_as_lists, kind))
     elif pa.types.is_map(kind) or pa.types.is_list(kind):
-        kind = pa.list_(_listed(kind.field(0)).with_name("item"))
+        kind = pa.list_(_maps_as_lists(kind.field(0)).with_name("item"))
     return pa.field(field.name, kind)

@@ -1,4 +1,4 @@
-"""A DataFrame's rows, a partition at a time."""
+"""Stream a DataFrame's rows, one partition at a time."""
 
 import logging
 import uuid
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("packline")
 
-Partitions = tuple[int, Callable[[int], list["Row"]]]  # their number, and a way to get one
+# The number of partitions, and a function that fetches one.
+Partitions = tuple[int, Callable[[int], list["Row"]]]
 
 
 def stream(
@@ -49,14 +50,17 @@ def _rows(df: "DataFrame", seed: int | None, rank: int, world_size: int) -> Iter
 
 @contextmanager
 def _partitions(df: "DataFrame") -> Iterator[Partitions]:
-    """The jobs share one plan, and so its shuffles."""
+    """Fetch each partition with its own job. The jobs share one plan, so its shuffles run only once."""
     rows = df.rdd
     yield rows.getNumPartitions(), lambda number: rows.context.runJob(rows, iter, [number])
 
 
 @contextmanager
 def _numbered_partitions(df: "DataFrame") -> Iterator[Partitions]:
-    """Spark Connect can't run one partition alone. Uncached, each fetch would compute them all."""
+    """Fetch each partition by filtering on its number, since Spark Connect can't run one partition alone.
+
+    The DataFrame is cached, or else each fetch would compute every partition.
+    """
     from pyspark.sql import functions
 
     name = f"partition_{uuid.uuid4().hex}"

@@ -22,15 +22,16 @@ Fingerprint = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]+\Z")]
 
 class Latest(msgspec.Struct, frozen=True):
     fingerprint: Fingerprint
-    # The last run that published this version: the end of its data, when it was asked for, and its id.
+    # The next three fields describe the last run that published this version: the end of its data interval,
+    # when it was requested, and its id.
     interval_end: datetime
     started: datetime
     run_id: str = ""
     recipe: str = ""  # the name of the recipe that the output belongs to
-    recipe_file: str = ""  # a digest of its path, unless a DAG ran it
+    recipe_file: str = ""  # a digest of the recipe's path, or empty if a DAG ran the recipe
     previous: str = ""  # the version that was the latest before this one
-    moved_by: str = ""  # the DAG run, or else the run, that made this version the latest
-    tagged: datetime | None = None  # when `packline tag` set it, if no run has published since
+    moved_by: str = ""  # the DAG run that made this version the latest, or the run id if there was no DAG
+    tagged: datetime | None = None  # when `packline tag` set `latest`, if no run has published since
 
     @property
     def order(self) -> tuple[datetime, datetime]:
@@ -52,7 +53,7 @@ class Output:
 
     @property
     def exists(self) -> bool:
-        """Runs that don't publish leave no `latest.json`."""
+        """Whether the folder has `latest.json` or a run. Runs that don't publish leave no `latest.json`."""
         if (self.root / LATEST).state():
             return True
         return any(re.fullmatch(RUN_ID, name) for name in (self.root / "runs").children() or {})
@@ -67,11 +68,15 @@ class Output:
         return self.root / "runs" / run_id
 
     def deletion_mark(self, fingerprint: str) -> Place:
-        """While this file is there, `packline gc` may be deleting the version, so none of it is reused."""
+        """Return the file that says `packline gc` may be deleting the version, so runs reuse none of it."""
         return self.root / f".deleting-{fingerprint}.json"
 
     def is_marked(self, fingerprint: str) -> bool:
-        """On a disk this waits for a gc that is deleting, so a mark is that of one that was killed."""
+        """Whether the version has a deletion mark.
+
+        On a disk this first waits for any gc that is deleting, so a mark there was left by a gc that was
+        killed.
+        """
         with self.root.locked():
             return bool(self.deletion_mark(fingerprint).state())
 
@@ -83,7 +88,7 @@ class Output:
         return from_json(self.root / LATEST, data, Latest) if data else None
 
     def sound_latest(self) -> Latest | None:
-        """As `latest`, but a damaged file is an error. Otherwise gc could delete the published version."""
+        """Like `latest`, but raise if the file is damaged, or gc could delete the published version."""
         latest = self.latest()
         if latest is None and (self.root / LATEST).state():
             raise PacklineError(
@@ -100,14 +105,17 @@ class Output:
         return ""
 
     def recipe_of(self, latest: Latest) -> str:
-        """The name of the recipe that published it. Release 0.1.0 wrote that only in the run's summary."""
+        """Return the name of the recipe that published `latest`.
+
+        Release 0.1.0 wrote the name only in the run's summary.
+        """
         if latest.recipe or not latest.run_id:
             return latest.recipe
         summary = read_json(self.run_folder(latest.run_id) / SUMMARY, _Summary)
         return summary.name if summary else ""
 
     def tags(self) -> dict[str, str]:
-        """Fingerprints by name, without `latest`."""
+        """Map each tag to its version's fingerprint. `latest` is not included."""
         file = self.root / TAGS
         return self.tags_in(file.read_bytes() if file.state() else None)
 
@@ -115,6 +123,6 @@ class Output:
         if data is None:
             return {}
         if (found := from_json(self.root / TAGS, data, Tags)) is None:
-            # To go on without tags would let gc delete the versions that they keep.
+            # Ignoring the damage would let gc delete the tagged versions.
             raise PacklineError(f"{self.root / TAGS} is damaged. Repair it, or delete it and tag again.")
         return found.tags

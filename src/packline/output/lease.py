@@ -1,8 +1,8 @@
-"""What a run tells `packline gc`: which shards it uses, which version it makes, and that it is still going.
+"""A run's lease tells `packline gc` that the run is alive, which shards it uses and which version it makes.
 
-<store>/runs/<run id>/lease.json         the terms, written again every minute while a stage runs
-<store>/runs/<run id>/holds-<kind>.json  the keys that it uses, written before it looks for any of them
-<output>/runs/<run id>/.lease.json       the terms again, so that an output can be cleared by itself
+<store>/runs/<run id>/lease.json         the lease's terms, rewritten every minute while a stage runs
+<store>/runs/<run id>/holds-<kind>.json  the keys that the run uses, written before it looks any of them up
+<output>/runs/<run id>/.lease.json       a copy of the terms, so that gc can clear an output on its own
 
 Once the run has ended, the same files say what its version needs.
 """
@@ -28,7 +28,7 @@ IN_STORE, IN_OUTPUT = "lease.json", ".lease.json"
 EXPIRY_HOURS = 24
 _RENEW_SECONDS = 60
 
-_writing = threading.Lock()
+_write_lock = threading.Lock()
 
 
 class Terms(msgspec.Struct, frozen=True):
@@ -38,27 +38,29 @@ class Terms(msgspec.Struct, frozen=True):
     interval_end: datetime
     started: datetime
     version: str = ""
-    files: list[str] = []  # that it writes in that version, for as long as no manifest may list them
+    # The files that the run writes in that version, while a manifest may not list them yet.
+    files: list[str] = []
     ended: bool = False
 
     @property
     def order(self) -> tuple[datetime, datetime]:
-        """As `latest.json` goes by."""
+        """The sort key by which `latest.json` decides which run is later."""
         return self.interval_end, self.started
 
 
 class Hold(msgspec.Struct, frozen=True):
     kind: str
-    keys: list[str] | None  # None is every key
+    keys: list[str] | None  # None means every key of this kind
 
 
 @dataclass(frozen=True)
 class Lease:
-    in_store: Place  # the run's two folders
-    in_output: Place
+    in_store: Place  # the run's folder in the store
+    in_output: Place  # the run's folder in the output
 
     def take(self, terms: Terms) -> None:
-        (self.in_output / IN_OUTPUT).require_swap()  # which the run needs only at its end, to publish
+        # Publishing needs `swap`, so check before any work is done.
+        (self.in_output / IN_OUTPUT).require_swap()
         self._write(terms)
 
     def _write(self, terms: Terms) -> None:
@@ -66,7 +68,7 @@ class Lease:
         write_json(self.in_store / IN_STORE, terms)
 
     def update(self, **changes: Any) -> None:
-        with _writing:
+        with _write_lock:
             if (terms := read_json(self.in_store / IN_STORE, Terms)) is None:
                 raise PacklineError(
                     f"{self.in_store / IN_STORE} is gone. The run was idle until `packline gc` cleared it, "
@@ -75,7 +77,7 @@ class Lease:
             self._write(msgspec.structs.replace(terms, **changes))
 
     def hold(self, kind: str, keys: Sequence[str] | None) -> None:
-        """Replaces the run's earlier hold on this kind."""
+        """Protect these keys from gc (all keys if None), replacing the run's earlier hold on this kind."""
         assert kind in KINDS
         write_json(self.in_store / f"holds-{kind}.json", Hold(kind, None if keys is None else list(keys)))
 
@@ -85,7 +87,7 @@ class Lease:
 
         def renew() -> None:
             while not stop.wait(_RENEW_SECONDS):
-                with suppress(OSError, PacklineError):  # the run's own writes will meet the fault too
+                with suppress(OSError, PacklineError):  # the run's own writes will hit the same error
                     self.update()
 
         self.update()

@@ -18,11 +18,11 @@ FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 
 _TAG = re.compile(r"\w[\w.+-]{0,99}")
 _SHORTEST_PREFIX = 4
-_MOST_LISTED = 20
+_MAX_TAGS_LISTED = 20
 
 
 def split_name(location: str | os.PathLike[str]) -> tuple[Output, str]:
-    """A location as an output and a version's name: `out@v1` gives v1, and `out` alone gives latest."""
+    """Split a location into an output and a version name: `out@v1` gives v1, and `out` alone gives latest."""
     place = place_of(location)
     if not (place / LATEST).state() and (place / MANIFEST).state():
         return Output(place.parent), place.name
@@ -34,9 +34,9 @@ def split_name(location: str | os.PathLike[str]) -> tuple[Output, str]:
 
 
 def find_version(location: str | os.PathLike[str]) -> Place:
-    """A version's folder. The location is that folder, OUTPUT@NAME, or an output, for its latest version."""
+    """Return a version's folder, given that folder, OUTPUT@NAME, or an output (for its latest version)."""
     output, name = split_name(location)
-    if output.version(name) == place_of(location):  # which may be a copy, under any name
+    if output.version(name) == place_of(location):  # the folder may be a copy of a version, under any name
         return output.version(name)
     return output.version(fingerprint_of(output, name))
 
@@ -59,7 +59,7 @@ def _no_output(output: Output) -> PacklineError:
 
 
 def fingerprint_of(output: Output, name: str) -> str:
-    """`name` is `latest`, a tag, or a fingerprint or its first digits."""
+    """Return the fingerprint that `name` means: `latest`, a tag, a fingerprint or its first digits."""
     if name == "latest":
         return _latest_of(output)
     require_output(output)
@@ -71,7 +71,7 @@ def fingerprint_of(output: Output, name: str) -> str:
     found = [each for each in fingerprints_in(output) if each.startswith(name)]
     if len(found) == 1 and len(name) >= _SHORTEST_PREFIX:
         return found[0]
-    known = f"Its tags are: {', '.join(sorted(tags)[:_MOST_LISTED])}. " if tags else ""
+    known = f"Its tags are: {', '.join(sorted(tags)[:_MAX_TAGS_LISTED])}. " if tags else ""
     raise ArgumentError(
         f"{output.root} has no tag {name!r:.110}, and no one version of that name. {known}"
         f"`packline versions` lists the fingerprints. Give at least {_SHORTEST_PREFIX} digits of one."
@@ -101,7 +101,7 @@ def fingerprints_in(output: Output) -> list[str]:
 
 
 def newest_first(output: Output, fingerprints: Iterable[str], leases: Iterable[Terms]) -> list[str]:
-    """In the order that `latest` goes by: that of the last run that made each version."""
+    """Sort versions newest first, as `latest` ranks them: by the last run that made each version."""
     orders = {each.version: each.order for each in sorted(leases, key=lambda each: each.order) if each.ended}
 
     def order(fingerprint: str) -> tuple[datetime, datetime]:
@@ -135,7 +135,7 @@ def tag(output: Output, name: str, fingerprint: str) -> str | None:
     _require_kept(output, fingerprint)
     point_at = partial(set_latest, output) if name == "latest" else partial(_set_tag, output, name)
     before = point_at(fingerprint)
-    # gc marks a version and then reads the tags, so one of the two sees the other.
+    # Check again. gc marks a version and then reads the tags, so either gc sees the tag or we see the mark.
     try:
         _require_kept(output, fingerprint)
     except PacklineError:
@@ -145,7 +145,7 @@ def tag(output: Output, name: str, fingerprint: str) -> str | None:
 
 
 def untag(output: Output, name: str) -> str:
-    """Returns the version that had the name."""
+    """Delete a tag, and return the version that it named."""
     if name == "latest":
         raise ArgumentError("latest can't be deleted. Give it to another version instead.")
     if (before := _set_tag(output, name, None)) is None:
@@ -161,7 +161,7 @@ def _require_kept(output: Output, fingerprint: str) -> None:
 
 
 def _set_tag(output: Output, name: str, fingerprint: str | None) -> str | None:
-    """None deletes the tag. Returns the version that it named before."""
+    """Point a tag at a version, or delete it if `fingerprint` is None. Returns the tag's previous version."""
     before = None
 
     def change(data: bytes | None) -> bytes | None:

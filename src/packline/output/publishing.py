@@ -12,14 +12,14 @@ _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
 class Publication(msgspec.Struct, frozen=True):
-    """What became of `latest` at the end of a run."""
+    """What happened to `latest` at the end of a run."""
 
-    latest: str = ""  # the version that it names now
-    previous: str = ""  # the version that it named before the run
+    latest: str = ""  # the version that `latest` names now
+    previous: str = ""  # the version that `latest` named before the run
     why_not: str = ""  # the reason, if the run did not publish
 
     def sentence(self, fingerprint: str) -> str:
-        """`fingerprint` is the run's own version."""
+        """Describe the outcome for the user. `fingerprint` is the version that the run made."""
         if self.latest == fingerprint == self.previous:
             return "This version was the latest already."
         if self.latest == fingerprint:
@@ -29,15 +29,18 @@ class Publication(msgspec.Struct, frozen=True):
 
 
 class Claim(msgspec.Struct, frozen=True):
-    """Which recipe wants to write to an output."""
+    """The identity of a recipe that wants to write to an output."""
 
     name: str = ""
-    file: str = ""  # as `Latest` has it. The same file under another name is the same recipe
+    file: str = ""  # as in `Latest.recipe_file`. A recipe that is renamed in the same file is the same recipe
     replaces: str | None = None
 
 
 def require_own(output: Output, latest: Latest | None, claim: Claim) -> None:
-    """Two recipes with one output would each give their version to the other's trainers."""
+    """Raise `RecipeError` if the output belongs to another recipe.
+
+    If two recipes shared an output, each would publish its versions to the other's trainers.
+    """
     if latest is None or (claim.file and claim.file == latest.recipe_file):
         return
     if (owner := output.recipe_of(latest)) and owner not in (claim.name, claim.replaces):
@@ -49,9 +52,9 @@ def require_own(output: Output, latest: Latest | None, claim: Claim) -> None:
 
 
 def publish(output: Output, new: Latest, began: datetime, claim: Claim) -> Publication:
-    """Point `latest.json` at a version, unless something later has set it.
+    """Point `latest.json` at a version, unless a later run or a later `packline tag` has set it.
 
-    `began` is when the run started, or for a DAG run that was cleared, when it was first asked for.
+    `began` is when the run started, or for a DAG run that was cleared, when it was first requested.
     """
     outcome = Publication()
 
@@ -61,7 +64,7 @@ def publish(output: Output, new: Latest, began: datetime, claim: Claim) -> Publi
         require_own(output, old, claim)
         if old is None or not output.has(old.fingerprint):
             named = new
-        elif why_not := _why_it_stays(old, new, began):
+        elif why_not := _reason_not_to_publish(old, new, began):
             outcome = Publication(old.fingerprint, old.fingerprint, why_not)
             return None
         elif old.fingerprint == new.fingerprint:
@@ -102,7 +105,7 @@ def set_latest(output: Output, fingerprint: str | None) -> str | None:
     return before
 
 
-def _why_it_stays(old: Latest, new: Latest, began: datetime) -> str:
+def _reason_not_to_publish(old: Latest, new: Latest, began: datetime) -> str:
     if old.tagged and old.tagged > began:
         return f"`packline tag` set latest after this run first began, at {old.tagged:%Y-%m-%d %H:%M} UTC"
     if old.order > new.order:

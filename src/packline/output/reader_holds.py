@@ -1,8 +1,9 @@
 """How a `Reader` tells `packline gc` which version it reads. It does so in two ways, and either is enough.
 
-- On a disk it has a shared lock on the version's manifest. That needs no right to write, and ends with the
-  reader's process.
-- It renews a note in <output>/.readers/, for storage whose locks don't reach other machines.
+- On a disk, the reader takes a shared lock on the version's manifest. The lock needs no write permission, and
+  ends with the reader's process.
+- The reader keeps renewing a note (an empty file) in <output>/.readers/, for storage whose locks don't
+  reach other machines.
 """
 
 import atexit
@@ -33,14 +34,14 @@ NOTES = ".readers"
 
 _RENEW_SECONDS = 300
 _EXPIRY_SECONDS = 3600
-_LOCKING = "locking"  # in the name of a note whose reader also has the lock
+_LOCKING = "locking"  # this word is in a note's name if its reader also holds the lock
 _SECONDS_AT_EXIT = 5
 
 _renewers: weakref.WeakKeyDictionary[threading.Thread, SimpleQueue[None]] = weakref.WeakKeyDictionary()
 
 
 class VersionHold:
-    """Keeps a version from `packline gc` for as long as this object exists."""
+    """Stops `packline gc` from deleting a version for as long as this object exists."""
 
     def __init__(self, folder: Place) -> None:
         self._folder = folder
@@ -63,7 +64,7 @@ class VersionHold:
         weakref.finalize(self, _release, lock, ended)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy in another process may outlive this one."""
+        """Give an unpickled copy its own hold, since a copy in another process may outlive this object."""
         return VersionHold, (self._folder,)
 
 
@@ -91,7 +92,10 @@ def _write(note: Place) -> bool:
 
 
 def _renew(note: Place, ended: SimpleQueue[None]) -> None:
-    """A forked worker has no such thread, so its end leaves its parent's note alone."""
+    """Keep rewriting the note until the hold ends, and then delete it.
+
+    A forked worker does not inherit this thread, so the parent's note stays when the worker exits.
+    """
     while True:
         try:
             ended.get(timeout=_RENEW_SECONDS)
@@ -103,7 +107,7 @@ def _renew(note: Place, ended: SimpleQueue[None]) -> None:
 
 
 def _release(lock: BinaryIO | None, ended: SimpleQueue[None]) -> None:
-    """The garbage collector may call this inside any code, even S3's client. So it must wait for nothing."""
+    """End a hold without blocking: the garbage collector may call this inside any code, even S3's client."""
     if lock:
         lock.close()
     ended.put(None)
@@ -120,7 +124,8 @@ def _delete_notes() -> None:
 def is_being_read(output: Output, fingerprint: str) -> bool:
     if _is_locked(output.version(fingerprint) / MANIFEST):
         return True
-    # On this machine the lock has answered, so a killed reader's note need not expire first.
+    # For readers on this machine that hold the lock, the check above is enough. Their notes are ignored, so
+    # gc need not wait for a killed reader's note to expire.
     here = f"{fingerprint}.{_machine()}.{_LOCKING}."
     return any(
         note.name.startswith(f"{fingerprint}.") and not note.name.startswith(here) and not _has_expired(note)

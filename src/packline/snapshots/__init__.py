@@ -1,7 +1,7 @@
-"""Compute once, then read: `packline.snapshot`.
+"""`packline.snapshot`: compute batches once, and read them from storage afterwards.
 
-<path>/<fingerprint>/snapshot.json  lists the parts of each shard; the snapshot exists once this does
-<path>/<fingerprint>/<writer>/      one writer's parts, which are shards of a store
+<path>/<fingerprint>/snapshot.json  lists the parts of each shard; the snapshot exists once this file does
+<path>/<fingerprint>/<writer>/      one writer's parts, each stored like a shard of a store
 """
 
 import json
@@ -40,13 +40,14 @@ def snapshot(
 ) -> Batches:
     """Yield the Arrow record batches of `make_batches()`, from a snapshot under `path` if there is one.
 
-    If not, they are written as they pass, and the snapshot exists once the iterator has ended. It is found by
-    `key`, which is any JSON value, and by the code of `make_batches` and `shard_func`. Without a `key`, the
-    variables that they read count too. Put in `key` whatever else decides the batches, such as a file's date.
+    If there is none, the batches are written as they are yielded, and the snapshot exists once the iterator
+    has ended. A snapshot is identified by `key`, which is any JSON value, and by the code of `make_batches`
+    and `shard_func`. Without a `key`, the variables that these functions read count too. Put anything else
+    that affects the batches in `key`, such as a file's date.
 
     `compression` is auto, none, gzip, snappy, lz4 or zstd. `shard_func(batch)` gives each row's shard as an
-    integer. `reader_func(shards)` gets an iterator for each shard, and yields the batches in its own order.
-    With neither, batches are read as they were written.
+    integer. `reader_func(shards)` gets an iterator for each shard, and yields the batches in any order it
+    likes. With neither function, batches are read in the order in which they were written.
     """
     if compression not in COMPRESSIONS:
         raise RecipeError(f"compression is {compression!r:.40}. Give one of: {', '.join(COMPRESSIONS)}.")
@@ -61,7 +62,8 @@ def snapshot(
     root = place_of(path)
 
     def batches() -> Batches:
-        code = code_of(make_batches, shard_func)  # now, when the variables are about to be read
+        # Not earlier: the variables may change until iteration starts.
+        code = code_of(make_batches, shard_func)
         with disk_errors():
             folder, manifest = _find(root / digest("snapshot", spelled, code.digest), code, key is None)
             clear_expired([folder] if manifest else snapshots_in(root))
@@ -81,9 +83,11 @@ def _require_function(name: str, function: object) -> None:
 
 
 def _find(folder: Place, code: Code, by_variables: bool) -> tuple[Place, Manifest | None]:
-    """The snapshot, or where to write it. Other values of its inputs lead on to a folder of their own.
+    """Return the snapshot's folder and manifest, or the folder to write the snapshot to and None.
 
-    The first fingerprint can't cover the variables, since only a pass shows which of them are counters.
+    The first folder's fingerprint can't cover the variables, since only a full pass shows which are inputs
+    and which are counters. So with `by_variables`, if a snapshot was made with other input values, the search
+    goes on to a folder whose name is derived from the current values.
     """
     while (manifest := _manifest_in(folder)) and by_variables:
         values = [code.values.get(name) for name in manifest.inputs]
@@ -94,7 +98,10 @@ def _find(folder: Place, code: Code, by_variables: bool) -> tuple[Place, Manifes
 
 
 def _manifest_in(folder: Place) -> Manifest | None:
-    """A part that is gone or cut short is named now, rather than hours into the reading."""
+    """Return the folder's manifest, or None if there is none.
+
+    A part that is missing or truncated raises an error now, rather than after hours of reading.
+    """
     if (folder / MANIFEST).state() is None:
         return None
     if (manifest := read_sealed(folder / MANIFEST, Manifest)) is None:
@@ -146,7 +153,7 @@ def _write(
                     f"make_batches gave a {type(batch).__name__}. Have it yield record batches, "
                     "as from pyarrow.record_batch(columns) or a table's to_batches()."
                 )
-            pieces = _dealt(batch, shard_func) if shard_func else [(None, batch)]
+            pieces = _split_by_shard(batch, shard_func) if shard_func else [(None, batch)]
             with disk_errors():  # only around our own work: the caller's errors stay as they are
                 for number, piece in pieces:
                     writer.add(number, piece)
@@ -159,8 +166,8 @@ def _write(
         writer.close()
 
 
-def _dealt(batch: pa.RecordBatch, shard_func: ShardFunc) -> list[tuple[int | None, pa.RecordBatch]]:
-    """The batch's rows by shard, each in its order."""
+def _split_by_shard(batch: pa.RecordBatch, shard_func: ShardFunc) -> list[tuple[int | None, pa.RecordBatch]]:
+    """Split the batch into (shard number, rows) pairs. The rows of each shard keep their order."""
     if not len(batch):
         return []
     given = shard_func(batch)

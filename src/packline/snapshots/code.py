@@ -1,4 +1,4 @@
-"""A function's code as a digest, which its file's name, its place there and its comments play no part in."""
+"""Hash a function's code. Its file name, its line numbers and its comments don't affect the digest."""
 
 import dis
 from collections.abc import Iterator
@@ -17,12 +17,13 @@ from packline.storage.documents import digest
 _LITERALS = (type(None), type(...), int, float, complex, str, bytes)
 _SCALARS = (*_LITERALS, range, PurePath, date, time, timedelta, Decimal, Enum)
 _WRAPPERS = {property: "fget", cached_property: "func", staticmethod: "__func__", classmethod: "__func__"}
-_MOST_ITEMS, _MOST_DEPTH = 1000, 3  # that are looked at in a container, which may hold a whole dataset
+_MAX_ITEMS, _MAX_DEPTH = 1000, 3  # limits on inspecting a container, which may hold a whole dataset
 
 
 class Code(NamedTuple):
     digest: str
-    # A digest of each variable that it reads from outside. Not all decide the result: one may be a counter.
+    # A digest of each outside variable that the code reads. Not all of them affect the result: a variable may
+    # be just a counter.
     values: dict[str, str]
 
 
@@ -37,17 +38,21 @@ class _Reader:
     def __init__(self) -> None:
         self.pieces: list[Any] = []
         self.values: dict[str, str] = {}
-        self._modules: set[str] = set()  # of the functions that were given or captured
+        self._modules: set[str] = set()  # the modules of the functions that were given or captured
         self._seen: dict[int, Any] = {}
 
     def follow(self, thing: Any, *, is_given: bool = False, depth: int = 0) -> None:
-        """Take in the code that this leads to. What is only named, in another module, goes by its name."""
-        if isinstance(thing, (*_SCALARS, ModuleType)) or id(thing) in self._seen or depth > _MOST_DEPTH:
+        """Add the code that `thing` leads to.
+
+        Functions that were given or captured count by their code, as do functions and classes of the same
+        modules. A function or class from any other module counts only by its name.
+        """
+        if isinstance(thing, (*_SCALARS, ModuleType)) or id(thing) in self._seen or depth > _MAX_DEPTH:
             return
-        self._seen[id(thing)] = thing  # kept, so that its id is not used again
+        self._seen[id(thing)] = thing  # keep it alive, so that its id is not reused
         follow = partial(self.follow, is_given=is_given)
         if isinstance(thing, list | tuple | dict):
-            for item in islice(thing.values() if isinstance(thing, dict) else thing, _MOST_ITEMS):
+            for item in islice(thing.values() if isinstance(thing, dict) else thing, _MAX_ITEMS):
                 follow(item, depth=depth + 1)
         elif isinstance(thing, partial):
             follow(thing.func)
@@ -75,7 +80,7 @@ class _Reader:
 
     def _function(self, function: FunctionType) -> None:
         self._modules.add(function.__module__)
-        self.pieces.append(_spelled(function.__code__))
+        self.pieces.append(_stable_form(function.__code__))
         names = reversed(function.__code__.co_varnames[: function.__code__.co_argcount])
         defaults = dict(zip(names, reversed(function.__defaults__ or ()), strict=False))
         self._arguments(defaults | (function.__kwdefaults__ or {}))
@@ -83,10 +88,10 @@ class _Reader:
             self._variable(name, value, is_given=is_captured)
 
     def _arguments(self, arguments: dict[str, Any]) -> None:
-        """Those that can't change count as code."""
+        """Add default or `partial` arguments. Immutable values count as code, and the others as variables."""
         for name, value in sorted(arguments.items()):
             if _is_constant(value):
-                self.pieces.append([name, _spelled(value)])
+                self.pieces.append([name, _stable_form(value)])
             else:
                 self._variable(name, value, is_given=True)
 
@@ -96,7 +101,7 @@ class _Reader:
                 self._variable(f"{owner}.{name}", member, is_given=False, depth=depth + 1)
 
     def _variable(self, name: str, value: Any, *, is_given: bool, depth: int = 0) -> None:
-        self.values[name] = digest(self.values.get(name), _spelled(value))
+        self.values[name] = digest(self.values.get(name), _stable_form(value))
         self.follow(value, is_given=is_given, depth=depth)
 
 
@@ -106,29 +111,32 @@ def _is_constant(value: Any) -> bool:
     )
 
 
-def _spelled(value: Any, depth: int = 0) -> Any:
-    """The same in every process. Of anything but code and plain data, only the type."""
+def _stable_form(value: Any, depth: int = 0) -> Any:
+    """Return a form of the value that is the same in every process.
+
+    Anything other than code and plain data is represented only by the name of its type.
+    """
     if isinstance(value, CodeType):
         names = value.co_names, value.co_freevars, value.co_argcount
-        return value.co_code, value.co_exceptiontable, names, _spelled(value.co_consts)
+        return value.co_code, value.co_exceptiontable, names, _stable_form(value.co_consts)
     if isinstance(value, _SCALARS):
         return repr(value)
     if isinstance(value, tuple):
-        return [_spelled(each, depth) for each in value]
+        return [_stable_form(each, depth) for each in value]
     if isinstance(value, set | frozenset):
-        return sorted(digest(_spelled(each, depth)) for each in value)
-    if isinstance(value, list | dict) and depth < _MOST_DEPTH:
-        items = islice(value.items() if isinstance(value, dict) else value, _MOST_ITEMS)
-        return len(value), [_spelled(each, depth + 1) for each in items]
+        return sorted(digest(_stable_form(each, depth)) for each in value)
+    if isinstance(value, list | dict) and depth < _MAX_DEPTH:
+        items = islice(value.items() if isinstance(value, dict) else value, _MAX_ITEMS)
+        return len(value), [_stable_form(each, depth + 1) for each in items]
     return type(value).__qualname__
 
 
 def _variables(function: FunctionType) -> Iterator[tuple[str, Any, bool]]:
-    """What it reads from outside and doesn't assign: each name, its value, and whether it is captured."""
+    """Yield (name, value, is_captured) for each outside variable that the function only reads."""
     steps = list(_instructions(function.__code__))
     assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not yet set
+        with suppress(ValueError):  # the captured variable has no value yet
             if name not in assigned:
                 yield name, cell.cell_contents, True
     read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}

@@ -1,4 +1,4 @@
-"""Write a snapshot's parts, commit them, and clear what other writers abandoned."""
+"""Write a snapshot's parts, commit them, and delete the parts that other writers abandoned."""
 
 import logging
 import re
@@ -23,18 +23,18 @@ MANIFEST = "snapshot.json"
 MAX_SHARDS = 10_000
 
 _PART_BYTES = 64 << 20
-_WAITING_BYTES = 256 << 20  # in memory, over all shards
+_WAITING_BYTES = 256 << 20  # the limit on batches that wait in memory, over all shards
 _FINGERPRINT, _WRITER = re.compile(r"[0-9a-f]{32}"), re.compile(r"writer-[0-9a-f]{32}")
 
 
 class Manifest(msgspec.Struct):
-    shards: list[list[Shard]]  # the parts of each, in order
+    shards: list[list[Shard]]  # the parts of each shard, in order
     values: dict[str, str]  # digests of the variables that the code read
-    inputs: list[str] = []  # those of them that stayed the same meanwhile, and so are no counters
+    inputs: list[str] = []  # the variables that stayed the same during the pass, and so are not counters
 
 
 class Writer:
-    """Each part is written at one go, so no file stays open, however many shards there are."""
+    """Writes one snapshot. Each part is written in one go, so no file stays open, even with many shards."""
 
     def __init__(self, folder: Place, codec: str) -> None:
         self._folder, self._codec = folder, codec
@@ -47,17 +47,17 @@ class Writer:
         self._may_be_committed = False
 
     def require_swap(self) -> None:
-        """Before the batches are made, rather than when they are to be committed."""
+        """Check that the storage supports the commit, so that a failure comes before the batches are made."""
         (self._folder / self._name / MANIFEST).require_swap()
 
     def add(self, number: int | None, batch: pa.RecordBatch) -> None:
-        """Without numbers, each part is a shard."""
+        """Add a batch to the shard `number`. If `number` is None, each part becomes a shard of its own."""
         self._parts.setdefault(number, [])
         if len(self._parts) > MAX_SHARDS:
             raise RecipeError(f"shard_func names over {MAX_SHARDS:,} shards. Have it take a remainder.")
-        frame = to_frame(batch, self._codec)  # a copy, since the maker may fill the same buffer again
+        frame = to_frame(batch, self._codec)  # a copy, since `make_batches` may reuse its buffer
         self._waiting[number].append(frame)
-        self._sizes[number] += (size := frame.nbytes + 1000)  # with what Arrow needs to hold one
+        self._sizes[number] += (size := frame.nbytes + 1000)  # 1000 bytes for Arrow's overhead per frame
         self._rows[number] += len(batch)
         self._size += size
         if self._sizes[number] >= _PART_BYTES:
@@ -74,7 +74,7 @@ class Writer:
         self._size -= self._sizes.pop(number)
 
     def commit(self, values: dict[str, str], inputs: list[str]) -> None:
-        """The first writer to commit wins."""
+        """Write the remaining parts and the manifest. If several writers commit, the first one wins."""
         for number in list(self._waiting):
             self._flush(number)
         if None in self._parts:
@@ -85,7 +85,7 @@ class Writer:
         if self._folder.each(lambda part: store.find(part.kind, part.key), parts) != parts:
             log.warning(f"No snapshot was kept: {self._folder} was cleared while it was being written.")
             return
-        for part in parts:  # unlike a store's shard, it is not built again if a power cut damages it
+        for part in parts:  # unlike a store's shard, a part is not rebuilt if a power cut damages it
             store.files(part)[0].sync()
         manifest = seal(Manifest(shards, values, inputs))
         self._may_be_committed = True  # a swap that raises may still have happened, so the parts must stay
@@ -95,7 +95,7 @@ class Writer:
     def close(self) -> None:
         """Delete this writer's parts, unless the snapshot may be made of them."""
         if not self._may_be_committed:
-            with suppress(OSError, PacklineError):  # it expires anyway
+            with suppress(OSError, PacklineError):  # if this fails, `clear_expired` deletes them later
                 (self._folder / self._name).delete_folder()
 
 
@@ -104,21 +104,21 @@ def snapshots_in(root: Place) -> list[Place]:
 
 
 def clear_expired(folders: list[Place]) -> None:
-    """Delete the parts of writers that were killed. A reader that may not write leaves them."""
+    """Delete the parts of writers that were killed. Without write permission, the parts are left alone."""
     cutoff = time.time() - 3600 * EXPIRY_HOURS
     for folder in folders:
         with suppress(OSError, PacklineError):
             writers = set(filter(_WRITER.fullmatch, folder.children() or {}))
-            for name in writers - _committed(folder, writers):
+            for name in writers - _committed_writers(folder, writers):
                 entries = list((folder / name).walk())
                 is_expired = entries and all(entry.modified < cutoff for entry in entries)
-                if is_expired and name not in _committed(folder, writers):
+                if is_expired and name not in _committed_writers(folder, writers):
                     (folder / name).delete_folder()
                     folder.delete_if_empty()
 
 
-def _committed(folder: Place, writers: set[str]) -> set[str]:
-    """If the manifest is damaged, it could be any of them."""
+def _committed_writers(folder: Place, writers: set[str]) -> set[str]:
+    """Return the writers whose parts the manifest lists, or all `writers` if the manifest is damaged."""
     if (folder / MANIFEST).state() is None:
         return set()
     manifest = read_sealed(folder / MANIFEST, Manifest)
