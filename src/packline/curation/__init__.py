@@ -1,1 +1,1 @@
-"""What makes records duplicates, leaks, members of a split or part of a mix. See docs/curate.md."""
+"""The algorithms behind deduplication, decontamination, splits and mixing. See docs/curate.md."""

@@ -1,8 +1,8 @@
-"""Tell a copy with small edits from a record that shares most of its words, but asks or answers otherwise.
+"""Decide whether two similar records are copies with small edits, or ask or answer different things.
 
-Two questions on one long passage are as similar as a document and its corrected copy. What tells the two
-cases apart is where the words differ, so similar records are compared turn by turn. A doubtful pair is no
-copy: to keep a copy costs less than to lose a record.
+Two questions about one long passage are as similar as a document and its corrected copy. The two cases differ
+in where the changed words are, so similar records are compared turn by turn. When in doubt, two records are
+not copies, because keeping a duplicate costs less than losing a distinct record.
 """
 
 import re
@@ -20,28 +20,33 @@ from packline.curation.content import Content
 from packline.curation.letters import Spelling
 from packline.model.arrays import Ints
 
-SHORT_REPLY = 100  # letters. Every word of a shorter reply counts
-LONG_REPLY = 250  # letters. Two prompts with the same reply of this length ask the same
-REWORDED = 3  # words. To replace so many in one place is no small edit
-QUESTION_LENGTH = 200  # characters, at most
+# In a reply with fewer letters than this, every word matters.
+SHORT_REPLY = 100
+# If two similar prompts get the same reply of this many letters, they probably ask the same thing.
+LONG_REPLY = 250
+# Replacing this many words in one place is a rewording, not a small edit.
+REWORDED = 3
+QUESTION_LENGTH = 200  # the most characters that a question is assumed to have
 
 _LABEL = r"\w{1,20}(?: \w{1,20})?\*{0,2}[:：]"  # as in "Question:"
-# A line, or several if they were only broken to fit a page.
+# A paragraph is one line, or several lines that were only wrapped to fit a page.
 _PARAGRAPH = re.compile(rf"(?:(?! ?{_LABEL}).{{50,120}}[\w,;]\r?\n(?!\s|{_LABEL}|.{{125}}))*.+")
-_QUESTION_MARK = re.compile(r"[?؟](?![”’])")  # but for speech in a story
+_QUESTION_MARK = re.compile(r"[?؟](?![”’])")  # a closing quote after the mark means dialogue in a story
 _LABEL_IN_LINE = re.compile(rf"(?:[.?!] |。){_LABEL}")
 _QUESTION_IN_TEXT = re.compile(r"[?？؟](?=[ \t]*(?:[\r\n<]|$)|\s+" + _LABEL + ")")
 _TASK_IN_TEXT = re.compile(r"\n[#* ]*(?:q|question|instruction|input|user|human|问题?)\**[:：]\s*(.+)", re.I)
 
 
 class _Outline(NamedTuple):
-    roles: list[str]  # of the turns, which are all but the system prompt and a plain text
+    """The parts of a record that are compared. A system prompt or a plain text does not count as a turn."""
+
+    roles: list[str]  # the role of each turn
     texts: list[str]
-    questions: str  # in the system prompt or the plain text
+    questions: str  # the questions found in the system prompt or the plain text, one per line
 
 
 class _Change(NamedTuple):
-    """The words that stand in one place of two texts."""
+    """One place where two texts differ: its span in each text's words, and the words dropped and added."""
 
     one: slice
     other: slice
@@ -64,7 +69,7 @@ class _Turn(Spelling):
 
     @cached_property
     def _may_ask(self) -> NDArray[np.bool_]:
-        """For each word, whether it stands where a prompt's question or input does, and no passage would."""
+        """For each word, whether its position suggests a prompt's question or input, and not a passage."""
         text, marks = self.text, np.zeros(len(self.text), np.bool_)
         marks[-QUESTION_LENGTH:] = True
         marks[:QUESTION_LENGTH] |= not _QUESTION_MARK.search(text[-QUESTION_LENGTH:])
@@ -83,7 +88,7 @@ class _Turn(Spelling):
 
 
 def outlines(contents: Sequence[Content]) -> pa.LargeBinaryArray:
-    """What `are_copies` needs of each record."""
+    """Serialize the parts of each record that `are_copies` compares."""
     return pa.array([msgspec.msgpack.encode(_outline(each)) for each in contents], pa.large_binary())
 
 
@@ -99,16 +104,19 @@ def _outline(content: Content) -> _Outline:
 
 
 def _questions_in(text: str) -> Iterator[str]:
-    """What follows a label such as "Question:", and each question that ends a line or precedes a label."""
+    """Yield the text after labels like "Question:", and questions that end a line or precede a label."""
     yield from (task[:QUESTION_LENGTH] for task in _TASK_IN_TEXT.findall("\n" + text))
     if "?" in text or "？" in text or "؟" in text:
         for mark in _QUESTION_IN_TEXT.finditer(text):
             before = text[max(0, mark.start() - QUESTION_LENGTH) : mark.start()]
-            yield re.split(r"\n|[。！？]|(?<=\w{4})[.!?] ", before)[-1]  # "Mr." ends no sentence
+            yield re.split(r"\n|[。！？]|(?<=\w{4})[.!?] ", before)[-1]  # "Mr." does not end a sentence
 
 
 def are_copies(records: pa.LargeBinaryArray, pairs: Ints, threshold: float) -> NDArray[np.bool_]:
-    """Each row of `pairs` has the positions of two similar records among these outlines."""
+    """For each pair of similar records, whether the two are copies.
+
+    `records` comes from `outlines`. Each row of `pairs` holds two positions in `records`.
+    """
     judge, decode = _Judge(threshold), msgspec.msgpack.Decoder(_Outline).decode
     outline = lru_cache(maxsize=256)(lambda position: decode(records[position].as_py()))
     verdicts = (judge.is_copy(outline(one), outline(other)) for one, other in pairs.tolist())
@@ -118,16 +126,17 @@ def are_copies(records: pa.LargeBinaryArray, pairs: Ints, threshold: float) -> N
 class _Judge:
     def __init__(self, threshold: float) -> None:
         self._threshold = threshold
-        self._turn = lru_cache(maxsize=128)(_Turn)  # a leader is in many pairs
+        self._turn = lru_cache(maxsize=128)(_Turn)  # cached, since one record may be in many pairs
 
     def is_copy(self, one: _Outline, other: _Outline) -> bool:
         if one.roles != other.roles:
             return False
-        # Other line breaks can hide a question, so one that only one side has does not count.
+        # Different line breaks can hide a question, so a question found in only one record is ignored.
         if any(each.dropped and each.added for each in self._changes(one.questions, other.questions)):
             return False
-        # A reply proves less in a long chat, where the same reply may be a refusal of any question.
-        telling = max(SHORT_REPLY, min(LONG_REPLY, sum(map(len, one.texts)) // 6))
+        # In a long chat, equal replies are weaker evidence of equal prompts: the reply may be a refusal that
+        # fits any question. So the longer the chat, the longer the reply must be.
+        convincing_length = max(SHORT_REPLY, min(LONG_REPLY, sum(map(len, one.texts)) // 6))
         reply, edits = "", list[_Change]()
         for role, a, b in zip(*map(reversed, (one.roles, one.texts, other.texts)), strict=True):
             if role == "assistant":
@@ -136,7 +145,7 @@ class _Judge:
                 if edits and not self._is_same_reply(self._turn(a), self._turn(b), edits):
                     return False
             elif a != b:
-                is_long = self._turn(reply).letters >= telling
+                is_long = self._turn(reply).letters >= convincing_length
                 changes = self._changes(a, b, is_long)
                 if not _is_same_prompt(self._turn(a), self._turn(b), changes, is_long, edits):
                     return False
@@ -156,18 +165,23 @@ class _Judge:
 def _is_same_prompt(
     one: _Turn, other: _Turn, changes: list[_Change], is_long: bool, edits: list[_Change]
 ) -> bool:
-    """Each change may have one of three signs of another question, but not two.
+    """Whether two prompts ask the same thing, despite the `changes` between them.
 
-    The change is where a question stands. It is a rewording. The reply is no proof that the same was asked:
-    not `is_long`, or its `edits` go along with the change.
+    `is_long` says whether the reply is long, and `edits` are the changes between the two replies. The prompts
+    differ if any one change shows at least two of these signs:
+
+        1. The change is where a question usually stands.
+        2. The change is a rewording.
+        3. The replies don't prove that the same thing was asked: they are short, or reworded, or their
+           edits mirror the change.
     """
-    is_telling = is_long and not any(edit.is_rewording for edit in edits)
+    is_convincing = is_long and not any(edit.is_rewording for edit in edits)
     dropped = {word for edit in edits for word in edit.dropped}
     added = {word for edit in edits for word in edit.added}
     has_other_numbers = any(edit.is_of_numbers for edit in edits)
     for change in changes:
         is_echoed = change.dropped & dropped or change.added & added
-        is_unproven = not is_telling or bool(is_echoed) or (has_other_numbers and change.is_of_numbers)
+        is_unproven = not is_convincing or bool(is_echoed) or (has_other_numbers and change.is_of_numbers)
         signs = is_unproven + change.is_rewording
         if signs == 2 or (signs and (one.may_ask(change.one) or other.may_ask(change.other))):
             return False
@@ -175,7 +189,7 @@ def _is_same_prompt(
 
 
 def _changes(one: _Turn, other: _Turn, allow_replaced: bool) -> Iterator[_Change]:
-    """Where the words differ by more than typos."""
+    """Yield each place where the words of two turns differ by more than typos."""
     for here, there in _differences(one.words, other.words):
         old, new = one.words[here], other.words[there]
         if len(old) == len(new):
@@ -193,7 +207,11 @@ def _changes(one: _Turn, other: _Turn, allow_replaced: bool) -> Iterator[_Change
 
 
 def _differences(one: list[str], other: list[str]) -> Iterator[tuple[slice, slice]]:
-    """Each ends at the nearest three words that both lists have. Unlike difflib, this takes linear time."""
+    """Yield each span where two word lists differ, as a slice of each list.
+
+    A span ends at the nearest three consecutive words that both lists have. Unlike difflib, this takes linear
+    time.
+    """
     here = there = 0
     while True:
         while here < len(one) and there < len(other) and one[here] == other[there]:
@@ -214,13 +232,13 @@ def _differences(one: list[str], other: list[str]) -> Iterator[tuple[slice, slic
 
 
 def _is_typo(one: str, other: str, allow_replaced: bool) -> bool:
-    """Two letters swapped, or one added or dropped. A changed digit is never a typo.
+    """Whether two words differ by a typo: two letters swapped, or one letter added or dropped.
 
-    A replaced letter is a typo only with `allow_replaced`, since it often makes another word, as in "nitrate"
-    and "nitrite". Callers allow it where the reply is long.
+    A changed digit is never a typo. A replaced letter is a typo only with `allow_replaced`, since it often
+    makes another word, as in "nitrate" and "nitrite". Callers allow it where the reply is long.
     """
     length = max(len(one), len(other))
-    for _ in range(2):  # without what they start with alike, and then what they end with
+    for _ in range(2):  # strip the common prefix, then reverse both words and strip the common suffix
         same = sum(1 for _ in takewhile(bool, map(str.__eq__, one, other)))
         one, other = one[same:][::-1], other[same:][::-1]
     if not (one + other).isalpha():

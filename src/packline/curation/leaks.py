@@ -1,6 +1,7 @@
 """Find the records that quote an item of an evaluation set.
 
-Hashes of runs of letters pick the few items that a record may quote, and quotes.py judges each of those.
+Hashes of runs of letters narrow the search to the few items that a record may quote. quotes.py then checks
+each of these candidates.
 """
 
 from collections.abc import Sequence
@@ -17,20 +18,21 @@ CLEAN = -1
 
 
 class _Table:
-    """For each hash, the items that have it."""
+    """An index from a hash to the evaluation items that have that hash."""
 
     def __init__(self, entries: dict[int, Hashes]) -> None:
         hashes = np.concatenate([np.zeros(0, np.uint64), *entries.values()])
         items = np.repeat(np.array(list(entries), np.int32), [len(each) for each in entries.values()])
         order = np.argsort(hashes)
         self._hashes, self._items = hashes[order], items[order]
-        # Nearly all that is looked up is absent, and this says so far sooner than a search does.
+        # Nearly every hash that is looked up is absent. A bitmap of the hashes' top bits rules most of them
+        # out much faster than a binary search does.
         self._bits = min(len(hashes).bit_length() + 6, 27)
         self._may_have = np.zeros(1 << self._bits, np.bool_)
         self._may_have[self._top_bits(self._hashes)] = True
 
     def find(self, hashes: Hashes) -> tuple[Ints, NDArray[np.int32]]:
-        """A position among these hashes and an item, for each entry that matches."""
+        """Look up `hashes`. For each match, return its position in `hashes` and the item's number."""
         maybe = np.flatnonzero(self._may_have.take(self._top_bits(hashes)))
         firsts = self._hashes.searchsorted(hashes[maybe])
         counts = self._hashes.searchsorted(hashes[maybe], side="right") - firsts
@@ -52,7 +54,10 @@ class LeakIndex:
         self._turns = _Table({number: target.turn_clues() for number, target in self._targets.items()})
 
     def matches(self, contents: Sequence[Content]) -> NDArray[np.int32]:
-        """For each record, the item it quotes, or `CLEAN`. Of several, the one it shares most with."""
+        """For each record, the number of the evaluation item that it quotes, or `CLEAN`.
+
+        If a record quotes several items, the item with the most matching hashes is chosen.
+        """
         turns = letters_of([text for content in contents for text in (content.tools, *content.texts)])
         firsts = offsets_of(np.array([1 + len(content.texts) for content in contents], np.int64))
         edges = turns.offsets[firsts]  # where each record's letters start
@@ -76,7 +81,10 @@ class LeakIndex:
 
 
 def _ranked(votes: Ints) -> dict[int, list[int]]:
-    """Each record's items, by falling votes. A vote has a record's number in the bits above an item's."""
+    """For each record, its candidate items, with the most votes first.
+
+    A vote is one matching hash, encoded as `record << 32 | item`.
+    """
     distinct, counts = np.unique(votes, return_counts=True)
     ranked: dict[int, list[int]] = {}
     for vote in distinct[np.argsort(-counts, kind="stable")].tolist():

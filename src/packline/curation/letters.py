@@ -13,23 +13,24 @@ from packline.model.arrays import Ints, offsets_of
 
 Hashes = NDArray[np.uint64]
 
-# What a character is. An unseen one is dropped, and a gap parts words. The last three belong to scripts that
-# put no space between words: a mark joins the letter before it, and the other two each start a word.
-_UNSEEN, _GAP, _SYMBOL, _LETTER, _MARK, _ALONE, _HAN = range(7)
-_BY_CATEGORY = {"Z": _GAP, "P": _GAP, "Cc": _GAP, "Cf": _UNSEEN, "S": _SYMBOL}
+# Character classes. An invisible character is dropped, and a gap separates words. The last three classes are
+# for scripts that put no space between words: a mark joins the letter before it, while a solo letter or
+# a Chinese character starts a new word.
+_INVISIBLE, _GAP, _SYMBOL, _LETTER, _MARK, _SOLO_LETTER, _HAN = range(7)
+_BY_CATEGORY = {"Z": _GAP, "P": _GAP, "Cc": _GAP, "Cf": _INVISIBLE, "S": _SYMBOL}
 _OPERATORS = "-*/\\%#&@"  # Unicode calls them punctuation, but 6-3 is not 6/3
 _UNSPACED = [(0x0E00, 0x0F00), (0x1000, 0x10A0), (0x1780, 0x1800), (0x3040, 0x3200), (0xA000, 0xA4D0)]
 _IDEOGRAPHS = [(0x3400, 0xA000), (0xF900, 0xFB00), (0x20000, 0x40000)]
 _ACCENTS_AND_SELECTORS = [(0x0300, 0x0370), (0xFE00, 0xFE10), (0xE0000, 0xE1000)]
 
 HAN_LETTERS = 3  # a Chinese character says about as much as this many letters
-_WEIGHTS = np.array([0, 0, 0, 1, 1, 1, HAN_LETTERS], np.uint8)  # the letters in a character of each class
+_WEIGHTS = np.array([0, 0, 0, 1, 1, 1, HAN_LETTERS], np.uint8)  # how many letters each class counts as
 
 _BASE = 0x9E3779B97F4A7C15
 
 
 class Flat(NamedTuple):
-    """Lists, end to end. List n is values[offsets[n]:offsets[n + 1]]."""
+    """Many lists stored end to end in one array. List n is values[offsets[n]:offsets[n + 1]]."""
 
     values: NDArray[Any]
     offsets: Ints
@@ -39,7 +40,11 @@ class Flat(NamedTuple):
         return np.diff(self.offsets)
 
     def windows(self, sizes: Ints | int) -> tuple[Ints, Ints, Ints]:
-        """Each run of this size in a list, or all of a shorter one: its list, its start and its size."""
+        """The sliding windows over every list, as three arrays: each window's list, start and size.
+
+        A list that is shorter than the window size gives one window, the whole list. An empty list gives
+        none.
+        """
         sizes = np.minimum(sizes, self.lengths)
         counts = np.where(sizes > 0, self.lengths - sizes + 1, 0)
         owners = np.repeat(np.arange(len(counts)), counts)
@@ -48,7 +53,10 @@ class Flat(NamedTuple):
 
 
 class Runs:
-    """A hash for any run of these values, wherever it stands, from two of their running sums."""
+    """A rolling hash: hashes any run of consecutive values in constant time, from two prefix sums.
+
+    Equal runs get equal hashes, wherever they are in the array.
+    """
 
     def __init__(self, values: NDArray[Any]) -> None:
         powers, self._inverses = _powers(max(16, len(values).bit_length()))
@@ -83,7 +91,10 @@ def letters_of(texts: Sequence[str]) -> Flat:
 
 
 def words_of(texts: Sequence[str]) -> Flat:
-    """A hash for each word. Symbols are part of words, and where words aren't spaced, each letter is one."""
+    """Hash each word of each text.
+
+    Symbols are part of words. In scripts that put no space between words, each letter is a word.
+    """
     (codes, offsets), classes = _characters(texts)
     starts, ends = _word_edges(classes)
     return Flat(Runs(codes).at(starts, ends - starts), starts.searchsorted(offsets))
@@ -91,28 +102,30 @@ def words_of(texts: Sequence[str]) -> Flat:
 
 def _word_edges(classes: NDArray[np.uint8]) -> tuple[Ints, Ints]:
     before, after = classes[:-1], classes[1:]
-    breaks = (before == _GAP) | (after == _GAP) | (after >= _ALONE) | ((before >= _MARK) & (after < _MARK))
+    breaks = (
+        (before == _GAP) | (after == _GAP) | (after >= _SOLO_LETTER) | ((before >= _MARK) & (after < _MARK))
+    )
     return np.flatnonzero(breaks & (after != _GAP)) + 1, np.flatnonzero(breaks & (before != _GAP)) + 1
 
 
 class Spelling:
-    """One text's words, as in `words_of`, but spelled out and with their places."""
+    """The words of one text as strings, with their positions. Words are split as in `words_of`."""
 
     def __init__(self, text: str) -> None:
         (codes, _), classes = _characters([text])
-        self.text = spelled(codes)  # folded, with a space at each end
+        self.text = spelled(codes)  # normalized by `folded`, with a space added at each end
         self.starts, ends = _word_edges(classes)
         self.words = [self.text[a:b] for a, b in zip(self.starts.tolist(), ends.tolist(), strict=True)]
         self._weights = _WEIGHTS.take(classes)
 
     @cached_property
     def letters(self) -> int:
-        """How many `letters_of` gives."""
+        """The number of letters in the text, as `letters_of` counts them."""
         return int(self._weights.sum())
 
     @cached_property
     def places(self) -> Ints:
-        """Where in `text` each of those letters stands."""
+        """For each letter that `letters_of` gives, its index in `text`."""
         return np.repeat(np.arange(len(self.text)), self._weights)
 
 
@@ -121,19 +134,25 @@ def spelled(codes: NDArray[np.uint32]) -> str:
 
 
 def _characters(texts: Sequence[str]) -> tuple[Flat, NDArray[np.uint8]]:
-    """With a space before each text and after the last."""
+    """The code points of the normalized texts, and the class of each character.
+
+    A space is added before each text and after the last. Invisible characters are dropped.
+    """
     plain = list(map(folded, texts))
     codes = np.frombuffer(" ".join(["", *plain, ""]).encode("utf-32-le", "surrogatepass"), np.uint32)
     offsets = offsets_of(np.fromiter(map(len, plain), np.int64, len(plain)) + 1)
     classes = _classes().take(codes)
-    if len(unseen := np.flatnonzero(classes == _UNSEEN)):
-        codes, classes = np.delete(codes, unseen), np.delete(classes, unseen)
-        offsets = offsets - unseen.searchsorted(offsets)
+    if len(invisible := np.flatnonzero(classes == _INVISIBLE)):
+        codes, classes = np.delete(codes, invisible), np.delete(classes, invisible)
+        offsets = offsets - invisible.searchsorted(offsets)
     return Flat(codes, offsets), classes
 
 
 def folded(text: str) -> str:
-    """In one case and one Unicode form. Turkish has an i with no dot, whose capital is the plain I."""
+    """Normalize a text's case and Unicode form.
+
+    The Turkish dotless i becomes a plain i, because both have the same capital, I.
+    """
     if text.isascii():
         return text.lower()
     return unicodedata.normalize("NFKD", text).casefold().replace("\u0131", "i")
@@ -141,16 +160,16 @@ def folded(text: str) -> str:
 
 @cache
 def _classes() -> NDArray[np.uint8]:
-    """What Python's Unicode doesn't know yet counts as a letter."""
+    """A table of each code point's class. Characters that Python's Unicode data lacks count as letters."""
     classes = np.full(sys.maxunicode + 1, _LETTER, np.uint8)
     categories = list(map(unicodedata.category, map(chr, range(0x20000))))
     known = {name: _BY_CATEGORY.get(name, _BY_CATEGORY.get(name[0], _LETTER)) for name in set(categories)}
     classes[: len(categories)] = [known[name] for name in categories]
-    for ranges, kind in [(_UNSPACED, _ALONE), (_IDEOGRAPHS, _HAN)]:
+    for ranges, kind in [(_UNSPACED, _SOLO_LETTER), (_IDEOGRAPHS, _HAN)]:
         for start, stop in ranges:
             classes[start:stop][classes[start:stop] == _LETTER] = kind
     classes[[n for each in _UNSPACED for n in range(*each) if categories[n][0] == "M"]] = _MARK
     for start, stop in _ACCENTS_AND_SELECTORS:
-        classes[start:stop] = _UNSEEN
+        classes[start:stop] = _INVISIBLE
     classes[list(map(ord, _OPERATORS))] = _SYMBOL
     return classes

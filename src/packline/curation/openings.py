@@ -1,11 +1,14 @@
-"""A chat's openings: what the user has said by the end of each turn. The last one is the whole prompt.
+"""Hash the openings of chats. An opening is all that the user has said up to the end of one turn.
+
+A chat's last opening is its whole prompt:
 
     user turns   Hi | What is tea? | And coffee?
     openings     Hi
                  Hi   What is tea?
                  Hi   What is tea?   And coffee?
 
-One chat is a prefix of another only if its prompt is one of the other's openings. A text has one opening.
+One chat is a prefix of another only if its prompt is one of the other's openings. A plain text has a
+single opening.
 """
 
 import re
@@ -21,25 +24,28 @@ from packline.curation.content import PROMPT_ROLES, Content
 from packline.curation.letters import Hashes, folded, letters_of
 from packline.model.arrays import Ints, offsets_of
 
-# An opening's size. A slight one, such as "Hi" or "你好", is too short to be a request, and asks nothing.
+# The size classes of an opening. A SLIGHT opening, such as "Hi" or "你好", is too short to be a request, and
+# has no digit or question mark.
 SLIGHT, SHORT, LONG = range(3)
-_SLIGHT_LETTERS, _SHORT_LETTERS = 12, 30  # an opening of that size has fewer
+_SLIGHT_LETTERS, _SHORT_LETTERS = 12, 30  # an opening of each class has fewer letters than this
 _ASKS = re.compile(r"[\d?؟]")
-_MOST_MEASURED = 200  # characters
+_MOST_MEASURED = 200  # an opening with this many characters is LONG, without counting its letters
 
 NO_SETUP = 0
 
-# An opening is common if more chats than this go on from it in different ways. See `is_common`.
+# An opening is common if more chats than this continue from it in different ways. MANY applies to a LONG
+# opening, and FEW to the others. See `is_common`.
 FEW, MANY = 4, 20
 
 
 class Openings(NamedTuple):
-    """Those of record n are at offsets[n]:offsets[n + 1]."""
+    """The openings of several records. Record n's openings are at offsets[n]:offsets[n + 1]."""
 
     hashes: Hashes
     sizes: NDArray[np.uint8]
     offsets: Ints
-    setups: Hashes  # for each record: what else tells it from a record with the same prompt
+    # For each record, a hash of what distinguishes it from other records with the same prompt. See `_setup`.
+    setups: Hashes
 
     @property
     def counts(self) -> Ints:
@@ -47,12 +53,12 @@ class Openings(NamedTuple):
 
     @property
     def records(self) -> Ints:
-        """For each opening, its record."""
+        """For each opening, the number of its record."""
         return np.repeat(np.arange(len(self.setups)), self.counts)
 
     @property
     def lasts(self) -> Ints:
-        """For each record, the position of its whole prompt."""
+        """For each record, the position of its last opening, which is its whole prompt."""
         return self.offsets[1:] - 1
 
     @property
@@ -60,12 +66,16 @@ class Openings(NamedTuple):
         return np.asarray(np.arange(len(self.hashes)) == self.lasts[self.records])
 
     def is_common(self, branches: Ints) -> NDArray[np.bool_]:
-        """Whether each opening is a greeting or a canned opener, which doesn't tie its chats together."""
+        """For each opening, whether so many chats share it that it is a greeting or a canned first line.
+
+        Sharing a common opening does not make chats related. `branches` holds the number of different ways in
+        which chats continue from each opening.
+        """
         return np.asarray(branches > np.where(self.sizes == LONG, MANY, FEW))
 
 
 def openings_of(contents: Sequence[Content], seed: int) -> Openings:
-    """The hashes ignore case, spacing and Unicode form."""
+    """Hash and size the openings of each record. The hashes ignore case, spacing and Unicode form."""
     hashes: list[int] = []
     counts, short = [], {}
     for content in contents:
@@ -85,7 +95,10 @@ def openings_of(contents: Sequence[Content], seed: int) -> Openings:
 
 
 def _user_turns(content: Content) -> list[str]:
-    """Chats in which no user speaks would otherwise all have one prompt."""
+    """The user turns of a record that are not blank.
+
+    If there are none, the whole chat counts as one turn. Otherwise all such chats would have the same prompt.
+    """
     messages = zip(content.roles[: content.shared], content.texts, strict=False)
     turns = [text for role, text in messages if role in PROMPT_ROLES and text and not text.isspace()]
     return turns or [" ".join(content.texts)]
@@ -103,7 +116,10 @@ def _sizes(texts: list[str]) -> list[int]:
 
 
 def _setup(content: Content, size: int) -> int:
-    """Its tools, system prompt and whatever comes before the user. With a slight prompt, the replies too."""
+    """Hash a record's tools and the messages before its first user turn, such as the system prompt.
+
+    If the prompt is SLIGHT, all the messages are hashed, including the replies.
+    """
     if size == SLIGHT:
         said = content.texts
     elif content.roles[0] in PROMPT_ROLES:
@@ -116,6 +132,6 @@ def _setup(content: Content, size: int) -> int:
 
 
 class Shared(IntEnum):
-    """What a record has in common with a held-out one."""
+    """What a leaking record has in common with a held-out record."""
 
     LINE, PROMPT, CONTAINS, IS_INSIDE, OPENING = range(5)

@@ -1,11 +1,12 @@
 """Judge whether a record quotes an evaluation item, or only has a stock phrase in common with it.
 
-What counts is an item's own letters: those that are neither stock words nor in a phrase of other items too.
+The evidence is the item's "own" letters, which are not in a stock word, nor in a phrase that other items
+have too:
 
     Answer with one word. Which of the following is the capital of Peru?
     .....................                                                 in other items too
                           .............................         ..        stock words
-                                                        ^^^^^^^    ^^^^   its own
+                                                        ^^^^^^^    ^^^^   own letters
 """
 
 import re
@@ -25,21 +26,25 @@ from packline.curation.stock import code_letters, sentences_of, stock_letters
 from packline.model.arrays import Ints, offsets_of
 
 Codes = NDArray[np.uint32]
-Marks = NDArray[np.bool_]  # one for each letter
+Marks = NDArray[np.bool_]  # one flag for each letter
 
-# A phrase is a run of this many letters. A shorter item, such as "42", turns up anywhere, so it only matches
-# a prompt that is nothing else.
+# A phrase is a run of this many letters. A shorter item, such as "42", could turn up in any text, so it only
+# matches a prompt that consists of that item alone.
 PHRASE = 20
-SHARED_BY = 3  # questions. A phrase in so many is not one item's own
-# Up to this many questions, and this share of a file, may be about one passage, or be variants of one
-# question. What more have in common is an instruction.
+SHARED_BY = 3  # a phrase that this many questions have is not any item's own
+# A few related questions may share text, because they are about one passage or are variants of one question.
+# Text that is shared by more than this many questions, or by more than this share of a file's questions, is
+# taken for an instruction.
 MOST_RELATED, MOST_RELATED_SHARE = 20, 0.2
 
-# The fewest telling letters that identify a whole question: one that opens a chat, one that has lost its
-# choices or its instruction, and one that may turn up in any chat, such as a follow-up.
+# How many distinctive letters a question needs before a match of the whole question counts:
+#   FEWEST_IN_OPENING  for a question that opens a chat (letters outside stock words)
+#   FEWEST_IN_BARE     for a question without its choices or its instruction (own letters)
+#   FEWEST_ANYWHERE    for a question that could turn up in any chat, such as a follow-up (own letters)
 FEWEST_IN_OPENING, FEWEST_IN_BARE, FEWEST_ANYWHERE = 4, 8, 17
 FEWEST_WORDS = 4  # a shorter prompt, such as "Artificial intelligence", is a topic that any text may name
-LONGEST_STEM = 150  # letters of a multiple-choice question that may be asked with other choices too
+# A multiple-choice question of up to this many letters might also be asked with different choices.
+LONGEST_STEM = 150
 
 _CHOICE_LABEL = re.compile(r"(?:^|[\s(（])[A-Da-d1-4\u0410-\u0413\u0430-\u0433][.):）．、]")
 
@@ -51,8 +56,10 @@ class Kind(IntEnum):
 
 
 class Wanted(NamedTuple):
+    """An evaluation item: one text to look for in the records."""
+
     text: str
-    letters: int = 50  # in a row, that make a match
+    letters: int = 50  # how many consecutive letters make a match
     kind: Kind = Kind.PROMPT
     choices: tuple[str, ...] = ()
     record: int = 0  # the same for all the items of one evaluation record
@@ -60,7 +67,10 @@ class Wanted(NamedTuple):
 
 
 class Record:
-    """A record that may quote an item. `offsets` part the letters of its tools and of each turn."""
+    """A record that may quote an item.
+
+    `codes` holds the letters of its tools and then of each turn. `offsets` holds the boundaries between them.
+    """
 
     def __init__(self, content: Content, codes: Codes, offsets: Ints) -> None:
         self._content, self._codes = content, codes
@@ -85,19 +95,30 @@ class Record:
 
 
 class Target:
-    """An item, with all that is known of its letters."""
+    """An evaluation item, analysed so that records can be checked against it.
+
+    Each of its letters is classified:
+
+        non-stock   not in a stock word or in boilerplate code
+        common      in a phrase that more than `most_related` questions have
+        rare        non-stock, and not common
+        own         rare, and not in a phrase that `SHARED_BY` or more questions have
+    """
 
     def __init__(
         self, item: Wanted, codes: Codes, sharers: Ints, most_related: float, chat: list[str]
     ) -> None:
-        """`sharers` is how many questions have each of its phrases. `chat` has its record's prompts."""
-        self._size, self._kind, self._codes, self._chat = item.letters, item.kind, codes, chat
+        """`sharers` holds, for each phrase of the item, the number of questions that have the phrase.
+
+        `chat` holds all the prompts of the item's evaluation record.
+        """
+        self._match_length, self._kind, self._codes, self._chat = item.letters, item.kind, codes, chat
         self._letters, self._choices = spelled(codes), _letters_in(item.choices)
         spelling = Spelling(item.text)
         self._common = _spread(sharers > most_related, len(codes))
-        self._plain = ~stock_letters(spelling)
+        self._non_stock = ~stock_letters(spelling)
         self._code, self._words = code_letters(spelling), len(spelling.words)
-        self._rare = self._plain & ~self._common
+        self._rare = self._non_stock & ~self._common
         self._own = self._rare & ~_spread(sharers >= SHARED_BY, len(codes))
 
         # The core is the item without the sentences of instruction before and after it.
@@ -105,27 +126,35 @@ class Target:
         rare = np.flatnonzero(self._rare)
         start, stop = (edges[edges <= rare[0]][-1], edges[edges > rare[-1]][0]) if len(rare) else (0, 0)
         self._core = self._letters[start:stop]
-        self._telling, self._own_count = int(self._plain.sum()), int(self._own.sum())
+        self._non_stock_count, self._own_count = int(self._non_stock.sum()), int(self._own.sum())
 
-        # Any whole quote has this phrase, which as few other texts as possible have.
+        # The anchor is a phrase that every whole quote contains. The rarest such phrase is chosen, so that
+        # few other texts contain it.
         first, last = (start, stop - PHRASE) if stop - start >= PHRASE else (0, len(codes) - PHRASE)
-        rarity = (sharers * (PHRASE + 1) - _sums(self._plain, PHRASE))[first : max(0, last + 1)]
+        rarity = (sharers * (PHRASE + 1) - _window_sums(self._non_stock, PHRASE))[first : max(0, last + 1)]
         self._anchor = first + int(rarity.argmin()) if len(rarity) else None
 
     def clues(self) -> dict[int, Hashes]:
-        """Hashes of runs of letters, by their size. A quote has one of these, or is one of `turn_clues`."""
+        """The hashes to index this item by, keyed by the length of the runs of letters that were hashed.
+
+        A record that quotes the item contains one of these runs, or has a prompt whose hash is in
+        `turn_clues`.
+        """
         if self._anchor is None:
             return {}
         runs = Runs(self._codes)
         clues = {PHRASE: runs.at(np.array([self._anchor]), PHRASE)}
-        starts = np.flatnonzero(_sums(self._rare, self._size) >= self._size / 5)
+        starts = np.flatnonzero(_window_sums(self._rare, self._match_length) >= self._match_length / 5)
         if len(starts):
-            both = [runs.at(starts, self._size), clues.get(self._size, np.zeros(0, np.uint64))]
-            clues[self._size] = np.unique(np.concatenate(both))
+            both = [
+                runs.at(starts, self._match_length),
+                clues.get(self._match_length, np.zeros(0, np.uint64)),
+            ]
+            clues[self._match_length] = np.unique(np.concatenate(both))
         return clues
 
     def turn_clues(self) -> Hashes:
-        """Hashes of the prompts that may be a quote although they are short."""
+        """Hashes of the item and of its core, if shorter than a phrase. They match only a whole prompt."""
         texts = [each for each in dict.fromkeys([self._letters, self._core]) if 0 < len(each) < PHRASE]
         letters = [np.frombuffer(each.encode("utf-32-le", "surrogatepass"), np.uint32) for each in texts]
         return np.array([Runs(each).everywhere(len(each))[0] for each in letters], np.uint64)
@@ -147,83 +176,105 @@ class Target:
         return self._is_foreign(everything) or self._weight(everything) < FEWEST_ANYWHERE
 
     def _is_foreign(self, letters: Marks) -> bool:
-        """With hardly a stock word, they are likely in a language whose stock words are not listed."""
-        return bool(self._plain[letters].mean() > 0.9)
+        """Whether these letters are probably in a language whose stock words are not listed.
+
+        The sign is that hardly any of them are in stock words.
+        """
+        return bool(self._non_stock[letters].mean() > 0.9)
 
     def _choices_are_in(self, record: Record) -> bool:
-        """In any order and with any labels. Short choices turn up by chance, so it takes all of those."""
-        if sum(map(len, self._choices)) < self._size:
+        """Whether the record contains most of the item's choices, in any order and with any labels.
+
+        Short choices turn up by chance, so if the choices are short, all of them must be present.
+        """
+        if sum(map(len, self._choices)) < self._match_length:
             return all(map(record.has, self._choices))
         return 2 * sum(len(each) for each in self._choices if record.has(each)) > sum(map(len, self._choices))
 
     def _is_whole_in(self, record: Record) -> bool:
         if record.prompts == self._chat:
             return True
-        is_telling = self._own_count >= FEWEST_ANYWHERE
+        is_distinctive = self._own_count >= FEWEST_ANYWHERE
         if self._kind == Kind.FOLLOW_UP:
-            is_long = len(self._core) >= self._size
-            return is_telling and self._core in (record.letters if is_long else record.prompts)
-        if self._telling > 0 and self._letters in record.prompts:
+            is_long = len(self._core) >= self._match_length
+            return is_distinctive and self._core in (record.letters if is_long else record.prompts)
+        if self._non_stock_count > 0 and self._letters in record.prompts:
             return True
         if self._own_count >= FEWEST_IN_BARE and self._core in record.prompts:
             return True
-        is_long = len(self._letters) >= self._size and not self._instructing.all()
+        is_long = len(self._letters) >= self._match_length and not self._instructing.all()
         if not is_long and self._words < FEWEST_WORDS:
             return False
-        if (is_long or self._telling >= FEWEST_IN_OPENING) and _is_phrase_in(self._letters, record):
+        if (is_long or self._non_stock_count >= FEWEST_IN_OPENING) and _is_phrase_in(self._letters, record):
             return True
-        return is_telling and _is_phrase_in(self._core, record)
+        return is_distinctive and _is_phrase_in(self._core, record)
 
     def _is_partly_in(self, record: Record) -> bool:
         quoted = self._quoted(record)
         length, own = int((quoted & ~self._common).sum()), int((quoted & self._own).sum())
         if self._is_related_in(quoted):
             return True
-        if own >= self._size / 5 and any(
-            len(each) >= self._size and each in self._letters for each in record.prompts
+        if own >= self._match_length / 5 and any(
+            len(each) >= self._match_length and each in self._letters for each in record.prompts
         ):
             return True
         if 2 * (quoted & self._code).sum() > quoted.sum():
             return self._reference_is_in(record)
         # In a foreign language, a short opening or closing may well be a stock phrase.
-        if (quoted[0] or quoted[-1]) and length < 2 * self._size and self._is_foreign(quoted):
+        if (quoted[0] or quoted[-1]) and length < 2 * self._match_length and self._is_foreign(quoted):
             return length >= 0.9 * len(quoted) or any(map(str.isdigit, spelled(self._codes[quoted])))
-        return self._weight(quoted) >= min(max(self._size * 0.3, length / 5), self._size)
+        return self._weight(quoted) >= min(max(self._match_length * 0.3, length / 5), self._match_length)
 
     def _reference_is_in(self, record: Record) -> bool:
-        """Unrelated solutions and programs share whole lines, so it takes a large part or a long one."""
-        if len(self._letters) < self._size:  # `match` names its column
+        """Whether the record quotes this item, judged as a solution or other reference text.
+
+        Unrelated solutions and programs share whole lines, so the quote must be long, or a large part of the
+        item.
+        """
+        # So short a reference is an item only if `match` names its column.
+        if len(self._letters) < self._match_length:
             return self._own_count >= FEWEST_ANYWHERE and _is_phrase_in(self._letters, record)
         quoted = self._quoted(record)
         weight = self._weight(quoted)
-        if self._is_related_in(quoted) or weight >= 4 * self._size:
+        if self._is_related_in(quoted) or weight >= 4 * self._match_length:
             return True
-        if self._core in record.letters and weight >= max(self._size / 4, len(self._core) / 5):
+        if self._core in record.letters and weight >= max(self._match_length / 4, len(self._core) / 5):
             return True
-        return weight >= max(0.8 * self._size, 0.4 * self._weight(np.ones_like(quoted)))
+        return weight >= max(0.8 * self._match_length, 0.4 * self._weight(np.ones_like(quoted)))
 
     def _weight(self, quoted: Marks) -> float:
-        """Own letters count for little in an instruction, such as "You are a cardiologist"."""
+        """The strength of a quote as evidence: the number of own letters in it.
+
+        If the quote includes a cue word, letters in an instruction, such as "You are a cardiologist", count
+        only a quarter.
+        """
         own = quoted & self._own
         return float(own.sum() - 0.75 * quoted[self._cues].any() * (own & self._instructing).sum())
 
     def _is_related_in(self, quoted: Marks) -> bool:
         """Whether most of the item is quoted, although a few related items have that text too."""
         rare = int((quoted & self._rare & ~self._own & ~self._instructing).sum())
-        return rare >= self._size and 2 * rare >= self._rare.sum() and quoted.sum() >= 2 * self._size
+        return (
+            rare >= self._match_length
+            and 2 * rare >= self._rare.sum()
+            and quoted.sum() >= 2 * self._match_length
+        )
 
     def _quoted(self, record: Record) -> Marks:
-        """The letters that are in a phrase of the record too. None, if no run is long enough for a match."""
-        if min(len(self._codes), len(record.letters)) < self._size:
+        """Flag the item's letters that are in a phrase which the record has too.
+
+        No letter is flagged unless some shared run is long enough for a match.
+        """
+        if min(len(self._codes), len(record.letters)) < self._match_length:
             return np.zeros(len(self._codes), np.bool_)
         phrases = Runs(self._codes).everywhere(PHRASE)
         found = record.phrases.take(record.phrases.searchsorted(phrases), mode="clip") == phrases
-        in_a_row = self._size - PHRASE + 1
-        return _spread(found & (_sums(found, in_a_row) == in_a_row).any(), len(self._codes))
+        in_a_row = self._match_length - PHRASE + 1
+        return _spread(found & (_window_sums(found, in_a_row) == in_a_row).any(), len(self._codes))
 
 
 def targets_of(items: Sequence[Wanted]) -> dict[int, Target]:
-    """By their positions among the items. One that repeats another is left out."""
+    """Build a `Target` for each item, keyed by its position. Empty and repeated items are left out."""
     letters = letters_of([item.text for item in items])
     codes = np.split(letters.values, letters.offsets[1:-1])
     chats: dict[int, list[str]] = defaultdict(list)
@@ -231,7 +282,8 @@ def targets_of(items: Sequence[Wanted]) -> dict[int, Target]:
         if item.kind != Kind.REFERENCE and len(each):
             chats[item.record].append(spelled(each))
 
-    # Records that ask the same are one question, such as a problem with each of its solutions.
+    # Evaluation records that ask the same thing count as one question, such as a problem that is listed once
+    # for each of its solutions.
     choices = {item.record: item.choices for item in items if item.choices}
     numbers: dict[object, int] = {}
     questions = []
@@ -254,7 +306,7 @@ def targets_of(items: Sequence[Wanted]) -> dict[int, Target]:
 
 
 def _sharers(codes: list[Codes], questions: list[int]) -> list[Ints]:
-    """For each phrase of each item, how many questions have it."""
+    """For each phrase of each item, the number of questions that have the phrase."""
     phrases = [Runs(each).everywhere(PHRASE) for each in codes]
     counts = np.array(list(map(len, phrases)), np.int64)
     hashes, owners = np.concatenate(phrases), np.repeat(np.array(questions, np.int32), counts)
@@ -278,15 +330,15 @@ def _is_phrase_in(letters: str, record: Record) -> bool:
     return len(letters) >= PHRASE and letters in record.letters
 
 
-def _sums(marks: Marks, size: int) -> Ints:
-    """How many are marked in each run of this size."""
+def _window_sums(marks: Marks, size: int) -> Ints:
+    """The number of flagged letters in each sliding window of this size."""
     sums = offsets_of(marks.astype(np.int64))
     return sums[size:] - sums[:-size]
 
 
 def _spread(phrases: Marks, letters: int) -> Marks:
-    """From marks for the phrases that start at each letter, the letters that are in a marked phrase."""
+    """Turn a flag for each phrase into a flag for each letter, set if a flagged phrase covers the letter."""
     if not phrases.any():
         return np.zeros(letters, np.bool_)
     padding = np.zeros(PHRASE - 1, np.bool_)
-    return _sums(np.concatenate([padding, phrases, padding]), PHRASE) > 0
+    return _window_sums(np.concatenate([padding, phrases, padding]), PHRASE) > 0

@@ -1,6 +1,8 @@
-"""A record's rank. Of two copies, the record with the lower rank is kept.
+"""A rank is an integer that orders records. Of two copies, the record with the lower rank is kept.
 
-bits 61 and 62: its claim | bits 32 to 60: its shard | bits 0 to 31: its line in that shard
+bits 61 and 62   the record's claim: its priority, which depends on its split
+bits 32 to 60    its shard
+bits 0 to 31     its line in that shard
 """
 
 from typing import TypeVar
@@ -8,8 +10,11 @@ from typing import TypeVar
 from packline.model.arrays import Ints
 
 N = TypeVar("N", int, Ints)
-# Claims, the strongest first: held out by its source, its file's name or its column; held out by a hash;
-# trained on; in a source with no weight.
+# The claims, from the highest priority to the lowest:
+#   PINNED    held out by its source, its file's name or its `split` column
+#   HELD_OUT  held out by a hash
+#   TRAINED   a training record
+#   UNUSED    in a source with no weight
 PINNED, HELD_OUT, TRAINED, UNUSED = range(4)
 
 

@@ -1,4 +1,7 @@
-"""What says nothing of a text's subject: words of grammar, exams and refusals, and boilerplate code."""
+"""Find stock text, which says nothing about a text's subject.
+
+Stock text is function words, the usual wording of exams and refusals, and boilerplate code.
+"""
 
 import re
 from functools import cache
@@ -11,9 +14,9 @@ from numpy.typing import NDArray
 from packline.curation.letters import Spelling, folded
 from packline.model.arrays import Ints
 
-_STEM = 6  # a longer word is known by its first letters, whatever its ending
+_STEM = 6  # words are compared by this many first letters, so that their endings don't matter
 
-# What programs start with, whatever they do. Texts are in small letters here.
+# Lines that programs start with, whatever they do. The text is already in lower case.
 _BOILERPLATE = re.compile(
     r"^[ \t]*(?:import [\w.{*(\"'].{0,200}|from [\w.]+ import .*|#include.*|using [\w. ]+;"
     r"|package [\w.]+;?\s*$|use [\w:]+::.*|(?:const|var|let) .{1,60} = require\(.*|if __name__ ==.*|#!/.*"
@@ -21,10 +24,11 @@ _BOILERPLATE = re.compile(
     r"|<!doctype.*|</?(?:html|head|body|meta)\b.*)",
     re.MULTILINE,
 )
-# In any other line of code, "result" and "list" are names, and tell one program from another.
+# Matches lines of code. In code that is not boilerplate, words such as "result" and "list" are not stock
+# words: they are names, and tell one program from another.
 _CODE = re.compile(r"^[ \t]+(?:return\b|(?!>>>)[^\n=\[(]{0,40}(?:=|\w[\[(])|.*[;{]\r?$).*", re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.?!:]\s|[。\n]")
-# What a sentence says when it sets a task or refuses one.
+# Cue words, which show that a sentence sets a task or refuses one. Such a sentence is an "instruction".
 _CUE = re.compile(
     folded(
         r"\b(?:following|below|answer|you are|you will be|act as|your (?:task|job|respon|repl|output)"
@@ -36,11 +40,11 @@ _CUE = re.compile(
 
 
 class Sentences(NamedTuple):
-    """Places are counted in letters."""
+    """A text's sentences, and which of them are instructions. Positions are counted in letters."""
 
-    edges: Ints  # where each starts, and where the last ends
+    edges: Ints  # where each sentence starts, and where the last one ends
     instructing: NDArray[np.bool_]  # for each letter, whether it is in an instruction
-    cues: Ints  # where the words start that show an instruction
+    cues: Ints  # where each cue word starts
 
 
 def sentences_of(spelling: Spelling) -> Sentences:
@@ -48,7 +52,8 @@ def sentences_of(spelling: Spelling) -> Sentences:
     is_instruction = np.zeros(len(ends) - 1, np.bool_)
     text, starts = spelling.text, [each.start() for each in _CUE.finditer(spelling.text)]
     is_instruction[ends.searchsorted(starts, side="right") - 1] = True
-    # An instruction that has a paragraph to itself goes on to its end, or to a colon.
+    # Before the text's last line, an instruction continues through the next sentences, up to a line break or
+    # a colon.
     for n in range(1, int(ends.searchsorted(text.rstrip().rfind("\n")))):
         is_instruction[n] |= is_instruction[n - 1] and not {":", "\n"} & set(text[ends[n] - 2 : ends[n]])
     edges = spelling.places.searchsorted(ends)
@@ -83,7 +88,7 @@ def _code_in(text: str) -> NDArray[np.bool_]:
 
 @cache
 def _stock_words() -> tuple[set[str], re.Pattern[str]]:
-    """The stems of the words that stand between spaces, and a pattern for those of the other scripts."""
+    """Load the stock words: a set of stems for scripts that use spaces, and a regex for other scripts."""
     lines = files("packline.curation").joinpath("stock_words.txt").read_text("utf-8").splitlines()
     stems, unspaced = set(), []
     for entry in (entry for line in lines if not line.startswith("#") for entry in line.split()):
