@@ -1,1 +1,1 @@
-"""From an output to the batches of a training loop."""
+"""Read an output as batches for a training loop."""

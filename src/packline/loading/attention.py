@@ -1,4 +1,4 @@
-"""From `segment_ids` to what attention needs, so that no sample in a row sees another."""
+"""Turn `segment_ids` into attention inputs, so that no sample in a row attends to another."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from packline.errors import ArgumentError
 def cu_seqlens(segment_ids: ArrayLike) -> NDArray[np.int32]:
     """Where each sample starts in the rows laid end to end, and then where the last ends.
 
-    A row's padding counts as a sample, so that every token is in one:
+    A row's padding counts as a sample, so that every token belongs to a sample:
 
         segment_ids  [[1, 1, 2, 0], [1, 1, 1, 1]]
         cu_seqlens   [0, 2, 3, 4, 8]
@@ -21,9 +21,10 @@ def cu_seqlens(segment_ids: ArrayLike) -> NDArray[np.int32]:
 
 
 def block_causal_mask(segment_ids: ArrayLike) -> NDArray[np.bool_]:
-    """For each row, true at [query, key] where the key is in the query's sample, and not after it.
+    """An attention mask for each row: [query, key] is true if the query may attend to the key.
 
-    Padding is a sample here too, since a query that sees nothing would give NaN.
+    A query attends to the keys in its own sample that are not after it. Padding counts as a sample here too,
+    since a query that attends to nothing would give NaN.
     """
     samples = _starts(segment_ids).cumsum(axis=-1, dtype=np.int32)
     mask: NDArray[np.bool_] = samples[..., :, None] == samples[..., None, :]

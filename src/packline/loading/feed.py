@@ -1,4 +1,4 @@
-"""One device's rows, step by step. Threads fetch, check and decode its blocks ahead of time."""
+"""Read one device's rows, step by step. Threads fetch, check and decode the blocks ahead of time."""
 
 import itertools
 import math
@@ -20,14 +20,17 @@ from packline.output.reader_holds import VersionHold
 from packline.output.version import Split
 from packline.storage import Place
 
-# Room for a window, unless its rows grow with padding. Then it comes in several stretches.
+# A stretch is a buffer of decoded rows. This size holds a whole window, unless padding makes the rows much
+# larger. The window is then read in several stretches.
 STRETCH_BYTES = 80 << 20
-_MOST_STRETCHES = 8  # at a time. A rank may have few rows in each window, or none
+# The most stretches that are queued at once. A rank may have few rows or none in each window, so reading
+# ahead needs a limit.
+_MOST_STRETCHES = 8
 
 
 @dataclass(frozen=True)
 class Feed:
-    """A step is one global batch. Steps count from 0, through all the epochs."""
+    """The rows that one device reads. A step is one global batch. Steps count from 0 across all epochs."""
 
     folder: Place
     hold: VersionHold
@@ -49,10 +52,13 @@ class Feed:
         return None if self.epochs is None else self.epochs * self.steps_per_epoch
 
     def rows(self, first_step: int, stride: int) -> Generator[list[Padded], None, None]:
-        """In pieces, for this step and every `stride`th after it. An epoch's last step may lack rows."""
+        """Yield this device's rows for `first_step` and for every `stride`th step after it.
+
+        Each step's rows come as a list of pieces. An epoch's last step may have fewer rows than the others.
+        """
         threads = ThreadPoolExecutor(self.folder.readers, "packline-reader")
-        shares = self._shares(first_step, stride)
-        later = (each for window, places in shares for each in self._stretches(window, places, threads))
+        wanted_rows = self._wanted_rows(first_step, stride)
+        later = (each for window, places in wanted_rows for each in self._stretches(window, places, threads))
         queue: deque[Stretch] = deque()
         try:
             for step in itertools.count(first_step, stride):
@@ -71,16 +77,17 @@ class Feed:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _runs_low(self, queue: deque[Stretch]) -> bool:
-        """Whether to start on another stretch.
+        """Whether to start reading another stretch ahead.
 
-        Not before this one's second batch, by when the caller has let go of the stretch before.
+        If the queue holds one large stretch, this waits for that stretch's second batch. By then the caller
+        has released the previous stretch's memory.
         """
         batch = len(self.slots)
         enough = max(batch, queue[0].size - batch) if len(queue) == 1 else batch
         return len(queue) < _MOST_STRETCHES and sum(each.left for each in queue) < enough
 
-    def _shares(self, first_step: int, stride: int) -> Iterator[tuple[Window, Ints]]:
-        """The windows, each with the places in it of the rows that are wanted."""
+    def _wanted_rows(self, first_step: int, stride: int) -> Iterator[tuple[Window, Ints]]:
+        """Yield each window, with the positions in it of the rows that this device needs for these steps."""
         size, per_epoch = self.batch_size, self.steps_per_epoch
         first_epoch = first_step // per_epoch
         for epoch in itertools.count(first_epoch) if self.epochs is None else range(first_epoch, self.epochs):
@@ -100,7 +107,7 @@ class Feed:
             return file_format.decode(fetch(self.folder, file, block), block.rows, spec)
 
         count = math.ceil(len(places) / max(1, STRETCH_BYTES // (4 * spec.row_values))) or 1
-        once = cache(decode) if count > 1 else decode  # stretches share the window's blocks
+        once = cache(decode) if count > 1 else decode  # several stretches may need the same block
         for some in np.array_split(places, count):
             rows = window._replace(
                 block_numbers=window.block_numbers[some], row_numbers=window.row_numbers[some]

@@ -1,7 +1,9 @@
 """The order of an epoch's rows, which any process can work out from any point, in bounded memory.
 
-A shuffle deals the files into groups, a group's blocks into windows, and then shuffles each window's rows.
-Saved states count on this order, so a change to it needs a new version of the state.
+A shuffle has three levels. The row files are shuffled and divided into groups. Each group's blocks are
+shuffled and divided into windows. Then the rows in each window are shuffled.
+
+Saved reader states depend on this order, so changing it needs a new `_STATE_VERSION` in progress.py.
 """
 
 import math
@@ -21,15 +23,20 @@ WINDOW_BLOCKS = 32
 
 
 class Window(NamedTuple):
-    first: int  # the place in the epoch of its first row
+    """A few blocks whose rows are shuffled together, and the order of those rows."""
+
+    first: int  # the position in the epoch of the window's first row
     blocks: list[tuple[RowFile, ListedBlock]]
-    block_numbers: Ints  # for each of its rows, in order
-    row_numbers: Ints  # in those blocks
+    block_numbers: Ints  # for each row in reading order, the index of its block in `blocks`
+    row_numbers: Ints  # for each row in reading order, its number within its block
 
 
 def windows(folder: Place, files: Sequence[RowFile], shuffle: str | None, start: int) -> Iterator[Window]:
-    """From the one that holds the epoch's row `start`. `shuffle` names the order, if not the stored one."""
-    for first, group in _deal([file.tally.rows for file in files], GROUP_FILES, shuffle, 0, start):
+    """Yield an epoch's windows, beginning with the window that holds the epoch's row `start`.
+
+    `shuffle` is a string that seeds the order. With None, rows come in their stored order.
+    """
+    for first, group in _shuffled_groups([file.tally.rows for file in files], GROUP_FILES, shuffle, 0, start):
         chosen = [files[n] for n in group]
         listed = folder.each(lambda file: blocks_of(folder, file), chosen)
         blocks = [
@@ -37,25 +44,28 @@ def windows(folder: Place, files: Sequence[RowFile], shuffle: str | None, start:
         ]
         counts = np.array([block.rows for _, block in blocks])
         group_shuffle = shuffle and f"{shuffle} group {first}"
-        for place, numbers in _deal(counts, WINDOW_BLOCKS, group_shuffle, first, start):
+        for place, numbers in _shuffled_groups(counts, WINDOW_BLOCKS, group_shuffle, first, start):
             firsts = offsets_of(counts[numbers])
             rows = _order(firsts[-1], shuffle and f"{shuffle} window {place}")
             holders = firsts.searchsorted(rows, side="right") - 1
             yield Window(place, [blocks[n] for n in numbers], holders, rows - firsts[holders])
 
 
-def _deal(
+def _shuffled_groups(
     counts: Sequence[int] | Ints, most: int, shuffle: str | None, first: int, start: int
 ) -> Iterator[tuple[int, Ints]]:
-    """Items with these numbers of rows, in even hands, each with the place of its first row.
+    """Shuffle files or blocks, and divide them into groups of nearly equal size, each of at most `most`.
 
-    Hands that end before `start` are left out.
+    `counts` holds each item's number of rows, and `first` is the position in the epoch where these rows
+    begin. Yields the position of each group's first row, and the indices of its items. Groups that end before
+    row `start` are skipped.
     """
     rows = np.asarray(counts)
-    for hand in np.array_split(_order(len(rows), shuffle), math.ceil(len(rows) / most)):
-        stop = first + int(rows[hand].sum())
+    for members in np.array_split(_order(len(rows), shuffle), math.ceil(len(rows) / most)):
+        stop = first + int(rows[members].sum())
         if stop > start:
-            yield first, np.sort(hand)  # so a small output has one order, however it is cut into files
+            # Sorted, so that a small output has the same order however it is divided into files.
+            yield first, np.sort(members)
         first = stop
 
 

@@ -1,4 +1,4 @@
-"""How far a reader has got, and the state that saves that."""
+"""Track how far a reader has got, and save and restore that position."""
 
 import itertools
 import logging
@@ -13,11 +13,11 @@ log = logging.getLogger("packline")
 
 T = TypeVar("T")
 
-_STATE_VERSION = 1  # it also stands for the order of the rows
+_STATE_VERSION = 1  # must also change if the order of the rows changes
 
 
 class Progress:
-    """To torch this is a sampler: of the steps that are left."""
+    """A reader's current step. It also serves as a torch sampler, which yields the remaining steps."""
 
     def __init__(self, feed: Feed, fingerprint: str, split: str) -> None:
         self._feed = feed
@@ -29,7 +29,7 @@ class Progress:
             "drop_last": feed.drop_last,
         }
         self._step, self._has_ended = 0, False
-        self._last_loop: object = None  # that took a batch, unless a state has been loaded since
+        self._last_loop: object = None  # identifies the loop that took the last batch; `load` resets it
 
     def __len__(self) -> int:
         if self._feed.steps is None:
@@ -40,7 +40,10 @@ class Progress:
         return itertools.count(self._step) if self._feed.steps is None else iter(range(self._step, len(self)))
 
     def counted(self, batches_left: Callable[[], Iterator[T]]) -> Iterator[T]:
-        """A batch counts when it is handed out, however long before that it was made."""
+        """Yield the remaining batches, and advance the step for each.
+
+        A batch counts when it is handed to the caller, however much earlier it was prefetched.
+        """
         if self._has_ended:
             self._step = 0
         elif self._step == self._feed.steps:
@@ -50,11 +53,14 @@ class Progress:
             )
         loop = object()
         while self._step != self._feed.steps:
-            if self._last_loop is not loop:  # whatever this one has ready is for another place
+            # If this loop is new, or another loop or `load` has moved the step, read afresh from the current
+            # step. Anything that this loop has prefetched is for the wrong step.
+            if self._last_loop is not loop:
                 self._last_loop, self._has_ended, batches = loop, False, batches_left()
             batch = next(batches)
             self._step += 1
-            self._has_ended = self._step == self._feed.steps  # a loop that counts won't ask for more
+            # Set before yielding, since a caller that counts its batches won't resume this generator.
+            self._has_ended = self._step == self._feed.steps
             yield batch
         self._has_ended = True
 

@@ -24,16 +24,19 @@ log = logging.getLogger("packline")
 
 
 class Reader:
-    """Batches from an output, as dicts of int32 arrays. It keeps to the version that it opened.
+    """Reads an output as batches, each a dict of int32 arrays.
 
-    `packline gc` leaves that version alone for as long as the reader, or a loader of it, exists.
+    A reader stays on the version that it opened. `packline gc` does not delete that version while the reader,
+    or a data loader made from it, exists.
 
-    `batch_size` is global. Each rank gets an equal slice of every batch, or with `layout`, each `device`
-    its part. With a `seed`, each epoch has its own order. `epochs=None` never ends. An epoch's last batch is
-    filled with rows that carry no loss, unless `drop_last` drops it. With `shift_labels`, `labels` has at
-    each place the token that should be predicted there.
+    `batch_size` is the global batch size. Each rank gets an equal slice of every batch. With `layout`, each
+    `device` gets its part instead. With a `seed`, each epoch is shuffled differently. With `epochs=None`, the
+    reader never ends. An epoch's last batch is filled up with rows that carry no loss, unless `drop_last`
+    drops that batch. With `shift_labels`, each position of `labels` holds the token to predict at that
+    position.
 
-    A loop goes on from where the last one stopped. Once one has had the last batch, the next starts over.
+    A new loop over the reader continues where the previous loop stopped. After a loop has received the last
+    batch, the next loop starts from the beginning.
     """
 
     def __init__(
@@ -55,7 +58,7 @@ class Reader:
         seed = None if seed is None else whole_number("seed", seed)
         epochs = None if epochs is None else whole_number("epochs", epochs, 1)
         with reading():
-            folder = find_version(output).real()  # a link may be pointed elsewhere
+            folder = find_version(output).real()  # resolved now, since a link may be changed during training
             hold = VersionHold(folder)
             version = read_version(folder)
         if split not in version.splits:
@@ -84,28 +87,28 @@ class Reader:
         return self._batches.feed.steps_per_epoch
 
     def __len__(self) -> int:
-        """The batches in all the epochs."""
+        """The total number of batches in all the epochs."""
         return len(self._progress)
 
     def __bool__(self) -> bool:
-        """Or `if reader:` would ask for the length, which an endless one lacks."""
+        """Always true. Without this, `if reader:` would call `__len__`, which fails for an endless reader."""
         return True
 
     def __iter__(self) -> Iterator[Batch]:
         return self._progress.counted(lambda: map(self._batches.at, self._progress))
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that was handed out. It is the same on every rank."""
+        """The reader's position, after the last batch that was handed out. It is the same on every rank."""
         return self._progress.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a saved place. The ranks, the layout and the number of epochs may differ."""
+        """Resume from a saved position. The ranks, the layout and the number of epochs may have changed."""
         self._progress.load(state)
 
     def data_loader(self, **options: Any) -> "DataLoader[Any]":
-        """A torch `DataLoader` of these batches, as int64 tensors. Looping over it moves this reader's place.
+        """A torch `DataLoader` of these batches, as int64 tensors. Looping over it advances this reader.
 
-        `options` are `DataLoader`'s own, such as `num_workers` and `pin_memory`.
+        `options` are passed to `DataLoader`, such as `num_workers` and `pin_memory`.
         """
         try:
             from packline.loading.torch_loader import Loader
@@ -117,7 +120,7 @@ class Reader:
 
 
 def _part_of_rank(batch_size: int, rank: int, world_size: int) -> tuple[range, slice]:
-    """Its rows of each batch, and its tokens of each row."""
+    """The rows of each global batch that a rank gets, and the tokens of each row (always all of them)."""
     world_size = whole_number("world_size", world_size, 1)
     rank = whole_number("rank", rank, 0, world_size - 1)
     rows, left_over = divmod(batch_size, world_size)
@@ -132,7 +135,7 @@ def _part_of_rank(batch_size: int, rank: int, world_size: int) -> tuple[range, s
 def _part_of_device(
     batch_size: int, stored: OutputLayout, layout: Layout, device: int
 ) -> tuple[range, slice]:
-    width = next(iter(stored.file_spec.widths.values()))  # that of every column of tokens
+    width = next(iter(stored.file_spec.widths.values()))  # every column of tokens has the same width
     if len(layout.axes) == 1:
         layout = Layout(layout.mesh, [*layout.axes, None])
     rows, tokens = part_of(layout, (batch_size, width), device)

@@ -11,8 +11,8 @@ from packline.errors import ArgumentError, PacklineError
 from packline.loading.batches import Batches
 from packline.loading.progress import Progress
 
-# The options that would change the batches or their order, each with the value that doesn't.
-_DECIDED = {
+# `DataLoader` options that would change the batches or their order, each with its one harmless value.
+_FIXED_OPTIONS = {
     "batch_size": None,
     "shuffle": False,
     "sampler": None,
@@ -23,10 +23,13 @@ _DECIDED = {
 
 
 class Loader(DataLoader):  # type: ignore[misc]
-    """Its items are whole batches, and its indices are steps. So workers hold no place of their own."""
+    """A `DataLoader` whose indices are steps and whose items are whole batches.
+
+    The workers therefore have no position of their own to save.
+    """
 
     def __init__(self, batches: Batches, progress: Progress, **options: Any) -> None:
-        for name, harmless in _DECIDED.items():
+        for name, harmless in _FIXED_OPTIONS.items():
             if options.pop(name, harmless) is not harmless:
                 raise ArgumentError(
                     f"The reader decides what is in each batch, and the order. Leave {name} out."
@@ -41,8 +44,9 @@ class Loader(DataLoader):  # type: ignore[misc]
         try:
             yield from super().__iter__()
         except PacklineError as error:
-            traceback.clear_frames(error.__traceback__)  # which would keep the workers alive through a retry
-            if self.num_workers:  # torch gives a worker's traceback as one text
+            # Otherwise the traceback's frames would keep the workers alive during a retry.
+            traceback.clear_frames(error.__traceback__)
+            if self.num_workers:  # torch puts a worker's whole traceback in one string
                 error.args = tuple(line for each in error.args for line in each.split("\n"))
             raise
 
@@ -66,4 +70,4 @@ class _Steps:
     def __getitem__(self, step: int) -> dict[str, Any]:
         worker = get_worker_info()  # workers get the steps in turn
         batch = self._batches.at(step, worker.num_workers if worker else 1)
-        return {name: column.astype(np.int64) for name, column in batch.items()}  # as torch's losses need
+        return {name: column.astype(np.int64) for name, column in batch.items()}  # torch's losses need int64

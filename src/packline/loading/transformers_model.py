@@ -1,4 +1,4 @@
-"""What `Collator` asks of the model and the processor that it is given."""
+"""Inspect and check the model and the processor that are given to `Collator`."""
 
 import os
 from importlib import import_module
@@ -9,13 +9,14 @@ from packline.tokenizers.architectures import why_samples_mix
 
 
 def why_model_mixes_samples(model: Any) -> str:
-    """As `why_samples_mix`, for a loaded model or for its name, which TRL's trainers also take."""
+    """Like `why_samples_mix`, but for a loaded model or a model's name. TRL's trainers accept either."""
     transformers = import_module("transformers")
     if isinstance(model, str | os.PathLike):
         config, _ = transformers.PretrainedConfig.get_config_dict(os.fspath(model))
         has_own_code = "auto_map" in config
     else:
-        parts = list(model.modules()) if hasattr(model, "modules") else []  # it may be wrapped
+        # The model may be inside a wrapper.
+        parts = list(model.modules()) if hasattr(model, "modules") else []
         configs = (each.config for each in parts if isinstance(each, transformers.PreTrainedModel))
         if (found := next(configs, None)) is None:
             raise ArgumentError(f"model is a {type(model).__name__}. Give a transformers model, or its name.")
@@ -27,7 +28,10 @@ def why_model_mixes_samples(model: Any) -> str:
 
 
 def check_processor(processor: Any, vocab_size: int) -> None:
-    """For a model without images, `AutoProcessor` gives a tokenizer."""
+    """Raise `ArgumentError` unless the processor's vocabulary is large enough for the output.
+
+    `processor` may be a plain tokenizer, which is what `AutoProcessor` returns for a text-only model.
+    """
     tokenizer = getattr(processor, "tokenizer", processor)
     if not hasattr(tokenizer, "get_vocab"):
         raise ArgumentError(

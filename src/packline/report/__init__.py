@@ -1,12 +1,20 @@
-"""report.html: one run, for a person to judge. Airflow's web server imports this much of it."""
+"""report.html, the page on which a person reviews one run.
+
+This module holds the part that Airflow's web server imports.
+"""
 
 import hashlib
 
 REPORT = "report.html"
-POLICY = "default-src 'none'; style-src 'unsafe-inline'"  # a browser runs and fetches nothing for it
+# The page's Content Security Policy: the browser runs no script and fetches nothing.
+POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def start_of_page(owner: str) -> bytes:
-    """`owner` names the DAG run that made the report, if one did, so that no other can pass it off."""
+    """The first bytes of a report, which include a hash of `owner`.
+
+    `owner` names the DAG run that made the report, if any, so that another run can't show the report as its
+    own.
+    """
     mark = hashlib.sha256(owner.encode(errors="backslashreplace")).hexdigest()[:32]
     return f'<!doctype html>\n<html lang="en" data-packline-report="1" data-owner="{mark}">\n'.encode()

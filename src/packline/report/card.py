@@ -1,4 +1,7 @@
-"""A version's dataset card. A card is often published, so of the user's names it has only the tokenizer's."""
+"""Write a version's dataset card.
+
+A card is often published, so it includes no name that the user gave, except the tokenizer's.
+"""
 
 from collections.abc import Mapping
 
@@ -46,7 +49,11 @@ def _made_with(tokenizer: TokenizerName) -> str:
 
 
 def _front_matter(fingerprint: str, layout: OutputLayout, splits: Mapping[str, Tally]) -> list[str]:
-    """`datasets` keys its cache by the config, and notices a lost file only by the row counts."""
+    """The card's YAML header, which the `datasets` library reads.
+
+    The header has the fingerprint because `datasets` keys its cache by the config. It has the row counts
+    because they are the only way for `datasets` to notice a missing file.
+    """
     suffix = layout.file_format.suffix
     return [
         "---",

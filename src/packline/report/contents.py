@@ -1,4 +1,4 @@
-"""What a report says. The stages gather it, and the page shows it."""
+"""The data in a report. The stages gather it, and page.py renders it."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,15 +14,15 @@ from packline.tokenizers.model_config import ModelFacts
 class SourceCounts(NamedTuple):
     name: str
     records: RecordCounts
-    tokens: int  # of its kept records, each counted once
+    tokens: int  # the tokens of the source's kept records, counting each record once
     is_unused: bool  # the recipe gives it a weight or a `repeat` of 0
 
 
 class ShownSample(NamedTuple):
-    place: str  # its file and line
+    place: str  # the file and line of the sample's record
     tokens: int
     trained_tokens: int
-    parts: list[list[Piece]]  # the whole of it, or its start and its end
+    parts: list[list[Piece]]  # one part with the whole sample, or two with its start and its end
     is_cut: bool  # its record was truncated to fit
 
 
@@ -30,16 +30,16 @@ class ShownRow(NamedTuple):
     split: str
     number: int
     samples: list[ShownSample]
-    more_samples: int
+    more_samples: int  # how many of the row's samples are not shown
 
 
 class Accounts(NamedTuple):
-    """Where the records went."""
+    """What happened to a run's records: how many were kept, and which were left out, cut or warned about."""
 
-    folder: str  # the run's, which has the whole lists
+    folder: str  # the run's folder, which has the complete lists
     records: RecordCounts
     sources: list[SourceCounts]
-    # The first entries of each list, for each reason.
+    # These three lists hold only the first few entries for each reason.
     rejects: list[dict[str, Any]]
     cuts: list[dict[str, Any]]
     warnings: list[dict[str, Any]]
@@ -49,10 +49,10 @@ class Accounts(NamedTuple):
 class Failure:
     name: str
     stage: str
-    lines: list[str]  # of the error, with its remedy
+    lines: list[str]  # the lines of the error message, including its remedy
     started: datetime | None = None
     latest: str = ""  # the folder of the output's latest version
-    accounts: Accounts | None = None  # as far as the run got
+    accounts: Accounts | None = None  # the counts up to the point where the run stopped
     is_skipped: bool = False
 
 
@@ -61,19 +61,19 @@ class Report:
     name: str
     started: datetime
     root: str  # the output's folder
-    output: str  # the version's
+    output: str  # the version's folder
     version: Version
     publication: Publication
     form: dict[str, Any]  # the recipe's keys that a trigger form changed
-    difference: Difference | None  # from the version that was the latest before
-    model: ModelFacts  # as this run found it
+    difference: Difference | None  # how this version differs from the previous latest version
+    model: ModelFacts  # the model's facts, as this run read them
     stages: dict[str, dict[str, Any]]
     accounts: Accounts
-    mix: list[Share]  # the version's, with each source named as in `accounts`
-    # Counts by `BIN_ENDS`, as `Lengths` describes them.
+    mix: list[Share]  # the version's mix, with each source named as in `accounts`
+    # Two histograms of sample lengths, with the bins in `BIN_ENDS`. `Lengths` says what each counts.
     lengths: list[int]
     trained_lengths: list[int]
-    unstopped: int
+    unstopped: int  # how many kept samples have no trained stop token
     rows: list[ShownRow]
     logged: list[str]  # the run's warnings
 
@@ -83,6 +83,6 @@ class Report:
         return None if layout.profile.whole_documents else layout.rows.length
 
     def padding(self, split: str) -> float | None:
-        """The share of its rows that is empty, if they are padded or packed."""
+        """The share of a split's row space that is padding. None if rows are neither padded nor packed."""
         layout, tally = self.version.layout, self.version.splits[split].tally
         return 1 - tally.tokens / (tally.rows * layout.rows.length) if layout.has_even_rows else None

@@ -1,4 +1,4 @@
-"""What looks wrong in a run that passed. docs/output.md lists these for users."""
+"""Warnings about things that look wrong in a successful run. docs/output.md lists them for users."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,8 @@ from packline.report.contents import Report
 _FEW = 0.01
 _MUCH = 0.05
 _MUCH_PADDING = 0.25
-_FEW_ROWS = 20  # below this, the last row's padding says little
-_UNEVEN = 2  # times the mean
+_FEW_ROWS = 20  # with fewer rows, a half-empty last row is enough to distort the share of padding
+_UNEVEN = 2  # a shard's load is uneven above this many times the mean
 
 _MEANINGS = {
     TYPED_CONTROL: "spell out a control token, which was encoded as ordinary text",

@@ -1,4 +1,4 @@
-"""The report as one self-contained page. Everything in it is escaped, since it quotes users' data."""
+"""Render the report as one self-contained page. Every value is escaped, since it may quote users' data."""
 
 import shlex
 from functools import cache
@@ -47,11 +47,15 @@ def _templates() -> jinja2.Environment:
 
 
 def _as_shown(value: object) -> object:
-    """By exact type, since a macro's markup is a kind of string, and a boolean a kind of number."""
+    """Format a value for the page: integers get thousands separators, and strings are made printable.
+
+    Types are compared exactly, because a macro's `Markup` is a subclass of str, and bool is a subclass of
+    int.
+    """
     return f"{value:,}" if type(value) is int else printable(value) if type(value) is str else value
 
 
 def _bins(counts: list[int]) -> list[Bin]:
-    """From the first that holds a sample to the last."""
+    """A histogram's bins, from the first that holds a sample to the last that does."""
     ends, used = [-1, *BIN_ENDS.tolist()], [n for n, count in enumerate(counts) if count]
     return [Bin(ends[n] + 1, ends[n + 1], counts[n]) for n in range(used[0], used[-1] + 1)]

@@ -1,4 +1,4 @@
-"""Several embedding tables, stacked in one array of equal blocks: a block for each shard."""
+"""Stack several embedding tables in one array, which has an equal block of rows for each shard."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -59,7 +59,7 @@ class TableLayout:
                 "Give the array that this layout was made for."
             )
         table = np.empty((rows, columns), whole.dtype)
-        for in_table, in_stacked in self._stretches(height):
+        for in_table, in_stacked in self._block_slices(height):
             table[in_table] = whole[in_stacked, :columns]
         return table
 
@@ -88,8 +88,8 @@ class TableLayout:
             raise ArgumentError(f"{text!r:.60} is not a table's layout. Give what to_json made.") from None
         raise ArgumentError("This layout was saved by a newer packline. Upgrade to load it.")
 
-    def _stretches(self, height: int) -> list[tuple[slice, slice]]:
-        """For each block: the rows of the table that it holds, and where those are in the stacked array."""
+    def _block_slices(self, height: int) -> list[tuple[slice, slice]]:
+        """For each block, a slice of the table's rows and the slice of the stacked array that holds them."""
         rows = self.shape[0]
         blocks, positions = self.locate(np.arange(min(rows, self.shards)))
         return [
@@ -99,7 +99,11 @@ class TableLayout:
 
 
 def plan_tables(shapes: Mapping[str, Sequence[int]], shards: int) -> dict[str, TableLayout]:
-    """Place tables one after another. Each starts on the next shard, as low ids are looked up the most."""
+    """Lay out tables one after another in a stacked array.
+
+    Each table's row 0 goes on the next shard in turn. That spreads the load, as low ids are looked up the
+    most.
+    """
     shards = whole_number("shards", shards, 1)
     layouts, offset = {}, 0
     for number, (name, given) in enumerate(shapes.items()):
@@ -110,7 +114,7 @@ def plan_tables(shapes: Mapping[str, Sequence[int]], shards: int) -> dict[str, T
 
 
 def stack_tables(tables: Mapping[str, ArrayLike], layouts: Mapping[str, TableLayout]) -> NDArray[Any]:
-    """The array from which each layout extracts its table. Padding is zero."""
+    """Build the stacked array, from which each layout can extract its table. Padding is zero."""
     arrays = {name: np.asarray(table) for name, table in tables.items()}
     if not arrays or set(arrays) != set(layouts):
         raise ArgumentError(
@@ -128,7 +132,7 @@ def stack_tables(tables: Mapping[str, ArrayLike], layouts: Mapping[str, TableLay
     width = max(layout.shape[1] for layout in layouts.values())
     stacked = np.zeros((shards * height, width), np.result_type(*{each.dtype for each in arrays.values()}))
     for name, layout in layouts.items():
-        for in_table, in_stacked in layout._stretches(height):
+        for in_table, in_stacked in layout._block_slices(height):
             stacked[in_stacked, : layout.shape[1]] = arrays[name][in_table]
     return stacked
 

@@ -1,4 +1,4 @@
-"""How the token ids of an output fall on the shards of an embedding table."""
+"""Count how many of an output's token ids each shard of an embedding table has to look up."""
 
 from dataclasses import dataclass
 
@@ -19,16 +19,19 @@ class ShardLoad(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Load:
-    """Of some rows. Loads add up, so each file's can be counted where the file is read."""
+    """The lookups that some rows cause on each shard.
+
+    Loads can be added together, so each row file's load can be counted by the worker that reads the file.
+    """
 
     table: TableLayout
-    ids: Ints  # for each shard
-    most_in_a_row: Ints  # for each shard: in all, and distinct
-    seen: NDArray[np.uint8]  # a bit for each id
+    ids: Ints  # for each shard, the number of ids that it looks up
+    most_in_a_row: Ints  # shape (2, shards): the most ids from any one row, and the most distinct ids
+    seen: NDArray[np.uint8]  # one bit for each id in the vocabulary, set if the id occurs
 
     @classmethod
     def of(cls, ids: Ints, rows: Ints, vocab_size: int, shards: int) -> "Load":
-        """`rows` has the row of each id."""
+        """Count the load of these token ids. `rows` holds the row number of each id."""
         table = plan_tables({"tokens": (vocab_size, 1)}, shards)["tokens"]
         pairs, repeats = np.unique(rows * vocab_size + ids, return_counts=True)
         rows, ids = np.divmod(pairs, vocab_size)

@@ -67,7 +67,7 @@ class Layout:
     def split(self, array: ArrayLike, *, sparse: bool = False) -> list[Any]:
         """One part for each device: a view of `array`, or with `sparse`, a SciPy COO array."""
         whole = np.asanyarray(array)
-        if whole.dtype == object and not whole.ndim:  # how NumPy takes a dict, or a sparse matrix
+        if whole.dtype == object and not whole.ndim:  # NumPy wraps a dict or a sparse matrix this way
             raise ArgumentError(f"A {type(array).__name__} can't be split. Give one dense array.")
         parts = [_view(whole, part_of(self, whole.shape, device)) for device in range(self.mesh.size)]
         return list(map(_sparse, parts)) if sparse else parts
@@ -82,7 +82,7 @@ class Layout:
             )
         first = arrays[0]
         shape = tuple(
-            size * count for size, count in zip(first.shape, _counts(self, first.shape), strict=True)
+            size * count for size, count in zip(first.shape, _piece_counts(self, first.shape), strict=True)
         )
         whole = np.empty(shape, np.result_type(*{each.dtype for each in arrays}))
         holders: dict[tuple[int, ...], int] = {}
@@ -111,9 +111,9 @@ class Layout:
     def uniform(
         self, shape: Sequence[int], seed: int | Sequence[int], *, device: int | None = None
     ) -> list[Floats] | Floats:
-        """The parts of a random array in [0, 1), which depends on `shape` and `seed` alone.
+        """Each device's part of a random array in [0, 1). The array depends only on `shape` and `seed`.
 
-        With `device`, just that part, computed without the whole.
+        With `device`, only that device's part is returned, and the whole array is never computed.
         """
         sizes = [whole_number("A size in shape", size, 0) for size in _listed(shape)]
         stream = f"uniform {[whole_number('seed', each) for each in _listed(seed)]}"
@@ -130,7 +130,7 @@ def part_of(layout: Layout, shape: Sequence[int], device: int) -> tuple[slice, .
     device = whole_number("device", device, 0, mesh.size - 1)
     coordinates = dict(zip(mesh.names, np.unravel_index(device, mesh.shape), strict=True))
     slices = []
-    for axis, count in enumerate(_counts(layout, shape)):
+    for axis, count in enumerate(_piece_counts(layout, shape)):
         name, (step, left_over) = layout.axes[axis], divmod(shape[axis], count)
         if left_over:
             raise ArgumentError(
@@ -142,8 +142,8 @@ def part_of(layout: Layout, shape: Sequence[int], device: int) -> tuple[slice, .
     return tuple(slices)
 
 
-def _counts(layout: Layout, shape: Sequence[int]) -> list[int]:
-    """Into how many pieces each axis is cut. A scalar suits any layout."""
+def _piece_counts(layout: Layout, shape: Sequence[int]) -> list[int]:
+    """The number of pieces that each axis of the array is cut into. A scalar fits any layout."""
     if shape and len(shape) != len(layout.axes):
         raise ArgumentError(
             f"The layout names {len(layout.axes)} axes, but the shape {tuple(shape)} has {len(shape)}. "
@@ -154,7 +154,7 @@ def _counts(layout: Layout, shape: Sequence[int]) -> list[int]:
 
 
 def _view(array: NDArray[Any], place: tuple[slice, ...]) -> NDArray[Any]:
-    return array[place] if place else array.view()  # an empty index would copy a scalar out
+    return array[place] if place else array.view()  # indexing with () would return a copy of the scalar
 
 
 def _listed(values: Any) -> Iterable[object]:
@@ -166,12 +166,12 @@ def _same(one: NDArray[Any], other: NDArray[Any]) -> bool:
 
 
 def _uniform(shape: Sequence[int], place: Sequence[slice], stream: str) -> Floats:
-    """Each value is a hash of its position in the whole array."""
+    """Compute one part of the random array. Each value is a hash of its position in the whole array."""
     positions = np.zeros((), np.int64)
     for size, each in zip(shape, place, strict=True):
         positions = positions[..., None] * size + np.arange(each.start, each.stop)
     flat = positions.reshape(-1)
-    values = flat.view(np.float64)  # in the same memory, since a part may be most of what a host has
+    values = flat.view(np.float64)  # reuse the memory, since one part may take most of a host's RAM
     for start in range(0, len(flat), _HASHED_AT_ONCE):
         some = slice(start, start + _HASHED_AT_ONCE)
         values[some] = (hashes(flat[some], stream) >> np.uint64(11)) * 2.0**-53

@@ -1,4 +1,4 @@
-"""Text to ids, with the same few operations for every kind of tokenizer file."""
+"""Turn text into token ids, through one interface for every kind of tokenizer file."""
 
 from packline.tokenizers.base import AddedToken, Tokenizer, TokenizerFiles
 from packline.tokenizers.huggingface import JsonTokenizer

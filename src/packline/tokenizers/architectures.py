@@ -1,7 +1,8 @@
 """Which of transformers' models keep the samples of a packed row apart.
 
-Nothing in a config says so for certain. Bloom's looks like any other, and so does that of an LFM2 which
-leaves its layers to the default. So a model counts only if its architecture is listed here.
+A config does not show this reliably. Bloom mixes samples, but its config looks like any other. So does the
+config of an LFM2 that leaves its layer types to the default. A model therefore counts as safe only if its
+architecture is listed here.
 """
 
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ from typing import Any
 # Each `model_type`, under the oldest release of transformers in which it was found to keep samples apart.
 # tests/trainers/test_isolation.py runs them all in the newest, under every kind of attention. Before adding
 # one, read its source too: a config may switch on layers that the default config lacks. Llama 4 passes
-# those tests, but scales its attention by a token's place in the row from the 8,192nd on.
+# those tests, but scales its attention by a token's position in the row, from the 8,192nd token on.
 _BY_RELEASE = {
     (4, 57): """
         arcee aria aria_text aya_vision bitnet cohere cohere2 cohere2_vision deepseek_v2 deepseek_v3
@@ -44,7 +45,7 @@ _ATTENTION_LAYERS = ("full_attention", "sliding_attention", "chunked_attention")
 
 
 def text_part(config: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A model that also takes images or sound nests the config of its language model."""
+    """The language model's part of a config. A model that also takes images or sound nests that part."""
     for key in ("text_config", "llm_config", "language_config", "thinker_config"):
         if isinstance(config.get(key), Mapping):
             return text_part(config[key])
@@ -52,9 +53,10 @@ def text_part(config: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def why_samples_mix(config: Mapping[str, Any], release: tuple[int, ...] | None = None) -> str:
-    """A clause that says why packing is not safe for this model. Empty if it is, or if no model is named.
+    """A clause that says why packing is not safe for this model.
 
-    `release` is that of the installed transformers, if it is known.
+    It is empty if packing is safe, or if the config names no model. `release` is the installed version of
+    transformers, if known.
     """
     text = text_part(config)
     outer, inner = (str(each.get("model_type") or "") for each in (config, text))

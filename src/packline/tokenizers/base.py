@@ -1,4 +1,4 @@
-"""What a tokenizer is made from, and what it can do."""
+"""The interface that every tokenizer has, and the files that a tokenizer is built from."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-Ids = NDArray[Any]  # of whichever integer type the library gives
+Ids = NDArray[Any]  # token ids, in whichever integer type the library returns
 
 # A byte-level vocabulary spells each unprintable byte with a character from U+0100 on.
 BYTE_SPELLING = {byte: 256 + n for n, byte in enumerate([*range(33), *range(127, 161), 173])}
@@ -17,18 +17,20 @@ _BYTE_PIECE = re.compile(r"<0x[0-9A-F]{2}>")
 
 
 class TokenizerFiles(msgspec.Struct, frozen=True):
-    """All that a worker needs to build a tokenizer, with no path and no network."""
+    """Everything that a worker needs to build a tokenizer, without reading a file or using the network."""
 
     kind: Literal["json", "sentencepiece", "ranks"]
     model: bytes
-    pattern: str = ""  # how a rank file's text is split
+    pattern: str = ""  # for a rank file, the regex that splits text before BPE
     templates: dict[str, str] = {}  # the model's own chat templates, by name
     named: dict[str, str] = {}  # "eos_token" and the like
     specials: list[str] = []  # special tokens that the config lists without a name
     added: dict[str, dict[str, Any]] = {}  # the config's `added_tokens_decoder`, by id
     stop_ids: list[int] = []
-    prefix_once: bool = False  # SentencePiece's dummy prefix starts the text, but follows no control piece
-    start: list[str] | None = None  # the tokens before a document, if not those that the model file says
+    # If true, SentencePiece's dummy prefix (a leading space) is added only at the start of the text, and not
+    # after each control piece.
+    prefix_once: bool = False
+    start: list[str] | None = None  # the tokens that start a document; None leaves them to the model file
 
     @property
     def declared_specials(self) -> list[str]:
@@ -37,7 +39,7 @@ class TokenizerFiles(msgspec.Struct, frozen=True):
 
 
 class AddedToken(NamedTuple):
-    """A token that is matched as a whole string, ahead of the model."""
+    """A token that is matched as a whole string, before the tokenizer's model splits the rest of the text."""
 
     id: int
     special: bool
@@ -49,7 +51,7 @@ class Tokenizer(Protocol):
     unknown_id: int | None
     added: dict[str, AddedToken]
     named: dict[str, str]  # the named tokens that the model file itself declares
-    start_ids: list[int]  # what the model file puts before a text
+    start_ids: list[int]  # the ids that the model file puts before a text
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         """The ids of each text. Nothing is added, cut or padded."""
@@ -58,29 +60,35 @@ class Tokenizer(Protocol):
         """For each id, how many bytes of normalized text it stands for."""
 
     def text_length(self, text: str) -> int | None:
-        """The same for text in the middle of a sample. None if only encoding it would tell."""
+        """How many bytes of normalized text `text` is, when it stands in the middle of a sample.
+
+        Returns None if the only way to know is to encode the text.
+        """
 
     def token_bytes(self) -> list[bytes]:
-        """For each id, that text itself. It is for showing tokens, and a dummy prefix shows as a space."""
+        """For each id, the text that it stands for, for display. A dummy prefix shows as a space."""
 
     def renamed(self, aliases: Mapping[str, str]) -> "Tokenizer":
         """A copy in which these added tokens are spelled as their aliases, and keep their ids."""
 
 
 def any_of(strings: Iterable[str]) -> str:
-    """A regex for these strings that prefers the longest, as tokenizers do. With none, it never matches."""
+    """A regex that matches any of these strings, and prefers the longest, as tokenizers do.
+
+    If there are no strings, the regex never matches.
+    """
     return "|".join(map(re.escape, sorted(set(strings), key=lambda text: (-len(text), text)))) or "(?!)"
 
 
 class Finder:
-    """Seeks any of some strings in texts that rarely hold one."""
+    """Searches a text for any of several strings. It is fastest on texts that contain none of them."""
 
     def __init__(self, strings: Collection[str]) -> None:
         self._pattern = re.compile(any_of(strings))
         self.firsts = sorted({text[:1] for text in strings})
 
     def search(self, text: str) -> re.Match[str] | None:
-        for first in self.firsts:  # many times quicker than the pattern
+        for first in self.firsts:  # checking for the first characters is many times faster than the regex
             if first in text:
                 return self._pattern.search(text)
         return None

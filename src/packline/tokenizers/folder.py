@@ -31,18 +31,24 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 @dataclass(frozen=True)
 class ModelFolder:
-    path: Path  # of the folder, or of a tokenizer file that the recipe names itself
-    name: str  # the hub's name for it, or the last part of its path. It may be published
-    commit: str | None = None  # for a hub model
+    path: Path  # the folder, or the tokenizer file if the recipe names a file
+    name: str  # the model's hub name, or the last part of its path. The name may be published
+    commit: str | None = None  # set only for a hub model
     not_cached: Collection[str] = ()  # files that the hub has, or may have, and that could not be fetched
 
     @property
     def is_bare_file(self) -> bool:
-        """Of the files that can be named, only a tokenizer.json brings the configs beside it along."""
+        """Whether the path is a tokenizer file that is read alone, without the configs beside it.
+
+        That is true of every file except a tokenizer.json.
+        """
         return self.path.is_file() and self.path.name != "tokenizer.json"
 
     def find(self, name: str) -> Path | None:
-        """None if the model has no such file. A file that is only missing from the cache is an error."""
+        """The path of one of the model's files, or None if the model has no such file.
+
+        Raises `TransientError` if the model may have the file, but it is not in the cache.
+        """
         if name in self.not_cached:
             raise TransientError(
                 f"tokenizer.path: {name} of {self.name} is not in the Hugging Face cache, and the hub is "
@@ -54,7 +60,7 @@ class ModelFolder:
         return path if path.is_file() else None
 
     def read_json(self, name: str) -> dict[str, Any]:
-        """Empty if the model has no such file."""
+        """Read one of the model's JSON files. The result is empty if the model has no such file."""
         if (path := self.find(name)) is None:
             return {}
         try:
@@ -66,7 +72,7 @@ class ModelFolder:
 
 
 def find_model(name: str, start: Path, revision: str | None = None) -> ModelFolder:
-    """What `name` means: a path from `start` if there is one, else a hub model."""
+    """Resolve `name` as a path relative to `start` if that path exists, and otherwise as a hub model."""
     path = start / os.path.expanduser(name)
     if not path.exists():
         if not _HUB_NAME.fullmatch(name) or name.endswith((".json", ".model", ".tiktoken")):
@@ -120,10 +126,13 @@ def _explained(error: Exception, name: str, revision: str | None, not_found: Pat
 
 
 def _not_cached(name: str, snapshot: Path) -> set[str]:
-    """Without the hub, `snapshot_download` gives whichever files some earlier program happened to fetch."""
-    absent = (
-        snapshot.parent.parent / ".no_exist" / snapshot.name
-    )  # the cache's record of files that the hub lacks
+    """The files that the model has or may have on the hub, but that the cached snapshot lacks.
+
+    When the hub is unreachable, `snapshot_download` returns whichever files an earlier program happened to
+    fetch. So a file that is missing from the snapshot may still exist.
+    """
+    # In this folder, the cache notes the files that the hub does not have.
+    absent = snapshot.parent.parent / ".no_exist" / snapshot.name
     unknown = {file for file in _FETCHED if not (snapshot / file).exists() and not (absent / file).exists()}
     if unknown and (listed := _files_on_hub(name, snapshot.name)) is not None:
         with suppress(OSError):  # a cache may be read-only
@@ -131,17 +140,18 @@ def _not_cached(name: str, snapshot: Path) -> set[str]:
                 (absent / file).parent.mkdir(parents=True, exist_ok=True)
                 (absent / file).touch()
         return unknown & listed
-    # transformers, which leaves such records, fetches every extra template but records none as absent.
+    # If the folder exists, transformers filled the cache. It fetches every extra template that the model has,
+    # but never notes one as absent. So a missing tool_use template does not exist.
     return unknown - {TEMPLATE_FILES["tool_use"]} if absent.is_dir() else unknown
 
 
 def _files_on_hub(name: str, commit: str) -> set[str] | None:
-    """None if neither the cache nor the hub can tell."""
+    """The names of the model's files at this commit, or None if neither the cache nor the hub can tell."""
     import huggingface_hub
 
-    with suppress(Exception):  # older releases keep no listing
+    with suppress(Exception):  # older releases of huggingface_hub cache no listing
         return {file.path for file in huggingface_hub.get_cached_repo_tree(name, revision=commit)}
-    with suppress(Exception):  # its errors are those of whichever HTTP library it uses
+    with suppress(Exception):  # the error types depend on which HTTP library huggingface_hub uses
         return set(huggingface_hub.list_repo_files(name, revision=commit))
     return None
 

@@ -20,7 +20,7 @@ def added_token(content: str, token_id: int, **flags: Any) -> dict[str, Any]:
 
 class JsonTokenizer:
     def __init__(self, spec: dict[str, Any]) -> None:
-        import tokenizers  # here, so that reading a recipe doesn't load it
+        import tokenizers  # imported here, so that reading a recipe doesn't load the library
 
         self._compiled = hasattr(tokenizers.Tokenizer, "compile")
         if spec.get("version", "1.0") != "1.0" and not self._compiled:
@@ -29,9 +29,10 @@ class JsonTokenizer:
                 "has saved. Install tokenizers 1.0 or later, or use the file that the model came with."
             )
         self.start_ids = _start_ids(spec.get("post_processor"))
-        # Saved truncation and padding would apply silently, and the template writes the start token.
+        # Saved truncation and padding would apply silently. The post-processor is dropped too, because the
+        # chat template already writes the start token.
         self._spec = spec = spec | {"truncation": None, "padding": None, "post_processor": None}
-        if spec["model"].get("dropout"):  # it would make the ids random
+        if spec["model"].get("dropout"):  # BPE dropout would make the ids random
             spec["model"] = spec["model"] | {"dropout": None}
         self._vocab = _vocab(spec["model"])
         tokens = spec.get("added_tokens") or []
@@ -48,7 +49,7 @@ class JsonTokenizer:
 
     @classmethod
     def from_files(cls, files: TokenizerFiles) -> "JsonTokenizer":
-        """The file, plus the tokens that only the model's config lists, as transformers adds them."""
+        """Build from a tokenizer.json, adding the tokens that only the config lists, as transformers does."""
         spec = msgspec.json.decode(files.model)
         tokens = {token["content"]: token for token in spec.get("added_tokens") or []}
         for token_id, token in files.added.items():
@@ -63,7 +64,7 @@ class JsonTokenizer:
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         if self._compiled:
-            # As fast as `encode_batch`, and it leaves the other cores to the other workers.
+            # This loop is as fast as `encode_batch`, and leaves the other cores to the other workers.
             encode = self._library.encode
             return [np.from_dlpack(encode(text, add_special_tokens=False).ids_dlpack) for text in texts]
         encodings = self._library.encode_batch_fast(list(texts), add_special_tokens=False)
@@ -96,7 +97,7 @@ class JsonTokenizer:
         return table
 
     def _texts(self) -> list[str]:
-        """The vocabulary without the marks of a word's middle or end."""
+        """The vocabulary's tokens, without subword prefixes and suffixes such as `##` and `</w>`."""
         model = self._spec["model"]
         prefix, suffix = model.get("continuing_subword_prefix") or "", model.get("end_of_word_suffix") or ""
         return [token.removeprefix(prefix).removesuffix(suffix) for token in self._vocab]
@@ -112,7 +113,7 @@ class JsonTokenizer:
             model["vocab"] = [[rename(token), score] for token, score in model["vocab"]]
         if model.get("unk_token"):
             model["unk_token"] = rename(model["unk_token"])
-        if "merges" in model:  # a merge must neither make a renamed token nor need one
+        if "merges" in model:  # drop the merges that produce or use a renamed token
             pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
             model["merges"] = [
                 [left, right]
@@ -124,7 +125,7 @@ class JsonTokenizer:
 
 
 def _start_ids(processor: dict[str, Any] | None) -> list[int]:
-    """The ids that a post-processor puts before a text. tokenizers 1.0 saves them in a form of its own."""
+    """The ids that a post-processor puts before a text, in the older format or in that of tokenizers 1.0."""
     if not processor:
         return []
     if "processors" in processor:

@@ -13,12 +13,12 @@ _LONGEST_CONTEXT = 1 << 30  # transformers saves 10**30 for a tokenizer with no 
 
 
 class ModelFacts(Struct, frozen=True):
-    """A bare tokenizer file gives only a name."""
+    """Facts from a model's config. For a tokenizer file with no config, only `name` is known."""
 
-    name: str = ""  # on the hub, or the last part of a local path
+    name: str = ""  # the model's hub name, or the last part of a local path
     revision: str | None = None  # the hub's commit
-    context: int | None = None  # the most tokens in a sample
-    why_samples_mix: str = ""  # if they are packed
+    context: int | None = None  # the context length: the most tokens that a sample may have
+    why_samples_mix: str = ""  # why packing is not safe for this model, or empty if no reason is known
 
 
 def model_in(folder: ModelFolder) -> ModelFacts:
@@ -35,7 +35,7 @@ def _context(config: Mapping[str, Any]) -> int | None:
     context = next(filter(None, (_length(config.get(key)) for key in _CONTEXT_KEYS)), None)
     rope = config.get("rope_parameters") or config.get("rope_scaling")
     if context and isinstance(rope, dict) and "yarn" in (rope.get("rope_type"), rope.get("type")):
-        # Those who turn YaRN on often leave max_position_embeddings as it was.
+        # People who turn on YaRN scaling often leave max_position_embeddings unchanged.
         original, factor = _length(rope.get("original_max_position_embeddings")), rope.get("factor")
         if original and isinstance(factor, int | float):
             return max(context, _length(original * factor) or 0)

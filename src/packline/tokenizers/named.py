@@ -1,11 +1,12 @@
-"""The tokens that have a part to play: start, end and padding."""
+"""Work out which tokens are the start (BOS), end (EOS) and padding tokens."""
 
 from collections.abc import Mapping
 
 from packline.errors import RecipeError
 from packline.tokenizers.base import Tokenizer, TokenizerFiles
 
-# For files with no config to name them: a bare tokenizer.json, GPT-2's folder, a rank file.
+# The usual spellings, for when no config names these tokens, as with a bare tokenizer.json, GPT-2's folder or
+# a rank file.
 _USUAL = {
     "bos_token": ["<|begin_of_text|>", "<s>", "<bos>", "<|startoftext|>"],
     "eos_token": ["<|end_of_text|>", "<|endoftext|>", "</s>", "<eos>"],
@@ -14,7 +15,7 @@ _USUAL = {
 
 class NamedTokens:
     def __init__(self, tokenizer: Tokenizer, files: TokenizerFiles, chosen: Mapping[str, str]) -> None:
-        """`chosen` are those that the recipe names. They come before what the files say."""
+        """`chosen` holds the tokens that the recipe names. They override what the files say."""
         added = tokenizer.added
         for name, text in chosen.items():
             if text not in added:
@@ -26,7 +27,7 @@ class NamedTokens:
         known = tokenizer.named | files.named or {
             name: text for name, texts in _USUAL.items() for text in reversed(texts) if text in added
         }
-        self.texts = known | dict(chosen)  # as a template sees them
+        self.texts = known | dict(chosen)  # each token's text, under the name that chat templates use
         self._ids = {name: added[text].id for name, text in self.texts.items() if text in added}
         self.end_id = self._ids.get("eos_token")
         self.pad_id = self._ids.get("pad_token", self.end_id)

@@ -1,7 +1,8 @@
 """Run a SentencePiece BPE model on tokenizers 1.0, which gives the same ids about seven times as fast.
 
-sentencepiece joins the two neighbours that make the piece with the best score. tokenizers joins those that
-come first in a list of merges. So the list is each way to cut a piece in two, by the piece's score.
+sentencepiece merges the two neighbours that form the piece with the best score. tokenizers merges the two
+that come first in a list of merges. So the list of merges is every way to cut a piece in two, ordered by the
+piece's score.
 """
 
 from collections.abc import Callable
@@ -13,14 +14,17 @@ from packline.tokenizers.base import Ids
 from packline.tokenizers.huggingface import added_token
 from packline.tokenizers.piece_model import BYTE, CONTROL, NORMAL, UNUSED, USER_DEFINED, PieceModel
 
-# Puts a space before the text and after each control piece, where there is none.
+# This step puts a space before the text and after each control piece, unless there is one already.
 _DUMMY_PREFIX = {"type": "Metaspace", "replacement": " ", "prepend_scheme": "always", "split": False}
-# The library caches words, which doubles its speed.
+# This step splits the text into words. The library caches each word's ids, which doubles its speed.
 _WORDS = {"type": "Split", "pattern": {"Regex": " +"}, "behavior": "MergedWithNext", "invert": False}
 
 
 def merging_encoder(model: PieceModel, adds_prefix: bool) -> Callable[[str], Ids] | None:
-    """None unless the ids are sure to be the same. A text must hold no `▁` and no user-defined piece."""
+    """A function that encodes text with tokenizers, or None if its ids might differ from sentencepiece's.
+
+    The text given to the function must contain no `▁` and no user-defined piece.
+    """
     import tokenizers
 
     if not hasattr(tokenizers.Tokenizer, "compile") or not _can_convert(model):
@@ -29,7 +33,7 @@ def merging_encoder(model: PieceModel, adds_prefix: bool) -> Callable[[str], Ids
     def ids_of(kind: int) -> dict[str, int]:
         return {text: n for n, text in enumerate(model.pieces) if model.types[n] == kind}
 
-    # Spelled with spaces, the pieces need no normalizer.
+    # With `▁` replaced by a space in the vocabulary, no normalizer is needed.
     normal = {text.replace("▁", " "): piece_id for text, piece_id in ids_of(NORMAL).items()}
     merges = [
         (text[:cut], text[cut:])
@@ -64,14 +68,17 @@ def _can_convert(model: PieceModel) -> bool:
     if any("▁" in text for text, _, kind in rows if kind == USER_DEFINED):
         return False
     normal = {text: score for text, score, kind in rows if kind == NORMAL}
-    # sentencepiece also joins letters that are no piece themselves.
+    # Every character must be a piece itself. sentencepiece can merge characters that are not, but a list of
+    # merges can't.
     return normal.keys() >= set("".join(normal)) and _has_one_order(normal)
 
 
 def _has_one_order(normal: dict[str, float]) -> bool:
-    """Of equal scores, sentencepiece takes the pair on the left, which a list of merges can't say.
+    """Whether the scores fix the order of the merges, with no tie that matters.
 
-    Some models give every run of spaces the lowest score. There, to take the longest run comes to the same.
+    sentencepiece breaks a tie by merging the leftmost pair, which a list of merges can't express. One kind of
+    tie is harmless: some models give every run of spaces the same lowest score, and merging the longest run
+    first then gives the same result.
     """
     words = [score for text, score in normal.items() if len(text) > 1 and text.strip("▁")]
     runs = [score for text, score in normal.items() if len(text) > 1 and not text.strip("▁")]

@@ -1,7 +1,7 @@
-"""What a SentencePiece model file says.
+"""Read and edit a SentencePiece model file.
 
-The library can't tell which pieces are user-defined, or rename one, so this reads the file directly. Its
-generated protobuf classes would tie users to one protobuf release.
+The sentencepiece library can't tell which pieces are user-defined, or rename a piece, so this module parses
+the file itself. Using the library's generated protobuf classes would tie users to one protobuf release.
 """
 
 import struct
@@ -21,10 +21,11 @@ _NO, _YES, _BPE = b"\0", b"\1", b"\2"
 
 
 class PieceModel(NamedTuple):
-    pieces: list[str]  # by id, like the next two
+    pieces: list[str]  # indexed by id, as are `scores` and `types`
     scores: list[float]
     types: list[int]
-    # It is BPE, and a text's pieces spell that very text: each byte of it, with `▁` for a space.
+    # Whether the model is BPE, and the pieces of any text spell that text byte for byte, with `▁` for a
+    # space.
     is_lossless_bpe: bool
 
 
@@ -46,7 +47,7 @@ def read_model(model: bytes) -> PieceModel:
         and not normalizer.get(_CHARACTER_MAP)
         and normalizer.get(_REMOVE_EXTRA_SPACES) == _NO
         and normalizer.get(_ESCAPE_SPACES, _YES) == _YES
-        and ("▁", NORMAL) in zip(texts, types, strict=True)  # or a space would become that sign's three bytes
+        and ("▁", NORMAL) in zip(texts, types, strict=True)  # otherwise a space becomes ▁'s three bytes
     )
     scores = [struct.unpack("<f", piece.get(_SCORE, bytes(4)))[0] for piece in pieces]
     return PieceModel(texts, scores, types, is_lossless_bpe)
@@ -60,7 +61,7 @@ def with_pieces_renamed(model: bytes, aliases: Mapping[str, str]) -> bytes:
     parts = []
     for number, message, whole in _fields(model):
         if number == _PIECES and (text := _values(message)[_TEXT].decode()) in aliases:
-            # Of two values for one field, protobuf keeps the last.
+            # Append the new text. When a field appears twice, protobuf keeps the last value.
             whole = protobuf.field(_PIECES, message + protobuf.field(_TEXT, aliases[text].encode()))
         parts.append(whole)
     return b"".join(parts)

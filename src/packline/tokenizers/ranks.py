@@ -9,11 +9,11 @@ from packline.errors import RecipeError
 from packline.tokenizers.base import BYTE_SPELLING, TokenizerFiles
 from packline.tokenizers.huggingface import added_token
 
-Specials = Sequence[str] | Mapping[str, int]  # a list is numbered after the ranks, in its order
+Specials = Sequence[str] | Mapping[str, int]  # tokens in a list get the ids after the last rank, in order
 
 
 class Preset(NamedTuple):
-    """What a bare rank file doesn't say."""
+    """The settings that a tokenizer needs, but that a rank file does not contain."""
 
     pattern: str
     specials: Specials
@@ -60,7 +60,8 @@ def rank_files(data: bytes, preset: Preset) -> TokenizerFiles:
 def ranks_to_json(files: TokenizerFiles) -> dict[str, Any]:
     specials = {token["content"]: int(token_id) for token_id, token in files.added.items()}
     vocab = _read_ranks(files.model, specials)
-    # tiktoken joins whichever neighbours make the lowest-ranked token, so each split of a token is a merge.
+    # tiktoken merges whichever neighbours form the lowest-ranked token, so every way to cut a token in two is
+    # a merge.
     merges = [
         [token[:cut], token[cut:]]
         for token in sorted(vocab, key=vocab.__getitem__)
@@ -78,13 +79,17 @@ def ranks_to_json(files: TokenizerFiles) -> dict[str, Any]:
         "normalizer": None,
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, byte_level]},
         "decoder": byte_level,
-        # The library renumbers added tokens that the vocabulary lacks, which would close any gap.
+        # The special tokens go in the vocabulary too. Otherwise the library would renumber them, and close
+        # any gap in their ids.
         "model": {"type": "BPE", "vocab": vocab | specials, "merges": merges, "ignore_merges": True},
     }
 
 
 def _for_oniguruma(pattern: str) -> str:
-    """To tokenizers' regex engine, `x{1,3}+` is not possessive, and `^` and `$` match at every line."""
+    """Rewrite a tiktoken regex for Oniguruma, the regex engine of tokenizers.
+
+    In Oniguruma, `x{1,3}+` is not possessive, and `^` and `$` match at every line.
+    """
 
     def respell(match: re.Match[str]) -> str:
         atom, count = match.groups()

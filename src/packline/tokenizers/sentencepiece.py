@@ -18,16 +18,18 @@ from packline.tokenizers.piece_model import (
     without_dummy_prefix,
 )
 
-_WORTH_CONVERTING = 1_000_000  # characters, which take the library as long as converting the model does
+# Converting the model for tokenizers takes as long as sentencepiece needs to encode this many characters. So
+# the model is converted only after that much text.
+_WORTH_CONVERTING = 1_000_000
 
 
 class SentencePieceTokenizer:
     def __init__(self, model: bytes, specials: Collection[str] = (), prefix_once: bool = False) -> None:
         """`specials` are the pieces that the model's config calls special."""
-        import sentencepiece  # here, so that reading a recipe doesn't load it
+        import sentencepiece  # imported here, so that reading a recipe doesn't load the library
 
         self._file, self._specials, self._prefix_once = model, specials, prefix_once
-        if prefix_once:  # so it is added here, and not by the library
+        if prefix_once:  # `encode` adds the dummy prefix, so the library must not
             model = without_dummy_prefix(model)
         self._library = library = sentencepiece.SentencePieceProcessor(model_proto=model)
         self._model = read_model(model)
@@ -51,9 +53,10 @@ class SentencePieceTokenizer:
         }
         self._controls = re.compile(f"({any_of(spelled[CONTROL])})")
         self._needs_library = Finder(["▁", *spelled[USER_DEFINED]])
-        # A blank control piece can be in any text, and may bring a dummy prefix with it.
+        # Whether `text_length` can do without encoding. It can't if a control piece is only whitespace, since
+        # that piece could be in any text, and may add a dummy prefix.
         self._can_count = self._model.is_lossless_bpe and all(map(str.strip, spelled[CONTROL]))
-        self._characters = 0  # encoded so far
+        self._characters = 0  # how many characters have been encoded so far
 
     @cached_property
     def _converted(self) -> Callable[[str], Ids] | None:
@@ -73,7 +76,7 @@ class SentencePieceTokenizer:
             if n % 2:
                 ids.append(self.added[part].id)
             elif n and self._adds_prefix and part.startswith(" "):
-                # A template that writes a space after a control piece means the dummy prefix by it.
+                # A space that a template writes after a control piece stands for the dummy prefix.
                 ids += self._library.encode(part[1:]) or [self._library.piece_to_id("▁")]
             elif part:
                 ids += self._library.encode(part)
