@@ -1,4 +1,7 @@
-"""Refuse the files of a Delta, Hudi or Iceberg table. Its old files stay, and hold rows that were deleted."""
+"""Refuse to read a Delta, Hudi or Iceberg table as plain files.
+
+Such a table keeps its old files, which still hold records that were deleted.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,7 +25,7 @@ def refuse_tables(places: Iterable[Place], listings: Listings) -> None:
     """Raises `RecipeError` if one of these places is in a table, or links into one."""
     starts = {each.parent if each not in listings else each for place in places for each in _routes(place)}
     folders = sorted({folder for start in starts for folder in _upwards(start)})
-    # A folder that was listed costs no further request, unless it has a marker's name in it.
+    # A folder that is already listed needs no further request, unless it contains a marker folder.
     suspects = [
         (folder, kind)
         for folder in folders
@@ -40,20 +43,23 @@ def _routes(place: Place) -> set[Place]:
 
 
 def _upwards(folder: Place) -> Iterator[Place]:
-    """The folder, and each above it up to the disk's root or the bucket."""
+    """Yield the folder and each of its parents, up to the disk's root or the bucket."""
     yield folder
     while folder.parent != folder and "/" in str(folder.parent):
         yield (folder := folder.parent)
 
 
 def _is_table(folder: Place, kind: str) -> bool:
-    """Only the marker is listed, since the folder itself may be huge, or closed to us."""
+    """Whether the folder is a table of this kind.
+
+    Only the marker folder is listed, since the folder itself may be huge, or listing it may be forbidden.
+    """
     marker, fixed_names = _MARKERS[kind]
     try:
         names = (folder / marker).children()
     except TransientError:
         raise
-    except (PacklineError, PermissionError):  # who may not list it may still read its files
+    except (PacklineError, PermissionError):  # a user who may not list the marker may still read its files
         return any(_can_see(folder / marker / name) for name in fixed_names)
     if names is None or kind != "Iceberg":
         return names is not None

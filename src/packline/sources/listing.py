@@ -18,7 +18,7 @@ from packline.storage import FileState, Place, place_of
 log = logging.getLogger("packline")
 
 _WILDCARD = re.compile(r"[*?[]")
-# What tools leave beside the data.
+# The names of files and folders that tools leave beside the data.
 _NOT_DATA = re.compile(
     r"(readme|licen[sc]e|notice|copying|changelog)(\.(md|txt))?|dataset_infos?\.json"
     r"|_(success|metadata|common_metadata|temporary|spark_metadata|(started|committed)_\d+)|__macosx|__pycache__",
@@ -27,7 +27,7 @@ _NOT_DATA = re.compile(
 
 
 class _Listings(dict[Place, dict[str, bool] | None]):
-    """Each folder's children. A folder is listed once, since a request to object storage takes time."""
+    """A cache of each folder's children, since every request to object storage takes time."""
 
     def __missing__(self, folder: Place) -> dict[str, bool] | None:
         self[folder] = folder.children()
@@ -41,14 +41,15 @@ def list_files(
     format: str | None = None,
     split: str | None = None,
 ) -> list[tuple[Place, str]]:
-    """Each file that a file name, folder or glob means, with its name below the source, in name order.
+    """List the files that a file name, folder or glob refers to, sorted by name.
 
-    Relative paths start at `folder`. A folder or glob finds no path that matches the regex `skip`.
-    `split` picks one split of a saved `DatasetDict`.
+    Each file comes with its name relative to the source. Relative paths start at `folder`. A folder or glob
+    leaves out paths that match the regex `skip`. `split` picks one split of a saved `DatasetDict`.
     """
     place, listings = place_of(pattern, folder), _Listings()
     state = place.state()
-    if state and (state.size or listings[place] is None):  # in object storage, it may mark a folder
+    # In object storage, an empty object may mark a folder.
+    if state and (state.size or listings[place] is None):
         refuse_tables([place], {})
         return [(place, place.name)]
     if listings[place] is not None:
@@ -59,12 +60,14 @@ def list_files(
     elif os.path.exists(str(place)):
         raise RecipeError(f"{place} is a pipe or a device, which can't be read twice. Save it to a file.")
     else:
-        refuse_tables([place], {})  # or a day with no folder would pass for a day with no data
+        # Check for a table first. Otherwise a table's missing partition would pass for a day with no data.
+        refuse_tables([place], {})
         raise NoFiles(f"{place} does not exist. Give a file, a folder or a glob.")
 
     named = {match for match, is_folder in matches.items() if not is_folder}
     walked = {file for match in matches.keys() - named for file in _walk(match, listings, split)} - named
-    # Links to folders can lead to one file by many routes. It is read once, by the best.
+    # Links to folders can give one file several paths. The file is read once, by the path that `_route_order`
+    # prefers.
     worst_first = sorted(named | walked, key=_route_order, reverse=True)
     routes = {file.parent.real() / file.name: file for file in worst_first}
     found = {file for file in routes.values() if not re.search(skip, str(file))}
@@ -86,13 +89,20 @@ def list_files(
 
 
 def _route_order(file: Place) -> tuple[int, int, Place]:
-    """The shortest route comes first, unless a longer one leads through a folder that holds the file out."""
+    """A sort key for the different paths to one file, with the preferred path first.
+
+    A path through a folder that is named for a held-out split, such as test/, is preferred. After that, the
+    shortest path is preferred.
+    """
     folders = str(file.parent).split("/")
     return -sum(map(bool, map(split_of_value, folders))), len(folders), file
 
 
 def _check_series(files: list[Place]) -> None:
-    """A folder that was copied from a hub may lack a shard."""
+    """Raise `RecipeError` if a numbered series of files, such as x-00001-of-00004, is incomplete.
+
+    That can happen when a folder is copied from a hub.
+    """
     series: dict[tuple[str, int], set[Place]] = {}
     for file in files:
         if shard := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\b[^/]*", str(file)):
@@ -106,7 +116,12 @@ def _check_series(files: list[Place]) -> None:
 
 
 def _data_among(files: set[Place], format: str | None) -> set[Place]:
-    """Any file could be read as text, so notes beside the records must not count as data."""
+    """Pick the data files among a folder's files, by their extensions.
+
+    The first of these kinds that is present wins: the given format, any known format but text, text, and
+    names with no extension. Any file could be read as text, so this order keeps notes beside the records from
+    counting as data.
+    """
     named = {file: format_named(file.name) for file in files}
     texts = {file for file in files if named[file] == "text"}
     tiers = [
@@ -119,7 +134,10 @@ def _data_among(files: set[Place], format: str | None) -> set[Place]:
 
 
 def _split_glob(pattern: Place, listings: _Listings) -> tuple[Place, list[str]]:
-    """The folder that a glob starts in, and the rest. A real folder named `a[1]` is not a wildcard."""
+    """Split a glob into the folder that it starts in and the remaining parts of the path.
+
+    The name of an existing folder, such as `a[1]`, is not treated as a wildcard.
+    """
     root, rest = pattern.parent, [pattern.name]
     while _WILDCARD.search(str(root)) and listings[root] is None:
         root, rest = root.parent, [root.name, *rest]
@@ -129,9 +147,9 @@ def _split_glob(pattern: Place, listings: _Listings) -> tuple[Place, list[str]]:
 def _glob(
     folder: Place, parts: list[str], listings: _Listings, above: tuple[Place, ...] = ()
 ) -> Iterator[tuple[Place, bool]]:
-    """Each match, and whether it is a folder."""
+    """Yield each path that matches the glob's `parts`, and whether it is a folder."""
     part, *rest = parts
-    if part == "**" and folder.real() in above:  # a link back up
+    if part == "**" and folder.real() in above:  # a link to a parent folder would loop forever
         return
     if part == "**":
         yield from _glob(folder, rest, listings) if rest else [(folder, True)]
@@ -154,15 +172,15 @@ def _walk(
     folder: Place, listings: _Listings, split: str | None, above: tuple[Place, ...] = ()
 ) -> Iterator[Place]:
     """Every file below a folder that may be data."""
-    if folder.real() in above:  # a link back up
+    if folder.real() in above:  # a link to a parent folder would loop forever
         return
     children = listings[folder] or {}
     if "_delta_log" in children or ".hoodie" in children:
-        refuse_tables([folder], listings)  # before all its partitions are listed
+        refuse_tables([folder], listings)  # refuse early, before listing all the table's partitions
     if "dataset_dict.json" in children:
         children = dict.fromkeys(_saved_splits(folder, split), True)
     elif "state.json" in children and (saved := _saved(folder / "state.json", "_data_files")) is not None:
-        children = {each["filename"]: False for each in saved}  # without the caches of its `map` calls
+        children = {each["filename"]: False for each in saved}  # leaves out the cache files of `Dataset.map`
     elif "state.json" in children and "dataset_info.json" in children:
         raise PacklineError(f"{folder}/state.json is damaged. Save the dataset again.")
     for name, is_folder in children.items():
@@ -175,7 +193,10 @@ def _walk(
 
 
 def _saved_splits(folder: Place, wanted: str | None) -> list[str]:
-    """The splits of a `DatasetDict` that are read. `unsupervised`, say, is neither trained nor held out."""
+    """The names of the splits to read from a saved `DatasetDict`.
+
+    A split such as `unsupervised`, which is neither for training nor held out, is skipped by default.
+    """
     splits = list(map(str, _saved(folder / "dataset_dict.json", "splits") or []))
     if len(splits) == 1:
         return splits
@@ -190,7 +211,7 @@ def _saved_splits(folder: Place, wanted: str | None) -> list[str]:
 
 
 def _saved(place: Place, key: str) -> list[Any] | None:
-    """A list from one of the files that `datasets` saves."""
+    """The list under `key` in a JSON file that `datasets` saved, or None if the file has no such list."""
     try:
         return list(json.loads(place.read_bytes())[key])
     except (ValueError, LookupError, TypeError):

@@ -1,8 +1,8 @@
-"""What a transform's result depends on, apart from its code and its record.
+"""Track what a transform's result depends on, apart from its code and its record.
 
 An export shard's receipt lists these dependencies, and the shard is reused only while they are unchanged.
-Python's audit events show the files that Python opens. Compiled code raises no such event, so the files that
-the transform's code names count too.
+Python's audit events show which files Python code opens. Compiled code raises no such events, so any file
+that a string in the transform's code names also counts as a dependency.
 """
 
 import hashlib
@@ -29,7 +29,8 @@ from packline.storage.disk import DiskPlace
 # Checking more files than this would cost about as much as running the transform.
 MOST_FILES = 1000
 
-# These read files unseen: in compiled code, in object storage, or in another process.
+# These libraries read files without an audit event: in compiled code, from object storage, or in another
+# process.
 _UNWATCHABLE = {
     *("datasets", "duckdb", "h5py", "lmdb", "polars", "pyarrow"),
     *("cv2", "faiss", "fasttext", "kenlm", "onnxruntime", "safetensors", "sentencepiece", "soundfile"),
@@ -47,13 +48,14 @@ Kind = Literal["file", "size", "listing", "variable", "names", "place", "unwatch
 
 
 class Dependency(Struct, frozen=True, array_like=True, gc=False):
-    """Something that a transform used, and the state that it was in.
+    """Something that a transform used, and the state that it was in. The kinds are:
 
     file, size, listing   a file's content, a file's size, or the names in a folder. `name` is the path
     variable              an environment variable
-    names                 all the files that the code names. `name` lists the ones that the transform writes
-    place                 the transform's folder, and the working folder too if `name` says so
-    unwatchable           never up to date. `name` says why
+    names                 all the files that strings in the code name, apart from those listed in
+                          `name`, which the transform itself writes
+    place                 the transform's folder, and also the working folder if `name` is not empty
+    unwatchable           something that can't be tracked, so the shard is never reused. `name` says why
     """
 
     kind: Kind
@@ -64,13 +66,14 @@ class Dependency(Struct, frozen=True, array_like=True, gc=False):
 class Tracker:
     """Collects one transform's dependencies in this process, for one run.
 
-    The list only grows, since a transform may keep what it read for an earlier shard.
+    The list only grows, since a transform may cache what it read for one shard and use it for later shards.
     """
 
     def __init__(self, root: str, files: Iterable[str], strings: set[str], imports: set[str]) -> None:
         self._root, self._files = root, {f"{root}/{file}" for file in files}
         self._strings = sorted(each for each in strings if _NAME.fullmatch(each))
-        self.own_paths = tuple({f"{root}/{file.partition('/')[0]}" for file in files})  # modules, packages
+        # The paths of the transform's top-level modules and packages.
+        self.own_paths = tuple({f"{root}/{file.partition('/')[0]}" for file in files})
         self._state = cache(self._read_state)
         self._found: dict[tuple[Kind, str], str] = {}
         self._created: set[str] = set()  # the paths of the files that the transform made
@@ -86,7 +89,7 @@ class Tracker:
     def dependencies(self) -> tuple[Dependency, ...]:
         if len(self._found) > MOST_FILES:
             return (Dependency("unwatchable", f"the transform opens over {MOST_FILES:,} files", ""),)
-        # A log that the transform writes is named in its code too, but it is no input.
+        # The code also names files that the transform writes, such as a log. Those files are not inputs.
         written = "/".join(sorted(self._written_names.intersection(map(os.path.basename, self._strings))))
         found = dict(self._found)
         found["names", written] = self._state("names", written)
@@ -96,7 +99,7 @@ class Tracker:
         )
 
     def change_in(self, dependencies: Iterable[Dependency]) -> str:
-        """Why a shard with these dependencies can't be reused, or nothing if it can."""
+        """Why a shard with these dependencies can't be reused, or an empty string if it can."""
         for each in dependencies:
             if each.kind == "unwatchable":
                 return each.name
@@ -112,7 +115,8 @@ class Tracker:
     def tracking(self) -> Iterator[None]:
         _add_audit_hook()
         _active.append(self)
-        # These two raise no audit event, and all the ways to ask whether a file exists come down to them.
+        # `os.stat` and `os.access` raise no audit event, and every way to ask whether a file exists calls one
+        # of them. So both are wrapped.
         plain = os.stat, os.access
         os.stat, os.access = _audited(os.stat), _audited(os.access)
         try:
@@ -130,11 +134,11 @@ class Tracker:
         if path in self._files or whole in self._created or _is_in_library(whole):
             return
         self._add(kind, path)
-        if os.path.isabs(path):  # it may have been made from `__file__` or from the working folder
+        if os.path.isabs(path):  # the path may have been built from `__file__` or the working folder
             self._add("place", "working folder" if whole.startswith(os.getcwd()) else "")
 
     def _opened(self, path: str, _mode: str, flags: int) -> None:
-        if flags & (os.O_TRUNC | os.O_EXCL):  # whatever is read from it later is the transform's own work
+        if flags & (os.O_TRUNC | os.O_EXCL):  # the transform creates this file, so it is not an input
             self._created.add(os.path.abspath(path))
         if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
             self._written_names.add(os.path.basename(path))
@@ -143,10 +147,10 @@ class Tracker:
             path = source_from_cache(path) if path.endswith(".pyc") else path
         self._add_path("file", path)
 
-    def _asked_about(self, path: str) -> None:
+    def _checked_existence(self, path: str) -> None:
         self._add_path("size", path)
 
-    def _started(self, *_: object) -> None:
+    def _started_program(self, *_: object) -> None:
         self._add("unwatchable", "the transform starts a program, which can read files unseen")
 
     def _listed(self, path: str) -> None:
@@ -177,15 +181,16 @@ class Tracker:
 
 
 def _named_files(strings: list[str], modules: set[str]) -> list[tuple[str, str]]:
-    """The name and content of each file that the strings lead to, alone or one after another.
+    """The name and content hash of each file that the strings name, alone or joined into a path.
 
-    A path may start from a module's folder, from the folder above that, or from the working folder.
+    For example, "data" and "words.txt" find data/words.txt. A path may start from a module's folder, from the
+    folder above that, or from the working folder.
     """
     beside = {Path(module).parent for module in modules}
     folders = [*beside, *(each.parent for each in beside), Path.cwd()]
     seen = set(map(os.path.realpath, modules))
     found = []
-    for folder in folders:  # it grows
+    for folder in folders:  # the loop appends the subfolders that it finds
         for string in strings:
             for path in filter(
                 os.path.exists, (folder / os.path.expanduser(string), folder / string.lstrip("/"))
@@ -204,7 +209,10 @@ def _named_files(strings: list[str], modules: set[str]) -> list[tuple[str, str]]
 
 
 def _files_under(folder: str) -> list[Entry]:
-    """Nothing for a folder so large, such as /home, that its name must be only a piece of text."""
+    """The files under a folder, or an empty list if there are more than `MOST_FILES`.
+
+    A string that names so large a folder, such as "/home", is probably just text and not a path to read.
+    """
     with suppress(OSError):
         if len(files := sorted(islice(DiskPlace(folder).walk(), MOST_FILES + 1))) <= MOST_FILES:
             return files
@@ -218,14 +226,14 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "os.listdir": Tracker._listed,
     "os.scandir": Tracker._listed,
     "sqlite3.connect": Tracker._connected,
-    "packline.stat": Tracker._asked_about,
-    **dict.fromkeys(["subprocess.Popen", "os.system", "os.posix_spawn"], Tracker._started),
+    "packline.stat": Tracker._checked_existence,
+    **dict.fromkeys(["subprocess.Popen", "os.system", "os.posix_spawn"], Tracker._started_program),
 }
 
 
 @cache
 def _add_audit_hook() -> None:
-    sys.addaudithook(_audit)  # there is no way to remove it
+    sys.addaudithook(_audit)  # an audit hook can't be removed, so it is added only once
 
 
 def _audited(function: Callable[..., Any]) -> Any:
@@ -250,10 +258,13 @@ def _notice(event: str, arguments: tuple[Any, ...], caller: FrameType | None) ->
 
 
 def _comes_from_transform(frame: FrameType | None) -> bool:
-    """Whether the transform caused an event. A thread with no packline code in it is the transform's."""
+    """Whether the transform caused an event, judging by the call stack.
+
+    If the stack has no packline code, the thread is taken to be one that the transform started.
+    """
     while frame:
         code = frame.f_code
-        # An import lists the folders on Python's path, and a library may look around as it is imported.
+        # Ignore imports: Python lists the folders on its path, and a library may read files as it loads.
         if code.co_name == "_fill_cache" or (code.co_name == "<module>" and _is_in_library(code.co_filename)):
             return False
         if (module := frame.f_globals.get("__name__", "")).startswith("packline."):
@@ -263,7 +274,10 @@ def _comes_from_transform(frame: FrameType | None) -> bool:
 
 
 def _is_in_library(path: str) -> bool:
-    """An installed transform's own package is the user's, although it lies among the libraries."""
+    """Whether a path belongs to the system or to an installed library.
+
+    The transform's own package never counts as a library, even if it is installed in site-packages.
+    """
     return bool(_SYSTEM_OR_LIBRARY.match(path)) and not any(
         path.startswith(each.own_paths) for each in _active
     )
@@ -271,7 +285,7 @@ def _is_in_library(path: str) -> bool:
 
 def _content(path: str) -> str:
     with suppress(OSError):
-        if os.path.isfile(path):  # not a pipe, which reading would empty
+        if os.path.isfile(path):  # skip a pipe, because reading would empty it
             with open(path, "rb") as file:
                 return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
     return "absent"

@@ -1,13 +1,17 @@
-"""A slot stands for the core of one message's content while a shape is rendered."""
+"""Slots: the placeholders that stand in for the messages' contents while a chat shape is rendered.
+
+A slot replaces only the core of a content, which is the content without the whitespace at either end.
+"""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
-# One private-use character for each message, so that a slot holds no word that a template could look for.
+# Each message's slot repeats its own private-use character, so that a slot holds no word that a template
+# could look for.
 _FIRST = 0xF0000
 MOST_SLOTS = 64
-_LENGTH = 64  # about that of a real message, so that a rule on length takes its usual branch
+_LENGTH = 64  # about as long as a real message, so that a condition on length takes its usual branch
 
 SLOT_CHARACTER = re.compile(f"[{chr(_FIRST)}-{chr(_FIRST + MOST_SLOTS - 1)}]")
 _SLOT = re.compile(rf"({SLOT_CHARACTER.pattern})\1{{{_LENGTH - 1}}}")

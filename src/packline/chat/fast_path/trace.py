@@ -1,14 +1,17 @@
-"""Watch a shape's rendering, and learn which real contents would be treated just as its slots were.
+"""Watch a template render a chat shape, and work out which real chats can be filled into the result.
 
-A core is never empty, and has no whitespace at either end. Each operation on a slot is one of four kinds:
+A shape is rendered with a placeholder, called a slot, in place of each message's core. The core is the
+content without the whitespace at either end, and is never empty. Each operation on a slot is one of four
+kinds:
 
-    the same for every core       content|trim         nothing to do
-    a search for a string         '</think>' in c      the string is a trigger: a chat that has it is rendered
-    any other on plain data       c|length > 500       a check: it is redone for each chat, and must agree
-    anything else                 messages|map(…)|sort no chat of this shape is filled in
+    operation                 example              consequence
+    the same for every core   content|trim         none
+    a search for a string     '</think>' in c      the string is a trigger: a chat with it is rendered in full
+    any other on plain data   c|length > 500       a check: it is redone for each chat, and must agree
+    anything else             messages|map(…)|sort every chat of this shape is rendered in full
 
-If a chat has no trigger and passes every check, then by induction over the operations the template would
-take the same branches and print the same text, with the cores in their slots.
+If a chat has no trigger and passes every check, then by induction over the operations the template would take
+the same branches and print the same text, with the cores in their slots.
 """
 
 import re
@@ -22,13 +25,14 @@ from packline.chat.fast_path.slots import SLOT_CHARACTER, filled_with, split_at_
 from packline.chat.templates.base import Message
 from packline.tokenizers.base import any_of
 
-# The operations, under the names that `chat/watching.py` gives them.
+# The operations, under the names that `chat/templates/watching.py` gives them.
 _TRIM = {"|trim", ".strip", ".lstrip", ".rstrip"}
 _SEARCH = {
     *[".startswith", ".endswith", ".count", ".replace", "|replace", ".removeprefix", ".removesuffix"],
     *[".split", ".rsplit", ".partition", ".rpartition"],
 }
-# These never look inside the items of a list or dict, or do so through filters and tests that are watched.
+# These operations never look inside the items of a list or dict, except through filters and tests that are
+# watched themselves.
 _ON_CONTAINERS = {
     *["[]", "|first", "|last", "|list", "|reverse", "|items", "|length", "|count"],
     *["|map", "|select", "|reject", "|selectattr", "|rejectattr", ".get", ".items", ".keys", ".values"],
@@ -50,22 +54,22 @@ class _Opaque(Exception):
 
 
 class Trace:
-    """A `Watcher` of the renderings of one shape."""
+    """A `Watcher` that collects the triggers and checks from the renderings of one shape."""
 
     def __init__(self) -> None:
-        self.is_complete = True  # if not, it proves nothing
+        self.is_complete = True  # false if an operation could not be followed, so no chat may be filled in
         self.triggers: set[frozenset[str]] = set()
-        self.checks: dict[str, _Check] = {}  # by a description, since each rendering repeats most of them
+        self.checks: dict[str, _Check] = {}  # keyed by a description, since renderings repeat most checks
 
     def passes(self, cores: Sequence[str]) -> bool:
-        """Whether every check gives the same for a chat's cores as it did for the slots."""
+        """Whether every check gives the same result for a chat's cores as it gave for the slots."""
         try:
             return all(
                 function(*filled_with(cores, args), **filled_with(cores, kwargs))
                 == filled_with(cores, result)
                 for function, args, kwargs, result in self.checks.values()
             )
-        except Exception:  # real rendering will report it
+        except Exception:  # the chat is then rendered in full, which reports the error
             return False
 
     def lose_track(self) -> None:
@@ -78,7 +82,7 @@ class Trace:
             self._check(f"search {sorted(strings)}", re.compile(f"({any_of(strings)})").split, (text,), {})
 
     def apply(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Message) -> Any:
-        if name in ("|join", ".join"):  # either takes the whole of a generator, which is opaque
+        if name in ("|join", ".join"):  # a join consumes a generator anyway, and a list can be inspected
             args = [list(arg) if isinstance(arg, Iterator) else arg for arg in args]
         try:
             needs_check = not self._is_settled(name, args, kwargs) and _has_slot([*args, kwargs])
@@ -97,21 +101,21 @@ class Trace:
             _has_slot(result)
         except _Opaque:
             self.lose_track()
-        except Exception:  # a real content might not fail here
+        except Exception:  # the operation might not fail on a real content
             self.lose_track()
             raise
         self.checks[repr((name, args, kwargs))] = _Check(function, args, kwargs, result)
         return result
 
     def _is_settled(self, name: str, args: Sequence[Any], kwargs: Message) -> bool:
-        """Whether the operation does the same with any cores, given the triggers that this adds."""
+        """Whether the operation behaves the same for any cores, and so needs no check. May add triggers."""
         if name in ("in", "notin"):
             part, whole = args
             if type(whole) is str:
                 return self._is_settled(".count", (whole, part), {})
             if type(whole) in (list, tuple):
                 return all(self._is_settled("eq", (part, item), {}) for item in whole)
-            return type(whole) is dict and not _has_slot(part)  # a key with a slot has had its check
+            return type(whole) is dict and not _has_slot(part)  # a dict key with a slot was checked earlier
         if name in ("eq", "ne", "is eq", "is ne", "is equalto", "is sameas"):
             return _never_equal(*args) or _never_equal(*reversed(args))
         if name in ("|join", ".join") and len(args) <= 2 and not kwargs:
@@ -132,12 +136,16 @@ class Trace:
         if name in _SEARCH and others and type(others[0]) is str and others[0]:
             has_bounds = len(others) > 1 and name in (".startswith", ".endswith", ".count")
             return not has_bounds and self._is_settled_by_triggers(subject, frozenset(others[:1]))
-        if name == "[]":  # a name is an attribute, which every text has or lacks alike
+        if name == "[]":  # a string subscript looks up an attribute, which is the same for every text
             return type(others[0]) is str
         return name in ("|length eq", "|length ne", "|length gt") and others == [0]
 
     def _is_settled_by_triggers(self, text: str, strings: frozenset[str]) -> bool:
-        """A core without these strings changes nothing about where they are, unless it can complete one."""
+        """Add these strings as triggers, if that settles where they occur in `text`. Return whether it does.
+
+        It does not if a match could span the edge of a slot. For example, when the text has "</" just
+        before a slot, a core that starts with "think>" completes "</think>" without containing it.
+        """
         pieces, slots = split_at_slots(text)
         if slots:
             parts = _parts_of(strings)
@@ -152,9 +160,13 @@ class Trace:
 
 
 class _Parts(NamedTuple):
-    starts: tuple[str, ...]  # that a core could continue
-    ends: tuple[str, ...]  # that a core could lead up to
-    middles: str  # each without its first and last character, to find what could stand between two cores
+    """The fragments of some search strings that could form a match together with a core."""
+
+    starts: tuple[str, ...]  # prefixes that a core could continue
+    ends: tuple[str, ...]  # suffixes that a core could lead up to
+    # The strings without their first and last characters. Text between two slots could be part of a match if
+    # it occurs in here.
+    middles: str
     has_slot: bool
 
 
@@ -168,13 +180,13 @@ def _parts_of(strings: frozenset[str]) -> _Parts:
 
 
 def _never_equal(value: Any, other: Any) -> bool:
-    """Whether `other` is something that nothing with a core in it can equal."""
+    """Whether `other` can never equal `value`, whichever cores fill the slots in `value`."""
     is_blank = type(other) is str and not other.strip()
     return is_blank or isinstance(other, _ATOMS) or (type(value) is str and type(other) in (list, dict))
 
 
 def _has_slot(value: Any) -> bool:
-    """Raises `_Opaque` unless the value is plain data."""
+    """Whether a value contains a slot. Raises `_Opaque` unless the value is plain data."""
     if type(value) is str:
         return SLOT_CHARACTER.search(value) is not None
     if type(value) in (list, tuple, dict):

@@ -1,6 +1,7 @@
-"""Hide the markers from a template's rules, so that a marked chat is rendered just as the real one is.
+"""Hide the markers from a template's logic, so that a marked chat is rendered just as the real chat is.
 
-A rule such as `content.endswith("/nothink")` or `content|length > 500` would otherwise answer for the marker.
+A marker is a numbered word that markers.py appends to each text. If the template saw it, a condition such as
+`content.endswith("/nothink")` or `content|length > 500` could give a different answer.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,17 +10,19 @@ from typing import Any
 from packline.chat.masking.markers import MARKER, with_marker
 from packline.chat.templates.base import RARE, Message, Watcher, map_strings
 
-# A template may cut an ending such as "/nothink" off a text. If more goes, the text counts as left out.
+# A template may cut an ending such as "/nothink" off a text. If it cuts more characters than this, the text
+# counts as left out.
 _LONGEST_ENDING = 32
 _SIMPLE = frozenset([str, bool, int, type(None)])
 
 
 class Unmarking:
-    """A `Watcher` of one chat. Operations go on to the `inner` watcher, if there is one."""
+    """A `Watcher` that hides one chat's markers. It passes operations on to the `inner` watcher, if any."""
 
     def __init__(self, inner: Watcher | None) -> None:
         self._inner = inner
-        # The prompt for each reply repeats the operations on all earlier messages.
+        # Results are cached, because rendering the prompt for each reply repeats the operations on all the
+        # earlier messages.
         self._results: dict[tuple[Any, ...], Any] = {}
 
     def apply(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Message) -> Any:
@@ -41,7 +44,7 @@ class Unmarking:
     def _apply_to_marked(
         self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Message
     ) -> Any:
-        """The result for the real texts, with the markers in it if the result is made of those texts."""
+        """Run an operation on the unmarked texts. A result made of those texts keeps their markers."""
 
         def run(given: Sequence[Any]) -> Any:
             return (
@@ -59,7 +62,8 @@ class Unmarking:
             return marked if type(marked) is type(real) else real
         if _agree(marked, real):
             return marked
-        # The marker was in the way, as of `content[:-1]`. So it is put back at the end of the real result.
+        # The marker changed the result, as it does for `content[:-1]`. So take the real result, and put the
+        # marker back at its end.
         markers = list(MARKER.finditer(args[0])) if isinstance(args[0], str) else []
         if len(markers) != 1:
             return real
@@ -78,11 +82,14 @@ class Unmarking:
 
 
 def _unmarked(text: str) -> str:
-    return type(text)(MARKER.sub("", text))  # Jinja's `Markup` stays that
+    return type(text)(MARKER.sub("", text))  # keeps the type, which may be Jinja's `Markup`
 
 
 def _agree(marked: Any, real: Any) -> bool:
-    """Whether the results differ only by markers. A text that is split must leave no marker by itself."""
+    """Whether two results are equal apart from markers.
+
+    The results of a split do not agree if the last piece is only a marker.
+    """
     if isinstance(marked, list | tuple):
         has_lone_marker = any(type(each) is str and MARKER.fullmatch(each.strip()) for each in marked[-1:])
         return not has_lone_marker and map_strings(list(marked), _unmarked, keys=False) == list(real)
@@ -90,7 +97,10 @@ def _agree(marked: Any, real: Any) -> bool:
 
 
 def _with_marker_in_last_piece(pieces: list[Any] | tuple[Any, ...], marker: str) -> Any:
-    """The last one that is not blank. The middle of `partition`'s tuple is the separator, and no piece."""
+    """Add the marker to the last piece that is not blank.
+
+    A tuple comes from `partition`. Its middle item is the separator, which does not count as a piece.
+    """
     step = 2 if isinstance(pieces, tuple) else 1
     filled = [n for n in range(0, len(pieces), step) if type(pieces[n]) is str and pieces[n].strip()]
     return type(pieces)(

@@ -13,11 +13,14 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
-_MOST_PRINTED = 1 << 18  # characters
+_MOST_CACHED_CHARACTERS = 1 << 18  # the most characters of JSON that `_ToJson` caches
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    """Jinja's own rules, with short cuts. Looking up attributes would be two thirds of a rendering."""
+    """Jinja's sandbox with the same rules, but with faster attribute lookups.
+
+    Without these shortcuts, looking up attributes takes two thirds of the rendering time.
+    """
 
     _verdicts: ClassVar[dict[tuple[type, str], bool]] = {}
 
@@ -36,7 +39,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        """The answer depends on the object's type alone."""
+        """Cache Jinja's answer, which depends only on the object's type and the attribute's name."""
         key = type(obj), attr
         if key not in self._verdicts:
             self._verdicts[key] = super().is_safe_attribute(obj, attr, value)
@@ -44,7 +47,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
 
 class _GenerationTag(Extension):
-    """`{% generation %}` only prints its body: replies are found without it."""
+    """Accepts `{% generation %}` and only prints its body, since packline finds replies without the tag."""
 
     tags = {"generation"}  # noqa: RUF012
 
@@ -54,13 +57,14 @@ class _GenerationTag(Extension):
 
 
 class _ToJson:
-    """The `tojson` of transformers. A chat is rendered many times, with the very same tools and calls.
+    """transformers' `tojson` filter, with a cache.
 
-    So a value's text is kept. That is right since neither packline nor a template changes a value in between.
+    A chat is rendered many times with the same tool and call objects, so each object's JSON is cached by its
+    `id`. That is safe because neither packline nor a template changes these objects between renderings.
     """
 
     def __init__(self) -> None:
-        # Each value is kept with its text, so that no other object can get its `id`.
+        # The cache also holds each value itself, so that no other object can reuse its `id`.
         self._printed: dict[tuple[Any, ...], tuple[Any, str]] = {}
         self._size = 0
 
@@ -74,7 +78,7 @@ class _ToJson:
     ) -> str:
         key = id(value), ensure_ascii, indent, repr(separators), sort_keys
         if key not in self._printed:
-            if self._size > _MOST_PRINTED:
+            if self._size > _MOST_CACHED_CHARACTERS:
                 self._printed, self._size = {}, 0
             text = json.dumps(
                 value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys

@@ -1,9 +1,10 @@
-"""A copy of a template that hands a watcher each operation that could look inside a text.
+"""An instrumented copy of a template, which passes a watcher every operation that could inspect a text.
 
     {% if '/quiet' in m.content %}    calls    watcher.apply("in", function, ("/quiet", content), {})
 
-A watcher may rely on this: without it, the copy can only join texts, print them, pass them around, and ask
-for their type or whether they are empty. If the template has a way around that, the watcher is told so.
+A watcher may rely on this guarantee: without calling the watcher, the copy can only join texts, print them,
+pass them around, and ask for their type or whether they are empty. If the template could get around the
+guarantee, `watcher.lose_track()` is called.
 """
 
 import operator
@@ -38,11 +39,12 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "in": lambda part, whole: part in whole,
     "notin": lambda part, whole: part not in whole,
 }
-# A comparison takes these in as one operation: the answer of `c|length > 0` is the same for far more texts
-# than the answer of `c|length` is.
+# These filters are reported together with the comparison around them, as one operation. Far more texts agree
+# on the result of `c|length > 0` than on the result of `c|length`.
 _MEASURES = {name: FILTERS[name] for name in ("length", "lower", "upper")}
 
-# All that `_Rewriter` has been checked against. Other nodes, such as `{% autoescape %}`, could hide a rule.
+# The node types that `_Rewriter` is known to handle. Any other node, such as `{% autoescape %}`, could
+# inspect a text without the watcher knowing.
 _KNOWN_NODES = (
     *[nodes.Template, nodes.Output, nodes.For, nodes.If, nodes.Macro, nodes.CallBlock, nodes.FilterBlock],
     *[nodes.With, nodes.Assign, nodes.AssignBlock, nodes.Scope, nodes.Continue, nodes.Break],
@@ -50,9 +52,12 @@ _KNOWN_NODES = (
     *[nodes.Test, nodes.Call, nodes.Getitem, nodes.Getattr, nodes.Slice, nodes.Concat, nodes.Compare],
     *[nodes.Pair, nodes.Keyword, nodes.Operand],
 )
-# Most operations compare a role or look up a key. No watcher needs those: markers and slots are longer.
+# Comparisons and key lookups on strings shorter than this skip the watcher. Most operations are of that kind,
+# such as comparing a role. Watchers only care about markers and slots, which are longer.
 _SHORTEST_WATCHED = 16
-_MOST_UNPACKED = 16  # `{% set a, b = text %}` takes a text apart, but fails on one that is longer than this
+# `{% set a, b = text %}` splits a text into characters without calling the watcher. With at most this many
+# targets, it fails on any longer text, and `render` notices that failure.
+_MOST_UNPACKED = 16
 
 
 class WatchedTemplate:
@@ -69,7 +74,7 @@ class WatchedTemplate:
         try:
             return self._template.render(variables)
         except Exception as error:
-            if not isinstance(error, TemplateError):  # as from unpacking a text
+            if not isinstance(error, TemplateError):  # for example, a ValueError from unpacking a text
                 watcher.lose_track()
             raise
         finally:
@@ -87,13 +92,13 @@ def _apply(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any
 
 
 class _WatchedSandbox(Sandbox):
-    """Filters, tests, calls, items and arithmetic go through Jinja's own hooks."""
+    """Reports filters, tests, calls, subscripts and arithmetic to the watcher, through Jinja's own hooks."""
 
-    intercepted_binops = frozenset(Sandbox.default_binop_table) - {"+"}  # which only joins
+    intercepted_binops = frozenset(Sandbox.default_binop_table) - {"+"}  # `+` only joins texts
 
     def __init__(self, today: date) -> None:
         super().__init__(today)
-        self.optimized = False  # no operation can be done while compiling, when there is no watcher
+        self.optimized = False  # no constant folding, since there is no watcher while the template compiles
         self.filters = {name: _reported(f"|{name}", each) for name, each in self.filters.items()}
         self.tests = {
             name: each if name in _TYPE_TESTS else _reported(f"is {name}", each)
@@ -122,11 +127,16 @@ class _WatchedSandbox(Sandbox):
         for name, known in self.globals.items():
             if callee is known:
                 return _apply(name, partial(call, callee), *args, **kwargs)
-        return _apply("()", call, callee, *args, **kwargs)  # it may hold a text, as `text.format` does
+        # The callee may contain a text, as `text.format` does.
+        return _apply("()", call, callee, *args, **kwargs)
 
 
 def _reported(name: str, function: Any) -> Callable[..., Any]:
-    """A filter or test that goes through the watcher. Some take Jinja's context first, which is no data."""
+    """Wrap a filter or test so that it goes through the watcher.
+
+    Some filters and tests take Jinja's context as their first argument. The watcher does not get that
+    argument.
+    """
 
     @wraps(function)
     def reported(*args: Any, **kwargs: Any) -> Any:
@@ -168,7 +178,7 @@ def _compare(left: Any, name: str, right: Any) -> Any:
 
 
 def _compare_measure(measured: Any, measure: str, name: str, other: Any, is_left: bool) -> Any:
-    """Such as `measured|length > other`."""
+    """Report a filter and its comparison, such as `measured|length > other`, as one operation."""
 
     def compare(measured: Any, other: Any) -> Any:
         value = _MEASURES[measure](measured)
