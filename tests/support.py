@@ -11,15 +11,27 @@ import textwrap
 import time
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
+from packline.formats import FORMATS
+from packline.model.example import Example, Kind, Message
+from packline.model.example_batch import Chats, batch_of
+from packline.model.samples import Samples
+from packline.sources.schemas import read_record
 
 ROOT = Path(__file__).parent.parent
 YIZHAO = ROOT / "tests" / "data" / "yizhao"
 EXAMPLE_MODEL = ROOT / "examples" / "tokenizer.model"
 MATERIAL = ROOT / ".venvs" / "material" / "files"  # real templates and tokenizers, from other packages
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+# Each format with each of its values of `output.compression`.
+COMPRESSED_FORMATS = {
+    (name, key): each for name in FORMATS for key, each in FORMATS[name].compressions.items()
+}
 
 # Settings under which a few dozen messy lines make several shards and groups.
 SMALL = {"shards": {"source_size": 3000, "group_tokens": 1500}, "max_rejected": 0.5}
@@ -105,13 +117,30 @@ def packline(*arguments, cwd=None):
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
 
 
-def as_input(record):
-    """What the encoder gets for a record that is one sample."""
-    from packline.chat.templates.base import Chat
-    from packline.sources.schemas import read_record
+def turns(roles, contents, switched_off=()):
+    """An example with these roles and contents."""
+    said = enumerate(zip(roles, contents, strict=True))
+    return Example([Message(role, content, switched_off=n in switched_off) for n, (role, content) in said])
 
-    ((_, (roles, contents, fields, switched_off), tools, _),) = read_record(record)
-    return Chat(tuple(roles), contents, fields, tools, switched_off)
+
+def as_chats(items):
+    """What the encoder gets for some examples, records or texts."""
+    read = {dict: read_record, str: Example.of_text, Example: lambda example: example}
+    return Chats(batch_of([read[type(item)](item) for item in items]))
+
+
+def encode(encoder, items, *arguments, **options):
+    return encoder.encode(as_chats(items), *arguments, **options)
+
+
+def from_tokens(ids, trained, lengths, kinds=Kind.CHAT):
+    """Samples whose lines are their numbers. Every two samples of the kind `PAIR` are one record."""
+    numbers, kinds = np.arange(len(lengths)), np.broadcast_to(kinds, len(lengths)).astype(np.uint8)
+    return (
+        Samples.of(np.array(lengths, np.int64), np.where(kinds == Kind.PAIR, numbers // 2 * 2, numbers))
+        .with_tokens(ids=np.array(ids, np.int32), trained=np.array(trained, np.uint8))
+        .with_columns(line=numbers, kind=kinds, shares_row=(kinds == Kind.PAIR).astype(np.uint8))
+    )
 
 
 def chat(*contents, **other):

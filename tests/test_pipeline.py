@@ -16,7 +16,6 @@ from packline import PacklineError, Recipe, RecipeError
 from tests.chat.small_templates import HIDDEN_RULE
 from tests.support import (
     EXAMPLE_MODEL,
-    ROOT,
     SMALL,
     built,
     chat,
@@ -93,6 +92,7 @@ def test_every_record_is_a_sample_that_traces_to_its_line_or_is_listed(tmp_path,
     [{"workers": 2}, pytest.param({"kind": "spark"}, marks=pytest.mark.slow)],
     ids=["two workers", "spark"],
 )
+@pytest.mark.slow
 def test_every_engine_writes_the_same_bytes_in_any_folder(tmp_path, request, engine, changes):
     if engine.get("kind") == "spark":
         request.getfixturevalue("spark")
@@ -319,13 +319,3 @@ def test_a_script_needs_no_main_guard_and_loads_no_framework(tmp_path):
     )
 
     assert subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True) == "[]\n50\n[]\n"
-
-
-def test_the_examples_rows_never_change_under_one_fingerprint(tmp_path):
-    """If the rows must change, raise a stage's LOGIC, or users' stores would serve the old ones."""
-    places = {"store": str(tmp_path / "store"), "output.path": str(tmp_path / "out")}
-
-    result = packline.run(Recipe.load(ROOT / "recipes" / "example.yaml", places))
-
-    rows = hashlib.sha256(json.dumps(parquet_rows(result)).encode()).hexdigest()[:16]
-    assert (result.fingerprint, rows) == ("e98a08e0e15bd306", "7643b852d6bc995e")

@@ -10,28 +10,32 @@ import re
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
+import msgspec
 from pydantic import BaseModel
 
 import packline
 import packline.airflow
-from packline.cli import _parser
+import packline.plugins
+from packline.cli import commands as cli
 from packline.formats import FORMATS
 from packline.frames.export import ExportedFile
+from packline.model.keys import MAPPABLE_FIELDS
 from packline.runs.result import Result
 from packline.sources.files import ENDINGS
-from packline.sources.rules import FIELDS
 from packline.sources.schemas import SCHEMAS
 from packline.tokenizers import PRESETS
 from packline.trainers import TRAINERS
+from tests.docs.pages import PAGES
 
 TABLES = {
     "sources.format": ENDINGS,
     "sources.schema": SCHEMAS,
-    "sources.columns": FIELDS,
+    "sources.columns": MAPPABLE_FIELDS,
     "tokenizer.preset": PRESETS,
     "curate.decontaminate.format": ENDINGS,
     "output.trainer": TRAINERS,
     "output.format": FORMATS,
+    "output.compression": [name for each in FORMATS.values() for name in each.compressions],
 }
 
 
@@ -54,21 +58,24 @@ def attributes(kind):
 
 
 def python_lines(name, thing):
-    if not inspect.isclass(thing):
+    if not callable(thing):
+        yield f"{name} = {thing!r}"
+    elif not inspect.isclass(thing):
         yield f"{name}{signature(thing)}"
     elif issubclass(thing, Exception):
         yield f"{name} is a kind of {thing.__base__.__name__}"
     else:
-        yield f"{name}{signature(thing.__init__)}"
+        is_record = issubclass(thing, msgspec.Struct | tuple)
+        yield f"{name}{signature(thing if is_record else thing.__init__)}"
         if fields := getattr(thing, "template_fields", None):
             yield f"{name} renders {', '.join(fields)}"
         for each in attributes(thing):
             value = getattr(thing, each, None)
-            yield f"{name}.{each}{signature(value) if inspect.isroutine(value) else ''}"
+            yield f"{name}.{each}{signature(value) if callable(value) else ''}"
 
 
 def command_lines():
-    [commands] = (each for each in _parser()._actions if isinstance(each, argparse._SubParsersAction))
+    [commands] = (each for each in cli.parser()._actions if isinstance(each, argparse._SubParsersAction))
     for command, parser in commands.choices.items():
         for each in parser._actions[1:]:  # the first is --help
             value = "" if each.nargs == 0 or not each.option_strings else " VALUE"
@@ -92,10 +99,22 @@ def recipe_lines(model, prefix=""):
         yield f"recipe {key}{default}" + (f", of {choices}" if choices else "")
 
 
+def plugin_lines():
+    """Of a plugin's classes, only the attributes that the docs name are public."""
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", PAGES["plugins.md"].read_text()))))
+    for name in packline.plugins.__all__:
+        own, *attributes = python_lines(f"packline.plugins.{name}", getattr(packline.plugins, name))
+        yield (
+            own if name not in ("FileSpec", "RowSpec", "Rows", "Samples") else own.partition("(")[0]
+        )  # given to it
+        yield from (line for line in attributes if line.partition("(")[0].rpartition(".")[2] in named)
+
+
 def surface():
     for module in (packline, packline.airflow):
         for name in module.__all__:
             yield from python_lines(f"{module.__name__}.{name}", getattr(module, name))
+    yield from plugin_lines()
     yield from (f"the result of run has {name}" for name in attributes(Result))
     yield from (f"each file from export has {name}" for name in attributes(ExportedFile))
     yield from (f"route {view['href']}" for view in packline.airflow.PacklinePlugin.external_views)

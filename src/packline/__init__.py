@@ -1,6 +1,7 @@
 """packline turns chats and text into the tokenized, packed records that LLM trainers read.
 
-The names in `__all__`, and those of `packline.airflow`, are public. Everything else is private.
+The names in `__all__`, and those of `packline.airflow` and `packline.plugins`, are public. Everything else
+is private.
 """
 
 from importlib import import_module

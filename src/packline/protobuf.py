@@ -1,8 +1,8 @@
-"""The little of protobuf's wire format that SentencePiece models and TFRecord files need."""
+"""The small part of protobuf's wire format that SentencePiece models and TFRecord files need."""
 
 
 def field_start(number: int, size: int) -> bytes:
-    """What comes before `size` bytes of content."""
+    """The tag and length that precede a field's `size` bytes of content."""
     head = bytearray([number << 3 | 2])
     while size > 0x7F:
         head.append(size & 0x7F | 0x80)
@@ -15,7 +15,7 @@ def field(number: int, content: bytes) -> bytes:
 
 
 def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
-    """The number that starts here, and where it ends."""
+    """Read the varint at offset `at`. Returns its value and the offset after it."""
     value = shift = 0
     while data[at] & 0x80:
         value |= (data[at] & 0x7F) << shift

@@ -1,4 +1,4 @@
-"""Sizes in bytes: as people write them, and to cut a stream by."""
+"""Parse and format sizes in bytes, and group a stream's items by size."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -26,7 +26,7 @@ def parse_size(size: str) -> int:
 
 
 def stretches(items: Iterable[T], size: int, size_of: Callable[[Any], int] = len) -> Iterator[list[T]]:
-    """Each ends with the item that takes it to `size` bytes."""
+    """Group items into lists. Each list ends with the item that brings it to `size` bytes."""
     stretch, left = [], size
     for item in items:
         stretch.append(item)

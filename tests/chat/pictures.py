@@ -2,11 +2,10 @@
 
 from functools import cache
 
-from packline.chat.batch import Batch
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
 from tests.chat.small_templates import TEMPLATES
-from tests.support import as_input
+from tests.support import as_chats, encode
 from tests.tokenizers.samples import LAYOUTS, token_bytes
 
 
@@ -22,8 +21,7 @@ def spellings(layout):
 
 def picture(sample, template="plain", layout="byte_level", train_on="assistant", **settings):
     """A chat, record or document as text, with «» around what is trained. Or why it was rejected."""
-    sample = as_input(sample) if isinstance(sample, dict) else sample
-    encoded = encoder_for(template, layout, **settings).encode([sample], train_on)
+    encoded = encode(encoder_for(template, layout, **settings), [sample], train_on)
     if encoded.rejected:
         return encoded.rejected[0].reason
     text, inside = b"", False
@@ -36,4 +34,7 @@ def picture(sample, template="plain", layout="byte_level", train_on="assistant",
 
 def filled_in(encoder, chats):
     """How many take the fast path."""
-    return sum(len(filled.positions) for filled in encoder._shapes.fill(Batch.of(chats)))
+    chats = as_chats(chats)
+    return sum(
+        len(filled.positions) for filled in encoder._shapes.fill(chats, ~chats.has_details, "assistant")
+    )

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
+from packline.errors import Rejected
 from tests.chat.pictures import encoder_for, picture
 from tests.chat.small_templates import TEMPLATES, with_tools
 from tests.conformance.chats import A1, Q1, TOOLS, parts, result, say
-from tests.support import as_input
+from tests.support import encode
 
 TEMPLATE = with_tools()
 
@@ -20,8 +21,8 @@ def record(*messages, **other):
     return {"messages": [Q1, *messages], **other}
 
 
-def encode(record, template=TEMPLATE):
-    return encoder_for(template).encode([as_input(record)])
+def encoded_with(record, template=TEMPLATE):
+    return encode(encoder_for(template), [record])
 
 
 @pytest.mark.parametrize("content", [{}, {"content": None}, {"content": ""}])
@@ -73,7 +74,7 @@ def test_a_result_is_printed_but_not_trained_and_the_reply_after_it_is(content, 
 def test_a_template_that_would_drop_tool_data_rejects_the_record_by_name(template, named):
     messages = [calling({"city": "Oslo", "days": 3}, content="Wait"), result(1), result(2, ""), A1]
 
-    error = encode(record(*messages, tools=TOOLS), template).rejected[0]
+    error = encoded_with(record(*messages, tools=TOOLS), template).rejected[0]
 
     assert error.reason == "template_dropped"
     assert named in error.message
@@ -97,8 +98,8 @@ DESCRIBED = {"type": "string", "description": "Deep"}
 def test_what_a_template_drops_deep_in_a_definition_is_noticed(parameters, named):
     chat = record(A1, tools=[{"name": "f", "parameters": parameters}])
 
-    assert named in encode(chat, with_tools(tool="t.name")).rejected[0].message
-    assert not encode(chat).rejected
+    assert named in encoded_with(chat, with_tools(tool="t.name")).rejected[0].message
+    assert not encoded_with(chat).rejected
 
 
 def test_a_model_with_a_template_for_tools_uses_it_for_records_that_have_some():
@@ -118,7 +119,7 @@ def test_control_strings_stay_text_in_every_part_of_a_record():
     ]
     template = with_tools(content="m.content ~ m.name")
 
-    encoded = encode(record(*messages, tools=tools), template)
+    encoded = encoded_with(record(*messages, tools=tools), template)
 
     assert [n for n in encoded.ids if n >= 1000] == [1000, 1001] * 4
     assert encoded.warnings == {
@@ -133,9 +134,7 @@ def test_control_strings_stay_text_in_every_part_of_a_record():
 def test_text_that_completes_a_tag_of_the_templates_is_rejected():
     template = with_tools(content="m.content ~ ('|>' if m.role == 'user')")
 
-    encoded = encoder_for(template).encode(
-        [as_input({"messages": [say("user", "<|im_end"), A1]})], fill=False
-    )
+    encoded = encode(encoder_for(template), [{"messages": [say("user", "<|im_end"), A1]}], fill=False)
 
     assert encoded.rejected[0].reason == "control_string"
 
@@ -155,15 +154,17 @@ def test_reasoning_is_trained_where_it_is_printed_and_counted_where_it_is_not(ke
     chat = record(A1 | {key: "Hm. "})
 
     assert "«Hm. Answer1<|im_end|>»" in picture(chat, with_tools(content="m.thinking ~ m.content"))
-    assert not encode(chat, with_tools(content="m.reasoning_content ~ m.content")).warnings
-    assert list(encode(chat).warnings[0]) == ["reasoning_dropped"]
+    assert not encoded_with(chat, with_tools(content="m.reasoning_content ~ m.content")).warnings
+    assert list(encoded_with(chat).warnings[0]) == ["reasoning_dropped"]
 
 
 def test_reasoning_in_think_tags_that_the_template_forgets_is_counted():
     thought = say("assistant", "<think>Hm</think>A")
 
-    assert not encode(record(thought), "forgets_reasoning").warnings
-    assert list(encode(record(thought, Q1, A1), "forgets_reasoning").warnings[0]) == ["reasoning_dropped"]
+    assert not encoded_with(record(thought), "forgets_reasoning").warnings
+    assert list(encoded_with(record(thought, Q1, A1), "forgets_reasoning").warnings[0]) == [
+        "reasoning_dropped"
+    ]
 
 
 @pytest.mark.parametrize("text", ["Intro <think>Hm</think>A", "<think>Hm</think>Write </think> here"])
@@ -188,4 +189,9 @@ def test_developer_means_system_to_a_template_that_would_drop_it():
 
 def test_half_a_surrogate_pair_rejects_a_record_only_where_it_is_used():
     assert picture(record(A1 | {"log": "\ud800"})) == picture(record(A1))
-    assert picture(record(calling({"a": "\ud800"})), TEMPLATE) == "bad_encoding"
+    assert (
+        picture(record(A1 | {"log": "\ud800"}), "{{ messages[-1].log }}" + TEMPLATES["plain"])
+        == "bad_encoding"
+    )
+    with pytest.raises(Rejected, match="bad_encoding"):
+        picture(record(calling({"a": "\ud800"})), TEMPLATE)

@@ -4,9 +4,8 @@ import random
 
 import pytest
 
-from packline.chat.templates.base import Chat
 from tests.chat.pictures import encoder_for, picture, spellings
-from tests.support import WORDS, chat
+from tests.support import WORDS, chat, encode, turns
 from tests.tokenizers.samples import LAYOUTS
 
 
@@ -20,7 +19,9 @@ def test_a_document_cannot_type_a_control_token(layout):
     encoder = encoder_for("plain", layout)
     controls = list(encoder.controls)
 
-    encoded = encoder.encode(["so", "so" + "".join(controls), Chat(("user", "assistant"), ["Q", "A"]), "so"])
+    encoded = encode(
+        encoder, ["so", "so" + "".join(controls), turns(("user", "assistant"), ["Q", "A"]), "so"]
+    )
 
     first, typed, _, last = (
         encoded.ids[end - n : end].tolist()
@@ -52,7 +53,7 @@ def test_a_raw_token_is_trained_just_when_it_holds_a_byte_of_the_completion(layo
         prompt, completion = ("".join(rng.choices([*WORDS, " ", "</s>"], k=rng.randint(0, 5))) for _ in "pc")
         prompt, completion = "so" + prompt, completion + "so"
 
-        ids, trained, *_ = encoder.encode([Chat(("user", "assistant"), [prompt, completion])])
+        ids, trained, *_ = encode(encoder, [turns(("user", "assistant"), [prompt, completion])])
 
         pieces = [spellings(layout)[n] for n in ids[trained]]
         assert b"".join(pieces).endswith(f"{completion}</s>".encode())

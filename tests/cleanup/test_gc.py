@@ -17,6 +17,8 @@ from packline.storage.disk import DiskPlace
 from tests.processes import wait_for
 from tests.support import age, built, chat, random_chats, run, version_bytes, write_lines, write_recipe
 
+pytestmark = pytest.mark.slow
+
 
 def files(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}

@@ -10,13 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from packline.cli import main, outputs
+from packline.cli import main
+from packline.cli import verify as outputs
 from packline.engines.local import LocalEngine
 from packline.formats import FORMATS
 from packline.output.version import read_version
 from packline.storage import place_of
 from tests.support import origins, packline, run, version_bytes, write_lines
 from tests.trainers.outputs import RECORDS, build, our_rows
+
+pytestmark = pytest.mark.slow
 
 EVERY_FORMAT = [*({"format": name} for name in FORMATS), {"format": "tfrecord", "compression": "gzip"}]
 
@@ -48,7 +51,6 @@ def reseal(folder):
     (folder / "manifest.json").write_text(json.dumps(manifest))
 
 
-@pytest.mark.slow
 def test_an_output_and_its_copy_pass(tmp_path):
     result, copy = copy_of(tmp_path, "chats", {})
 

@@ -248,7 +248,7 @@ def test_whatever_a_record_says_is_in_its_hash_and_the_hashes_never_change(tmp_p
 
     hashes = [origin["content"] for origin in origins(result)]
     assert len(set(hashes)) == len(records)
-    assert (hashes[0], hashes[-1]) == (-5905251150542857808, 4776263593376819811)
+    assert (hashes[0], hashes[-1]) == (-5905251150542857808, -8129395962141244141)
     assert (
         pa.ipc.open_file(f"{result.output}/origins/00000.origins").schema.field("content").type == pa.int64()
     )

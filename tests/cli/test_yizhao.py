@@ -7,6 +7,8 @@ import packline as library
 from packline.formats import FORMATS
 from tests.support import YIZHAO, chat, mind_dataset, packline, read_lines, write_lines, write_recipe
 
+pytestmark = pytest.mark.slow
+
 CASES = [("True", "in_order", "expected-packed.jsonl"), ("False", "none", "expected-unpacked.jsonl")]
 USER, ASSISTANT, OBSERVATION = 1007, 1008, 1009
 
@@ -23,7 +25,6 @@ def our_rows(path):
     return [row for batch in FORMATS["mindrecord"].read(path, spec=None) for row in batch.to_pylist()]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("packed", "strategy", "expected"), CASES)
 def test_mindspore_reads_the_expected_rows_from_the_command_and_from_a_recipe(
     tmp_path, packed, strategy, expected
@@ -44,7 +45,6 @@ def test_mindspore_reads_the_expected_rows_from_the_command_and_from_a_recipe(
     assert mind_dataset(tmp_path, *files) == read_lines(YIZHAO / expected)
 
 
-@pytest.mark.slow
 def test_the_defaults_are_the_scripts_and_an_old_output_is_replaced(tmp_path):
     shutil.copy(YIZHAO / "tokenizer.model", tmp_path)
     shutil.copy(YIZHAO / "chats.jsonl", tmp_path / "alpaca_data.jsonl")
@@ -77,7 +77,6 @@ def test_tool_turns_are_kept_untrained_and_typed_tags_stay_text(tmp_path):
     assert [n for n in row["labels"] if n != -100] == [ord("a") - 33, OBSERVATION, USER]
 
 
-@pytest.mark.slow
 def test_it_goes_on_past_rejects_unless_told_and_never_reads_its_own_lists(tmp_path):
     write_lines(tmp_path / "deep" / "er" / "datajsonl", [chat("Q", "A"), "{", chat("Q")])
 
@@ -113,7 +112,6 @@ def test_it_never_writes_over_an_input(tmp_path):
     assert read_lines(data) == [chat("Q", "A")]
 
 
-@pytest.mark.slow
 def test_a_test_file_in_the_folder_is_not_trained_on(tmp_path):
     write_lines(tmp_path / "data" / "train.jsonl", [chat("Hi", "Hello")])
     yizhao(tmp_path, tmp_path / "data")

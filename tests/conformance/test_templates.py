@@ -10,27 +10,15 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from packline.chat.templates.base import Chat
+from packline.chat.templates.dialect import as_dict
 from tests.chat.pictures import filled_in
 from tests.conformance.chats import CHATS, TOOLS, call, parts, result, say
 from tests.conformance.families import FAMILIES, FOLDER, NAMES, encoder_of, family_of, files_for, source_of
-from tests.support import ROOT, as_input, need
+from tests.conformance.pinned import assert_pinned
+from tests.support import ROOT, encode, need, turns
 from tests.tokenizers.samples import token_bytes
 
 pytestmark = pytest.mark.conformance
-
-# How many of the 108 take each chat. The rest refuse it, or would lose part of it.
-TAKEN = {
-    **dict.fromkeys(["plain", "multi_turn", "reasoning_field", "think_tags", "parts"], 108),
-    "system": 106,
-    "reply_after_reply": 102,
-    "reply_first": 100,
-    "reply_after_blank": 102,
-    "two_calls": 69,
-    "text_and_call": 58,
-    **dict.fromkeys(["tools", "call_without_content", "call_last", "two_steps"], 72),
-    **dict.fromkeys(["call_after_reply", "empty_result", "no_text_argument", "number_result"], 72),
-}
 
 
 @pytest.fixture(autouse=True)
@@ -88,7 +76,7 @@ def as_text(content):
 
 @cache
 def ours(name, kind):
-    return encoder_of(name).encode([as_input(CHATS[kind])], fill=False)
+    return encode(encoder_of(name), [CHATS[kind]], fill=False)
 
 
 @cache
@@ -103,10 +91,17 @@ def runs(name, ids, trained):
     return [(b"".join(spelling[n] for n in part).decode(), bool(flags[0])) for part, flags in pieces]
 
 
+def prints(name, thought):
+    return thought in str(runs(name, *ours(name, "reasoning_field")[:2]))
+
+
 def test_the_wheel_has_the_templates_that_the_docs_list():
     table = (ROOT / "docs" / "templates.md").read_text(encoding="utf-8")
 
-    assert len(NAMES) == 108
+    assert_pinned("are in the wheel", NAMES)
+    for thought in ("Thought1", "Thought2"):
+        assert_pinned(f"print {thought}", [name for name in NAMES if prints(name, thought)])
+    assert f"the {len(NAMES)} original templates" in table
     assert f"over {len(CHATS)} model-written" in table
     for family in FAMILIES.values():
         names = [name for name in NAMES if family_of(name) is family]
@@ -114,9 +109,7 @@ def test_the_wheel_has_the_templates_that_the_docs_list():
         for kind in ("system", "tools", "two_calls", "text_and_call"):
             counts.append(sum(not ours(name, kind).rejected for name in names))
         for thought in ("Thought2", "Thought1"):
-            counts.append(
-                sum(thought in str(runs(name, *ours(name, "reasoning_field")[:2])) for name in names)
-            )
+            counts.append(sum(prints(name, thought) for name in names))
         assert f"| {family.title} | {' | '.join(map(str, counts))} |" in table
 
 
@@ -124,7 +117,7 @@ def test_the_wheel_has_the_templates_that_the_docs_list():
 def test_templates_take_what_they_can_and_each_refusal_names_its_cause(kind):
     refusals = {name: error for name in NAMES for error in ours(name, kind).rejected.values()}
 
-    assert len(NAMES) - len(refusals) == TAKEN[kind]
+    assert_pinned(f"refuse {kind}", refusals)
     for name, error in refusals.items():
         assert is_true(name, CHATS[kind], error), (name, error)
 
@@ -210,7 +203,7 @@ def test_random_logs_are_masked_right_or_rejected():
         for _ in range(25):
             record = random_log(rng, not ours(name, "tools").rejected)
 
-            encoded = encoder_of(name).encode([as_input(record)], fill=False)
+            encoded = encode(encoder_of(name), [record], fill=False)
 
             if not encoded.rejected:
                 accepted += 1
@@ -279,22 +272,15 @@ DIFFERENCES = {
     "laguna(_v2)?$": (r"(<think>Thought\d</think>)+", ""),
     "diffusion_gemma": (r"<\|turn>model", ""),
 }
-# How many twins render the same text, and how many of those have the same mask.
-TWINS = {
-    "plain": (87, 79),
-    "system": (78, 68),
-    "reasoning_field": (81, 68),
-    "think_tags": (74, 62),
-    "tools": (45, 40),
-}
 
 
-@pytest.mark.parametrize("kind", TWINS)
+@pytest.mark.parametrize("kind", ["plain", "system", "reasoning_field", "think_tags", "tools"])
 def test_masks_equal_those_of_the_training_twins_or_differ_for_a_known_reason(kind):
     compared = {name: found for name in NAMES if (found := twin_difference(name, kind)) is not None}
     differing = {name: found for name, found in compared.items() if any(found)}
 
-    assert (len(compared), len(compared) - len(differing)) == TWINS[kind]
+    assert_pinned(f"have no twin that renders {kind} alike", set(NAMES) - compared.keys())
+    assert_pinned(f"mask {kind} otherwise than their twin", differing)
     for name, found in differing.items():
         known = next(known for start, known in DIFFERENCES.items() if re.match(start, name))
         assert all(map(re.fullmatch, known, found)), (name, found)
@@ -306,7 +292,7 @@ def test_variables_reach_every_template_that_reads_them(thinking):
     for name in (
         name for name in NAMES if "enable_thinking" in source_of(name) and not name.startswith("glm")
     ):
-        encoded = encoder_of(name, json.dumps(variables)).encode([as_input(CHATS["multi_turn"])])
+        encoded = encode(encoder_of(name, json.dumps(variables)), [CHATS["multi_turn"]])
 
         expected = their_encoding(name, CHATS["multi_turn"], source_of(name), **variables)["input_ids"]
         assert encoded.ids.tolist() == expected, name
@@ -328,7 +314,7 @@ def test_no_text_of_a_chat_can_add_a_control_token():
             json.dumps(CHATS[kind]),
         )
 
-        typed = encoder.encode([as_input(json.loads(text))])
+        typed = encode(encoder, [json.loads(text)])
 
         assert "typed_control" in typed.warnings[0], name
         found, expected = (
@@ -357,11 +343,11 @@ def test_the_fast_path_equals_real_rendering(names):
             return "".join(rng.sample([*bits, "a" * (rng.random() < 0.97)], k=len(bits) + 1))
 
         chats = [
-            Chat(tuple(roles.split()), [content() for _ in roles.split()])
+            turns(tuple(roles.split()), [content() for _ in roles.split()])
             for roles in rng.choices(shapes, k=100)
         ]
 
-        fast, plain = encoder.encode(chats), encoder.encode(chats, fill=False)
+        fast, plain = encode(encoder, chats), encode(encoder, chats, fill=False)
 
         assert [part.tolist() for part in fast[:3]] == [part.tolist() for part in plain[:3]], name
         assert (repr(fast.rejected), fast.warnings) == (repr(plain.rejected), plain.warnings), name
@@ -390,14 +376,14 @@ def test_the_usual_templates_need_no_check_of_each_chat(name, variables):
 )
 def test_a_rule_on_content_fires_for_just_the_chats_that_meet_it(name, variables, usual, special):
     roles = ("system", "user", "assistant")
-    chats = [Chat(roles, contents) for contents in (usual, special, usual)]
+    chats = [turns(roles, contents) for contents in (usual, special, usual)]
 
-    encoded = encoder_of(name, json.dumps(variables)).encode(chats)
+    encoded = encode(encoder_of(name, json.dumps(variables)), chats)
 
     expected = []
     for chat in chats:
         expected += their_tokenizer(name).apply_chat_template(
-            chat.messages(), chat_template=source_of(name), **variables
+            list(map(as_dict, chat.messages)), chat_template=source_of(name), **variables
         )["input_ids"]
         expected += their_tokenizer(name).convert_tokens_to_ids(["<|user|>"] * name.startswith("glm"))
     assert encoded.ids.tolist() == expected

@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 
 import packline
-from packline.model.samples import Kind, Rows, Samples
+from packline.model.example import Kind
+from packline.model.rows import Rows
 from packline.pipeline import STAGES
+from packline.sources.schemas import read_record
 from packline.trainers import trainer_in_format
 from packline.trainers.base import RowSpec, one_place_earlier
-from tests.support import ROOT, as_input, read_lines
+from tests.support import ROOT, from_tokens, read_lines
 
 _PADDING = ord(".")
 
@@ -19,20 +21,11 @@ _PADDING = ord(".")
 def _columns(trainer, samples, length, pairs=False):
     """Of one row. Each letter is a token, and capitals are trained."""
     letters = "".join(samples)
-    row = Samples(
-        ids=np.array(list(map(ord, letters)), np.int32),
-        trained=np.array(list(map(str.isupper, letters)), np.uint8),
-        offsets=np.cumsum([0, *map(len, samples)]),
-        inputs=np.zeros(2, np.int64),
-        lines=np.arange(2),
-        kinds=np.array([Kind.CHOSEN, Kind.REJECTED] if pairs else [Kind.CHAT] * 2, np.uint8),
-        contents=np.arange(2),
-    )
+    ids, trained = list(map(ord, letters)), list(map(str.isupper, letters))
+    row = from_tokens(ids, trained, list(map(len, samples)), Kind.PAIR if pairs else Kind.CHAT)
     spec = RowSpec(length, not pairs, _PADDING, 2)
     return (
-        trainer_in_format(trainer, None, pairs=pairs)
-        .columns(Rows(row, np.zeros(2, int)), spec)
-        .to_pylist()[0]
+        trainer_in_format(trainer, None, pairs=pairs).encode(Rows(row, np.zeros(2, int)), spec).to_pylist()[0]
     )
 
 
@@ -87,7 +80,7 @@ def blend(work, text):
 
 
 def tool_chat(_, text):
-    chat = as_input(json.loads(text))
+    chat = read_record(json.loads(text))
 
     assert (chat.roles, bool(chat.tools)) == (("user", "assistant", "tool", "assistant"), True)
 

@@ -22,6 +22,9 @@ OTHER_CHECKS = {
     "data.md": {'"tools"': pictures.tool_chat, '"reason"': pictures.reject},
     "development.md": {"pipeline.py": pictures.source_folder},
     "output.md": {"latest.json": pictures.output_folder, "open_file": scripts.on_the_example},
+    "plugins.md": dict.fromkeys(
+        ["# rated.py", "entry-points"], lambda *_: None
+    ),  # tests/test_plugins.py installs it
     "reader.md": {
         "load_state_dict": scripts.on_the_example,
         '"step"': pictures.reader_state,

@@ -17,7 +17,7 @@ import pytest
 
 import packline
 from packline import PacklineError, Recipe
-from packline.engines.spark.failures import explained
+from packline.engines.spark.error_messages import explained
 from packline.pipeline import STAGES, begin, open_engine, run_stage
 from packline.runs.result import finish
 from packline.runs.setup.start import resume

@@ -77,7 +77,13 @@ def receipts(folder, kind):
 @pytest.mark.parametrize("phase", PHASES)
 def test_a_killed_run_leaves_a_whole_output_and_a_rerun_keeps_its_shards(story, recipe, phase, seed):
     folder, number = recipe.parent, PHASES.index(phase)
-    kinds = {"export": "export", "curate": "mask", "tokenize": "tokenize", "pack": "pack", "write": "files"}
+    kinds = {
+        "export": "export",
+        "curate": "assignments",
+        "tokenize": "tokenize",
+        "pack": "pack",
+        "write": "files",
+    }
     before = {kind: receipts(folder, kind) for kind in kinds.values()}
 
     killed(number, random.Random(f"{phase} {seed}").randrange(story.steps[number]), "run", recipe)

@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from packline.formats import COMPRESSED_FORMATS, FORMATS, base, parquet_pages, varints
+from packline.formats import FORMATS, base, parquet_pages, varints
 from packline.formats.base import FileSpec, as_batch, in_blocks
 from packline.formats.mindrecord import sizes
 from packline.formats.mindrecord_arrays import narrow, widen
-from tests.support import judge, mind_dataset
+from tests.support import COMPRESSED_FORMATS, judge, mind_dataset
 
 EDGES = [0, 1, -1, -100, 127, 128, -128, -129, 32767, 32768, -32768, -32769, 70000, 2**31 - 1, -(2**31)]
 COLUMN = pa.list_(pa.int32())
-EVERY_FORMAT = FORMATS | {".".join(key): each for key, each in COMPRESSED_FORMATS.items()}
+EVERY_FORMAT = dict(FORMATS) | {".".join(key): each for key, each in COMPRESSED_FORMATS.items()}
 
 
 def random_batch(rows, length, values=EDGES):
@@ -151,9 +151,22 @@ def test_our_decoding_of_parquet_equals_arrows_however_the_pages_are_cut(tmp_pat
         last = pq.read_metadata(path).row_group(0).column(2)
         pages = memoryview(path.read_bytes())[4 : last.data_page_offset + last.total_compressed_size]
 
-        columns = parquet_pages.decode(pages, len(batch), dict.fromkeys("abc", 600), "zstd")
+        columns = parquet_pages.decode(pages, len(batch), FileSpec(dict.fromkeys("abc", 600), 0, 0), "zstd")
 
         assert {name: as_lists(each) for name, each in columns.items()} == pq.read_table(path).to_pydict()
+
+
+@pytest.mark.parametrize("name", ["parquet", "parquet.zstd", "arrow"])
+def test_columns_of_every_type_are_decoded_from_their_blocks(tmp_path, name):
+    file_format, path, rows = EVERY_FORMAT[name], tmp_path / "rows", [[1, -2, 3], [2**24], [0, 7]] * 9
+    spec = FileSpec(dict.fromkeys(base.DTYPES, 3), 0, 1 << 20, {each: each for each in base.DTYPES})
+
+    [block] = file_format.write(path, [pa.record_batch([rows] * 4, schema=spec.schema)], spec)
+
+    columns = file_format.decode([memoryview(path.read_bytes())[slice(*block.ranges[0])]], len(rows), spec)
+    assert {key: (each.values.dtype.name, as_lists(each)) for key, each in columns.items()} == {
+        key: (key, rows) for key in base.DTYPES
+    }
 
 
 def test_blocks_end_at_the_same_rows_however_the_batches_were_cut(monkeypatch):

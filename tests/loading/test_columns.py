@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from packline import Layout, Mesh, Reader, RecipeError, block_causal_mask, cu_seqlens
-from packline.formats import COMPRESSED_FORMATS, FORMATS
+from packline.formats import FORMATS
 from tests.loading.batches import FILLER, all_rows, listed
+from tests.support import COMPRESSED_FORMATS
 from tests.trainers.outputs import PAD, X, expected_rows
 
 pytestmark = pytest.mark.usefixtures("small_windows")

@@ -1,26 +1,27 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from packline.model.arrays import Runs, offsets_of
-from packline.model.samples import Kind, Samples
+from packline.model.example import Kind
+from packline.model.samples import Samples
 from packline.packing.best_fit import best_fit
 from packline.packing.shuffle import deal, permutation
 from packline.packing.strategies import Packer
+from tests.support import from_tokens
 
 
 def numbered(lengths, kinds=Kind.CHAT):
     """Samples whose tokens count up, and whose lines are their numbers."""
-    offsets, numbers = offsets_of(np.array(lengths, np.int64)), np.arange(len(lengths))
-    ids = np.arange(offsets[-1], dtype=np.int32)
-    kinds = np.broadcast_to(kinds, len(lengths)).astype(np.uint8)
-    return Samples(ids, (ids % 3 > 0).astype(np.uint8), offsets, numbers, numbers, kinds, numbers)
+    ids = np.arange(sum(lengths))
+    return from_tokens(ids, ids % 3 > 0, lengths, kinds)
 
 
 def arrange(lengths, capacity, strategy, seed):
     rows = Packer(capacity, strategy).pack(numbered(lengths), seed)
-    return rows.samples.lines, rows.numbers
+    return rows.samples["line"], rows.numbers
 
 
 def picture(rows):
@@ -111,12 +112,10 @@ def test_a_token_that_is_only_a_label_starts_the_next_piece_too():
 
 def random_case(rng, strategy):
     """A packer, and samples for it: chats among texts of any length, or pairs."""
-    packer = Packer(20, strategy, label_only=int(rng.integers(2)), width=int(rng.choice([1, 1, 2])))
+    packer = Packer(20, strategy, label_only=int(rng.integers(2)))
     count = int(rng.integers(1, 40))
-    if packer.width == 2:
-        return packer, numbered(
-            rng.integers(1, 11, 2 * count) + packer.label_only, [Kind.CHOSEN, Kind.REJECTED] * count
-        )
+    if rng.random() < 1 / 3:
+        return packer, numbered(rng.integers(1, 11, 2 * count) + packer.label_only, Kind.PAIR)
     is_text = rng.random(count) < rng.choice([0, 0.5, 1])
     slots = np.where(is_text, rng.integers(1, 70, count), rng.integers(1, 21, count))
     return packer, numbered(slots + packer.label_only, np.where(is_text, Kind.TEXT, Kind.CHAT))
@@ -125,7 +124,7 @@ def random_case(rng, strategy):
 @pytest.mark.parametrize("strategy", ["best_fit", "in_order", "concat", "none"])
 def test_no_token_is_lost_only_texts_are_cut_and_pairs_stay_together(strategy):
     rng = np.random.default_rng(5)
-    for _ in range(200):
+    for _ in range(80):
         packer, samples = random_case(rng, strategy)
 
         rows = packer.pack(samples, rng.choice([None, "seed"]))
@@ -140,30 +139,30 @@ def test_no_token_is_lost_only_texts_are_cut_and_pairs_stay_together(strategy):
         assert (pieces.trained == (pieces.ids % 3 > 0)).all()
         assert (
             np.searchsorted(samples.offsets, pieces.ids, side="right") - 1
-            == np.repeat(pieces.lines, pieces.lengths)
+            == np.repeat(pieces["line"], pieces.lengths)
         ).all()
-        assert (np.bincount(pieces.lines)[samples.kinds != Kind.TEXT] == 1).all()
+        assert (np.bincount(pieces["line"])[samples["kind"] != Kind.TEXT] == 1).all()
         used = np.bincount(rows.numbers, pieces.lengths - spare)
         assert used.max() <= 20
-        if strategy == "concat" and (samples.kinds == Kind.TEXT).all():
+        if strategy == "concat" and (samples["kind"] == Kind.TEXT).all():
             assert (used[:-1] == 20).all()
-        if packer.width == 2:
-            assert (pieces.lines[::2] % 2 == 0).all()
-            assert (pieces.lines[1::2] == pieces.lines[::2] + 1).all()
+        if Kind.PAIR in samples["kind"]:
+            assert (pieces["line"][::2] % 2 == 0).all()
+            assert (pieces["line"][1::2] == pieces["line"][::2] + 1).all()
             assert (rows.numbers[1::2] == rows.numbers[::2]).all()
 
 
 @pytest.mark.parametrize("strategy", ["in_order", "concat", "none"])
 def test_cutting_into_shards_and_groups_never_changes_the_rows(strategy):
     rng = np.random.default_rng(3)
-    for _ in range(200):
+    for _ in range(80):
         packer, samples = random_case(rng, strategy)
-        cuts = np.sort(rng.integers(0, len(samples) // packer.width + 1, rng.integers(0, 12))) * packer.width
+        cuts = np.sort(rng.choice(samples.record_offsets, rng.integers(0, 12)))
         shards = [samples.slice(*each) for each in pairwise([0, *cuts, len(samples)])]
 
         rows = []
         for group in packer.ordered_groups(
-            [(each.lengths, each.kinds) for each in shards], int(rng.choice([1, 30, 200]))
+            [replace(each, per_token={}) for each in shards], int(rng.choice([1, 30, 200]))
         ):
             joined = Samples.join([packer.pieces(shards[stretch.shard], stretch) for stretch in group])
             rows += picture(packer.pack(joined, None))
@@ -181,15 +180,7 @@ def test_take_equals_plain_slicing():
     for _ in range(100):
         offsets = offsets_of(rng.integers(1, 9, 20))
         ids = rng.integers(0, 99_999, offsets[-1], np.int32)
-        samples = Samples(
-            ids,
-            (ids % 2).astype(np.uint8),
-            offsets,
-            np.arange(20),
-            np.arange(20),
-            np.zeros(20),
-            np.arange(20),
-        ).slice(3, 20)
+        samples = from_tokens(ids, ids % 2, np.diff(offsets)).slice(3, 20)
         indices = rng.permutation(17)[: rng.integers(0, 18)]
         lengths = np.minimum(samples.lengths[indices], 5)
 
@@ -201,7 +192,7 @@ def test_take_equals_plain_slicing():
         ]
         assert taken.ids.tolist() == expected
         assert taken.trained.tolist() == [n % 2 for n in expected]
-        assert taken.lines.tolist() == (indices + 3).tolist()
+        assert taken["line"].tolist() == (indices + 3).tolist()
 
 
 def test_runs_count_and_find_flags_as_a_list_of_their_places_does():

@@ -1,16 +1,15 @@
 import numpy as np
 
-from packline.model.arrays import offsets_of
-from packline.model.samples import Samples
+from packline.model.example import Kind
 from packline.packing.pairs import needs_a_mask, prompt_lengths
+from tests.support import from_tokens
 
 
 def as_samples(sides):
     """Each side is a string, in which capitals are trained."""
-    text, zeros = "".join(sides), np.zeros(len(sides), np.int64)
-    ids, trained = np.int32([*text.lower().encode()]), np.uint8([letter.isupper() for letter in text])
-    return Samples(
-        ids, trained, offsets_of(np.array([len(side) for side in sides])), zeros, zeros, zeros, zeros
+    text = "".join(sides)
+    return from_tokens(
+        [*text.lower().encode()], list(map(str.isupper, text)), list(map(len, sides)), Kind.PAIR
     )
 
 

@@ -31,7 +31,7 @@ import packline
 from packline.cli import main
 from packline.engines.spark import SparkEngine
 from packline.engines.spark.sessions import Settings
-from packline.store.compression import COMPRESSIONS
+from packline.sources.files import COMPRESSIONS
 from tests.chat.small_templates import HIDDEN_RULE
 from tests.support import EXAMPLE_MODEL, ROOT, chat, read_lines, write_lines
 

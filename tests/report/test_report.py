@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import packline
-from packline.model.samples import Samples
 from packline.packing.lengths import BIN_ENDS, measure, summed
 from tests.support import (
     SMALL,
     built,
     chat,
+    from_tokens,
     messy_lines,
     printed_lines,
     random_chats,
@@ -118,10 +118,7 @@ def test_measuring_a_shard_equals_counting_each_sample(seed):
     plain = [[(rng.randrange(9), rng.random() < 0.5) for _ in range(rng.randint(1, 30))] for _ in range(25)]
     kept = [rng.randint(-1, len(sample)) for sample in plain]
     ids, trained = zip(*(token for sample in plain for token in sample), strict=True)
-    offsets, zeros = np.cumsum([0, *map(len, plain)]), np.zeros(len(plain), np.uint8)
-    samples = Samples(
-        np.array(ids, np.int32), np.array(trained, np.uint8), offsets, zeros, zeros, zeros, zeros
-    )
+    samples = from_tokens(ids, trained, list(map(len, plain)))
 
     lengths = measure(samples, np.array(kept), [3, 5])
 

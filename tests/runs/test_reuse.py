@@ -237,7 +237,7 @@ def test_adding_a_file_tokenizes_that_file_alone(tmp_path, name):
     [
         ("data/chats.jsonl", '"A"', '"B"', "chats.jsonl changed"),
         ("t.jinja", "'!oo'", "'?oo'", "the chat template changed"),
-        ("fix.py", "'so'", "'is'", "sources[0].transform changed"),
+        ("fix.py", "'so'", "'is'", "the transform of sources[0] changed"),
         ("tokenizer.json", '"<|im_start|>"', '"<|im_stars|>"', "the tokenizer changed"),
     ],
 )

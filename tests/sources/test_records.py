@@ -4,8 +4,8 @@ import random
 import pytest
 
 from packline.errors import Rejected
-from packline.sources.files.base import MAX_RECORD_BYTES
 from packline.sources.json_parsing import MAX_DEPTH, parse_line
+from packline.sources.limits import MAX_RECORD_BYTES
 from packline.sources.schemas import read_record
 from packline.sources.schemas.messages import MAX_MESSAGES
 from tests.support import chat
@@ -22,8 +22,8 @@ def reply(**fields):
 
 
 def read(line):
-    [example] = read_record(parse_line(line if isinstance(line, bytes) else line.encode()))
-    return example.messages[:2]
+    example = read_record(parse_line(line if isinstance(line, bytes) else line.encode()))
+    return list(example.roles), [message.content for message in example.messages]
 
 
 @pytest.mark.parametrize(

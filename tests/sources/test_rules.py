@@ -17,7 +17,7 @@ USER, GOOD, BAD = *chat("Q", "A")["messages"], {"role": "assistant", "content": 
 
 
 def read(record, **rules):
-    return RecordReader(Rules(**rules)).read(json.dumps(record).encode())
+    return RecordReader(Rules(**rules)).read(json.loads(json.dumps(record)))
 
 
 def reject_of(record, **rules):

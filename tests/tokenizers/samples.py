@@ -9,7 +9,7 @@ import sentencepiece
 
 from packline.tokenizers import PRESETS, TokenizerFiles
 from packline.tokenizers.huggingface import added_token
-from packline.tokenizers.ranks import Preset, rank_files, ranks_to_json
+from packline.tokenizers.tiktoken_ranks import Preset, rank_files, ranks_to_json
 from tests.support import EXAMPLE_MODEL, ROOT, YIZHAO
 
 TAGS = ["<|im_start|>", "<|im_end|>", "<s>", "</s>"]

@@ -9,13 +9,12 @@ import tokenizers
 
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
-from packline.chat.templates.base import Chat
 from packline.tokenizers import TokenizerFiles, sentencepiece
 from packline.tokenizers.piece_merges import merging_encoder
 from packline.tokenizers.piece_model import UNUSED, read_model
 from packline.tokenizers.sentencepiece import SentencePieceTokenizer
 from tests.chat.small_templates import TEMPLATES
-from tests.support import EXAMPLE_MODEL, MATERIAL, WORDS, need
+from tests.support import EXAMPLE_MODEL, MATERIAL, WORDS, encode, need, turns
 from tests.tokenizers.samples import TAGS, trained_sentencepiece
 
 CAN_CONVERT = hasattr(tokenizers.Tokenizer, "compile")
@@ -134,10 +133,10 @@ def test_a_reply_starts_at_the_same_token_whether_its_question_is_counted_or_enc
 ):
     files = TokenizerFiles("sentencepiece", MODELS[model](), prefix_once=prefix_once)
     settings, texts = Settings(TEMPLATES["no_headers"]), iter(texts_from(WORDS, 200))
-    chats = [Chat(("user", "assistant") * 2, [next(texts), "A", next(texts), "B"]) for _ in range(100)]
-    counted = Encoder(files, settings).encode(chats)
+    chats = [turns(("user", "assistant") * 2, [next(texts), "A", next(texts), "B"]) for _ in range(100)]
+    counted = encode(Encoder(files, settings), chats)
 
     monkeypatch.setattr(SentencePieceTokenizer, "text_length", lambda self, text: None)
 
     assert len(counted.lengths) > 75
-    assert counted.trained.tolist() == Encoder(files, settings).encode(chats).trained.tolist()
+    assert counted.trained.tolist() == encode(Encoder(files, settings), chats).trained.tolist()

@@ -13,6 +13,8 @@ from packline.trainers import TRAINERS
 from tests.support import YIZHAO, built, chat, read_lines, run, write_lines, write_recipe
 from tests.trainers.outputs import RECORDS, STOP, build, expected_rows, our_rows, samples_of, texts
 
+pytestmark = pytest.mark.slow
+
 WITH_MASKS = [name for name in TRAINERS if name != "megatron"]
 IN_ORDER = {"strategy": "in_order"}
 

@@ -12,7 +12,7 @@ from packline.recipe.settings import place_in
 from packline.storage.disk import DiskPlace
 
 
-def require_lasting_places(recipe: Recipe, path: str | Path) -> None:
+def require_outside_bundles(recipe: Recipe, path: str | Path) -> None:
     """Raise `RecipeError` if the store or the output is inside a copy of a DAG bundle.
 
     Airflow keeps its copies of Git, S3 and other remote DAG bundles in one folder, and deletes old copies.

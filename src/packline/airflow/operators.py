@@ -22,7 +22,7 @@ from packline.airflow.pointer import leave_pointer, lines_of, owner_of
 from packline.errors import RecipeError
 
 if TYPE_CHECKING:
-    from packline.airflow.dags.form import Filled, Form
+    from packline.airflow.dags.form import FilledForm, Form
 
 # A copy of `pipeline.STAGES`, since importing `pipeline` would make DAG files slow to parse.
 STAGES = ("export", "curate", "tokenize", "pack", "write", "verify")
@@ -130,18 +130,18 @@ class _FirstOperator(_StageOperator):
         self.publish = publish
 
     def _request(self, context: Any) -> dict[str, Any]:
-        from packline.airflow.bundles import require_lasting_places
-        from packline.airflow.dags.form import Filled
+        from packline.airflow.bundles import require_outside_bundles
+        from packline.airflow.dags.form import FilledForm
         from packline.recipe import Recipe
 
         if self._refusal:
             raise AirflowFailException(self._refusal)
         folder = Path(self.dag.fileloc).parent if self.get_dag() else Path()
         path = os.path.abspath(folder / os.path.expanduser(self.recipe))
-        overrides, form = dict(self.overrides or {}), Filled({}, [], None)
+        overrides, form = dict(self.overrides or {}), FilledForm({}, [], None)
         try:
             recipe = Recipe.load(path, overrides)
-            require_lasting_places(recipe, path)
+            require_outside_bundles(recipe, path)
             if self._form:
                 form = self._form.read(context, self.params.keys(), recipe)
         except RecipeError as error:
@@ -170,7 +170,7 @@ class _FirstOperator(_StageOperator):
             },
         }
 
-    def _why_unpublished(self, form: "Filled") -> str:
+    def _why_unpublished(self, form: "FilledForm") -> str:
         publish = str(self.publish).strip().lower()  # a rendered template is a string
         if publish not in ("true", "false"):
             raise AirflowFailException(f"publish is {self.publish!r:.40}. Give True or False.")

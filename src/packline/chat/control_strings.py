@@ -1,29 +1,33 @@
 """Keep control strings that are typed in the data as text, so that data can't forge a turn.
 
-While the template runs, each one is broken up by a word. Any control string in the rendered text is then the
-template's own. Those are swapped for aliases, which a second tokenizer knows, and the typed ones are mended.
+While the template runs, each typed string is hidden: a rare word replaces its first character. Any control
+string in the rendered text is then the template's own. The template's strings are swapped for aliases, which
+a second tokenizer encodes as the control tokens, and the typed strings are restored.
 """
 
 import json
 import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
-from packline.chat.templates.base import RARE, Chat, Message, Template, map_strings
+from msgspec.structs import astuple, replace
+
+from packline.chat.templates.base import RARE, Template
 from packline.errors import Rejected
+from packline.model.example import Example, Message, ToolCall, map_strings
 from packline.tokenizers import Tokenizer
 from packline.tokenizers.base import Finder, any_of
 
 _BREAK = re.compile(rf"{RARE}h([0-9a-f]+)z", re.IGNORECASE)
 _TAG = re.compile(r"[<\[〈〈|｜].+[>\]〉〉|｜]")
-# A model writes these in its replies, so there they stay control tokens.
+# A model writes these tags itself, so inside a reply they stay control tokens.
 _REPLY_TAG = re.compile(
     r"(?!.*(result|response|output)).*(think|tool.?call|arg_key|arg_value)", re.IGNORECASE
 )
 
 
 def control_tokens(tokenizer: Tokenizer, template_texts: Iterable[str]) -> dict[str, int]:
-    """The tokens that only a template may produce. Words that extend a vocabulary are not such."""
+    """Return the tokens that only a template may produce. Ordinary added words don't count."""
     mentioned = " ".join(template_texts)
     controls = {}
     for text, token in tokenizer.added.items():
@@ -46,7 +50,7 @@ def forged() -> Rejected:
 class TypedStrings:
     def __init__(self, tokenizer: Tokenizer, controls: Iterable[str], templates: Sequence[Template]) -> None:
         self._added = tokenizer.added
-        # What data must not be able to spell: the controls, and the unknown token too.
+        # The strings that data must not turn into tokens: the control tokens, and the unknown token.
         self.reserved = {*controls, *(text for text, t in self._added.items() if t.special and text.strip())}
         stops = {stop for template in templates for stop in template.stops}
         self._plain_tag = Finder([tag for template in templates for tag in template.plain_tags])
@@ -60,21 +64,18 @@ class TypedStrings:
         return {text: f"{RARE}a{self._added[text].id}z" for text in self.reserved}
 
     def find(self, text: str) -> str | None:
-        """The first control string in a text that needs no template."""
+        """Return the first control string typed in a text that no template renders."""
         match = self._finder.search(text)
         if match:
             _require_no_rare_word(text)
         return match[0] if match else None
 
-    def hide(self, chat: Chat) -> Chat:
-        contents = list(map(self._hide, chat.contents, (role == "assistant" for role in chat.roles)))
-        fields = chat.fields and list(map(self._hide_fields, chat.fields, chat.roles))
-        return chat._replace(
-            contents=contents, fields=fields, tools=chat.tools and self._hide_tools(chat.tools)
-        )
+    def hide(self, chat: Example) -> Example:
+        tools = chat.tools and self._hide_tools(chat.tools)
+        return replace(chat, messages=list(map(self._hide_message, chat.messages)), tools=tools)
 
     def respell(self, text: str) -> str:
-        """A rendered text for the tokenizer that knows the aliases."""
+        """Swap the template's control strings for their aliases, and restore the typed strings."""
         return mend(self._reserved.sub(lambda match: self.aliases[match[0]], text))
 
     def first_hidden(self, text: str) -> str | None:
@@ -85,15 +86,26 @@ class TypedStrings:
     def _hide_json(self, text: str) -> str:
         return json.dumps(map_strings(json.loads(text), self._hide, keys=True))
 
-    def _hide_fields(self, fields: Message, role: str) -> Message:
-        hidden: Message = map_strings(fields, self._hide, keys=True)
-        if parts := fields.get("parts"):
-            if len(self._reserved.findall("".join(parts))) > sum(
-                len(self._reserved.findall(p)) for p in parts
-            ):
-                parts = ["".join(parts)]  # one is typed across two parts
-            hidden["parts"] = [self._hide(text, role == "assistant") for text in parts]
-        return hidden
+    def _hide_message(self, message: Message) -> Message:
+        in_reply = message.role == "assistant"
+        content = message.content and self._hide(message.content, in_reply)
+        if message.is_plain:
+            return Message(message.role, content)
+        parts = message.parts or []
+        if len(self._reserved.findall("".join(parts))) > sum(
+            len(self._reserved.findall(each)) for each in parts
+        ):
+            parts = ["".join(parts)]  # a control string is typed across two parts
+        hide = partial(map_strings, change=self._hide, keys=True)
+        return replace(
+            message,
+            content=content,
+            parts=[self._hide(text, in_reply) for text in parts],
+            result=hide(message.result),
+            reasoning=hide(message.reasoning),
+            tool_calls=[ToolCall(*map(hide, astuple(call))) for call in message.tool_calls or []],
+            other_keys=hide(message.other_keys),
+        )
 
     def _hide(self, text: str, in_reply: bool = False) -> str:
         _require_no_rare_word(text)
@@ -114,7 +126,7 @@ class TypedStrings:
                 done = match.end()
                 continue
             word = f"{RARE}h{text[start].encode().hex()}z"
-            if self._reserved.search(word):  # a special token that is a mere digit or letter
+            if self._reserved.search(word):  # the special token is just a digit or a letter
                 raise Rejected(
                     "control_string", f"The chat contains the special token {match[0]}. Remove it."
                 )

@@ -1,36 +1,37 @@
-"""Encode chats and documents: their ids, and for each token whether it is trained."""
+"""Encode chats and texts into token ids and a loss mask."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from packline.chat.batch import Batch, TrainOn
 from packline.chat.control_strings import TypedStrings, control_tokens, forged, mend
 from packline.chat.fast_path.shapes import Shapes
 from packline.chat.masking.anchors import Anchored, Renderer
 from packline.chat.masking.masks import Masker, Plan, Speller, Tokens, frame
 from packline.chat.settings import Settings, build_templates
-from packline.chat.templates.base import Chat
-from packline.errors import Rejected, require_unicode
-from packline.model.reasons import REASONING_DROPPED, TYPED_CONTROL
+from packline.chat.train_on import context_replies, skipped_replies
+from packline.errors import Rejected
+from packline.model.example import Example, TrainOn, require_unicode
+from packline.model.example_batch import Chats
+from packline.model.reasons import NOTHING_TO_TRAIN, REASONING_DROPPED, TEMPLATE_REFUSED, TYPED_CONTROL
 from packline.tokenizers import TokenizerFiles, build_tokenizer
 from packline.tokenizers.base import Ids
 from packline.tokenizers.named import NamedTokens
 
-_Draft = tuple[str, Plan, dict[str, str]]  # a text that is ready to encode, and its warnings
+_Draft = tuple[str, Plan, dict[str, str]]  # a text that is ready to encode, its plan and its warnings
 
 
 class Encoded(NamedTuple):
-    """The samples that could be encoded, end to end, and why the others could not."""
+    """The encoded samples, end to end, and the reasons why the other chats were rejected."""
 
     ids: NDArray[np.int32]
     trained: NDArray[np.bool_]
     lengths: NDArray[np.int64]
-    # Both by position among those given. A warning is a message under its reason.
+    # Both dicts are keyed by the chat's position. A chat's warnings map each reason to its message.
     rejected: dict[int, Rejected]
     warnings: dict[int, dict[str, str]]
 
@@ -54,35 +55,39 @@ class Encoder:
 
     @cached_property
     def _alias_speller(self) -> Speller:
-        """Knows the control tokens by other names, and so encodes their usual spelling as text."""
+        """A speller that knows the control tokens only by alias, and so encodes typed ones as text."""
         aliases = self._typed.aliases
         controls = {aliases[text]: token_id for text, token_id in self.controls.items()}
         return Speller(self.tokenizer.renamed(aliases), controls, self._masker.lengths)
 
-    def encode(
-        self, samples: Batch | Sequence[Chat | str], train_on: TrainOn = "assistant", *, fill: bool = True
-    ) -> Encoded:
-        """A string is a document. A chat's `skipped` replies are never trained.
-
-        With `fill`, most chats take the fast path. The result is the same.
-        """
-        batch = self._without_unread_keys(samples if isinstance(samples, Batch) else Batch.of(samples))
-        texts: list[str] = [""] * batch.size
-        plans: list[Plan | None] = [None] * batch.size
+    def encode(self, chats: Chats, train_on: TrainOn = "assistant", *, fill: bool = True) -> Encoded:
+        """Encode a batch. With `fill`, most chats take the fast path, which gives the same result."""
+        texts: list[str] = [""] * len(chats)
+        plans: list[Plan | None] = [None] * len(chats)
+        detailed = np.flatnonzero(chats.has_details).tolist()
+        examples = dict(zip(detailed, map(self._without_unread_keys, chats.examples(detailed)), strict=True))
         if fill and self.templates:
-            self._fill(batch, train_on, texts, plans)
+            is_plain = ~chats.is_text
+            is_plain[[index for index, example in examples.items() if not _is_plain(example)]] = False
+            self._fill(chats, is_plain, train_on, texts, plans)
+        rest = [index for index, plan in enumerate(plans) if plan is None]
+        unread = [index for index in rest if index not in examples]
+        examples |= zip(unread, chats.examples(unread), strict=True)
+
         rejected: dict[int, Rejected] = {}
         warnings: dict[int, dict[str, str]] = {}
-        rest = [index for index, plan in enumerate(plans) if plan is None]
-        for index, sample in zip(
-            rest, batch.samples(rest, train_on if self.templates else "assistant"), strict=True
-        ):
+        is_context = context_replies(chats, train_on)
+        for index in rest:
+            example = examples[index]
             try:
-                if isinstance(sample, str):
-                    texts[index], plans[index], found = self._unformatted(sample, prompt=None)
-                else:
+                if example.messages[0].role:
+                    context = np.flatnonzero(is_context[chats.offsets[index] : chats.offsets[index + 1]])
                     draft = self._render if self.templates else self._prompt_and_completion
-                    texts[index], plans[index], found = draft(sample, train_on)
+                    texts[index], plans[index], found = draft(example, tuple(context.tolist()), train_on)
+                else:
+                    texts[index], plans[index], found = self._unformatted(
+                        example.messages[0].text, prompt=None
+                    )
             except Rejected as error:
                 rejected[index] = error
             else:
@@ -91,19 +96,30 @@ class Encoder:
         tokens = self._tokens(texts, plans, rejected)
         return Encoded(*tokens, rejected, {n: each for n, each in warnings.items() if n not in rejected})
 
-    def _without_unread_keys(self, batch: Batch) -> Batch:
-        if not self.templates:
-            return batch
-        read = {}
-        for index, messages in batch.fields.items():
-            reads = self.templates[-1 if index in batch.tools else 0].reads
-            read[index] = [{key: value for key, value in each.items() if reads(key)} for each in messages]
-        return batch._replace(fields={index: fields for index, fields in read.items() if any(fields)})
+    def _without_unread_keys(self, chat: Example) -> Example:
+        """Drop message keys that the template ignores, such as a timestamp, to allow the fast path."""
+        if not self.templates or not any(message.other_keys for message in chat.messages):
+            return chat
+        reads = self.templates[-1 if chat.tools else 0].reads
+        messages = [
+            replace(
+                each, other_keys={key: value for key, value in (each.other_keys or {}).items() if reads(key)}
+            )
+            for each in chat.messages
+        ]
+        return replace(chat, messages=messages)
 
-    def _fill(self, batch: Batch, train_on: TrainOn, texts: list[str], plans: list[Plan | None]) -> None:
+    def _fill(
+        self,
+        chats: Chats,
+        is_plain: NDArray[np.bool_],
+        train_on: TrainOn,
+        texts: list[str],
+        plans: list[Plan | None],
+    ) -> None:
         """Set the text and the plan of each chat that takes the fast path."""
         inverted = train_on == "all"
-        for filled in self._shapes.fill(batch, train_on):
+        for filled in self._shapes.fill(chats, is_plain, train_on):
             shared = None if filled.leads else self._speller.plan(filled.shape, inverted=inverted)
             for number, index in enumerate(filled.positions):
                 texts[index] = filled.texts[number]
@@ -111,41 +127,43 @@ class Encoder:
                     filled.shape, filled.leads[number], inverted=inverted
                 )
 
-    def _render(self, chat: Chat, train_on: TrainOn) -> _Draft:
-        """Render for real."""
+    def _render(self, chat: Example, context: tuple[int, ...], train_on: TrainOn) -> _Draft:
+        """Render one chat in full, without the fast path."""
+        skipped = skipped_replies(chat.roles, context, train_on)
         try:
-            layout = self._renderers[-1 if chat.tools else 0].layout(self._typed.hide(chat))
+            anchored = self._renderers[-1 if chat.tools else 0].anchored(self._typed.hide(chat), skipped)
         except Rejected as error:
             raise Rejected(error.reason, mend(error.message)) from None
-        # Contents were checked when they were read. Other keys matter only once a template has used them.
-        require_unicode(layout.text, "The chat")
-        typed = self._typed.first_hidden(layout.text)
+        require_unicode(anchored.text, "The chat")  # a message's other keys were not checked when it was read
+        typed = self._typed.first_hidden(anchored.text)
         speller = self._speller
         if typed:
             speller, respell = self._alias_speller, self._typed.respell
-            layout = layout._replace(text=respell(layout.text), leads=list(map(respell, layout.leads)))
+            anchored = anchored._replace(
+                text=respell(anchored.text), leads=list(map(respell, anchored.leads))
+            )
         return (
-            layout.text,
-            speller.plan(layout, inverted=train_on == "all"),
-            _warnings(typed, layout.lost_reasoning),
+            anchored.text,
+            speller.plan(anchored, inverted=train_on == "all"),
+            _warnings(typed, anchored.lost_reasoning),
         )
 
-    def _prompt_and_completion(self, chat: Chat, train_on: TrainOn) -> _Draft:
-        if chat.roles != ("user", "assistant") or chat.fields or chat.tools:
+    def _prompt_and_completion(self, chat: Example, context: tuple[int, ...], train_on: TrainOn) -> _Draft:
+        if chat.roles != ("user", "assistant") or not _is_plain(chat):
             raise Rejected(
-                "template_refused",
+                TEMPLATE_REFUSED,
                 "With chat.template: none, a record is a text, or one prompt and its completion. This is a "
                 "chat with more than that, so it needs a template.",
             )
-        prompt, completion = chat.contents
+        prompt, completion = (message.text for message in chat.messages)
         if not completion.strip():
             raise Rejected("empty_reply", "The completion is empty. Fill it or remove the record.")
-        if chat.skipped:
-            raise Rejected("nothing_to_train", "The completion is switched off. Remove the record.")
+        if context:
+            raise Rejected(NOTHING_TO_TRAIN, "The completion is switched off. Remove the record.")
         return self._unformatted(prompt + completion, prompt=None if train_on == "all" else prompt)
 
     def _unformatted(self, text: str, prompt: str | None) -> _Draft:
-        """A text that no template frames. It is trained after its `prompt`."""
+        """Plan a text that has no template. Whatever follows `prompt` is trained, or all if it is None."""
         typed = self._typed.find(text)
         speller = self._alias_speller if typed else self._speller
         if prompt is None:
@@ -153,7 +171,7 @@ class Encoder:
         return text, speller.plan(Anchored(text, (), [0], [prompt]), framed=True), _warnings(typed)
 
     def _tokens(self, texts: list[str], plans: list[Plan | None], rejected: dict[int, Rejected]) -> Tokens:
-        """Encode the texts that have a plan. One with other control tokens than it says is `rejected`."""
+        """Encode the texts that have a plan, and reject any whose control tokens differ from the plan's."""
         kept = {index: plan for index, plan in enumerate(plans) if plan is not None}
         encodings: list[Ids] = []
         for speller, run in groupby(kept, lambda index: kept[index].speller):
@@ -172,6 +190,10 @@ class Encoder:
             assert self.named.end_id is not None
             tokens = frame(tokens, framed, self.named.start_ids, self.named.end_id)
         return tokens
+
+
+def _is_plain(chat: Example) -> bool:
+    return not chat.tools and all(message.is_plain for message in chat.messages)
 
 
 def _warnings(typed: str | None, lost_reasoning: bool = False) -> dict[str, str]:

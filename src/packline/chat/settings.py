@@ -1,7 +1,7 @@
-"""What the recipe says about turning records into tokens, and the templates made from it."""
+"""The recipe's settings for turning examples into tokens, and the templates built from them."""
 
+import datetime
 import json
-from datetime import date
 
 import msgspec
 
@@ -20,15 +20,15 @@ class Settings(msgspec.Struct, frozen=True):
     template: str = "none"  # Jinja source, or the name of a built-in template
     tool_template: str | None = None  # for chats with tools, if the model has one
     variables: str = "{}"  # as JSON text, since a template may print keys in their order
-    today: date = date(2025, 1, 1)
+    date: datetime.date = datetime.date(2025, 1, 1)
     stops: list[str] = []
-    named: dict[str, str] = {}  # "eos_token" and the like, in place of the model's
+    named: dict[str, str] = {}  # overrides of the model's named tokens, such as "eos_token"
 
 
 def build_templates(
     settings: Settings, tokenizer: Tokenizer, files: TokenizerFiles, named: NamedTokens
 ) -> list[Template]:
-    """The usual template, and then any for chats with tools. With `none` there are none."""
+    """Build the default template, then the one for tools if there is one. `none` gives an empty list."""
     if settings.template == "none":
         return []
     if settings.template == "yizhao":
@@ -38,7 +38,7 @@ def build_templates(
     variables = named.texts | json.loads(settings.variables)
 
     def build(source: str, usual_tools: Tools) -> Template:
-        return JinjaTemplate(JinjaRenderer(source, variables, settings.today, usual_tools), tokenizer, stops)
+        return JinjaTemplate(JinjaRenderer(source, variables, settings.date, usual_tools), tokenizer, stops)
 
     usual = build(CHATML if settings.template == "chatml" else settings.template, None)
     return [usual, build(settings.tool_template, TOOLS)] if settings.tool_template else [usual]

@@ -1,4 +1,4 @@
-"""All that it takes to show ids as text."""
+"""Show token ids as text, without needing the tokenizer."""
 
 import codecs
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class Vocabulary(NamedTuple):
         return Vocabulary(encoder.tokenizer.token_bytes(), set(encoder.controls.values()))
 
     def pieces(self, sample: Samples, part: slice = slice(None)) -> Iterator[Piece]:
-        """One sample's text, cut wherever its tokens differ in being trained, or in being controls."""
+        """Decode one sample, starting a new piece wherever `trained` or `is_control` changes."""
         flags = sample.trained > 0
         flags[0] = False  # nothing predicts the first token
         tokens = zip(sample.ids[part].tolist(), flags[part].tolist(), strict=True)

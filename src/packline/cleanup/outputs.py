@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from packline.cleanup.sweep import Sweep, by_folder, moved_along
+from packline.cleanup.sweep import Sweep, by_folder, relocated
 from packline.errors import RecipeError
 from packline.output.folder import RUN_ID, SUMMARY, Output
-from packline.output.lease import IN_OUTPUT, IN_STORE, Terms
+from packline.output.lease import IN_OUTPUT, IN_STORE, LeaseInfo
 from packline.output.names import FINGERPRINT, newest_first
 from packline.output.reader_holds import NOTES, expired_notes, is_being_read
 from packline.output.version import MANIFEST, Version
@@ -25,7 +25,7 @@ _FILES_AT_ONCE = 32
 
 
 class _Run(NamedTuple):
-    terms: Terms | None  # None if the run is just starting, or the folder is not packline's
+    terms: LeaseInfo | None  # None if the run is just starting, or the folder is not packline's
     entries: list[Entry]
 
 
@@ -39,7 +39,7 @@ def store_of(output: Output) -> Place:
     if not runs:
         raise RecipeError(f"{output.root} is not a recipe, nor an output folder with its runs. Give either.")
     name, terms = max(runs.items(), key=lambda run: run[1].started)
-    moved = moved_along(place_of(terms.store), place_of(terms.output), output.root)
+    moved = relocated(place_of(terms.store), place_of(terms.output), output.root)
     return moved if (moved / "runs" / name / IN_STORE).state() else place_of(terms.store)
 
 
@@ -74,15 +74,15 @@ def clear_output(output: Output, keep: int | None, sweep: Sweep) -> None:
 def _runs(output: Output) -> dict[str, _Run]:
     found = by_folder((output.root / "runs").walk())
     names = [name for name in found if re.fullmatch(RUN_ID, name)]
-    terms = output.root.each(lambda name: read_json(output.run_folder(name) / IN_OUTPUT, Terms), names)
+    terms = output.root.each(lambda name: read_json(output.run_folder(name) / IN_OUTPUT, LeaseInfo), names)
     return {name: _Run(each, found[name]) for name, each in zip(names, terms, strict=True)}
 
 
 def _old_versions(
-    output: Output, whole: set[str], leases: list[Terms], keep: int, sweep: Sweep
+    output: Output, whole: set[str], leases: list[LeaseInfo], keep: int, sweep: Sweep
 ) -> dict[str, list[str]]:
     """Map each version but the newest `keep` to its files. The `latest` version counts as the newest."""
-    latest, ordered = output.sound_latest(), newest_first(output, whole, leases)
+    latest, ordered = output.latest_or_raise(), newest_first(output, whole, leases)
     ours = {}
     for fingerprint in sorted(ordered, key=lambda each: not (latest and latest.fingerprint == each)):
         version = read_json(output.version(fingerprint) / MANIFEST, Version)
@@ -149,7 +149,7 @@ def _reason_to_keep(output: Output, fingerprint: str, over: set[str]) -> str:
     A run moves `latest` before it ends, so the leases are read before `latest`.
     """
     others = ((output.root / "runs").children() or {}).keys() - over
-    leases = [read_json(output.run_folder(name) / IN_OUTPUT, Terms) for name in others]
+    leases = [read_json(output.run_folder(name) / IN_OUTPUT, LeaseInfo) for name in others]
     if fingerprint in {terms and terms.version for terms in leases}:
         return "which an unfinished run uses"
     if (latest := output.latest()) and latest.fingerprint == fingerprint:

@@ -4,14 +4,14 @@ import re
 import socket
 from collections import defaultdict
 
-from packline.cleanup.sweep import Sweep, by_folder, moved_along
+from packline.cleanup.sweep import Sweep, by_folder, relocated
 from packline.errors import PacklineError
 from packline.output.folder import RUN_ID
-from packline.output.lease import IN_STORE, Terms, holds_in
+from packline.output.lease import IN_STORE, LeaseInfo, holds_in
 from packline.output.version import MANIFEST
 from packline.pipeline import STAGES
 from packline.runs.ledger import COUNTS
-from packline.runs.setup.evaluations import EVALUATIONS
+from packline.runs.setup.evaluation_items import EVALUATIONS
 from packline.storage import Place, place_of
 from packline.storage.base import Entry
 from packline.storage.disk import DiskPlace
@@ -88,9 +88,9 @@ def clear_store(store: Place, output: Place, sweep: Sweep) -> None:
 def _runs_to_honour(store: Place, runs: dict[str, list[Entry]], output: Place, sweep: Sweep) -> set[str]:
     """Return the runs whose shards are kept: unfinished runs, and one or two for each existing version."""
     going: set[str] = set()
-    makers: dict[tuple[Place, str], dict[str, Terms]] = defaultdict(dict)
+    makers: dict[tuple[Place, str], dict[str, LeaseInfo]] = defaultdict(dict)
     for run_id, entries in runs.items():
-        terms = read_json(store / "runs" / run_id / IN_STORE, Terms)
+        terms = read_json(store / "runs" / run_id / IN_STORE, LeaseInfo)
         if not sweep.is_over(terms, entries):
             going.add(run_id)
             sweep.unfinished_runs |= {run_id} if terms else set()
@@ -102,11 +102,11 @@ def _runs_to_honour(store: Place, runs: dict[str, list[Entry]], output: Place, s
     return going | last | {max(made, key=lambda run: made[run].order) for made in makers.values()}
 
 
-def _output_with_version(terms: Terms, store: Place, output: Place, sweep: Sweep) -> Place | None:
+def _output_with_version(terms: LeaseInfo, store: Place, output: Place, sweep: Sweep) -> Place | None:
     """Return the output folder that still has this run's version, or might have it but can't be checked."""
     recorded, is_unseen = place_of(terms.output), False
     # The output may have been moved with the store, or moved to the folder that is being cleared.
-    for home in (recorded, moved_along(recorded, place_of(terms.store), store), output):
+    for home in (recorded, relocated(recorded, place_of(terms.store), store), output):
         home = output if home.real() == output.real() else home
         try:
             would_be_gone = sweep.dry_run and home / terms.version in sweep.versions

@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from packline.output.lease import Terms
+from packline.output.lease import LeaseInfo
 from packline.storage import Place
 from packline.storage.base import SCRATCH, Entry
 from packline.storage.disk import DiskPlace
@@ -25,7 +25,7 @@ class Sweep:
     def has_expired(self, entries: Iterable[Entry]) -> bool:
         return all(entry.modified < self._cutoff for entry in entries)
 
-    def is_over(self, terms: Terms | None, entries: Iterable[Entry]) -> bool:
+    def is_over(self, terms: LeaseInfo | None, entries: Iterable[Entry]) -> bool:
         """Whether the run with this lease and these files has ended, or has been abandoned."""
         return bool(terms and terms.ended) or self.has_expired(entries)
 
@@ -70,7 +70,7 @@ def by_folder(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     return folders
 
 
-def moved_along(place: Place, old: Place, new: Place) -> Place:
+def relocated(place: Place, old: Place, new: Place) -> Place:
     """Return where `place` would be now, if it moved together with `old` when `old` moved to `new`."""
     if not all(isinstance(each, DiskPlace) for each in (place, old, new)):
         return place

@@ -26,12 +26,12 @@ def counted(count: int, thing: str) -> str:
 
 
 def stop_on_signals() -> None:
-    """SIGTERM acts as Ctrl-C does, so it too stops the workers and the Spark job."""
+    """Make SIGTERM act like Ctrl-C, so that it also stops the workers and the Spark job."""
     first = None
 
     def stop(*_: object) -> None:
         nonlocal first
-        # Airflow sends two at once, and the second must not interrupt the cleaning up.
+        # Airflow sends two signals at once, and the second must not interrupt the cleanup.
         if first is None or time.monotonic() - first > _SECONDS_TO_CLEAN_UP:
             first = time.monotonic()
             raise KeyboardInterrupt
@@ -41,7 +41,7 @@ def stop_on_signals() -> None:
 
 
 class _Console(logging.Handler):
-    """On a terminal, progress is a bar. In a log it is a line every few seconds."""
+    """Prints log messages. Progress is a bar on a terminal, and otherwise a line every few seconds."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -6,8 +6,8 @@ from typing import Any
 from packline.runs.manifests import Manifest, WriteManifest
 from packline.runs.run import Run
 
-_MOST_BYTES = 44_000  # as JSON, which leaves room under 48 KB
-_LIST_BYTES = 16_000  # the manifests have the whole lists
+_MOST_BYTES = 44_000  # the limit on the JSON text, safely under 48 KB
+_LIST_BYTES = 16_000  # the limit on a list. The manifests have the complete lists
 _WHY_CHARACTERS = 200
 
 
@@ -33,7 +33,7 @@ def handoff_of(run: Run, stage: str, manifest: Manifest) -> dict[str, Any]:
 
 
 def cut_to_fit(handoff: dict[str, Any]) -> dict[str, Any]:
-    """The shards, and the splits' files, each get half of the room that the rest leaves."""
+    """Shorten the handoff to fit an XCom. The shard list and the file lists each get half the spare room."""
     for stage in handoff.get("stages", {}).values():
         stage["why"] = stage["why"][:_WHY_CHARACTERS]
     splits = list(handoff.get("splits", {}).values())

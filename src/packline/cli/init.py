@@ -1,6 +1,5 @@
 """`packline init`: look at some data, and write a recipe that runs on it."""
 
-import json
 import logging
 import math
 import os
@@ -13,11 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from packline.cli.inspect import show
-from packline.errors import PacklineError, RecipeError, one_line, printable
+from packline.chat.vocabulary import Vocabulary
+from packline.cli.recipe_text import recipe_lines
+from packline.cli.show_samples import show
+from packline.errors import PacklineError, RecipeError, Setting, disk_errors, one_line, spelled
+from packline.model.example import Kind
 from packline.model.reasons import BAD_ANSWER, TOO_LONG
-from packline.model.samples import Kind
-from packline.preview.records import Preview
+from packline.preview.records import first_kept
+from packline.preview.sampler import NeedsTemplate, Sampler
 from packline.preview.survey import Survey, survey
 from packline.recipe.loading import apply_overrides
 from packline.recipe.settings import MAX_LENGTH, Recipe, recipe_in
@@ -26,7 +28,7 @@ from packline.sources.files import plain_name
 from packline.trainers import TRAINERS
 
 _SHORTEST_ROW, _TEXT_ROW = 512, 4096
-_COVERED = 0.998  # of the sample, which leaves room under max_rejected for what it missed
+_COVERED = 0.998  # the share of surveyed records that must fit. The rest of max_rejected is a margin
 
 _COMMENTS = {
     "sources.path": "a file, a folder, a glob or an s3:// URI",
@@ -37,7 +39,7 @@ _COMMENTS = {
 
 @contextmanager
 def _each_warning_once() -> Iterator[None]:
-    """The data is listed again for each survey."""
+    """Drop repeated log messages. Each survey lists the data again, and would repeat its warnings."""
     log, said = logging.getLogger("packline"), set()
 
     def is_new(record: logging.LogRecord) -> bool:
@@ -52,8 +54,25 @@ def _each_warning_once() -> Iterator[None]:
         log.removeFilter(is_new)
 
 
-@_each_warning_once()
 def init(
+    data: str, tokenizer: str, columns: dict[str, str], recipe: str, overrides: list[tuple[str, str]]
+) -> None:
+    with _each_warning_once(), spelled(_as_flag), disk_errors():
+        _write_recipe(data, tokenizer, columns, Path(recipe), dict(overrides))
+
+
+def _as_flag(setting: Setting) -> str:
+    """Show a setting as a flag of this command, since there is no recipe to edit yet."""
+    if setting.key == "columns":
+        return f"`--columns {shlex.quote(','.join(map('='.join, setting.value.items())))}`"
+    if setting.key == "transform":
+        return "a function, with `--set sources.0.transform=FILE.py:FUNCTION`,"
+    if setting.key in ("split", "encoding"):
+        return f"`--set sources.0.{setting.key}={setting.value}`"
+    return str(setting)
+
+
+def _write_recipe(
     data: str, tokenizer: str, columns: Mapping[str, str], target: Path, overrides: Mapping[str, str]
 ) -> None:
     if target.exists():
@@ -69,15 +88,12 @@ def init(
         "sources": [source],
         "tokenizer": {"path": _from(folder, tokenizer) if os.path.exists(tokenizer) else tokenizer},
         "chat": {},
-        "pack": {"length": MAX_LENGTH},  # until the survey has shown what is needed
+        "pack": {"length": MAX_LENGTH},  # a placeholder until the survey shows the length needed
         "output": {"path": f"out/{name}"},
     }
     apply_overrides(Recipe, keys, overrides)
     comments = dict(_COMMENTS)
-    try:
-        found = _fit(keys, comments, folder)
-    except RecipeError as error:
-        raise RecipeError(*map(_as_flags, error.args)) from None
+    found = _fit(keys, comments, folder)
     if found.held_out and not keys["sources"][0].get("split"):
         first = found.held_out[0]
         named = f"{first.name} is for {first.split}" + (", among others" if found.held_out[1:] else "")
@@ -99,28 +115,31 @@ def init(
     if "max_rejected" not in overrides:
         _allow_rejects(found, keys, comments, recipe.max_rejected)
 
-    preview = Preview(recipe_in(folder, keys), None)
-    shown = preview.first_kept()
-    text = "\n".join(["# Paths start at this file's folder.", *_yaml(keys, comments), ""])
+    sampler = Sampler(recipe_in(folder, keys), None)
+    sampler.facts.warn()
+    shown = first_kept(sampler)
+    text = "\n".join(["# Paths start at this file's folder.", *recipe_lines(keys, comments), ""])
     folder.mkdir(parents=True, exist_ok=True)
     target.write_text(text, encoding="utf-8")
     print(text)
-    show([shown], preview.vocabulary, shorten=True)
+    show([shown], Vocabulary.of(sampler.encoder), shorten=True)
     advice = f"Wrote {target}. If that sample is right, go on with: packline run {shlex.quote(str(target))}"
     print("", one_line(advice), sep="\n")
 
 
 def _fit(keys: dict[str, Any], comments: dict[str, str], folder: Path) -> Survey:
-    """Add what the data shows to be needed, and survey it as the recipe then reads it."""
-    found = survey(recipe_in(folder, keys))
-    if found.needs_template:
+    """Add the settings that the data needs to `keys`, and return a survey of the data under them."""
+    try:
+        found = survey(recipe_in(folder, keys))
+    except NeedsTemplate:
         keys["chat"]["template"] = "chatml"
         comments["chat.template"] = "the tokenizer has none. Or a Jinja file, or none for raw prompts"
-    elif label := re.search(r"where: \{(\w+): (\w+)", found.firsts.get(BAD_ANSWER, "")):
-        good = json.loads(label[2])  # true or 1
-        where = keys["sources"][0]["where"] = keys["sources"][0].get("where", {}) | {label[1]: good}
-        if len(survey(recipe_in(folder, keys)).lengths) < len(found.lengths):  # some have no label
-            where[label[1]] = [good, None]
+        return _fit(keys, comments, folder)
+    if bad_answer := found.firsts.get(BAD_ANSWER):
+        [(verdict, good)] = bad_answer.settings[0].value.items()
+        where = keys["sources"][0]["where"] = keys["sources"][0].get("where", {}) | {verdict: good}
+        if len(survey(recipe_in(folder, keys)).lengths) < len(found.lengths):  # some are unlabelled
+            where[verdict] = [good, None]
         comments["sources.where"] = "any other value marks a bad answer"
     elif len(found.lengths) > found.rejected.total():
         return found
@@ -129,12 +148,12 @@ def _fit(keys: dict[str, Any], comments: dict[str, str], folder: Path) -> Survey
         problem = (
             found.firsts[reason] if reason else "The data holds no record that is wanted. Check the path."
         )
-        raise PacklineError(_as_flags(problem), "No recipe was written.")
+        raise PacklineError(problem, "No recipe was written.")
     return _fit(keys, comments, folder)
 
 
 def _fit_length(found: Survey, keys: dict[str, Any], comments: dict[str, str], folder: Path) -> Survey:
-    """Survey the data again if the length is too short for some of it, as the model's context may be."""
+    """Survey again if some records exceed the row length, which the model's context may have capped."""
     if max(found.lengths) <= keys["pack"]["length"]:
         return found
     found = survey(recipe_in(folder, keys))
@@ -161,9 +180,9 @@ def _allow_rejects(found: Survey, keys: dict[str, Any], comments: dict[str, str]
 
 
 def _length(found: Survey) -> tuple[int, str]:
-    """A power of two or the model's context, and the comment that goes beside it."""
+    """Choose the row length, a power of two or the model's context. Returns it with its YAML comment."""
     median, longest = int(np.median(found.lengths)), max(found.lengths)
-    # The longest fits too, unless it is far from the rest.
+    # Make room for the longest record too, unless it is an outlier.
     needed = min(longest, 2 * int(np.quantile(found.lengths, _COVERED, method="higher")))
     length = max(_SHORTEST_ROW, 1 << (needed - 1).bit_length())
     sampled = f"{len(found.lengths):,} sampled: median {median:,}, longest {longest:,}"
@@ -186,53 +205,6 @@ def _name_of(data: str) -> str:
 
 
 def _from(folder: Path, location: str) -> str:
-    """The location as a recipe in `folder` must give it."""
+    """Rewrite a location so that it is correct in a recipe that is saved in `folder`."""
     is_fixed = "://" in location or location.startswith(("/", "~"))
     return location if is_fixed else os.path.relpath(location, folder)
-
-
-def _as_flags(message: str) -> str:
-    """Errors name a recipe's keys, and there is no recipe yet."""
-
-    def flag(match: re.Match[str]) -> str:
-        pairs = re.findall(r'(\w+): ("(?:[^"\\]|\\.)*"|\w+)', match[1])
-        columns = ",".join(f"{field}={_unquoted(column)}" for field, column in pairs)
-        return f"`--columns {shlex.quote(columns)}`"
-
-    message = re.sub(r"`columns: \{(.*?)\}`( to the source)?", flag, message)
-    message = message.replace(
-        "a `transform`", "a function, with `--set sources.0.transform=FILE.py:FUNCTION`,"
-    )
-    message = re.sub(r"`split: (\w+)`( to it| to the source)?", r"`--set sources.0.split=\1`", message)
-    return message.replace("`encoding: ", "`--set sources.0.encoding=")
-
-
-def _unquoted(text: str) -> str:
-    return str(json.loads(text)) if text.startswith('"') else text
-
-
-def _yaml(keys: Mapping[str, Any], comments: Mapping[str, str], section: str = "") -> Iterator[str]:
-    """The recipe's lines. PyYAML can't write comments."""
-    for key, value in keys.items():
-        comment = f" # {one_line(comments[section + key])}" if section + key in comments else ""
-        if key == "sources" and not section:
-            yield "sources:"
-            for source in value:
-                lines = _yaml(source, comments, "sources.")
-                yield from (f"  {' ' if number else '-'} {line}" for number, line in enumerate(lines))
-        elif isinstance(value, dict) and not section:
-            if value:
-                yield f"{key}:{comment}"
-            yield from (f"  {line}" for line in _yaml(value, comments, f"{key}."))
-        else:
-            yield f"{key}: {_flow(value)}{comment}"
-
-
-def _flow(value: Any) -> str:
-    """A value on one line, quoted only if it needs that."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(each)}" for key, each in value.items()) + "}"
-    is_plain = isinstance(value, str) and re.fullmatch(r"(\.{0,2}/|[^\W\d])[\w./-]*", value)
-    if is_plain and value.lower() not in ("true", "false", "null"):
-        return str(value)
-    return printable(json.dumps(value, ensure_ascii=False))  # YAML refuses a raw DEL or C1 character

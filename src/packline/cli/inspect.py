@@ -1,71 +1,82 @@
-"""Show samples as text, with what is trained and what is a control token."""
+"""`packline inspect`: show a recipe's first samples, or a row of a finished output."""
 
 import os
-import re
-import sys
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import pairwise
+from pathlib import Path
 
 from packline.chat.vocabulary import Vocabulary
-from packline.engines.process import unescaped
-from packline.errors import one_line, printable
-from packline.model.samples import Kind, Samples
-from packline.preview.records import Previewed
-from packline.tokenizers.base import any_of
-
-_SHOWN_AT_EACH_END = 600  # characters of a long stretch
-_SIDES = {Kind.CHOSEN: " (chosen)", Kind.REJECTED: " (rejected)"}
-# By whether a piece is trained, and is a control token. 32 is green, and 7 is reverse.
-_STYLES = {(False, False): "0", (True, False): "32", (False, True): "7", (True, True): "32;7"}
-
-
-class _Painter:
-    def __init__(self, vocabulary: Vocabulary, *, colour: bool, shorten: bool) -> None:
-        self._vocabulary = vocabulary
-        spelled = [vocabulary.tokens[each].decode(errors="replace") for each in vocabulary.controls]
-        self._lookalike = re.compile(any_of([*filter(None, spelled), "⟦", "⟧"]))
-        self._colour, self._shorten = colour, shorten
-
-    def legend(self) -> str:
-        if self._colour:
-            trained, control = self._paint("Trained", True, False), self._paint("control token", False, True)
-            return f"{trained}, not trained, {control}."
-        return "⟦Trained⟧, not trained. A backslash stands before text that only looks like a control token."
-
-    def sample(self, sample: Samples) -> str:
-        shown = []
-        for trained, run in groupby(self._vocabulary.pieces(sample), lambda piece: piece.trained):
-            parts = [self._paint(*piece) for piece in run]
-            shown += ["⟦", *parts, "⟧"] if trained and not self._colour else parts
-        return "".join(shown)
-
-    def _paint(self, text: str, trained: bool, is_control: bool) -> str:
-        if self._shorten and (hidden := len(text) - 2 * _SHOWN_AT_EACH_END) > _SHOWN_AT_EACH_END:
-            text = f"{text[:_SHOWN_AT_EACH_END]} … {hidden:,} more characters … {text[-_SHOWN_AT_EACH_END:]}"
-        text = printable(text)
-        if not self._colour:
-            return text if is_control else self._lookalike.sub(lambda match: "\\" + match[0], text)
-        style = _STYLES[trained, is_control]
-        # A line break is shown, since it may be trained. Each line is painted alone, for pagers.
-        return "\n".join(f"\x1b[{style}m{line}\x1b[0m" for line in text.replace("\n", "⏎\n").split("\n"))
+from packline.cli.commands import OUTPUT_FORMS
+from packline.cli.show_samples import show
+from packline.errors import RecipeError, disk_errors, version_errors
+from packline.model.samples import Samples
+from packline.output import names
+from packline.output.read_back import WrittenFile, checked_rows, places_of, reaching_the_model
+from packline.output.version import read_version
+from packline.output.vocabulary_file import VOCABULARY, read_vocabulary
+from packline.preview.records import Previewed, first_records
+from packline.preview.sampler import Sampler
+from packline.recipe import Recipe
+from packline.recipe.dates import interval_of
 
 
-def show(records: Sequence[Previewed], vocabulary: Vocabulary, *, shorten: bool) -> None:
-    colour = not os.environ.get("NO_COLOR") and (sys.stdout.isatty() or bool(os.environ.get("FORCE_COLOR")))
-    painter = _Painter(vocabulary, colour=colour, shorten=shorten)
-    text = "\n".join([painter.legend(), *(line for record in records for line in _lines(record, painter))])
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=unescaped(sys.stdout))
+def inspect(
+    target: str,
+    overrides: list[tuple[str, str]],
+    date: str | None,
+    records: int | None,
+    row: int | None,
+    split: str | None,
+    full: bool,
+) -> None:
+    if not _is_output(target, wants_a_row=row is not None or bool(split)):
+        recipe = Recipe.load(target, dict(overrides))
+        with disk_errors():
+            sampler = Sampler(recipe, interval_of(date))
+            sampler.facts.warn()
+            found = first_records(sampler, records or 3)
+        show(found, Vocabulary.of(sampler.encoder), shorten=not full)
+    elif overrides or date or records:
+        raise RecipeError("--set, --date and -n are for a recipe. For an output, choose a row with --row.")
+    else:
+        _inspect_row(target, split, row or 0, shorten=not full)
 
 
-def _lines(record: Previewed, painter: _Painter) -> Iterator[str]:
-    samples, place = record.samples, one_line(record.place)
-    if not len(samples):
-        yield f"\n── {place}: {'filtered' if record.is_filtered else 'rejected'}"
-    for index, kind in enumerate(samples.kinds):
-        sample = samples.slice(index, index + 1)
-        counts = f"{len(sample.ids):,} tokens, {int(sample.trained[1:].sum()):,} trained"
-        yield f"\n── {place}{_SIDES.get(kind, '')}: {counts}"
-        yield painter.sample(sample)
-    for reason, message in record.notes:
-        yield f"! {reason}: {one_line(message)}"
+def _is_output(target: str, *, wants_a_row: bool) -> bool:
+    path = Path(os.path.expanduser(target))
+    if os.path.isfile(path):
+        is_in_version = path.suffix not in (".yaml", ".yml") and os.path.exists(path.parent / VOCABULARY)
+        if is_in_version or wants_a_row:
+            raise RecipeError(f"{path} is a file. To see a written row, give {OUTPUT_FORMS}.")
+        return False
+    if "://" in target or os.path.isdir(path) or wants_a_row:
+        return True
+    with disk_errors():
+        return "@" in path.name and names.split_name(path)[0].exists
+
+
+def _inspect_row(output: str, name: str | None, row: int, *, shorten: bool) -> None:
+    with version_errors(on_one_line=False):
+        version = read_version(folder := names.find_version(output))
+        if name and name not in version.splits:
+            raise RecipeError(f"--split: {name!r:.40} is not one of: {', '.join(version.splits)}.")
+        split = version.splits[name or next(iter(version.splits))]
+        if row >= split.tally.rows:
+            raise RecipeError(f"--row: {folder} has the rows 0 to {split.tally.rows - 1}. Give one of those.")
+        file, in_file = split.locate(row)
+        samples = _samples_in(WrittenFile(folder, file, version.layout), in_file)
+        vocabulary = read_vocabulary(folder, version)
+    print(f"Row {row} of {split.tally.rows:,}, which is row {in_file} of {file.file.name}.")
+    places, records = places_of(samples, version), pairwise(samples.record_offsets.tolist())
+    show(
+        [Previewed(places[first], samples.slice(first, end), []) for first, end in records],
+        vocabulary,
+        shorten=shorten,
+    )
+
+
+def _samples_in(written: WrittenFile, row: int) -> Samples:
+    for rows in checked_rows(written):
+        if row < len(rows):
+            break
+        row -= len(rows)
+    return reaching_the_model(rows.slice(row, row + 1).samples, written.layout)

@@ -1,14 +1,14 @@
 """Run stages for an Airflow operator: `python -m packline.cli.stage REPLY_FILE < request.json`.
 
-A task's child process can't import Airflow, and a process of its own can be killed with its JVM and workers.
-The request comes on stdin, since it may hold secrets. Its keys, like this command, are private:
+The stages get a separate process, so that it can be killed along with its JVM and workers. That process can't
+import Airflow. The request comes on stdin, since it may hold secrets. This command and its keys are private:
 
-    stages      the names of those to run
+    stages      the names of the stages to run
     overrides   the recipe's keys to replace
-    passed_on   the recipe's path and the connections' ids, which go into the reply as they are
+    passed_on   the recipe's path and the connections' ids, which are copied into the reply
     owner       the DAG run, which the report names
     interval, label, rebuild, trigger    if the stages start with export: the arguments of `begin`
-    manifest                             otherwise: that of the stage before
+    manifest                             otherwise: the previous stage's manifest
 """
 
 import json
@@ -48,7 +48,7 @@ class _NoData(Exception):
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
-    """Run the stages, and return what the next one needs, with a little for people to read."""
+    """Run the stages. Returns what the next stage needs, and a few facts for people to read."""
     stages, owner = request["stages"], request["owner"]
     run = _begin(request) if stages[0] == "export" else _resume(request)
     run_stages(run, stages, owner, [*_about_form(run.job.trigger.form), *([_FROZEN] if run.resumed else [])])
@@ -91,11 +91,11 @@ def _begin(request: dict[str, Any]) -> Run:
         )
         return begin(recipe, interval, request["label"], request["rebuild"], trigger)
     except RecipeError as error:
-        raise RecipeError(*error.args, *_about_form(trigger.form)) from None
+        raise RecipeError(*error.problems, *_about_form(trigger.form)) from None
 
 
 def _names_a_cluster(recipe: Recipe) -> bool:
-    """In `engine.conf` or SPARK_REMOTE. `engine.master` needs no check, since it sets `engine.kind`."""
+    """Whether `engine.conf` or SPARK_REMOTE names a cluster. `engine.master` already sets `engine.kind`."""
     return "spark.master" in recipe.engine.conf or bool(spark_settings(recipe).remote)
 
 
@@ -108,12 +108,12 @@ def _resume(request: dict[str, Any]) -> Run:
         return run
     try:
         engine = read_engine(request["passed_on"]["recipe"], request["overrides"])
-    except RecipeError as error:  # a typo that was saved since export
+    except RecipeError as error:  # the recipe was edited since export, and is now invalid
         if run.job.trigger.needs_recipe_file:
             remedy = (
                 "This task needs Spark's settings from the recipe. It will pass once the recipe is sound."
             )
-            raise TransientError(*error.args, remedy) from None
+            raise TransientError(*error.problems, remedy) from None
         engine = read_engine(None, request["overrides"])
     return resume(manifest, {"master": engine.master, "conf": engine.conf})
 

@@ -1,4 +1,4 @@
-"""A finished run in a few lines."""
+"""Summarize a finished run in a few lines."""
 
 from packline.cli.console import counted
 from packline.errors import one_line

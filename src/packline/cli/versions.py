@@ -1,7 +1,9 @@
-"""`packline versions`, `packline tag` and `packline diff`."""
+"""`packline versions`, `packline path`, `packline tag` and `packline diff`."""
 
 import json
 import logging
+import os
+import sys
 from collections.abc import Iterator
 from datetime import UTC
 from typing import Any
@@ -10,7 +12,7 @@ import msgspec
 
 from packline.errors import ArgumentError, PacklineError, disk_errors, one_line, version_errors
 from packline.output import names
-from packline.output.diff import Opened, compare, compare_records
+from packline.output.diff import OpenedVersion, compare, compare_records
 from packline.output.difference import Change, Difference, ListedRecord
 from packline.output.folder import Latest, Output
 from packline.output.lease import leases_in
@@ -44,7 +46,7 @@ def list_versions(location: str, *, as_json: bool) -> None:
 def _latest_if_sound(output: Output) -> Latest | None:
     """A damaged `latest.json` is only a warning here, since the user needs the list to set it again."""
     try:
-        return output.sound_latest()
+        return output.latest_or_raise()
     except PacklineError as error:
         log.warning(error.args[0])
         return None
@@ -95,7 +97,7 @@ def tag_version(location: str, name: str, version: str | None, *, delete: bool) 
 
 
 def _fingerprint_in(output: Output, version: str) -> str:
-    """`version` may also be a folder, as `packline run` prints it, or OUTPUT@NAME."""
+    """Resolve `version` to a fingerprint. It may be a fingerprint, a tag, a folder or OUTPUT@NAME."""
     if not {"/", "@"} & set(version):
         return names.fingerprint_of(output, version)
     folder = names.find_version(version).real()
@@ -106,7 +108,9 @@ def _fingerprint_in(output: Output, version: str) -> str:
 
 def diff_versions(old: str, new: str, listed: int, *, as_json: bool) -> None:
     with version_errors(on_one_line=False):
-        was, now = (Opened(folder, read_version(folder)) for folder in map(names.find_version, (old, new)))
+        was, now = (
+            OpenedVersion(folder, read_version(folder)) for folder in map(names.find_version, (old, new))
+        )
         difference = compare(was, now, compare_records(was, now, listed))
     if as_json:
         print(json.dumps(msgspec.to_builtins(difference)))
@@ -154,3 +158,12 @@ def _setting(value: Any) -> str:
 
 def _shown(value: int | str) -> str:
     return f"{value:,}" if isinstance(value, int) else value
+
+
+def print_path(output: str) -> None:
+    with disk_errors():
+        folder = str(names.find_version(output))
+    if sys.stdout.isatty():
+        print(one_line(folder))
+    else:  # as in `$(packline path out)`, which needs the exact, unescaped name
+        sys.stdout.buffer.write(os.fsencode(folder) + b"\n")

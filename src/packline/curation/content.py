@@ -1,31 +1,34 @@
-"""What a record says, apart from its ids, its metadata and the way that its file spells it."""
+"""Extract a record's content, ignoring its ids, its metadata and the way that its file spells it."""
 
 import json
-from functools import lru_cache
-from itertools import pairwise
+from functools import lru_cache, reduce
+from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import xxhash
 
-from packline.model.samples import Kind
+from packline.model.arrays import present
+from packline.model.example import Example
+from packline.model.example_batch import Chats
+from packline.model.keys import ADDRESSES, TOOL_TEXTS
 
 PROMPT_ROLES = ("user", "")  # a text is one message with no role
 _SETUP_ROLES = ("system", "developer")
-_SPOKEN_FIELDS = ("tool_plan", "function_calls", "functions", "tools", "result")
-_ADDRESS_FIELDS = ("name", "recipient", "channel")
 
 _encode = msgspec.msgpack.Encoder().encode
 
 
 class Content(NamedTuple):
-    """A pair is its chosen chat, and then the rejected one from where they part."""
+    """A record's turns. A pair has its chosen chat, and then the rejected side from where the two differ."""
 
     roles: list[str]
-    texts: list[str]  # with each message's reasoning, calls and result
+    texts: list[str]  # each message's text, including its reasoning, tool calls and result
     tools: str = ""
-    details: Any = None  # whatever else makes it another record, such as which replies are trained
+    details: Any = None  # anything else that tells records apart, such as which replies are trained
     shared: int | None = None  # in a pair, how many messages both sides have
 
     @property
@@ -34,7 +37,7 @@ class Content(NamedTuple):
 
     @property
     def prompt(self) -> str:
-        """All that the user says, or the text."""
+        """The user's messages joined together, or the whole text if the record is a text."""
         turns = zip(self.roles[: self.shared], self.texts, strict=False)
         return " ".join(text for role, text in turns if role in PROMPT_ROLES)
 
@@ -45,68 +48,67 @@ class Content(NamedTuple):
 
     @property
     def setup(self) -> str:
-        """Its system prompt and tools, which many records may share."""
+        """The record's system prompt and tools, which many records may share."""
         turns = zip(self.roles, self.texts, strict=True)
         return " ".join([self.tools, *(text for role, text in turns if role in _SETUP_ROLES)])
 
 
 def contents_of(examples: pa.RecordBatch) -> list[Content]:
-    """One for each record of a batch of export's examples."""
-    messages = examples["messages"]
-    roles, texts = (messages.values.field(name).to_pylist() for name in ("role", "content"))
-    contents = [Content(roles[a:b], texts[a:b]) for a, b in pairwise(messages.offsets.to_pylist())]
-    rare = [examples[name] for name in ("fields", "tools", "switched_off", "history")]
-    if any(column.null_count < len(column) for column in rare):
-        contents = list(map(_in_full, contents, *(column.to_pylist() for column in rare)))
-    kinds = examples["kind"].to_pylist()
-    if Kind.CHOSEN not in kinds:
-        return contents
-    return [
-        _paired(content, contents[n + 1]) if kind == Kind.CHOSEN else content
-        for n, (content, kind) in enumerate(zip(contents, kinds, strict=True))
-        if kind != Kind.REJECTED
-    ]
+    """The content of each record in a batch of `EXAMPLES`."""
+    chats = Chats(examples)
+    roles, texts = chats.roles.to_pylist(), chats.contents.to_pylist()
+    contents = [Content(roles[a:b], texts[a:b]) for a, b in pairwise(chats.offsets.tolist())]
+    has_flags = chats.with_any(chats.has("switched_off") | chats.has("in_prompt"))
+    detailed = np.flatnonzero(chats.has_details | has_flags).tolist()
+    for position, chat in zip(detailed, chats.examples(detailed), strict=True):
+        contents[position] = _detailed_content(chat)
+    if len(contents) > len(examples):
+        sides = groupby(zip(chats.records.tolist(), contents, strict=True), itemgetter(0))
+        contents = [reduce(_paired, (content for _, content in own)) for _, own in sides]
+    if labels := present(examples["label"]):
+        contents = [each._replace(details=(each.details, labels.get(n))) for n, each in enumerate(contents)]
+    return contents
 
 
-def _in_full(plain: Content, fields: str | None, tools: str | None, off: Any, history: Any) -> Content:
-    """With what the record has beyond roles and texts. The arguments are export's columns."""
-    texts, marks = list(plain.texts), []
-    for n, other in enumerate(json.loads(fields) if fields else []):
-        text = "".join(other.get("parts", [texts[n]]))
-        reasoning = other.get("reasoning") or other.get("reasoning_content") or None
-        calls = [
-            [each["function"][key] for key in ("name", "arguments")] for each in other.get("tool_calls", [])
-        ]
-        more = [reasoning, calls or None, *map(other.get, _SPOKEN_FIELDS)]
-        address = [other.get(key) or None for key in _ADDRESS_FIELDS]
-        texts[n] = _spelled([text, more])
+def _detailed_content(chat: Example) -> Content:
+    """The content of a chat that has more than roles and strings."""
+    texts, marks = [], []
+    for n, message in enumerate(chat.messages):
+        text, other = "".join(message.parts or [message.content or ""]), message.other_keys or {}
+        calls = [[call.name, call.arguments] for call in message.tool_calls or []]
+        more = [message.reasoning or None, calls or None, *map(other.get, TOOL_TEXTS), message.result]
+        address = [other.get(key) or None for key in ADDRESSES]
+        texts.append(_as_text([text, more]))
         if any(each is not None for each in more + address):
             marks.append((n, json.dumps([text, more, address], sort_keys=True)))
-    spelled, definitions = _tools(tools) if tools else ("", None)
-    details = (marks, definitions, off, history)
-    return Content(plain.roles, texts, spelled, details if any(details) else None)
+    switched_off = [n for n, message in enumerate(chat.messages) if message.switched_off]
+    in_prompt = [n for n, message in enumerate(chat.messages) if message.in_prompt]
+    spelled, definitions = _tools(chat.tools) if chat.tools else ("", None)
+    details = (marks, definitions, switched_off, in_prompt)
+    return Content(list(chat.roles), texts, spelled, details if any(details) else None)
 
 
-def _spelled(value: Any) -> str:
-    """All that JSON data says. Printed as JSON, a line break in it would become the letter n."""
+def _as_text(value: Any) -> str:
+    """Join JSON data's keys and values as plain text. In JSON, a line break would become the letter n."""
     if type(value) is dict:
         value = [[key, value[key]] for key in sorted(value)]
     if type(value) is list:
-        return " ".join(filter(None, map(_spelled, value)))
-    text = "" if value is None else str(value)
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()  # a lone surrogate
+        return " ".join(filter(None, map(_as_text, value)))
+    return "" if value is None else str(value)
 
 
 @lru_cache(maxsize=64)
 def _tools(tools: str) -> tuple[str, str]:
-    """What they say, and one spelling of their JSON."""
+    """Return the tool definitions as plain text, and as canonical JSON."""
     functions = [tool.get("function") or tool for tool in json.loads(tools)]
-    return _spelled(functions), json.dumps(functions, sort_keys=True)
+    return _as_text(functions), json.dumps(functions, sort_keys=True)
 
 
-def _paired(chosen: Content, rejected: Content) -> Content:
-    sides = (zip(side.roles, side.texts, strict=True) for side in (chosen, rejected))
+def _paired(chosen: Content, dispreferred: Content) -> Content:
+    sides = (zip(side.roles, side.texts, strict=True) for side in (chosen, dispreferred))
     same = [one == other for one, other in zip(*sides, strict=False)]
     shared = [*same, False].index(False)
-    roles, texts = chosen.roles + rejected.roles[shared:], chosen.texts + rejected.texts[shared:]
-    return Content(roles, texts, chosen.tools, (len(chosen.roles), chosen.details, rejected.details), shared)
+    roles, texts = chosen.roles + dispreferred.roles[shared:], chosen.texts + dispreferred.texts[shared:]
+    return Content(
+        roles, texts, chosen.tools, (len(chosen.roles), chosen.details, dispreferred.details), shared
+    )

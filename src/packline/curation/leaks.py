@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packline.curation.content import PROMPT_ROLES, Content
-from packline.curation.letters import Hashes, Runs, letters_of
-from packline.curation.quotes import Record, Wanted, targets_of
+from packline.curation.letters import Hashes, RollingHash, letters_of
+from packline.curation.quotes import CandidateRecord, EvaluationItem, targets_of
 from packline.model.arrays import Ints, offsets_of
 
 CLEAN = -1
@@ -44,7 +44,7 @@ class _Table:
 
 
 class LeakIndex:
-    def __init__(self, items: Sequence[Wanted]) -> None:
+    def __init__(self, items: Sequence[EvaluationItem]) -> None:
         self._targets = targets_of(items)
         by_size: dict[int, dict[int, Hashes]] = {}
         for number, target in self._targets.items():
@@ -61,7 +61,7 @@ class LeakIndex:
         turns = letters_of([text for content in contents for text in (content.tools, *content.texts)])
         firsts = offsets_of(np.array([1 + len(content.texts) for content in contents], np.int64))
         edges = turns.offsets[firsts]  # where each record's letters start
-        runs = Runs(turns.values)
+        runs = RollingHash(turns.values)
 
         roles = [role for content in contents for role in ("tools", *content.roles)]
         prompts = np.flatnonzero(np.array([role in PROMPT_ROLES for role in roles]) & (turns.lengths > 0))
@@ -75,7 +75,9 @@ class LeakIndex:
         winners = np.full(len(contents), CLEAN, np.int32)
         for number, candidates in _ranked(np.concatenate(votes)).items():
             offsets = turns.offsets[firsts[number] : firsts[number + 1] + 1]
-            record = Record(contents[number], turns.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+            record = CandidateRecord(
+                contents[number], turns.values[offsets[0] : offsets[-1]], offsets - offsets[0]
+            )
             winners[number] = next((n for n in candidates if self._targets[n].is_quoted_by(record)), CLEAN)
         return winners
 

@@ -29,7 +29,7 @@ _WEIGHTS = np.array([0, 0, 0, 1, 1, 1, HAN_LETTERS], np.uint8)  # how many lette
 _BASE = 0x9E3779B97F4A7C15
 
 
-class Flat(NamedTuple):
+class RaggedArray(NamedTuple):
     """Many lists stored end to end in one array. List n is values[offsets[n]:offsets[n + 1]]."""
 
     values: NDArray[Any]
@@ -52,7 +52,7 @@ class Flat(NamedTuple):
         return owners, starts, sizes[owners]
 
 
-class Runs:
+class RollingHash:
     """A rolling hash: hashes any run of consecutive values in constant time, from two prefix sums.
 
     Equal runs get equal hashes, wherever they are in the array.
@@ -79,7 +79,7 @@ def _powers(bits: int) -> tuple[Hashes, Hashes]:
     return np.cumprod(powers), np.cumprod(inverses)
 
 
-def letters_of(texts: Sequence[str]) -> Flat:
+def letters_of(texts: Sequence[str]) -> RaggedArray:
     """The letters and digits of each text."""
     (codes, offsets), classes = _characters(texts)
     kept = np.flatnonzero(classes >= _LETTER)
@@ -87,17 +87,17 @@ def letters_of(texts: Sequence[str]) -> Flat:
     if len(han := np.flatnonzero(classes[kept] == _HAN)):
         again = np.repeat(han, HAN_LETTERS - 1)
         codes, offsets = np.insert(codes, again, codes[again]), offsets + again.searchsorted(offsets)
-    return Flat(codes, offsets)
+    return RaggedArray(codes, offsets)
 
 
-def words_of(texts: Sequence[str]) -> Flat:
+def words_of(texts: Sequence[str]) -> RaggedArray:
     """Hash each word of each text.
 
     Symbols are part of words. In scripts that put no space between words, each letter is a word.
     """
     (codes, offsets), classes = _characters(texts)
     starts, ends = _word_edges(classes)
-    return Flat(Runs(codes).at(starts, ends - starts), starts.searchsorted(offsets))
+    return RaggedArray(RollingHash(codes).at(starts, ends - starts), starts.searchsorted(offsets))
 
 
 def _word_edges(classes: NDArray[np.uint8]) -> tuple[Ints, Ints]:
@@ -130,22 +130,22 @@ class Spelling:
 
 
 def spelled(codes: NDArray[np.uint32]) -> str:
-    return codes.tobytes().decode("utf-32-le", "surrogatepass")
+    return codes.tobytes().decode("utf-32-le")
 
 
-def _characters(texts: Sequence[str]) -> tuple[Flat, NDArray[np.uint8]]:
+def _characters(texts: Sequence[str]) -> tuple[RaggedArray, NDArray[np.uint8]]:
     """The code points of the normalized texts, and the class of each character.
 
     A space is added before each text and after the last. Invisible characters are dropped.
     """
     plain = list(map(folded, texts))
-    codes = np.frombuffer(" ".join(["", *plain, ""]).encode("utf-32-le", "surrogatepass"), np.uint32)
+    codes = np.frombuffer(" ".join(["", *plain, ""]).encode("utf-32-le"), np.uint32)
     offsets = offsets_of(np.fromiter(map(len, plain), np.int64, len(plain)) + 1)
     classes = _classes().take(codes)
     if len(invisible := np.flatnonzero(classes == _INVISIBLE)):
         codes, classes = np.delete(codes, invisible), np.delete(classes, invisible)
         offsets = offsets - invisible.searchsorted(offsets)
-    return Flat(codes, offsets), classes
+    return RaggedArray(codes, offsets), classes
 
 
 def folded(text: str) -> str:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.curation.content import Content
-from packline.curation.letters import Flat, Hashes, Runs, words_of
+from packline.curation.letters import Hashes, RaggedArray, RollingHash, words_of
 from packline.model.arrays import Ints, offsets_of, stretch_starts
 from packline.packing.shuffle import hashes
 
@@ -40,7 +40,7 @@ def band_size(threshold: float) -> int:
     return min(8, int(math.log(0.2) / math.log(min(threshold, 0.99))))
 
 
-def band_keys(contents: Sequence[Content], threshold: float) -> Flat:
+def band_keys(contents: Sequence[Content], threshold: float) -> RaggedArray:
     """One key per MinHash band for each record. Similar records are likely to share a key.
 
     A record that is shorter than a shingle gets no keys.
@@ -56,10 +56,10 @@ def band_keys(contents: Sequence[Content], threshold: float) -> Flat:
     factors = (hashes(np.arange(BANDS * size), "bands") | np.uint64(1)).reshape(BANDS, size, 1)
     is_long = words.lengths >= SHINGLE_WORDS
     keys: Hashes = hashes((slots * factors).sum(axis=1).T[is_long].ravel().view(np.int64), "keys")
-    return Flat(keys, offsets_of(is_long * BANDS))
+    return RaggedArray(keys, offsets_of(is_long * BANDS))
 
 
-def difference_keys(shingles: pa.RecordBatch, pairs: Ints) -> Flat:
+def difference_keys(shingles: pa.RecordBatch, pairs: Ints) -> RaggedArray:
     """For each pair, band keys for the shingles that the first record has and the second lacks.
 
     A pair with no such shingles gets no keys. Different questions about one long passage all share the
@@ -76,22 +76,24 @@ def difference_keys(shingles: pa.RecordBatch, pairs: Ints) -> Flat:
         both = _min_hashes(whole, BANDS).astype(np.uint64) << np.uint64(32) | _min_hashes(rest, BANDS)
         keys.append(hashes(both.T[rest.lengths > 0].ravel().view(np.int64), "keys"))
         counts.append((rest.lengths > 0) * BANDS)
-    return Flat(np.concatenate(keys), offsets_of(np.concatenate(counts)))
+    return RaggedArray(np.concatenate(keys), offsets_of(np.concatenate(counts)))
 
 
 def _all_numbered(shingles: pa.RecordBatch) -> Hashes:
     columns = (shingles[name] for name, _ in SHINGLES)
-    sets = (Flat(each.flatten().to_numpy(), each.offsets.to_numpy()) for each in columns)
+    sets = (RaggedArray(each.flatten().to_numpy(), each.offsets.to_numpy()) for each in columns)
     return np.sort(np.concatenate(list(map(_numbered, sets))))
 
 
-def _shingles(words: Flat) -> Flat:
+def _shingles(words: RaggedArray) -> RaggedArray:
     owners, starts, sizes = words.windows(SHINGLE_WORDS)
-    runs = Runs(hashes(words.values, "words")).at(starts, sizes)
-    return Flat(runs >> (np.uint64(64) - _SHINGLE_BITS), owners.searchsorted(np.arange(len(words.offsets))))
+    runs = RollingHash(hashes(words.values, "words")).at(starts, sizes)
+    return RaggedArray(
+        runs >> (np.uint64(64) - _SHINGLE_BITS), owners.searchsorted(np.arange(len(words.offsets)))
+    )
 
 
-def _min_hashes(shingles: Flat, count: int) -> NDArray[np.uint32]:
+def _min_hashes(shingles: RaggedArray, count: int) -> NDArray[np.uint32]:
     """MinHash signatures: for each of `count` hash functions, the minimum over each list of shingles."""
     least = np.full((count, len(shingles.lengths)), _NO_SHINGLE, np.uint32)
     filled = np.flatnonzero(shingles.lengths)
@@ -117,13 +119,13 @@ def _sets(texts: list[str]) -> pa.LargeListArray:
     return pa.LargeListArray.from_arrays(sets.offsets, sets.values)
 
 
-def _unnumbered(numbered: Hashes, sets: int) -> Flat:
+def _unnumbered(numbered: Hashes, sets: int) -> RaggedArray:
     """The inverse of `_numbered`: one list of shingles for each set."""
     offsets = (numbered >> _SHINGLE_BITS).searchsorted(np.arange(sets + 1, dtype=np.uint64))
-    return Flat(numbered & ((np.uint64(1) << _SHINGLE_BITS) - np.uint64(1)), offsets)
+    return RaggedArray(numbered & ((np.uint64(1) << _SHINGLE_BITS) - np.uint64(1)), offsets)
 
 
-def _numbered(shingles: Flat) -> Hashes:
+def _numbered(shingles: RaggedArray) -> Hashes:
     """Put each set's number in the high bits of its shingles, and sort them all in one array."""
     numbers = np.arange(len(shingles.lengths), dtype=np.uint64) << _SHINGLE_BITS
     return np.sort(np.repeat(numbers, shingles.lengths) | shingles.values)
@@ -142,7 +144,7 @@ def _overlaps(sets: pa.LargeListArray, pairs: Ints) -> Ints:
     common = np.zeros(len(pairs), np.int64)
     for start, stop in pairwise(stretch_starts(offsets_of(sizes + 1), _SETS_AT_ONCE // 2)):
         both = sets.take(pairs[start:stop].ravel()).flatten().to_numpy()
-        numbered = _numbered(Flat(both, offsets_of(sizes[start:stop])))
+        numbered = _numbered(RaggedArray(both, offsets_of(sizes[start:stop])))
         twice = numbered[1:][numbered[1:] == numbered[:-1]] >> _SHINGLE_BITS
         common[start:stop] = np.bincount(twice.astype(np.int64), minlength=stop - start)
     return np.stack([common, sizes - common])

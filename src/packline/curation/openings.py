@@ -131,7 +131,7 @@ def _setup(content: Content, size: int) -> int:
     return xxhash.xxh3_64_intdigest("\0".join([content.tools, *map(str.strip, said)]).encode())
 
 
-class Shared(IntEnum):
+class Overlap(IntEnum):
     """What a leaking record has in common with a held-out record."""
 
     LINE, PROMPT, CONTAINS, IS_INSIDE, OPENING = range(5)

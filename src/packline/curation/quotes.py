@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packline.curation.content import PROMPT_ROLES, Content
-from packline.curation.letters import Hashes, Runs, Spelling, letters_of, spelled
+from packline.curation.letters import Hashes, RollingHash, Spelling, letters_of, spelled
 from packline.curation.stock import code_letters, sentences_of, stock_letters
 from packline.model.arrays import Ints, offsets_of
 
@@ -49,24 +49,24 @@ LONGEST_STEM = 150
 _CHOICE_LABEL = re.compile(r"(?:^|[\s(（])[A-Da-d1-4\u0410-\u0413\u0430-\u0433][.):）．、]")
 
 
-class Kind(IntEnum):
+class ItemKind(IntEnum):
     PROMPT = 0
     FOLLOW_UP = 1  # a later user turn of a chat
     REFERENCE = 2  # a solution, a reply, a passage or a list of choices
 
 
-class Wanted(NamedTuple):
+class EvaluationItem(NamedTuple):
     """An evaluation item: one text to look for in the records."""
 
     text: str
     letters: int = 50  # how many consecutive letters make a match
-    kind: Kind = Kind.PROMPT
+    kind: ItemKind = ItemKind.PROMPT
     choices: tuple[str, ...] = ()
     record: int = 0  # the same for all the items of one evaluation record
     file: int = 0
 
 
-class Record:
+class CandidateRecord:
     """A record that may quote an item.
 
     `codes` holds the letters of its tools and then of each turn. `offsets` holds the boundaries between them.
@@ -80,7 +80,7 @@ class Record:
 
     @cached_property
     def phrases(self) -> Hashes:
-        return np.sort(Runs(self._codes).everywhere(PHRASE))
+        return np.sort(RollingHash(self._codes).everywhere(PHRASE))
 
     @cached_property
     def lists_choices(self) -> bool:
@@ -106,7 +106,7 @@ class Target:
     """
 
     def __init__(
-        self, item: Wanted, codes: Codes, sharers: Ints, most_related: float, chat: list[str]
+        self, item: EvaluationItem, codes: Codes, sharers: Ints, most_related: float, chat: list[str]
     ) -> None:
         """`sharers` holds, for each phrase of the item, the number of questions that have the phrase.
 
@@ -142,7 +142,7 @@ class Target:
         """
         if self._anchor is None:
             return {}
-        runs = Runs(self._codes)
+        runs = RollingHash(self._codes)
         clues = {PHRASE: runs.at(np.array([self._anchor]), PHRASE)}
         starts = np.flatnonzero(_window_sums(self._rare, self._match_length) >= self._match_length / 5)
         if len(starts):
@@ -156,11 +156,11 @@ class Target:
     def turn_clues(self) -> Hashes:
         """Hashes of the item and of its core, if shorter than a phrase. They match only a whole prompt."""
         texts = [each for each in dict.fromkeys([self._letters, self._core]) if 0 < len(each) < PHRASE]
-        letters = [np.frombuffer(each.encode("utf-32-le", "surrogatepass"), np.uint32) for each in texts]
-        return np.array([Runs(each).everywhere(len(each))[0] for each in letters], np.uint64)
+        letters = [np.frombuffer(each.encode("utf-32-le"), np.uint32) for each in texts]
+        return np.array([RollingHash(each).everywhere(len(each))[0] for each in letters], np.uint64)
 
-    def is_quoted_by(self, record: Record) -> bool:
-        if self._kind == Kind.REFERENCE:
+    def is_quoted_by(self, record: CandidateRecord) -> bool:
+        if self._kind == ItemKind.REFERENCE:
             return self._reference_is_in(record)
         if self._choices and len(self._core) <= LONGEST_STEM:
             if self._choices_are_in(record):
@@ -182,7 +182,7 @@ class Target:
         """
         return bool(self._non_stock[letters].mean() > 0.9)
 
-    def _choices_are_in(self, record: Record) -> bool:
+    def _choices_are_in(self, record: CandidateRecord) -> bool:
         """Whether the record contains most of the item's choices, in any order and with any labels.
 
         Short choices turn up by chance, so if the choices are short, all of them must be present.
@@ -191,11 +191,11 @@ class Target:
             return all(map(record.has, self._choices))
         return 2 * sum(len(each) for each in self._choices if record.has(each)) > sum(map(len, self._choices))
 
-    def _is_whole_in(self, record: Record) -> bool:
+    def _is_whole_in(self, record: CandidateRecord) -> bool:
         if record.prompts == self._chat:
             return True
         is_distinctive = self._own_count >= FEWEST_ANYWHERE
-        if self._kind == Kind.FOLLOW_UP:
+        if self._kind == ItemKind.FOLLOW_UP:
             is_long = len(self._core) >= self._match_length
             return is_distinctive and self._core in (record.letters if is_long else record.prompts)
         if self._non_stock_count > 0 and self._letters in record.prompts:
@@ -209,7 +209,7 @@ class Target:
             return True
         return is_distinctive and _is_phrase_in(self._core, record)
 
-    def _is_partly_in(self, record: Record) -> bool:
+    def _is_partly_in(self, record: CandidateRecord) -> bool:
         quoted = self._quoted(record)
         length, own = int((quoted & ~self._common).sum()), int((quoted & self._own).sum())
         if self._is_related_in(quoted):
@@ -225,7 +225,7 @@ class Target:
             return length >= 0.9 * len(quoted) or any(map(str.isdigit, spelled(self._codes[quoted])))
         return self._weight(quoted) >= min(max(self._match_length * 0.3, length / 5), self._match_length)
 
-    def _reference_is_in(self, record: Record) -> bool:
+    def _reference_is_in(self, record: CandidateRecord) -> bool:
         """Whether the record quotes this item, judged as a solution or other reference text.
 
         Unrelated solutions and programs share whole lines, so the quote must be long, or a large part of the
@@ -260,26 +260,26 @@ class Target:
             and quoted.sum() >= 2 * self._match_length
         )
 
-    def _quoted(self, record: Record) -> Marks:
+    def _quoted(self, record: CandidateRecord) -> Marks:
         """Flag the item's letters that are in a phrase which the record has too.
 
         No letter is flagged unless some shared run is long enough for a match.
         """
         if min(len(self._codes), len(record.letters)) < self._match_length:
             return np.zeros(len(self._codes), np.bool_)
-        phrases = Runs(self._codes).everywhere(PHRASE)
+        phrases = RollingHash(self._codes).everywhere(PHRASE)
         found = record.phrases.take(record.phrases.searchsorted(phrases), mode="clip") == phrases
         in_a_row = self._match_length - PHRASE + 1
         return _spread(found & (_window_sums(found, in_a_row) == in_a_row).any(), len(self._codes))
 
 
-def targets_of(items: Sequence[Wanted]) -> dict[int, Target]:
+def targets_of(items: Sequence[EvaluationItem]) -> dict[int, Target]:
     """Build a `Target` for each item, keyed by its position. Empty and repeated items are left out."""
     letters = letters_of([item.text for item in items])
     codes = np.split(letters.values, letters.offsets[1:-1])
     chats: dict[int, list[str]] = defaultdict(list)
     for item, each in zip(items, codes, strict=True):
-        if item.kind != Kind.REFERENCE and len(each):
+        if item.kind != ItemKind.REFERENCE and len(each):
             chats[item.record].append(spelled(each))
 
     # Evaluation records that ask the same thing count as one question, such as a problem that is listed once
@@ -297,7 +297,7 @@ def targets_of(items: Sequence[Wanted]) -> dict[int, Target]:
     targets, seen = {}, set()
     for n, (item, sharers) in enumerate(zip(items, _sharers(codes, questions), strict=True)):
         chat = chats[item.record]
-        key = (item.text, item.letters, item.kind, item.choices, item.kind == Kind.PROMPT and tuple(chat))
+        key = (item.text, item.letters, item.kind, item.choices, item.kind == ItemKind.PROMPT and tuple(chat))
         if len(codes[n]) and key not in seen:
             seen.add(key)
             most_related = max(fewest - 1, min(MOST_RELATED, MOST_RELATED_SHARE * in_file[item.file]))
@@ -307,7 +307,7 @@ def targets_of(items: Sequence[Wanted]) -> dict[int, Target]:
 
 def _sharers(codes: list[Codes], questions: list[int]) -> list[Ints]:
     """For each phrase of each item, the number of questions that have the phrase."""
-    phrases = [Runs(each).everywhere(PHRASE) for each in codes]
+    phrases = [RollingHash(each).everywhere(PHRASE) for each in codes]
     counts = np.array(list(map(len, phrases)), np.int64)
     hashes, owners = np.concatenate(phrases), np.repeat(np.array(questions, np.int32), counts)
     order = np.lexsort((owners, hashes))
@@ -326,7 +326,7 @@ def _letters_in(texts: Sequence[str]) -> list[str]:
     return [spelled(letters.values[a:b]) for a, b in pairwise(letters.offsets) if a < b]
 
 
-def _is_phrase_in(letters: str, record: Record) -> bool:
+def _is_phrase_in(letters: str, record: CandidateRecord) -> bool:
     return len(letters) >= PHRASE and letters in record.letters
 
 

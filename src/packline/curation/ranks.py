@@ -18,7 +18,7 @@ N = TypeVar("N", int, Ints)
 PINNED, HELD_OUT, TRAINED, UNUSED = range(4)
 
 
-def claim_of(rank: N) -> N:
+def priority_of(rank: N) -> N:
     return rank >> 61
 
 

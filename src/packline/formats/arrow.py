@@ -8,6 +8,7 @@ import pyarrow as pa
 from packline.formats.base import (
     BLOCK_BYTES,
     BLOCK_ROWS,
+    DTYPES,
     Block,
     Column,
     FileSpec,
@@ -17,27 +18,32 @@ from packline.formats.base import (
     in_blocks,
 )
 
-_METADATA_BYTES = 4096  # more than a file, or a block in it, needs
+_METADATA_BYTES = 4096  # an upper bound on the metadata of a file, or of one block
 
 
 class TableFormat(Format):
     read_by_datasets = True
+    dtypes = DTYPES
 
     def room(self, spec: FileSpec) -> Room:
         metadata = _METADATA_BYTES * (1 + spec.max_bytes // BLOCK_BYTES)
-        return Room(spec.max_bytes - metadata, 4 * len(spec.widths) + -(-_METADATA_BYTES // BLOCK_ROWS), 4)
+        per_row = 4 * len(spec.widths) + -(-_METADATA_BYTES // BLOCK_ROWS)
+        return Room(
+            spec.max_bytes - metadata, per_row, max(spec.dtype(name).itemsize for name in spec.widths)
+        )
 
     def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
         return ["from datasets import load_dataset", f"rows = {self.as_dataset(folder, split)}"]
 
 
 class Arrow(TableFormat):
-    """An IPC stream, since `Dataset.from_file` refuses an IPC file. Uncompressed, so it can be mapped."""
+    """Writes an IPC stream, as `Dataset.from_file` refuses an IPC file. It is uncompressed, to allow mmap."""
 
     suffix = ".arrow"
 
     def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
-        blocks, start = [], len(spec.schema.serialize())  # which the writer holds back until the first batch
+        # The writer holds the schema back until the first batch, so `tell` can't give the first start.
+        blocks, start = [], len(spec.schema.serialize())
         with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, spec.schema) as writer:
             for batch in in_blocks(batches):
                 writer.write_batch(batch)

@@ -4,7 +4,7 @@ import glob
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -18,13 +18,16 @@ Row = TypeVar("Row", bytes, memoryview)
 
 WRITE_BUFFER_BYTES = 1 << 18
 
-# A block is enough for NumPy to be worth calling, and little enough to stay in the CPU's cache.
-BLOCK_BYTES = 2 << 20  # of int32 values
+# A block is large enough to be worth a NumPy call, and small enough to stay in the CPU's cache.
+BLOCK_BYTES = 2 << 20
 BLOCK_ROWS = 1 << 13
+
+DTYPES = ("int32", "int64", "float32", "float64")  # the types that a trainer's columns may have
+_DTYPES = {pa.type_for_alias(name): np.dtype(name) for name in DTYPES}
 
 
 class Column(NamedTuple):
-    values: NDArray[np.int32]  # the rows, end to end
+    values: NDArray[Any]  # the rows, end to end
     offsets: Ints  # row n is values[offsets[n]:offsets[n + 1]]
 
 
@@ -32,15 +35,19 @@ class Block(NamedTuple):
     """Rows that can be decoded without the rest of their file."""
 
     rows: int
-    ranges: list[tuple[int, int]]  # their bytes in the file, and then in each companion that they need
+    ranges: list[tuple[int, int]]  # the rows' byte range in the file, then in each companion that is needed
 
 
 class FileSpec(msgspec.Struct, frozen=True):
-    """What all files of one output have in common. Each column is a list of int32, and none is empty."""
+    """What all files of one output have in common. In each row, a column is a list that is not empty."""
 
     widths: dict[str, int]  # for each column, the most values that it holds in one row
     vocab_size: int
     max_bytes: int
+    dtypes: dict[str, str] = {}  # for the columns that are not int32
+
+    def dtype(self, column: str) -> np.dtype[Any]:
+        return np.dtype(self.dtypes.get(column, "int32"))
 
     @property
     def row_values(self) -> int:
@@ -48,22 +55,25 @@ class FileSpec(msgspec.Struct, frozen=True):
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema([(name, pa.list_(pa.int32())) for name in self.widths])
+        return pa.schema([(name, pa.list_(pa.from_numpy_dtype(self.dtype(name)))) for name in self.widths])
 
 
 class Room(NamedTuple):
-    """Whatever they hold, rows keep a file within `max_bytes` while their costs add up to `total` at most."""
+    """A file's size budget. A row costs `per_row`, plus `per_value` for each of its values.
+
+    A file stays within `max_bytes` as long as its rows cost at most `total`, whatever their values are.
+    """
 
     total: int
     per_row: int
     per_value: float
 
     def rows(self, spec: FileSpec) -> int:
-        """How many of the largest fit. A file holds one even if it doesn't."""
+        """Return how many rows of full width fit in a file, but at least 1."""
         return max(1, int(self.total // (self.per_row + self.per_value * spec.row_values)))
 
 
-class Listed(NamedTuple):
+class ListedFile(NamedTuple):
     name: str
     size: int
     rows: int
@@ -72,38 +82,44 @@ class Listed(NamedTuple):
 
 class Format(ABC):
     suffix: str
-    tokens_only = False  # it has no place for a second column
+    tokens_only = False  # whether the format holds only token ids, with no second column
     read_by_datasets = False
+    dtypes: tuple[str, ...] = ("int32",)  # the types of value that the format can hold
+
+    @property
+    def compressions(self) -> Mapping[str, "Format"]:
+        """For each value that `output.compression` can have, the format that writes with it."""
+        return {}
 
     @abstractmethod
     def room(self, spec: FileSpec) -> Room: ...
 
     @abstractmethod
     def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
-        """`path` may be in a scratch folder, but has the file's final name."""
+        """Write a row file and return its blocks. `path` has its final name, but may be in a temp folder."""
 
     @abstractmethod
     def decode(self, parts: Sequence[memoryview], rows: int, spec: FileSpec) -> dict[str, Column]:
-        """A block's columns, from the bytes in its ranges."""
+        """Decode a block's columns from the bytes in its ranges."""
 
     @abstractmethod
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
-        """Raises `ValueError` where the format's own reader would fail or misread."""
+        """Yield a file's rows. Raises `ValueError` where the format's own reader would fail or misread."""
 
     @abstractmethod
     def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
         """Lines of Python that open a split with the format's own reader."""
 
     def companions(self, name: str) -> list[str]:
-        """The files that stand beside a record file."""
+        """Return the names of the files that accompany a row file, such as its index."""
         return []
 
-    def listings(self, split: str, files: Sequence[Listed], spec: FileSpec) -> dict[str, bytes]:
-        """By name, the files through which a trainer finds these record files."""
+    def listings(self, split: str, files: Sequence[ListedFile], spec: FileSpec) -> dict[str, bytes]:
+        """Return the name and content of each file through which a trainer finds these row files."""
         return {}
 
     def as_dataset(self, folder: str, split: str) -> str:
-        """The call that loads a split, for a format that is `read_by_datasets`."""
+        """Return the `load_dataset` call for a split. The format must be `read_by_datasets`."""
         if glob.escape(folder) == folder:
             return f"load_dataset({folder!r}, split={split!r})"
         # `datasets` would take the folder's name for a pattern.
@@ -119,10 +135,11 @@ def require(condition: object, otherwise: str) -> None:
 
 
 def flat(column: pa.ListArray) -> Column:
-    """A view, from the buffers: `flatten` costs more to call, and the first `to_numpy` imports pandas."""
+    """View an Arrow column's buffers. `flatten` is slower, and the first `to_numpy` imports pandas."""
     _, edges, _, data = column.buffers()
     offsets = np.frombuffer(edges, np.int32, len(column) + 1, 4 * column.offset).astype(np.int64)
-    values = np.frombuffer(data, np.int32, offsets[-1], 4 * column.values.offset)
+    dtype = _DTYPES[column.type.value_type]
+    values = np.frombuffer(data, dtype, offsets[-1], dtype.itemsize * column.values.offset)
     return Column(values[offsets[0] :], offsets - offsets[0])
 
 
@@ -134,11 +151,12 @@ def as_batch(columns: Mapping[str, Column]) -> pa.RecordBatch:
 
 
 def in_blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Rows to encode at once. A block ends with the row that fills it, however the batches were cut."""
+    """Regroup rows into blocks. A block ends with the row that fills it, however the batches were cut."""
     held: list[pa.RecordBatch] = []
     bytes_left, rows_left = BLOCK_BYTES, BLOCK_ROWS
     for batch in batches:
-        offsets, start = 4 * np.sum([flat(column).offsets for column in batch.columns], axis=0), 0
+        sizes = [offsets * values.itemsize for values, offsets in map(flat, batch.columns)]
+        offsets, start = np.sum(sizes, axis=0), 0
         while start < len(batch):
             stop = min(len(batch), start + rows_left, int(offsets.searchsorted(offsets[start] + bytes_left)))
             held.append(batch.slice(start, stop - start))
@@ -157,5 +175,5 @@ def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
 
 
 def in_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    """Rows to decode at once."""
+    """Group encoded rows into chunks of about a block's size, to be decoded together."""
     return stretches(rows, BLOCK_BYTES)

@@ -22,7 +22,7 @@ from packline.formats.base import (
     Column,
     FileSpec,
     Format,
-    Listed,
+    ListedFile,
     Room,
     as_batch,
     flat,
@@ -54,7 +54,7 @@ def _json(document: dict[str, Any]) -> bytes:
 
 
 def _shape(count: int) -> bytes:
-    """A byte with the number of axes above two bits that give the count's width, and then the count."""
+    """Encode a shape as a byte (the number of axes, then 2 bits for the count's width) and the count."""
     code = (count > 0xFF) + (count > 0xFFFF)
     return bytes([1 << 2 | code]) + count.to_bytes(1 << code, "little")
 
@@ -106,7 +106,8 @@ class Mds(Format):
     def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
         names, config, sizes = sorted(spec.widths), _json(_config(spec)), []
         firsts = [0]  # each block's first row
-        # The offsets come first in the file, and their number is known last.
+        # The offsets come first in the file but are known only at the end, so the rows wait in a temporary
+        # file.
         with tempfile.TemporaryFile(dir=path.parent) as rows, path.open("wb") as file:
             for batch in in_blocks(batches):
                 for arrays in zip(*(_encode(batch[name]) for name in names), strict=True):
@@ -137,8 +138,8 @@ class Mds(Format):
             for chunk in in_chunks(map(file.read, np.diff(offsets).tolist())):
                 yield as_batch(_decode(map(memoryview, chunk), spec))
 
-    def listings(self, split: str, files: Sequence[Listed], spec: FileSpec) -> dict[str, bytes]:
-        """A folder has one index, so that of a held-out split stands in a folder of its own."""
+    def listings(self, split: str, files: Sequence[ListedFile], spec: FileSpec) -> dict[str, bytes]:
+        """Make the split's `index.json`. A folder can have only one, so a held-out split gets a subfolder."""
         folder, back = ("", "") if split == TRAIN else (f"{split}/", "../")
         shards = [
             _config(spec)

@@ -19,7 +19,7 @@ from packline.formats.base import (
     Column,
     FileSpec,
     Format,
-    Listed,
+    ListedFile,
     Room,
     as_batch,
     flat,
@@ -57,7 +57,7 @@ class Megatron(Format):
         return [name.removesuffix(self.suffix) + ".idx"]
 
     def room(self, spec: FileSpec) -> Room:
-        """For the two files together."""
+        """Return the size budget for the .bin and .idx files together."""
         return Room(spec.max_bytes - _HEADER.size - 8, 4 + 8 + 8, _dtype(spec).itemsize)
 
     def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
@@ -92,8 +92,8 @@ class Megatron(Format):
                 ids = np.fromfile(file, dtype, edges[-1]).astype(np.int32, copy=False)
                 yield as_batch(dict.fromkeys(spec.widths, Column(ids, edges)))
 
-    def listings(self, split: str, files: Sequence[Listed], spec: FileSpec) -> dict[str, bytes]:
-        """Weights and prefixes, in the order of `--data-path`. A weight is a share of the tokens."""
+    def listings(self, split: str, files: Sequence[ListedFile], spec: FileSpec) -> dict[str, bytes]:
+        """List each file's weight and prefix, as `--data-path` takes them. A weight is a share of tokens."""
         tokens = sum(file.tokens for file in files)
         lines = (f"{file.tokens / tokens!r} {file.name.removesuffix(self.suffix)}\n" for file in files)
         return {_blend_name(split): "".join(lines).encode()}

@@ -6,7 +6,7 @@
     raw row  = u64 length | msgpack {"id": 0}, which stands in for the scalar columns that we don't have
 
 A blob page holds one group of rows, and a raw page the raw rows of whole groups. Both files hold the
-record file's name, so they can be moved but not renamed.
+row file's name, so they can be moved but not renamed.
 """
 
 import json
@@ -37,7 +37,7 @@ _RAW_ROW = (5).to_bytes(8, "little") + b"\x81\xa2id\x00"
 _RAW_PLACE = ["PAGE_ID_RAW", "PAGE_OFFSET_RAW", "PAGE_OFFSET_RAW_END"]
 _BLOB_PLACE = ["PAGE_ID_BLOB", "PAGE_OFFSET_BLOB", "PAGE_OFFSET_BLOB_END"]
 _INDEX_COLUMNS = ["ROW_ID", *_RAW_PLACE, "ROW_GROUP_ID", *_BLOB_PLACE]
-_VALUE_BYTES = 4.25  # at most, with its width code
+_VALUE_BYTES = 4.25  # the most bytes that a value takes, including its width code
 
 
 def _row_overhead(spec: FileSpec) -> int:
@@ -49,7 +49,7 @@ def _largest_row(spec: FileSpec) -> int:
 
 
 def sizes(spec: FileSpec) -> tuple[int, int]:
-    """The header and page size. Files read together must agree on them, so the rows play no part."""
+    """Return the header and page sizes. They ignore the rows, since files read together must share them."""
     page = max(min(spec.max_bytes // 128, 1 << 25), 1 << 15, _largest_row(spec))
     page += -page % 4
     # A page's entry in the header takes under 256 bytes.
@@ -64,9 +64,10 @@ class MindRecord(Format):
         return [f"{name}.db"]
 
     def room(self, spec: FileSpec) -> Room:
-        """A closed page lacks less than a row, and two in a row hold more than one could.
+        """Return a size budget that allows for the unused space at the end of each page.
 
-        Besides those, a file has one open page of each kind, however small the limit is.
+        A closed page has less than a row's space unused, and two consecutive pages hold more than one page
+        could. A file also has one open page of each kind, however small the limit is.
         """
         header, page = sizes(spec)
         closed = max(0, (spec.max_bytes - header) // page - 2)
@@ -91,7 +92,7 @@ class MindRecord(Format):
         return pages.blocks
 
     def decode(self, parts: Sequence[memoryview], rows: int, spec: FileSpec) -> dict[str, Column]:
-        return _decode(_sized(parts[0], "little"), sorted(spec.widths))
+        return _decode(_length_prefixed(parts[0], "little"), sorted(spec.widths))
 
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
         """Find each row through the index, as MindSpore does."""
@@ -133,8 +134,8 @@ def _row_parts(arrays: Sequence[bytes]) -> Sequence[bytes]:
     return [part for array in arrays for part in (len(array).to_bytes(8, "big"), array)]
 
 
-def _sized(data: memoryview, byte_order: Literal["little", "big"]) -> Iterator[memoryview]:
-    """Items that each follow their length, a u64."""
+def _length_prefixed(data: memoryview, byte_order: Literal["little", "big"]) -> Iterator[memoryview]:
+    """Split data into items, each of which is prefixed by its length as a u64."""
     while data:
         end = 8 + int.from_bytes(data[:8], byte_order)
         yield data[8:end]
@@ -142,7 +143,7 @@ def _sized(data: memoryview, byte_order: Literal["little", "big"]) -> Iterator[m
 
 
 def _decode(rows: Iterable[memoryview], names: Sequence[str]) -> dict[str, Column]:
-    columns = zip(*([row] if len(names) == 1 else _sized(row, "big") for row in rows), strict=True)
+    columns = zip(*([row] if len(names) == 1 else _length_prefixed(row, "big") for row in rows), strict=True)
     return dict(zip(names, map(widen, columns), strict=True))
 
 
@@ -159,15 +160,15 @@ def _new_index(path: Path) -> sqlite3.Connection:
 
 
 class _Pages:
-    """Lays rows out in pages, holding no more than the open group's offsets."""
+    """Lays rows out in pages, keeping only the open group's offsets in memory."""
 
     def __init__(self, file: BinaryIO, index: sqlite3.Connection, header_size: int, page_size: int) -> None:
         self._file, self._index = file, index
         self._header_size, self._page_size = header_size, page_size
         self._pages: list[dict[str, Any]] = []
         self._raw: dict[str, Any] | None = None
-        self._offsets = [0]  # of the open group's rows in their blob page
-        self._groups = self._rows = 0  # those closed
+        self._offsets = [0]  # where the open group's rows start in their blob page
+        self._groups = self._rows = 0  # counts of the closed groups and their rows
         self.blocks: list[Block] = []
         self._block_first = 0  # the open block's first row in the open group
 
@@ -181,7 +182,7 @@ class _Pages:
         self._offsets.append(self._offsets[-1] + 8 + size)
 
     def end_block(self) -> None:
-        """A block also ends where its page does."""
+        """End the open block, if it has rows. This is also called at the end of each page."""
         if rows := len(self._offsets) - 1 - self._block_first:
             page = self._header_size + len(self._pages) * self._page_size
             self.blocks.append(

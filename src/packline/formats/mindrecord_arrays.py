@@ -17,17 +17,17 @@ from packline.model.arrays import Ints, offsets_of
 
 _CODE_SHIFTS = np.array([6, 4, 2, 0], np.uint8)
 _CODES_IN_BYTE = (np.arange(256, dtype=np.uint8)[:, None] >> _CODE_SHIFTS & 3).view(np.uint32).ravel()
-# Times this, a word with a code in each byte has all four in its top byte.
+# Multiplying by this gathers the codes in a word's four bytes into its top byte.
 _FOUR_CODES_TO_TOP = np.uint32(1 << 30 | 1 << 20 | 1 << 10 | 1)
 
 
 def narrow(column: pa.ListArray) -> list[bytes]:
-    """Encode each row of a column. None may be empty: MindSpore reads that back as garbage."""
+    """Encode each row of a column. No row may be empty, since MindSpore reads an empty row as garbage."""
     values, data_at = flat(column)
     counts = np.diff(data_at)
     assert counts.all()
     least, most = int(values.min()), int(values.max())
-    # In the smallest signed type that holds them all, every later step has less to read.
+    # Use the smallest signed type that holds the values, so that every later step reads fewer bytes.
     data = values.astype(np.min_scalar_type(min(least, ~most)), copy=False)
     codes = np.zeros(len(data), np.uint8)
     for limit in (0x7F, 0x7FFF):  # a code counts the widths that its value is too large for
@@ -70,14 +70,17 @@ def widen(arrays: Sequence[memoryview]) -> Column:
 
 
 def _stored_bytes(codes: NDArray[np.uint8], width: int) -> NDArray[np.intp]:
-    """Their positions in values of this width. NumPy takes by position faster than by mask."""
+    """Return the positions of the stored bytes in values of `width` bytes.
+
+    NumPy selects by position faster than by a boolean array.
+    """
     dropped_bits = (width - 1 - codes - (codes > 1).view(np.uint8)) * np.uint8(8)
     every_byte = np.ones(width, np.uint8).view(f"<u{width}")
     return np.flatnonzero((every_byte >> dropped_bits).view(np.bool_))
 
 
 def _code_places(counts: Ints) -> NDArray[np.bool_] | slice:
-    """Which 2-bit places hold a code. Each row's codes start on a new byte."""
+    """Select the 2-bit places that hold a code. Each row's codes start on a new byte."""
     if not (counts % 4).any():
         return slice(None)
     runs = np.stack([counts, -counts % 4], axis=1).ravel()

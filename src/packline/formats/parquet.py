@@ -1,6 +1,6 @@
 """Parquet files, as Hugging Face `datasets` and most other tools read them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -14,17 +14,22 @@ from packline.formats.base import (
     Block,
     Column,
     FileSpec,
+    Format,
     in_blocks,
 )
 
 
 class Parquet(TableFormat):
-    """A block is a row group. `parquet_pages` counts on the settings that it is written with."""
+    """Writes each block as a row group. `parquet_pages` depends on the writer's settings below."""
 
     suffix = ".parquet"
 
     def __init__(self, codec: Literal["lz4", "zstd"]) -> None:
         self._codec = codec
+
+    @property
+    def compressions(self) -> Mapping[str, Format]:
+        return {"zstd": Parquet("zstd")}
 
     def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
         # On token ids, dictionaries, statistics and higher levels cost time and save next to nothing.
@@ -46,7 +51,7 @@ class Parquet(TableFormat):
         return [_block_of(footer.row_group(n)) for n in range(footer.num_row_groups)]
 
     def decode(self, parts: Sequence[memoryview], rows: int, spec: FileSpec) -> dict[str, Column]:
-        return parquet_pages.decode(parts[0], rows, spec.widths, self._codec)
+        return parquet_pages.decode(parts[0], rows, spec, self._codec)
 
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
         with pq.ParquetFile(path) as file:

@@ -1,22 +1,24 @@
 """Decode a row group that `parquet.Parquet` wrote. Arrow's reader takes several times as long over lists.
 
     row group = the pages of each column in turn
-    page      = compact Thrift header | compressed: repetition levels | definition levels | int32 values
+    page      = compact Thrift header | compressed: repetition levels | definition levels | values
     levels    = u32 size | runs
 
 A value's repetition level is 0 if it starts a row, and otherwise 1. Nothing is null or empty, so the
 definition levels say nothing.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from itertools import accumulate, groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from packline.formats.base import Column, require
-from packline.model.arrays import Ints, offsets_of
+from packline.formats.base import Column, FileSpec, require
+from packline.model.arrays import Ints
 from packline.protobuf import read_varint
 
 # Thrift's types, and the numbers of the fields that Parquet's headers have.
@@ -31,30 +33,36 @@ _ZERO_BITS = [[bit for bit in range(8) if not byte >> bit & 1] for byte in range
 
 
 class _Page(NamedTuple):
-    values: NDArray[np.int32]
+    size: int  # the number of values in the page
+    data: memoryview  # the decompressed page, which ends with the values
     repetitions: memoryview
 
+    def values(self, dtype: np.dtype[Any]) -> NDArray[Any]:
+        return np.frombuffer(self.data[-dtype.itemsize * self.size :], dtype)
 
-def decode(data: memoryview, rows: int, widths: Mapping[str, int], codec: str) -> dict[str, Column]:
+
+def decode(data: memoryview, rows: int, spec: FileSpec, codec: str) -> dict[str, Column]:
     pages = list(_pages(data, pa.Codec(_ARROW_NAMES[codec])))
-    if len(pages) != len(widths):
-        return dict(zip(widths, _columns_of_many_pages(pages, rows), strict=True))
-    return {name: _column(page, rows, widths[name]) for name, page in zip(widths, pages, strict=True)}
+    by_column = [[page] for page in pages] if len(pages) == len(spec.widths) else _by_column(pages, rows)
+    return {
+        name: _column(own, rows, width, spec.dtype(name))
+        for (name, width), own in zip(spec.widths.items(), by_column, strict=True)
+    }
 
 
-def _column(page: _Page, rows: int, width: int) -> Column:
-    if len(page.values) == rows * width:  # no row is wider, so all are full
-        return Column(page.values, np.arange(rows + 1) * width)
-    return Column(page.values, np.append(_row_starts(page), len(page.values)))
+def _by_column(pages: list[_Page], rows: int) -> list[list[_Page]]:
+    """Group the pages by column. A page belongs to the column in which its last row starts."""
+    columns = ((started - 1) // rows for started in accumulate(len(_row_starts(page)) for page in pages))
+    return [[page for _, page in own] for _, own in groupby(zip(columns, pages, strict=True), itemgetter(0))]
 
 
-def _columns_of_many_pages(pages: list[_Page], rows: int) -> Iterator[Column]:
-    values = np.concatenate([page.values for page in pages])
-    firsts = offsets_of(np.array([len(page.values) for page in pages]))
-    starts = np.hstack([*(firsts[n] + _row_starts(page) for n, page in enumerate(pages)), len(values)])
-    for first in range(0, len(starts) - 1, rows):
-        offsets = starts[first : first + rows + 1]
-        yield Column(values[offsets[0] : offsets[-1]], offsets - offsets[0])
+def _column(pages: list[_Page], rows: int, width: int, dtype: np.dtype[Any]) -> Column:
+    values = np.concatenate([page.values(dtype) for page in pages]) if pages[1:] else pages[0].values(dtype)
+    if len(values) == rows * width:  # no row is wider, so all are full
+        return Column(values, np.arange(rows + 1) * width)
+    firsts = accumulate((page.size for page in pages), initial=0)
+    starts = (first + _row_starts(page) for first, page in zip(firsts, pages, strict=False))
+    return Column(values, np.hstack([*starts, len(values)]))
 
 
 def _pages(data: memoryview, codec: pa.Codec) -> Iterator[_Page]:
@@ -64,12 +72,14 @@ def _pages(data: memoryview, codec: pa.Codec) -> Iterator[_Page]:
         require(header.get(_DATA_PAGE, {}).get(_ENCODING) == 0, "a page does not hold plain values")
         at = start + header[_COMPRESSED_SIZE]
         page = memoryview(codec.decompress(data[start:at], header[_SIZE])).cast("B")
-        values = np.frombuffer(page[-4 * header[_DATA_PAGE][_VALUES] :], "<i4")
-        yield _Page(values, page[4 : 4 + int.from_bytes(page[:4], "little")])
+        yield _Page(header[_DATA_PAGE][_VALUES], page, page[4 : 4 + int.from_bytes(page[:4], "little")])
 
 
 def _read_struct(data: memoryview, at: int) -> tuple[dict[int, Any], int]:
-    """Its fields by number, and its end. A field starts with a step from the last number, and a type."""
+    """Read a Thrift struct. Returns its fields by number, and the position of its end.
+
+    A field's first byte holds its type, and the difference from the previous field's number.
+    """
     fields: dict[int, Any] = {}
     number = 0
     while data[at]:
@@ -85,7 +95,11 @@ def _read_struct(data: memoryview, at: int) -> tuple[dict[int, Any], int]:
 
 
 def _row_starts(page: _Page) -> Ints:
-    """A run starts with a varint. If that is odd, bytes of eight levels follow, and if even, one level."""
+    """Return where rows start among a page's values, by decoding the runs of repetition levels.
+
+    A run starts with a varint. An odd one is followed by bytes of eight levels each, and an even one by a
+    single level that repeats.
+    """
     runs, at, done = page.repetitions, 0, 0
     starts: list[int] = []
     while at < len(runs):
@@ -101,4 +115,4 @@ def _row_starts(page: _Page) -> Ints:
                 starts += range(done, done + count)
             at, done = at + 1, done + count
     found = np.array(starts, np.int64)
-    return found[found < len(page.values)]  # the last byte is filled with zeros
+    return found[found < page.size]  # the last byte is filled with zeros

@@ -8,7 +8,7 @@ feature = field 3 of field 1 of the values, as varints
 import gzip
 import io
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
@@ -41,13 +41,13 @@ def _checksum(data: bytes) -> bytes:
 
 @lru_cache(maxsize=1 << 12)
 def _before_values(name: bytes, size: int) -> bytes:
-    """A column's entry in an example, up to its `size` bytes of varints."""
-    feature = _open(3, field_start(1, size), size)
-    return _open(1, field(1, name) + _open(2, feature, size), size)
+    """Encode a column's entry in a `tf.train.Example`, except for the `size` bytes of varints that end it."""
+    feature = _field_prefix(3, field_start(1, size), size)
+    return _field_prefix(1, field(1, name) + _field_prefix(2, feature, size), size)
 
 
-def _open(number: int, start: bytes, size: int) -> bytes:
-    """A field that holds `start`, without the `size` bytes that follow that."""
+def _field_prefix(number: int, start: bytes, size: int) -> bytes:
+    """Encode the beginning of a field whose content is `start` followed by `size` more bytes."""
     return field_start(number, len(start) + size) + start
 
 
@@ -60,8 +60,8 @@ def _record(names: Sequence[bytes], columns: Sequence[memoryview]) -> list[bytes
     return [length, _checksum(length), example, _checksum(example)]
 
 
-def _take(data: memoryview, number: int) -> tuple[memoryview, memoryview]:
-    """The content of the field that `data` starts with, and what follows it."""
+def _take_field(data: memoryview, number: int) -> tuple[memoryview, memoryview]:
+    """Return the content of the first field in `data`, and the bytes after that field."""
     require(data[0] == number << 3 | 2, "a record is not an example of integer lists")
     size, start = read_varint(data[:11], 1)
     require(start + size <= len(data), "a field runs past the end of its record")
@@ -69,12 +69,12 @@ def _take(data: memoryview, number: int) -> tuple[memoryview, memoryview]:
 
 
 def _columns(example: bytes, names: Sequence[bytes]) -> Iterator[memoryview]:
-    entries, _ = _take(memoryview(example), 1)
+    entries, _ = _take_field(memoryview(example), 1)
     for name in names:
-        entry, entries = _take(entries, 1)
-        key, feature = _take(entry, 1)
+        entry, entries = _take_field(entries, 1)
+        key, feature = _take_field(entry, 1)
         require(key == name, f"a record has no {name.decode()}")
-        yield _take(_take(_take(feature, 2)[0], 3)[0], 1)[0]
+        yield _take_field(_take_field(_take_field(feature, 2)[0], 3)[0], 1)[0]
 
 
 def _examples(file: IO[bytes]) -> Iterator[bytes]:
@@ -100,15 +100,19 @@ class TFRecord(Format):
         self._gzipped = gzipped
         self.suffix = ".tfrecord.gz" if gzipped else ".tfrecord"
 
+    @property
+    def compressions(self) -> Mapping[str, Format]:
+        return {"gzip": TFRecord(gzipped=True)}
+
     def room(self, spec: FileSpec) -> Room:
-        """A field's start takes six bytes at most, and gzip's own marks fewer than 32."""
+        """Return the size budget. A field's header takes at most 6 bytes, and gzip's framing under 32."""
         return Room(spec.max_bytes - 32, 16 + 6 + sum(5 * 6 + len(name) for name in spec.widths), 10)
 
     def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
         names, blocks = _names(spec), []
         with ExitStack() as files:
             file = files.enter_context(path.open("wb", WRITE_BUFFER_BYTES))
-            # With no name and no time, so that the bytes repeat.
+            # The gzip header gets no name and no time, so that the same rows always give the same bytes.
             zipped = files.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0)) if self._gzipped else None
             for batch in in_blocks(batches):
                 start = file.tell()

@@ -20,7 +20,7 @@ _BYTES_IN_WORD = np.array([(1 << 8 * min(size, 8)) - 1 for size in range(11)], n
 
 
 def encode(column: pa.ListArray) -> list[memoryview]:
-    """The varints of each row. Small values are looked up, which is quicker than working them out."""
+    """Encode each row as varints. Small values are looked up in a table, which is faster."""
     values, edges = flat(column)
     least, most = int(values.min()), int(values.max())
     if least >= 0 and most < 0x80:

@@ -12,7 +12,7 @@ import msgspec
 import pyarrow as pa
 
 from packline.engines.spark import SparkEngine
-from packline.engines.spark.fitness import Need
+from packline.engines.spark.executor_checks import SharedPlace
 from packline.errors import RecipeError, disk_errors
 from packline.frames.ordering import readable
 from packline.frames.shard_files import WRITERS, without_maps, write_shards
@@ -66,7 +66,7 @@ def export(
     df = readable(df)
     folder = place_of(path)
     scratch = folder / scratch_name()
-    engine = SparkEngine.of(df.sparkSession, [Need(str(folder), scratch / _PROBE, writes=True)])
+    engine = SparkEngine.of(df.sparkSession, [SharedPlace(str(folder), scratch / _PROBE, writes=True)])
     with disk_errors():
         earlier = _earlier_files(folder)
         try:

@@ -1,4 +1,4 @@
-"""A DataFrame's rows as lines of JSON, in an order and in buckets that its partitions play no part in."""
+"""Turn a DataFrame's rows into JSON lines, ordered and bucketed regardless of how it is partitioned."""
 
 import hashlib
 import math
@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import pyarrow as pa
 
 from packline.errors import RecipeError
-from packline.sources.files.arrow_rows import TOO_LARGE, json_rows
-from packline.sources.files.base import Line
+from packline.sources.files.chunks import TOO_LARGE, Line, rows_as_json
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
 _KEY_BITS = 63
-_FILL = 0.75  # of a shard, so that chance rarely takes a bucket over one
+_FILL = 0.75  # a bucket's target size as a share of a shard, so that it rarely overflows by chance
 
 
 class Buckets(NamedTuple):
@@ -28,7 +27,7 @@ class Buckets(NamedTuple):
 
 
 def readable(frame: "DataFrame") -> "DataFrame":
-    """In a form that Arrow carries faithfully."""
+    """Check a DataFrame, and convert its variant columns to JSON so that Arrow carries them faithfully."""
     if not hasattr(frame, "sparkSession"):
         raise RecipeError(
             f"Expected a Spark DataFrame, not a {type(frame).__module__} {type(frame).__name__}."
@@ -45,7 +44,7 @@ def readable(frame: "DataFrame") -> "DataFrame":
 
 
 def _column(name: str) -> "Column":
-    """The column of just this name, dots included."""
+    """The column with exactly this name. A dot in the name does not select a nested field."""
     from pyspark.sql import functions
 
     return functions.col("`" + name.replace("`", "``") + "`")
@@ -53,7 +52,7 @@ def _column(name: str) -> "Column":
 
 @contextmanager
 def in_buckets(frame: "DataFrame", order_by: Sequence[str], bucket_bytes: int) -> Iterator[Buckets]:
-    """Ordered by those columns, and then by a hash of the row. The frame is scanned once."""
+    """Bucket the rows, sorted by `order_by` and then by a hash of each row. The frame is scanned once."""
     from pyspark import StorageLevel
     from pyspark.sql import functions
     from pyspark.sql.types import StructType
@@ -90,7 +89,7 @@ def in_buckets(frame: "DataFrame", order_by: Sequence[str], bucket_bytes: int) -
 
 
 def _numbered(lines: "DataFrame") -> "DataFrame":
-    """Turn Spark's ids, which hold a partition above 33 bits and a row below, into numbers with no gaps."""
+    """Renumber the keys without gaps. Spark's ids hold the row in the low 33 bits, the partition above."""
     from pyspark.sql import functions
 
     partition = functions.shiftright("key", 33)
@@ -102,7 +101,7 @@ def _numbered(lines: "DataFrame") -> "DataFrame":
 
 def _keyed_lines(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     for batch in batches:
-        rows = json_rows(pa.RecordBatch.from_struct_array(batch["row"]))
+        rows = rows_as_json(pa.RecordBatch.from_struct_array(batch["row"]))
         lines = [line if isinstance(line, bytes) else None for line in rows]
         keys = [
             int.from_bytes(hashlib.sha256(line or b"").digest()[:8]) >> (64 - _KEY_BITS) for line in lines

@@ -9,12 +9,12 @@ import numpy as np
 
 from packline.errors import Unreadable, version_errors
 from packline.loading.feed import Feed
-from packline.loading.stretch import Padded
+from packline.loading.row_buffer import Padded
 from packline.trainers.base import Batch
 
 
-class _Ahead(NamedTuple):
-    """Rows that are being read ahead, from this step on."""
+class _ReadAhead(NamedTuple):
+    """Rows that are being read ahead, starting at `step`."""
 
     step: int
     stride: int
@@ -22,26 +22,30 @@ class _Ahead(NamedTuple):
 
 
 class Batches:
-    """Any step can be asked for, but the one after the last is ready soonest."""
+    """Gives the batch for any step. The step after the last one asked for is fastest, as it is read ahead."""
 
     def __init__(self, feed: Feed, tokens: slice, shift_labels: bool) -> None:
         """`tokens` is this device's part of each sequence."""
         self.feed, self._tokens, self._shift_labels = feed, tokens, shift_labels
         self._trainer = feed.layout.profile
-        self._ahead: dict[int, _Ahead] = {}  # by process, as a forked child has none of its parent's threads
+        self._per_sample = {
+            name for name, each in self._trainer.columns(feed.layout.rows).items() if each.per_sample
+        }
+        # Keyed by process id, as a forked child has none of its parent's threads.
+        self._ahead: dict[int, _ReadAhead] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batches, (self.feed, self._tokens, self._shift_labels)
 
     def at(self, step: int, stride: int = 1) -> Batch:
-        """`stride` is how many steps later the next call is likely to be."""
-        ahead = self._ahead.pop(os.getpid(), None)  # so after an error, the next call starts afresh
+        """Return the batch for `step`. `stride` is how many steps later the next call is likely to be."""
+        ahead = self._ahead.pop(os.getpid(), None)  # removed, so that a call after an error starts afresh
         if ahead is None or (ahead.step, ahead.stride) != (step, stride):
-            ahead = _Ahead(step, stride, self.feed.rows(step, stride))  # this frees the old one's buffers
+            ahead = _ReadAhead(step, stride, self.feed.rows(step, stride))  # frees the old buffers
         with reading():
             batch = self._assemble(next(ahead.rows))
         if self.feed.steps is None or step + stride < self.feed.steps:
-            self._ahead[os.getpid()] = _Ahead(step + stride, stride, ahead.rows)
+            self._ahead[os.getpid()] = _ReadAhead(step + stride, stride, ahead.rows)
         return batch
 
     def _assemble(self, pieces: list[Padded]) -> Batch:
@@ -54,7 +58,7 @@ class Batches:
         if self._tokens == slice(None):
             return batch
         return {
-            name: column if name in trainer.per_sample else np.ascontiguousarray(column[:, self._tokens])
+            name: column if name in self._per_sample else np.ascontiguousarray(column[:, self._tokens])
             for name, column in batch.items()
         }
 

@@ -1,4 +1,4 @@
-"""`Collator`: stored rows to the arguments of a transformers model."""
+"""`Collator`, which turns stored rows into the arguments of a transformers model."""
 
 import logging
 import os
@@ -34,7 +34,7 @@ class Collator:
     transformers reads. Each sample gets a padded row of its own instead if the output is not packed, if it
     holds preference pairs, or if `model` is given and would let packed samples see each other.
 
-    A `processor` must have the output's tokens. An output holds no images, so it makes no pixels.
+    A `processor` must have the output's tokens. An output holds no images, so no pixel values are made.
     """
 
     def __init__(self, output: str | os.PathLike[str], processor: Any = None, *, model: Any = None) -> None:
@@ -98,7 +98,7 @@ class Collator:
             yield _Sample(ids[start:stop], labels[start:stop])
 
     def _lengths(self, row: Row, size: int) -> NDArray[np.int64]:
-        """Of the row's samples. Any padding follows them."""
+        """Return the lengths of the row's samples. Any padding comes after the samples."""
         if self._is_padded or "segment_ids" in row:
             return np.bincount(_column(row, "segment_ids"))[1:]
         return _column(row, "seq_lengths") if self._is_packed else np.array([size])
@@ -117,7 +117,7 @@ def _column(row: Row, name: str) -> NDArray[np.int64]:
 
 
 def _joined(samples: list[_Sample]) -> dict[str, Any]:
-    """One row, since the kernels of recurrent layers, and some models' flash attention, take no more.
+    """Join the samples into one row. Recurrent layers' kernels and some flash attention take only one row.
 
     position_ids   0 1 2 0 1     for eager, SDPA and flex attention, but only without an attention_mask
     cu_seq_lens_q  0 3 5         for flash attention and linear attention
@@ -138,7 +138,7 @@ def _joined(samples: list[_Sample]) -> dict[str, Any]:
 
 
 def _padded(samples: list[_Sample], pad_id: int) -> dict[str, Any]:
-    """On the right, where the padding reaches no token of any causal model."""
+    """Give each sample its own row, padded on the right, where no causal model attends to the padding."""
     lengths = np.array([len(sample.ids) for sample in samples])
     filled = np.arange(lengths.max()) < lengths[:, None]
     ids, labels = np.full(filled.shape, pad_id, np.int64), np.full(filled.shape, NO_LOSS, np.int64)

@@ -12,7 +12,7 @@ import numpy as np
 
 from packline.formats.base import Column
 from packline.loading.order import Window, windows
-from packline.loading.stretch import Padded, Stretch
+from packline.loading.row_buffer import Padded, RowBuffer
 from packline.model.arrays import Ints
 from packline.output.blocks import fetch
 from packline.output.layout import OutputLayout
@@ -59,7 +59,7 @@ class Feed:
         threads = ThreadPoolExecutor(self.folder.readers, "packline-reader")
         wanted_rows = self._wanted_rows(first_step, stride)
         later = (each for window, places in wanted_rows for each in self._stretches(window, places, threads))
-        queue: deque[Stretch] = deque()
+        queue: deque[RowBuffer] = deque()
         try:
             for step in itertools.count(first_step, stride):
                 left = self.split.tally.rows - step % self.steps_per_epoch * self.batch_size
@@ -76,7 +76,7 @@ class Feed:
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _runs_low(self, queue: deque[Stretch]) -> bool:
+    def _runs_low(self, queue: deque[RowBuffer]) -> bool:
         """Whether to start reading another stretch ahead.
 
         If the queue holds one large stretch, this waits for that stretch's second batch. By then the caller
@@ -99,7 +99,7 @@ class Feed:
                 wanted &= (self.slots.start <= slots) & (slots < self.slots.stop)
                 yield window, np.flatnonzero(wanted)
 
-    def _stretches(self, window: Window, places: Ints, threads: Executor) -> Iterator[Stretch]:
+    def _stretches(self, window: Window, places: Ints, threads: Executor) -> Iterator[RowBuffer]:
         file_format, spec = self.layout.file_format, self.layout.file_spec
 
         def decode(number: int) -> dict[str, Column]:
@@ -112,4 +112,4 @@ class Feed:
             rows = window._replace(
                 block_numbers=window.block_numbers[some], row_numbers=window.row_numbers[some]
             )
-            yield Stretch(self.layout, rows, once, threads)
+            yield RowBuffer(self.layout, rows, once, threads)

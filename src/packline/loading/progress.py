@@ -16,7 +16,7 @@ T = TypeVar("T")
 _STATE_VERSION = 1  # must also change if the order of the rows changes
 
 
-class Progress:
+class ReaderProgress:
     """A reader's current step. It also serves as a torch sampler, which yields the remaining steps."""
 
     def __init__(self, feed: Feed, fingerprint: str, split: str) -> None:

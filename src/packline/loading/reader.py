@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from packline.errors import ArgumentError, RecipeError, whole_number
 from packline.loading.batches import Batches, reading
 from packline.loading.feed import Feed
-from packline.loading.progress import Progress
+from packline.loading.progress import ReaderProgress
 from packline.output.layout import OutputLayout
 from packline.output.names import find_version
 from packline.output.reader_holds import VersionHold
@@ -80,7 +80,7 @@ class Reader:
                 f"{batch_size:,}. Lower batch_size, or leave drop_last out."
             )
         self._batches = Batches(feed, tokens, shift_labels)
-        self._progress = Progress(feed, version.fingerprint, split)
+        self._progress = ReaderProgress(feed, version.fingerprint, split)
 
     @property
     def batches_per_epoch(self) -> int:
@@ -135,7 +135,7 @@ def _part_of_rank(batch_size: int, rank: int, world_size: int) -> tuple[range, s
 def _part_of_device(
     batch_size: int, stored: OutputLayout, layout: Layout, device: int
 ) -> tuple[range, slice]:
-    width = next(iter(stored.file_spec.widths.values()))  # every column of tokens has the same width
+    width = next(each.width for each in stored.profile.columns(stored.rows).values() if not each.per_sample)
     if len(layout.axes) == 1:
         layout = Layout(layout.mesh, [*layout.axes, None])
     rows, tokens = part_of(layout, (batch_size, width), device)

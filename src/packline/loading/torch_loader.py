@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, get_worker_info
 
 from packline.errors import ArgumentError, PacklineError
 from packline.loading.batches import Batches
-from packline.loading.progress import Progress
+from packline.loading.progress import ReaderProgress
 
 # `DataLoader` options that would change the batches or their order, each with its one harmless value.
 _FIXED_OPTIONS = {
@@ -28,7 +28,7 @@ class Loader(DataLoader):  # type: ignore[misc]
     The workers therefore have no position of their own to save.
     """
 
-    def __init__(self, batches: Batches, progress: Progress, **options: Any) -> None:
+    def __init__(self, batches: Batches, progress: ReaderProgress, **options: Any) -> None:
         for name, harmless in _FIXED_OPTIONS.items():
             if options.pop(name, harmless) is not harmless:
                 raise ArgumentError(
@@ -70,4 +70,8 @@ class _Steps:
     def __getitem__(self, step: int) -> dict[str, Any]:
         worker = get_worker_info()  # workers get the steps in turn
         batch = self._batches.at(step, worker.num_workers if worker else 1)
-        return {name: column.astype(np.int64) for name, column in batch.items()}  # torch's losses need int64
+        # torch's losses need int64. A plugin's column of floats stays as it is.
+        return {
+            name: each.astype(np.int64 if each.dtype.kind == "i" else each.dtype)
+            for name, each in batch.items()
+        }

@@ -1,1 +1,1 @@
-"""The one model of the data. A record becomes an `Example`, then `Samples`, and then rows."""
+"""The data model. A record becomes an `Example`, then `Samples`, and then rows."""

@@ -11,24 +11,24 @@ Ints = NDArray[np.int64]
 
 
 def offsets_of(lengths: Ints) -> Ints:
-    """Where each item starts, and then where the last ends: [3, 2] gives [0, 3, 5]."""
+    """The start of each item, followed by the end of the last item: [3, 2] gives [0, 3, 5]."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def stretch_starts(offsets: Ints, size: int) -> list[int]:
-    """Cut items into stretches of about this size: the first item of each, and then the number of items."""
+    """Group items into runs of about `size`. Returns each run's first index, followed by the item count."""
     firsts = np.searchsorted(offsets, np.arange(0, offsets[-1], size))
     return list(dict.fromkeys([*firsts.tolist(), len(offsets) - 1]))
 
 
 def gather(values: NDArray[Any], starts: Ints, lengths: Ints) -> NDArray[Any]:
-    """These stretches of `values`, end to end. They must not overlap.
+    """Concatenate the slices of `values` with these starts and lengths. The slices must not overlap.
 
-    Arrow's `take` on byte strings is one copy for each stretch, with no Python in between.
+    The slices are viewed as byte strings, so that Arrow's `take` copies them without a Python loop.
     """
     by_start = np.argsort(starts)
     edges = np.append(np.stack([starts, starts + lengths], axis=1)[by_start], len(values)) * values.itemsize
-    # Every second string is a gap between two stretches.
+    # Every second string is a gap between two slices.
     strings = pa.Array.from_buffers(
         pa.large_binary(), len(edges) - 1, [None, *map(pa.py_buffer, (edges, values))]
     )
@@ -37,7 +37,7 @@ def gather(values: NDArray[Any], starts: Ints, lengths: Ints) -> NDArray[Any]:
 
 
 class Runs:
-    """Where some flags are set. They come in long runs, so this is far smaller than a list of places."""
+    """The positions of the set flags, stored as runs. Runs are long, so this is far smaller than a list."""
 
     def __init__(self, flags: NDArray[np.uint8]) -> None:
         changes = np.flatnonzero(np.diff(flags.view(np.bool_), prepend=False, append=False))
@@ -51,7 +51,7 @@ class Runs:
         return counts
 
     def place_of(self, numbers: Ints) -> Ints:
-        """Of the n-th flag that is set, from 0. It means nothing if there is no such flag."""
+        """The position of the n-th set flag, counted from 0. The result is meaningless if there is none."""
         run = self._before[1:-1].searchsorted(numbers, side="right")
         places: Ints = self._starts[run] + numbers - self._before[run]
         return places
@@ -64,5 +64,23 @@ def joined(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBat
 
 def present(column: pa.Array) -> dict[int, Any]:
     """The values that are not null, by row."""
-    values = [] if column.null_count == len(column) else column.to_pylist()
-    return {row: value for row, value in enumerate(values) if value}
+    if column.null_count == len(column):
+        return {}
+    rows = np.flatnonzero(column.is_valid().to_numpy(zero_copy_only=False))
+    return dict(zip(rows.tolist(), column.drop_null().to_pylist(), strict=True))
+
+
+def run_numbers(values: NDArray[Any]) -> Ints:
+    """Number the runs of equal values: [7, 7, 2, 9] gives [0, 0, 1, 2]."""
+    return np.cumsum(np.diff(values, prepend=values[:1]) != 0, dtype=np.int64)
+
+
+def ranges(starts: Ints, counts: Ints) -> Ints:
+    """Concatenate several ranges: the starts [5, 0] and the counts [2, 3] give [5, 6, 0, 1, 2]."""
+    offsets = offsets_of(counts)
+    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
+
+
+def sums(values: Ints, offsets: Ints) -> Ints:
+    """Sum the values between each offset and the next."""
+    return np.diff(offsets_of(values)[offsets])

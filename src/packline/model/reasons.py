@@ -1,15 +1,42 @@
-"""The reasons for leaving a record out, cutting it or warning of it, where several modules need the name."""
+"""The reasons why a record is left out, truncated or given a warning. docs/data.md lists them for users.
 
-DUPLICATE, CONTAMINATED, IN_HELD_OUT = "duplicate", "contaminated", "held_out"
-NOT_DRAWN = "not_drawn"
+A reason that is used in only one module is written out in that module instead.
+"""
+
+from typing import NamedTuple
+
+# A rejected record can't be used.
+BROKEN_JSON = "broken_json"
+BAD_ENCODING = "bad_encoding"
+NO_SCHEMA = "not_a_chat"
+NO_SPLIT_KEY = "no_split_key"
+TRANSFORM_FAILED = "transform_failed"
+BAD_ANSWER = "bad_answer"  # this reason also stops the run
+BAD_PAIR = "bad_pair"
+TEMPLATE_REFUSED = "template_refused"
+TEMPLATE_DROPPED = "template_dropped"
 TOO_LONG = "too_long"
 NOTHING_TO_TRAIN = "nothing_to_train"
-BAD_PAIR = "bad_pair"
-TRUNCATED = "truncated"  # its record is kept
-TYPED_CONTROL = "typed_control"
-REASONING_DROPPED = "reasoning_dropped"
-# A record left out for one of these reasons is filtered, not rejected.
-WHERE, TRANSFORM = FILTERS = ("where", "transform")
-NO_SPLIT_KEY = "no_split_key"
-BAD_ANSWER = "bad_answer"  # stops the run
-NO_SCHEMA = "not_a_chat"
+
+# A filtered record is valid, but the recipe asks to leave it out.
+WHERE, TRANSFORM = SOURCE_FILTERS = ("where", "transform")
+CONTAMINATED, DUPLICATE, IN_HELD_OUT = CURATE_FILTERS = ("contaminated", "duplicate", "held_out")
+NOT_DRAWN = "not_drawn"
+FILTERS = (*SOURCE_FILTERS, *CURATE_FILTERS, NOT_DRAWN)
+
+# These records are kept.
+TRUNCATED = "truncated"
+REASONING_DROPPED, TYPED_CONTROL = WARNING_REASONS = ("reasoning_dropped", "typed_control")
+
+
+def is_reject(reason: str) -> bool:
+    return reason not in (*FILTERS, TRUNCATED, *WARNING_REASONS)
+
+
+class Note(NamedTuple):
+    """What happened to a record that was left out, truncated or given a warning."""
+
+    line: int  # counted from 0 at the start of the record's shard
+    id: str | None  # the record's own id, as JSON text
+    reason: str
+    message: str

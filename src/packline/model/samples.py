@@ -1,136 +1,177 @@
-"""Samples and rows, held as flat arrays."""
+"""`Samples`: runs of tokens, held as named columns.
 
-from collections.abc import Container, Sequence
-from dataclasses import dataclass
-from enum import IntEnum
+Slicing, taking, cutting, joining and storing work on any set of columns, so a new column needs only the code
+that makes it and the trainer that writes it. The tokenize stage makes these columns:
+
+    per token    ids          int32, or a smaller type in the store
+                 trained      1 where the model should predict this token
+    per sample   kind         the record's `Kind`
+                 shares_row   1 if all the record's samples must be in one row, as a pair's two samples are
+                 line, id     the record's line and id. Pack drops `id` and adds `input`, the file's number
+                 content      a hash of the record's content, which identifies it in `packline diff`
+                 label        the record's label. The column exists only if some record has a label
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints, gather, offsets_of
+from packline.model.arrays import Ints, gather, offsets_of, ranges, run_numbers
 
-
-class Kind(IntEnum):
-    CHAT = 0
-    TEXT = 1  # the one kind that may be cut between rows
-    CHOSEN = 2
-    REJECTED = 3  # always right after its chosen side
-
-
-def samples_per_record(kinds: Container[int]) -> int:
-    """Pairs are never mixed with other records."""
-    return 2 if Kind.CHOSEN in kinds else 1
+_PER_TOKEN = "token."  # the name prefix of a stored per-token column, which has a list for each sample
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Tokenized records, end to end, neither shifted nor padded."""
+    """Tokenized records, concatenated, neither shifted nor padded. A record's samples are adjacent."""
 
-    ids: NDArray[Any]  # int32, or in the store perhaps a smaller type
-    trained: NDArray[np.uint8]  # 1 where the model should predict this token
-    offsets: Ints  # sample n is ids[offsets[n]:offsets[n + 1]]
-    inputs: Ints  # for each sample, the number of its input file
-    lines: Ints
-    kinds: NDArray[np.uint8]
-    contents: Ints  # a hash of what its record says, by which `packline diff` knows the record
+    offsets: Ints  # sample n has the tokens from offsets[n] up to offsets[n + 1]
+    records: Ints  # each sample's record, numbered from 0: 0, 0, 1, 2, 2…
+    per_token: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    per_sample: Mapping[str, pa.Array] = field(default_factory=dict)
+
+    @staticmethod
+    def of(lengths: Ints, records: Ints | None = None) -> "Samples":
+        """Samples with no columns yet. Without `records`, each sample is a record of its own."""
+        return Samples(
+            offsets_of(lengths), np.arange(len(lengths)) if records is None else run_numbers(records)
+        )
+
+    def with_tokens(self, **columns: NDArray[Any]) -> "Samples":
+        return replace(self, per_token={**self.per_token, **columns})
+
+    def with_columns(self, **columns: Any) -> "Samples":
+        """Add or replace per-sample columns."""
+        arrays = {name: pa.array(values) for name, values in columns.items()}
+        return replace(self, per_sample={**self.per_sample, **arrays})
+
+    def without(self, column: str) -> "Samples":
+        return replace(
+            self, per_sample={name: each for name, each in self.per_sample.items() if name != column}
+        )
 
     def __len__(self) -> int:
-        return len(self.lines)
+        return len(self.records)
+
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        """A per-sample column."""
+        values: NDArray[Any] = self.per_sample[column].to_numpy(zero_copy_only=False)
+        return values
+
+    @property
+    def ids(self) -> NDArray[Any]:
+        return self.per_token["ids"]
+
+    @property
+    def trained(self) -> NDArray[np.uint8]:
+        return self.per_token["trained"]
 
     @property
     def lengths(self) -> Ints:
         return np.diff(self.offsets)
 
+    @property
+    def record_count(self) -> int:
+        return int(self.records[-1]) + 1 if len(self) else 0
+
+    @property
+    def record_offsets(self) -> Ints:
+        """The index of each record's first sample, followed by the number of samples."""
+        return self.records.searchsorted(np.arange(self.record_count + 1))
+
+    @cached_property
+    def item_offsets(self) -> Ints:
+        """The index of each item's first sample, followed by the number of samples.
+
+        An item is what packing places whole: a sample, or all the samples of a record that share a row.
+        """
+        starts_item = (np.diff(self.records, prepend=-1) != 0) | (self["shares_row"] == 0)
+        return np.append(np.flatnonzero(starts_item), len(self))
+
     def slice(self, start: int, stop: int) -> "Samples":
         offsets = self.offsets[start : stop + 1]
-        tokens = slice(offsets[0], offsets[-1])
         return Samples(
-            self.ids[tokens],
-            self.trained[tokens],
             offsets - offsets[0],
-            self.inputs[start:stop],
-            self.lines[start:stop],
-            self.kinds[start:stop],
-            self.contents[start:stop],
+            run_numbers(self.records[start:stop]),
+            {name: values[offsets[0] : offsets[-1]] for name, values in self.per_token.items()},
+            {name: values[start:stop] for name, values in self.per_sample.items()},
         )
 
     def take(self, indices: Ints, lengths: Ints | None = None) -> "Samples":
-        """These samples in this order, each cut to its entry in `lengths` if that is given."""
+        """Select the samples at `indices`, in that order, truncated to `lengths` if that is given."""
         lengths = self.lengths[indices] if lengths is None else lengths
         starts = self.offsets[indices]
-        return Samples(
-            gather(self.ids, starts, lengths),
-            gather(self.trained, starts, lengths),
-            offsets_of(lengths),
-            self.inputs[indices],
-            self.lines[indices],
-            self.kinds[indices],
-            self.contents[indices],
-        )
+        per_token = {name: gather(values, starts, lengths) for name, values in self.per_token.items()}
+        return self._made_from(indices, lengths, per_token)
+
+    def take_items(self, items: Ints) -> "Samples":
+        return self.take(ranges(self.item_offsets[items], np.diff(self.item_offsets)[items]))
 
     def cut(self, cuts: Ints, overlap: int) -> "Samples":
-        """Each piece between cuts as a sample of its own.
+        """Split the samples at the token positions in `cuts`. Each piece becomes a sample.
 
-        A sample's last `overlap` tokens are only labels. Cuts don't count them, and the next
-        piece starts with them.
+        A sample's last `overlap` tokens serve only as labels. The positions don't count those tokens, and the
+        next piece starts with them.
         """
         if not len(cuts):
             return self
         starts = offsets_of(self.lengths - overlap)
         edges = np.union1d(starts, cuts)
-        parents = np.searchsorted(starts, edges[:-1], side="right") - 1
-        ids, trained = self.ids, self.trained
+        per_token = self.per_token
         if overlap:
             at = cuts + overlap * (np.searchsorted(starts, cuts) - 1)
             repeated = (at[:, None] + np.arange(overlap)).ravel()
-            ids = np.insert(ids, np.repeat(at, overlap), ids[repeated])
-            trained = np.insert(trained, np.repeat(at, overlap), trained[repeated])
-        offsets = offsets_of(np.diff(edges) + overlap)
-        inherited = self.inputs[parents], self.lines[parents], self.kinds[parents], self.contents[parents]
-        return Samples(ids, trained, offsets, *inherited)
+            per_token = {
+                name: np.insert(values, np.repeat(at, overlap), values[repeated])
+                for name, values in per_token.items()
+            }
+        parents = np.searchsorted(starts, edges[:-1], side="right") - 1
+        return self._made_from(parents, np.diff(edges) + overlap, per_token)
+
+    def _made_from(self, parents: Ints, lengths: Ints, per_token: Mapping[str, NDArray[Any]]) -> "Samples":
+        per_sample = {name: values.take(parents) for name, values in self.per_sample.items()}
+        return Samples(offsets_of(lengths), run_numbers(self.records[parents]), per_token, per_sample)
 
     @staticmethod
     def join(parts: Sequence["Samples"]) -> "Samples":
-        none = np.zeros(0, np.int64)
-        flags = none.astype(np.uint8)
-        parts = parts or [Samples(none.astype(np.int32), flags, offsets_of(none), none, none, flags, none)]
+        """Concatenate one or more parts. Where a part lacks a per-sample column, its values are null."""
+        types = {name: values.type for part in parts for name, values in part.per_sample.items()}
+        firsts = offsets_of(np.array([part.record_count for part in parts]))
         return Samples(
-            np.concatenate([part.ids for part in parts]),
-            np.concatenate([part.trained for part in parts]),
             offsets_of(np.concatenate([part.lengths for part in parts])),
-            np.concatenate([part.inputs for part in parts]),
-            np.concatenate([part.lines for part in parts]),
-            np.concatenate([part.kinds for part in parts]),
-            np.concatenate([part.contents for part in parts]),
+            np.concatenate([part.records + first for part, first in zip(parts, firsts, strict=False)]),
+            {name: np.concatenate([part.per_token[name] for part in parts]) for name in parts[0].per_token},
+            {
+                name: pa.concat_arrays(
+                    [
+                        part.per_sample[name] if name in part.per_sample else pa.nulls(len(part), kind)
+                        for part in parts
+                    ]
+                )
+                for name, kind in types.items()
+            },
         )
 
+    def to_batch(self) -> pa.RecordBatch:
+        tokens = {
+            _PER_TOKEN + name: pa.LargeListArray.from_arrays(self.offsets, values)
+            for name, values in self.per_token.items()
+        }
+        return pa.record_batch({"length": self.lengths, "record": self.records, **self.per_sample, **tokens})
 
-@dataclass(frozen=True)
-class Rows:
-    """Samples in the order of their rows."""
-
-    samples: Samples
-    numbers: Ints  # for each sample, its row: 0, 0, 1, 2, 2…
-
-    def __len__(self) -> int:
-        return int(self.numbers[-1]) + 1 if len(self.numbers) else 0
-
-    @property
-    def firsts(self) -> Ints:
-        """Each row's first sample, and then the number of samples."""
-        return np.searchsorted(self.numbers, np.arange(len(self) + 1))
-
-    @property
-    def offsets(self) -> Ints:
-        """Where each row's tokens start, and then where the last ends."""
-        return self.samples.offsets[self.firsts]
-
-    def starts(self, sizes: Ints) -> Ints:
-        """Where each sample starts in its row, if they have these sizes."""
-        offsets = offsets_of(sizes)
-        return offsets[:-1] - offsets[self.firsts[self.numbers]]
-
-    def slice(self, start: int, stop: int) -> "Rows":
-        first, last = np.searchsorted(self.numbers, [start, stop]).tolist()
-        return Rows(self.samples.slice(first, last), self.numbers[first:last] - start)
+    @staticmethod
+    def from_batch(batch: pa.RecordBatch) -> "Samples":
+        """The inverse of `to_batch`. The columns are views, and not copies."""
+        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        offsets, records = offsets_of(columns.pop("length").to_numpy()), columns.pop("record").to_numpy()
+        per_token = {
+            name.removeprefix(_PER_TOKEN): columns.pop(name).values.to_numpy()
+            for name in batch.schema.names
+            if name.startswith(_PER_TOKEN)
+        }
+        return Samples(offsets, records, per_token, columns)

@@ -1,4 +1,4 @@
-"""Compare two versions. It takes no store and no recipe, and finds records by their content alone."""
+"""Compare two versions, matching records by content alone. Neither the store nor the recipe is needed."""
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
@@ -12,19 +12,19 @@ from packline.chat.vocabulary import Vocabulary
 from packline.model.arrays import Ints
 from packline.model.samples import Samples
 from packline.output.difference import Change, Difference, ListedRecord, RecordChanges
-from packline.output.read_back import Written, all_origins, checked_rows, origin_columns, rows_from
+from packline.output.read_back import WrittenFile, all_origins, checked_rows, origin_columns, rows_from
 from packline.output.version import RowFile, Version
 from packline.output.vocabulary_file import read_vocabulary
 from packline.storage import Place
 
-_MOST_QUOTED = 100  # records of each kind. Each costs the reading of a block
+_MOST_QUOTED = 100  # records quoted for each kind of change, since each quote reads a block
 _QUOTED_CHARACTERS = 60
 _LINE_BITS = 40
 # Large odd factors. With them, a split's number or a copy's number can be added to a hash without collisions.
 _SPLIT_FACTOR, _COPY_FACTOR = np.int64(0x2545F4914F6CDD1D), np.int64(0x1B873593CC9E2D51)
 
 
-class Opened(NamedTuple):
+class OpenedVersion(NamedTuple):
     folder: Place
     version: Version
 
@@ -33,12 +33,12 @@ class _Records(NamedTuple):
     """One entry for each record, in input order, however many samples it gave."""
 
     contents: Ints
-    places: Ints  # its input, and in the low bits its line
+    places: Ints  # the input file's number, with the line number in the low bits
     splits: Ints
     rows: Ints
 
 
-def compare(old: Opened, new: Opened, records: RecordChanges | None) -> Difference:
+def compare(old: OpenedVersion, new: OpenedVersion, records: RecordChanges | None) -> Difference:
     settings, counts = (_changes(facts(old.version), facts(new.version)) for facts in (_settings, _counts))
     return Difference(str(old.folder), str(new.folder), settings, counts, records)
 
@@ -71,12 +71,15 @@ def _counts(version: Version) -> dict[str, Any]:
     return dict(_flat(counts))
 
 
-def has_content_hashes(opened: Opened) -> bool:
+def has_content_hashes(opened: OpenedVersion) -> bool:
     return "content" in origin_columns(opened.folder, opened.version.row_files[0])
 
 
-def compare_records(old: Opened, new: Opened, listed: int) -> RecordChanges:
-    """Copies of a record are counted, so one copy more is one record added. `listed` is for each kind."""
+def compare_records(old: OpenedVersion, new: OpenedVersion, listed: int) -> RecordChanges:
+    """Find the added, removed and moved records, and list the first `listed` of each kind.
+
+    Copies are counted, so an extra copy of a record is one added record.
+    """
     by_content = has_content_hashes(old) and has_content_hashes(new)
     splits = list({**new.version.splits, **old.version.splits})
     was, now = (_records_of(each, splits, by_content) for each in (old, new))
@@ -99,21 +102,21 @@ def compare_records(old: Opened, new: Opened, listed: int) -> RecordChanges:
 
 
 def _matches(old: Ints, new: Ints) -> tuple[Ints, Ints]:
-    """Pairs of equal keys, by their positions and in the order of `new`. A key is paired only once."""
-    _, in_old, in_new = np.intersect1d(_numbered(old), _numbered(new), return_indices=True)
+    """Pair up equal keys, using each only once. Returns their positions, in the order of `new`."""
+    _, in_old, in_new = np.intersect1d(_made_distinct(old), _made_distinct(new), return_indices=True)
     order = np.argsort(in_new)
     return in_old[order], in_new[order]
 
 
-def _numbered(keys: Ints) -> Ints:
-    """The n-th copy of a key gets a key of its own."""
+def _made_distinct(keys: Ints) -> Ints:
+    """Make repeated keys distinct, by mixing each copy's number into its key."""
     order = np.argsort(keys, kind="stable")
     copies = np.empty_like(keys)
     copies[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
     return keys + copies * _COPY_FACTOR
 
 
-def _records_of(opened: Opened, splits: list[str], by_content: bool) -> _Records:
+def _records_of(opened: OpenedVersion, splits: list[str], by_content: bool) -> _Records:
     parts = []
     for name, split in opened.version.splits.items():
         first_row = 0
@@ -134,17 +137,21 @@ def _records_of(opened: Opened, splits: list[str], by_content: bool) -> _Records
     return records._replace(contents=np.add.reduceat(distinct[1], np.searchsorted(distinct[0], places)))
 
 
-def _token_hashes(opened: Opened, file: RowFile) -> Ints:
+def _token_hashes(opened: OpenedVersion, file: RowFile) -> Ints:
     hashes = [
         xxhash.xxh3_64_intdigest(rows.samples.ids[start:stop].tobytes())
-        for rows in checked_rows(Written(opened.folder, file, opened.version.layout))
+        for rows in checked_rows(WrittenFile(opened.folder, file, opened.version.layout))
         for start, stop in pairwise(rows.samples.offsets.tolist())
     ]
     return np.array(hashes, np.uint64).view(np.int64)
 
 
 def _listed(
-    opened: Opened, records: _Records, which: Ints, splits: list[str], old_splits: list[str] | None = None
+    opened: OpenedVersion,
+    records: _Records,
+    which: Ints,
+    splits: list[str],
+    old_splits: list[str] | None = None,
 ) -> list[ListedRecord]:
     vocabulary = read_vocabulary(*opened) if len(which) else None
     listed = []
@@ -160,16 +167,16 @@ def _listed(
     return listed
 
 
-def _samples_at(opened: Opened, split: str, row: int, place: int) -> list[Samples]:
-    """A record's first sample in this row, or both sides of a pair."""
+def _samples_at(opened: OpenedVersion, split: str, row: int, place: int) -> list[Samples]:
+    """Read a record's first sample in this row, or both sides if the record is a pair."""
     (file, in_file), layout = opened.version.splits[split].locate(row), opened.version.layout
-    samples = rows_from(Written(opened.folder, file, layout), in_file, 1).samples
-    own = np.flatnonzero(samples.inputs << _LINE_BITS | samples.lines == place)[: 1 + layout.pairs]
+    samples = rows_from(WrittenFile(opened.folder, file, layout), in_file, 1).samples
+    own = np.flatnonzero(samples["input"] << _LINE_BITS | samples["line"] == place)[: 1 + layout.pairs]
     return [samples.slice(n, n + 1) for n in own.tolist()]
 
 
 def _quoted(samples: list[Samples], vocabulary: Vocabulary) -> str:
-    """The end of the prompt, and the start of the first trained text. Many records start alike."""
+    """Quote the end of the prompt and the start of the first trained text, as many records start alike."""
     replies: list[str] = []
     for sample in reversed(samples):
         start = int(np.argmax(sample.trained[1:])) + 1

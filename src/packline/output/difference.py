@@ -11,14 +11,14 @@ class Change(Struct, frozen=True):
 
 
 class ListedRecord(Struct, frozen=True):
-    """Where a record is in the new version, or if it was removed, in the old one."""
+    """A changed record's place in the new version, or in the old version if the record was removed."""
 
     file: str
     line: int
     split: str
-    row: int  # in its split
-    old_split: str | None  # if it moved
-    text: str  # a little of its prompt and its reply
+    row: int  # the row's number within its split
+    old_split: str | None  # set only if the record moved between splits
+    text: str  # a short quote from the prompt and the reply
 
 
 class RecordChanges(Struct, frozen=True):
@@ -27,7 +27,7 @@ class RecordChanges(Struct, frozen=True):
     added: int
     removed: int
     moved: int
-    first: dict[str, list[ListedRecord]]  # of those added, removed and moved
+    first: dict[str, list[ListedRecord]]  # the first few records under "added", "removed" and "moved"
 
     @property
     def sentence(self) -> str:

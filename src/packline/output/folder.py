@@ -87,7 +87,7 @@ class Output:
         """Decode the bytes of `latest.json`. Gives None if the file is absent or damaged."""
         return from_json(self.root / LATEST, data, Latest) if data else None
 
-    def sound_latest(self) -> Latest | None:
+    def latest_or_raise(self) -> Latest | None:
         """Like `latest`, but raise if the file is damaged, or gc could delete the published version."""
         latest = self.latest()
         if latest is None and (self.root / LATEST).state():

@@ -31,7 +31,7 @@ _RENEW_SECONDS = 60
 _write_lock = threading.Lock()
 
 
-class Terms(msgspec.Struct, frozen=True):
+class LeaseInfo(msgspec.Struct, frozen=True):
     store: str
     output: str
     host: str
@@ -58,18 +58,18 @@ class Lease:
     in_store: Place  # the run's folder in the store
     in_output: Place  # the run's folder in the output
 
-    def take(self, terms: Terms) -> None:
+    def take(self, terms: LeaseInfo) -> None:
         # Publishing needs `swap`, so check before any work is done.
         (self.in_output / IN_OUTPUT).require_swap()
         self._write(terms)
 
-    def _write(self, terms: Terms) -> None:
+    def _write(self, terms: LeaseInfo) -> None:
         write_json(self.in_output / IN_OUTPUT, terms)
         write_json(self.in_store / IN_STORE, terms)
 
     def update(self, **changes: Any) -> None:
         with _write_lock:
-            if (terms := read_json(self.in_store / IN_STORE, Terms)) is None:
+            if (terms := read_json(self.in_store / IN_STORE, LeaseInfo)) is None:
                 raise PacklineError(
                     f"{self.in_store / IN_STORE} is gone. The run was idle until `packline gc` cleared it, "
                     "or the store was deleted. Start the run again from export."
@@ -98,9 +98,9 @@ class Lease:
             stop.set()
 
 
-def leases_in(output: Output) -> list[Terms]:
+def leases_in(output: Output) -> list[LeaseInfo]:
     runs = list((output.root / "runs").children() or {})
-    found = output.root.each(lambda name: read_json(output.run_folder(name) / IN_OUTPUT, Terms), runs)
+    found = output.root.each(lambda name: read_json(output.run_folder(name) / IN_OUTPUT, LeaseInfo), runs)
     return list(filter(None, found))
 
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from packline.errors import ArgumentError, PacklineError
 from packline.output.folder import LATEST, TAGS, Output, Tags
-from packline.output.lease import Terms
+from packline.output.lease import LeaseInfo
 from packline.output.publishing import set_latest
 from packline.output.version import MANIFEST, read_version, require_size
 from packline.storage import Place, place_of
@@ -79,7 +79,7 @@ def fingerprint_of(output: Output, name: str) -> str:
 
 
 def _latest_of(output: Output) -> str:
-    latest = output.sound_latest()
+    latest = output.latest_or_raise()
     if latest and output.has(latest.fingerprint):
         return latest.fingerprint
     if latest:
@@ -100,7 +100,7 @@ def fingerprints_in(output: Output) -> list[str]:
     ]
 
 
-def newest_first(output: Output, fingerprints: Iterable[str], leases: Iterable[Terms]) -> list[str]:
+def newest_first(output: Output, fingerprints: Iterable[str], leases: Iterable[LeaseInfo]) -> list[str]:
     """Sort versions newest first, as `latest` ranks them: by the last run that made each version."""
     orders = {each.version: each.order for each in sorted(leases, key=lambda each: each.order) if each.ended}
 

@@ -36,7 +36,7 @@ class Claim(msgspec.Struct, frozen=True):
     replaces: str | None = None
 
 
-def require_own(output: Output, latest: Latest | None, claim: Claim) -> None:
+def require_same_recipe(output: Output, latest: Latest | None, claim: Claim) -> None:
     """Raise `RecipeError` if the output belongs to another recipe.
 
     If two recipes shared an output, each would publish its versions to the other's trainers.
@@ -61,7 +61,7 @@ def publish(output: Output, new: Latest, began: datetime, claim: Claim) -> Publi
     def forward(data: bytes | None) -> bytes | None:
         nonlocal outcome
         old = output.latest_in(data)
-        require_own(output, old, claim)
+        require_same_recipe(output, old, claim)
         if old is None or not output.has(old.fingerprint):
             named = new
         elif why_not := _reason_not_to_publish(old, new, began):

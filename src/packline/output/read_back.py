@@ -1,4 +1,4 @@
-"""Read a version's files back, and check them against its manifest. It takes no store and no recipe."""
+"""Read a version's files back and check them against the manifest, without the store or the recipe."""
 
 import sqlite3
 import struct
@@ -8,24 +8,26 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from packline.errors import Unreadable
 from packline.formats.base import Column, require
-from packline.model.arrays import Ints, offsets_of
-from packline.model.samples import Kind, Rows, Samples
+from packline.model.arrays import Ints
+from packline.model.example import Kind
+from packline.model.rows import Rows
+from packline.model.samples import Samples
 from packline.output.blocks import blocks_of, fetch
 from packline.output.layout import OutputLayout
+from packline.output.origins import OriginsReader
 from packline.output.version import RowFile, StoredFile, Version, require_size
 from packline.storage import Place
 from packline.storage.documents import sha256
 from packline.trainers.base import Tally
 from packline.trainers.columns import lists
 
-# What a reader raises on bytes that are not of its format.
+# The errors that the formats' readers raise on malformed bytes.
 _MALFORMED = (
     *(ValueError, LookupError, TypeError, EOFError, OverflowError),
     *(pa.ArrowException, sqlite3.Error, struct.error, zlib.error),
@@ -33,7 +35,7 @@ _MALFORMED = (
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenFile:
     folder: Place
     file: RowFile
     layout: OutputLayout
@@ -41,7 +43,7 @@ class Written:
 
 @contextmanager
 def intact(folder: Place, *files: StoredFile) -> Iterator[Path]:
-    """The path of the first, with the others beside it, once all have their sizes and checksums."""
+    """Check the files' sizes and checksums. Yield the first file's local path, with the others beside it."""
     for file in files:
         require_size(folder, file)
     with (folder / files[0].name).on_disk([file.name for file in files[1:]]) as path:
@@ -51,16 +53,16 @@ def intact(folder: Place, *files: StoredFile) -> Iterator[Path]:
         yield path
 
 
-def checked_rows(written: Written) -> Iterator[Rows]:
-    """A file's rows, some at a time. Raises `Unreadable` at the first fault. Counts are compared last."""
+def checked_rows(written: WrittenFile) -> Iterator[Rows]:
+    """Yield a file's rows in batches. Raises `Unreadable` at the first fault. Totals are checked last."""
     folder, file, layout = written.folder, written.file, written.layout
     with ExitStack() as stack:
         path = stack.enter_context(intact(folder, file.file, *file.companions))
         origins_path = stack.enter_context(intact(folder, file.origins))
         stack.enter_context(intact(folder, file.blocks))
         tally = Tally()
-        with _blamed(folder / file.file.name):
-            origins = _Origins(stack.enter_context(pa.OSFile(str(origins_path))))
+        with _as_unreadable(folder / file.file.name):
+            origins = OriginsReader(stack.enter_context(pa.OSFile(str(origins_path))))
             for batch in filter(len, layout.file_format.read(path, layout.file_spec)):
                 rows = _decode(batch, origins.before(tally.rows + len(batch)), tally.rows, layout)
                 tally += layout.profile.tally(rows)
@@ -69,62 +71,62 @@ def checked_rows(written: Written) -> Iterator[Rows]:
             require(not origins.before(sys.maxsize).size, "its origins list more samples than it holds")
 
 
-def rows_from(written: Written, first: int, most: int) -> Rows:
-    """Some rows of the block that holds the row `first`, for which little of the file is read."""
+def rows_from(written: WrittenFile, first: int, most: int) -> Rows:
+    """Read up to `most` rows, starting at row `first`. Only that row's block is read, so fewer may come."""
     folder, file, layout = written.folder, written.file, written.layout
     skipped = first
     for block in blocks_of(folder, file):
         if skipped < block.rows:
             break
         skipped -= block.rows
-    with _blamed(folder / file.file.name), (folder / file.origins.name).open() as origins_file:
+    with _as_unreadable(folder / file.file.name), (folder / file.origins.name).open() as origins_file:
         columns = layout.file_format.decode(fetch(folder, file, block), block.rows, layout.file_spec)
         ends = slice(skipped, min(skipped + most, block.rows) + 1)
         batch = pa.record_batch({name: _lists(each, ends) for name, each in columns.items()})
-        origins = _Origins(origins_file)
+        origins = OriginsReader(origins_file)
         origins.before(first)
         return _decode(batch, origins.before(first + len(batch)), first, layout)
 
 
 def _lists(column: Column, ends: slice) -> pa.Array:
     offsets = column.offsets[ends]
-    return lists(column.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+    return lists(column.values[offsets[0] : offsets[-1]], offsets - offsets[0], column.values.dtype.name)
 
 
 def origin_columns(folder: Place, file: RowFile) -> list[str]:
     """The names of the columns in a file's origins. Only the footer is read."""
     require_size(folder, file.origins)
-    with _blamed(folder / file.origins.name), (folder / file.origins.name).open() as origins:
+    with _as_unreadable(folder / file.origins.name), (folder / file.origins.name).open() as origins:
         return list(pa.ipc.open_file(origins).schema.names)
 
 
 def all_origins(folder: Place, file: RowFile) -> pa.Table:
-    with intact(folder, file.origins) as path, _blamed(folder / file.origins.name):
+    with intact(folder, file.origins) as path, _as_unreadable(folder / file.origins.name):
         return pa.ipc.open_file(path.read_bytes()).read_all()
 
 
 @contextmanager
-def _blamed(file: Place) -> Iterator[None]:
+def _as_unreadable(file: Place) -> Iterator[None]:
     try:
         yield
     except (*_MALFORMED, OSError) as error:
-        if getattr(error, "errno", None):  # the disk's fault. Arrow and gzip raise OSError without one
+        if getattr(error, "errno", None):  # a real disk error. Arrow and gzip raise OSError with no errno
             raise
         raise Unreadable(f"{file} did not read back as written: {error}") from None
 
 
 def reaching_the_model(samples: Samples, layout: OutputLayout) -> Samples:
-    """Without a last token that is only a label, and is not trained."""
+    """Drop each sample's last token if it is only a label and is untrained, as the model never sees it."""
     unused = layout.profile.label_only_tokens * (samples.trained[samples.offsets[1:] - 1] == 0)
     return samples.take(np.arange(len(samples)), samples.lengths - unused)
 
 
 def places_of(samples: Samples, version: Version) -> list[str]:
-    origins = zip(samples.inputs.tolist(), samples.lines.tolist(), strict=True)
+    origins = zip(samples["input"].tolist(), samples["line"].tolist(), strict=True)
     return [f"{version.input_names[number]}, line {line}" for number, line in origins]
 
 
-def problem_with(written: Written) -> str | None:
+def problem_with(written: WrittenFile) -> str | None:
     try:
         for _ in checked_rows(written):
             pass
@@ -141,30 +143,10 @@ def problem_with_bytes(folder: Place, file: StoredFile) -> str | None:
         return str(error)
 
 
-class _Origins:
-    """Reads them as the rows go by, since a file of tiny samples has more origins than tokens."""
-
-    def __init__(self, file: pa.NativeFile | BinaryIO) -> None:
-        reader = pa.ipc.open_file(file)
-        self._batches = map(reader.get_batch, range(reader.num_record_batches))
-        self._held = np.zeros((len(ORIGINS), 0), np.int64)
-
-    def before(self, row: int) -> Ints:
-        """The columns of `ORIGINS`, for the samples before this row that have not been taken yet."""
-        parts = [self._held]
-        while not (parts[-1][0, -1:] >= row).any() and (batch := next(self._batches, None)) is not None:
-            absent = np.zeros(len(batch), np.int64)  # release 0.1.0 wrote no `content`
-            columns = [batch[name] if name in batch.schema.names else absent for name in ORIGINS.names]
-            parts.append(np.array(list(map(np.asarray, columns)), np.int64))
-        held = np.hstack(parts) if len(parts) > 1 else self._held
-        taken, self._held = np.hsplit(held, [np.searchsorted(held[0], row)])
-        return taken
-
-
 def _decode(batch: pa.RecordBatch, origins: Ints, first_row: int, layout: OutputLayout) -> Rows:
-    """The samples that the origins mark out in these columns, if they give the very same columns again.
+    """Decode columns into samples, and check that encoding the samples gives the same columns again.
 
-    So labels, masks, positions, boundaries and padding all agree with the ids, and with each other.
+    This proves that labels, masks, positions, boundaries and padding agree with the ids and with each other.
     """
     trainer, spec = layout.profile, layout.rows
     numbers, inputs, lines, slots, contents = origins
@@ -176,19 +158,21 @@ def _decode(batch: pa.RecordBatch, origins: Ints, first_row: int, layout: Output
     lengths = slots + trainer.label_only_tokens
     _check_lengths(batch, first_row, layout)
 
-    ids, trained = trainer.tokens(batch, numbers, slots, spec)
+    kind, per_record = (Kind.PAIR, 2) if layout.pairs else (Kind.CHAT, 1)
+    outline = Samples.of(lengths, np.arange(len(lengths)) // per_record).with_columns(
+        kind=np.full(len(lengths), kind, np.uint8), input=inputs, line=lines, content=contents
+    )
+    samples = trainer.decode(batch, Rows(outline, numbers), spec)
+    ids, trained = samples.ids.astype(np.int32, copy=False), samples.trained.astype(np.bool_, copy=False)
     require(len(ids) == len(trained) == lengths.sum(), "its columns are not as long as its samples")
     if len(outside := np.flatnonzero(ids.view(np.uint32) >= layout.vocab_size)):
         row = first_row + numbers[np.searchsorted(np.cumsum(lengths), outside[0], side="right")]
         raise ValueError(
             f"row {row} has the id {ids[outside[0]]}, outside the vocabulary of {layout.vocab_size:,}"
         )
-    sides = np.array([Kind.CHOSEN, Kind.REJECTED] if layout.pairs else [Kind.CHAT], np.uint8)
-    kinds = sides[np.arange(len(slots)) % len(sides)]
-    samples = Samples(ids, trained.view(np.uint8), offsets_of(lengths), inputs, lines, kinds, contents)
-    rows = Rows(samples, numbers)
+    rows = Rows(samples.with_tokens(ids=ids, trained=trained.view(np.uint8)), numbers)
 
-    expected = trainer.columns(rows, spec)
+    expected = trainer.encode(rows, spec)
     for name in expected.schema.names:
         if not batch[name].equals(expected[name]):
             row = next(n for n in range(len(batch)) if batch[name][n] != expected[name][n])
@@ -199,12 +183,13 @@ def _decode(batch: pa.RecordBatch, origins: Ints, first_row: int, layout: Output
 
 
 def _check_lengths(batch: pa.RecordBatch, first_row: int, layout: OutputLayout) -> None:
-    widths = layout.profile.widths(layout.rows)
+    spec = layout.file_spec
+    widths, schema = spec.widths, spec.schema
     require(sorted(batch.schema.names) == sorted(widths), f"its columns are not {', '.join(widths)}")
     for name, width in widths.items():
         column = batch[name]
-        is_whole = column.type == pa.list_(pa.int32()) and not column.null_count + column.values.null_count
-        require(is_whole, f"{name} is not a list of int32 in each row")
+        is_whole = column.type == schema.field(name).type and not column.null_count + column.values.null_count
+        require(is_whole, f"{name} is not a list of {spec.dtype(name)} in each row")
         counts = np.diff(column.offsets.to_numpy())
         wrong = np.flatnonzero((counts > width) | (counts < (width if layout.profile.padded else 1)))
         if len(wrong):
@@ -212,6 +197,3 @@ def _check_lengths(batch: pa.RecordBatch, first_row: int, layout: OutputLayout) 
                 f"in row {first_row + wrong[0]}, {name} has {counts[wrong[0]]:,} values, "
                 f"but the length is {width:,}"
             )
-
-
-ORIGINS = pa.schema([(name, pa.int64()) for name in ("row", "input", "line", "tokens", "content")])

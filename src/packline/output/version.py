@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from packline.errors import PacklineError, Unreadable
 from packline.output.layout import OutputLayout
+from packline.registry import Plugin, installed_plugin
 from packline.sharding.load import ShardLoad
 from packline.storage import Place
 from packline.storage.documents import checksum, read_json, to_json
@@ -15,12 +16,12 @@ from packline.trainers.base import Tally
 
 MANIFEST = "manifest.json"
 
-# The files themselves are compared with their sizes and checksums.
-_UNCOVERED = {"format_version", "checksum", "size", "sha256"}
+# The keys that the manifest's checksum leaves out. Sizes and hashes are checked against the files instead.
+_NOT_CHECKSUMMED = {"format_version", "checksum", "size", "sha256"}
 
 
 class StoredFile(Struct, frozen=True):
-    name: str  # below the version's folder
+    name: str  # relative to the version's folder
     size: int
     sha256: str
 
@@ -38,7 +39,7 @@ class RowFile(Struct, frozen=True):
 
 
 class RecordCounts(Struct, frozen=True):
-    """read = kept + rejected + filtered. Truncated records are among those kept."""
+    """What became of the records: read = kept + rejected + filtered. Truncated records count as kept."""
 
     read: int
     kept: int
@@ -77,17 +78,17 @@ class Split(Struct, frozen=True):
 
 
 class Share(Struct, frozen=True):
-    """What one source gave to a training split that is mixed."""
+    """One source's contribution to a mixed training split."""
 
     source: str
-    token_share_asked: float | None  # none is asked under `repeat`
+    token_share_asked: float | None  # None if the mix uses `repeat`
     token_share_reached: float
     tokens: int
     passes: float
 
 
 class TokenizerName(Struct, frozen=True):
-    name: str  # on the hub, or the last part of a local path
+    name: str  # the model's name on the hub, or the last part of a local path
     revision: str | None = None  # the hub's commit
 
 
@@ -102,7 +103,8 @@ class Version(Struct, frozen=True, dict=True):
     splits: dict[str, Split]
     mix: list[Share] = []
     other_files: list[StoredFile] = []  # the card, the vocabulary, and the format's lists of its files
-    tokenizer: TokenizerName | None = None  # as the run that made the version named it
+    tokenizer: TokenizerName | None = None  # as named by the run that made the version
+    plugins: list[Plugin] = []  # the plugins that were used to make the version
 
     @property
     def row_files(self) -> list[RowFile]:
@@ -110,7 +112,7 @@ class Version(Struct, frozen=True, dict=True):
 
     @cached_property
     def input_names(self) -> list[str]:
-        """A file's name is below its source's folder, so two sources may each have a file of that name."""
+        """The inputs' names for messages, with their sources if there are several, as names may clash."""
         several = len({each.source for each in self.inputs}) > 1
         return [f"sources[{each.source}], {each.name}" if several else each.name for each in self.inputs]
 
@@ -130,8 +132,8 @@ def write_version(folder: Place, version: Version) -> None:
 
 
 def whole_version(folder: Place) -> Version | None:
-    """None if the manifest is absent or damaged."""
-    # Checked as it stands, whatever fields a later release adds to `Version`.
+    """Read a version's manifest, or return None if it is absent or damaged."""
+    # Check the raw document, so that the checksum still holds if a later release adds fields to `Version`.
     document = read_json(folder / MANIFEST, dict[str, Any])
     if document is None or document.get("checksum") != _checksum(document):
         return None
@@ -144,6 +146,9 @@ def whole_version(folder: Place) -> Version | None:
 def read_version(folder: Place) -> Version:
     if (version := whole_version(folder)) is None:
         raise Unreadable(f"{folder / MANIFEST} is damaged, or is not packline's")
+    for plugin in version.plugins:
+        if plugin.kind != "schema" and installed_plugin(plugin.kind, plugin.name) is None:
+            raise PacklineError(f"{folder} was written with {plugin}, which is not installed. Install it.")
     if not version.layout.is_known:
         raise PacklineError(f"{folder / MANIFEST} was written by a newer packline. Upgrade to read it.")
     return version
@@ -157,10 +162,10 @@ def require_size(folder: Place, file: StoredFile) -> None:
 
 
 def _checksum(document: dict[str, Any]) -> str:
-    return checksum(msgspec.json.encode(_covered(document), order="sorted"))
+    return checksum(msgspec.json.encode(_checksummed_part(document), order="sorted"))
 
 
-def _covered(value: Any) -> Any:
+def _checksummed_part(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _covered(each) for key, each in value.items() if key not in _UNCOVERED}
-    return list(map(_covered, value)) if isinstance(value, list) else value
+        return {key: _checksummed_part(each) for key, each in value.items() if key not in _NOT_CHECKSUMMED}
+    return list(map(_checksummed_part, value)) if isinstance(value, list) else value

@@ -1,1 +1,1 @@
-"""Decide which samples share a row, and in what order. Only lengths matter here."""
+"""Decide how much of each sample fits a row, which samples share a row, and in what order."""

@@ -13,7 +13,7 @@ _SEARCH_SLOTS = 8192
 
 
 def best_fit(lengths: Ints, capacity: int) -> Ints:
-    """The row of each sample. Every length is from 1 to `capacity`."""
+    """Return each sample's row number. Every length must be from 1 to `capacity`."""
     places: list[int] = []  # the length of each place in each row
     row_sizes: list[int] = []
     for pattern, times in _patterns(Counter(lengths.tolist()), capacity):
@@ -26,7 +26,7 @@ def best_fit(lengths: Ints, capacity: int) -> Ints:
 
 
 def _patterns(left: Counter[int], capacity: int) -> Iterator[tuple[list[int], int]]:
-    """The lengths in a row, and how many rows are like it. Each starts with the longest sample left."""
+    """Yield the lengths in a row, and how many such rows. Each row starts with the longest sample left."""
     sizes = sorted(left)
     while sizes:
         used = Counter([sizes[-1]])
@@ -49,10 +49,10 @@ def _patterns(left: Counter[int], capacity: int) -> Iterator[tuple[list[int], in
 
 
 def _fullest(sizes: list[int], left: Counter[int], used: Counter[int], room: int) -> list[int]:
-    """The subset of the unused samples that comes closest to `room`.
+    """Return the lengths of the unused samples that together come closest to filling `room`.
 
     Bit n of `gaps` says that some subset leaves n slots free. Longer samples are tried first, and the search
-    stops at the first exact fit, which saves the short ones for the rows that need them.
+    stops at the first exact fit, which saves the short samples for the rows that need them.
     """
     gaps = 1 << room
     steps: list[tuple[int, int]] = []  # a sample's length, and the gaps before it

@@ -7,7 +7,7 @@ from packline.model.arrays import Ints, offsets_of
 
 
 def cut_long(slots: Ints, capacity: int) -> Ints:
-    """Cut what is longer than a row into whole rows and a rest. Cuts count slots from the first sample.
+    """Cut items longer than a row into full rows and a remainder. A cut is an offset from the first slot.
 
     At capacity 4:   a a a  b b b b|b b b b|b  c c      cuts at 7 and 11
     """
@@ -19,11 +19,11 @@ def cut_long(slots: Ints, capacity: int) -> Ints:
 
 
 def cut_at_row_ends(slots: Ints, is_text: NDArray[np.bool_], capacity: int, room: int = 0) -> Ints:
-    """Cut each text that reaches past the end of a row. Any other sample moves whole to the next row.
+    """Cut each text that reaches past the end of a row. Any other item moves whole to the next row.
 
     At capacity 4:   a a a  b|b b b b|b b b b  c c      cuts at 4 and 8
 
-    `room` is what the row before the first sample still holds.
+    `room` is the number of free slots in the row that is open before the first item.
     """
     offsets = offsets_of(slots)
     cuts = []
@@ -35,8 +35,3 @@ def cut_at_row_ends(slots: Ints, is_text: NDArray[np.bool_], capacity: int, room
         else:
             row_end = int(offsets[index]) + capacity
     return np.array(cuts, np.int64)
-
-
-def piece_slots(slots: Ints, cuts: Ints) -> Ints:
-    edges: Ints = np.union1d(offsets_of(slots), cuts)
-    return np.diff(edges)

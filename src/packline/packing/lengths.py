@@ -1,4 +1,4 @@
-"""How long samples are, and how much of them is trained, in a form that is small and adds up."""
+"""Histograms of the samples' lengths and trained lengths, which can be summed across shards."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,20 +8,20 @@ import numpy as np
 from packline.model.arrays import Ints, Runs
 from packline.model.samples import Samples
 
-# The most that each bin holds: 0, 1, 2, 3, 4, 6, 8, 12, 16… So a usual row length ends a bin.
+# The largest length in each bin: 0, 1, 2, 3, 4, 6, 8, 12, 16… Common row lengths fall at a bin's end.
 BIN_ENDS = np.array([0, 1, *(size << shift for shift in range(31) for size in (2, 3))])
 
 
 class Lengths(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """Of one shard. The driver holds these for all shards, so each histogram is packed."""
+    """One shard's histograms. They are stored as bytes, since the driver holds those of every shard."""
 
     whole: bytes  # the tokens of each sample, before the length limit
-    trained: bytes  # the trained tokens of each that is kept
-    unstopped: int  # how many of those have no trained stop token
+    trained: bytes  # the trained tokens of each kept sample
+    unstopped: int  # how many kept samples have no trained stop token
 
 
 def measure(samples: Samples, kept: Ints, stop_ids: Sequence[int]) -> Lengths:
-    """`kept` has how many tokens of each sample are kept, or 0, or -1 for one that is not to be counted."""
+    """Measure a shard. `kept` is each sample's number of kept tokens: 0 if rejected, or -1 to ignore it."""
     starts = samples.offsets[:-1][kept > 0]
     spans = np.stack([starts + 1, starts + kept[kept > 0]])  # nothing predicts a sample's first token
     stops_at = np.flatnonzero(np.isin(samples.ids, np.array(stop_ids, samples.ids.dtype), kind="sort"))
@@ -36,7 +36,7 @@ def _histogram(values: Ints) -> bytes:
 
 
 def summed(histograms: Iterable[bytes]) -> list[int]:
-    """A count for each of `BIN_ENDS`."""
+    """Add up histograms, giving a count for each of `BIN_ENDS`."""
     total = np.zeros(len(BIN_ENDS), np.int64)
     for packed in histograms:
         counts = np.frombuffer(packed, "<u4")

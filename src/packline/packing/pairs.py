@@ -1,4 +1,4 @@
-"""Preference pairs as a prompt and two replies, for a trainer that keeps no mask beside them."""
+"""Split preference pairs into a prompt and two replies, for a trainer that stores no loss mask."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,15 +6,15 @@ from numpy.typing import NDArray
 from packline.model.arrays import Ints, Runs, gather, offsets_of
 from packline.model.samples import Samples
 
-# Where the sides part, one may have a few untrained tokens before its reply: a line break that the other
+# After the prompt, a side may have a few untrained tokens before its reply: a line break that the other
 # side's first token swallowed, or an empty think block. A whole turn is longer.
-_MOST_LEAD = 4
+_MAX_UNTRAINED_GAP = 4
 
 
 def trained_span(samples: Samples) -> tuple[Ints, Ints, Ints]:
-    """In each sample, where its trained tokens start and end, and their number.
+    """Return where each sample's trained tokens start and end, and how many there are.
 
-    One that has none gets an empty span at its end.
+    A sample with no trained token gets an empty span at its end.
     """
     starts, lengths = samples.offsets[:-1], samples.lengths
     trained = Runs(samples.trained)
@@ -31,18 +31,28 @@ def trained_span(samples: Samples) -> tuple[Ints, Ints, Ints]:
 def prompt_lengths(samples: Samples) -> Ints:
     """For each pair, how many tokens its sides share before either is trained."""
     untrained = trained_span(samples)[0].reshape(-1, 2).min(axis=1)
-    chosen, rejected = (
+    chosen, dispreferred = (
         gather(samples.ids, each, untrained) for each in samples.offsets[:-1].reshape(-1, 2).T
     )
     starts = offsets_of(untrained)[:-1]
-    differ_at = np.append(np.flatnonzero(chosen != rejected), len(chosen))
+    differ_at = np.append(np.flatnonzero(chosen != dispreferred), len(chosen))
     lengths: Ints = np.minimum(differ_at[np.searchsorted(differ_at, starts)] - starts, untrained)
     return lengths
 
 
 def needs_a_mask(samples: Samples) -> NDArray[np.bool_]:
-    """For each pair, whether to train all that follows its prompt would be to train more than its replies."""
+    """For each pair, whether anything but its replies follows its prompt, and so would be trained wrongly."""
     first, _, count = trained_span(samples)
     prompts = np.repeat(prompt_lengths(samples), 2)
-    wrong = (first + count < samples.lengths) | (first - prompts > _MOST_LEAD) | (prompts == 0)
+    wrong = (first + count < samples.lengths) | (first - prompts > _MAX_UNTRAINED_GAP) | (prompts == 0)
     return np.asarray(wrong.reshape(-1, 2).any(axis=1))
+
+
+def are_alike(samples: Samples, kept: Ints) -> NDArray[np.bool_]:
+    """For each pair, whether its sides have the same ids as far as both are kept."""
+    starts, shorter = samples.offsets[:-1].reshape(-1, 2).tolist(), kept.reshape(-1, 2).min(axis=1).tolist()
+    alike = [
+        np.array_equal(samples.ids[one : one + length], samples.ids[other : other + length])
+        for (one, other), length in zip(starts, shorter, strict=True)
+    ]
+    return np.array(alike, np.bool_)

@@ -1,4 +1,4 @@
-"""Seeded order. It is a hash, not a generator: no NumPy release, and no split into tasks, can change it."""
+"""Seeded shuffling. It uses a hash, so neither NumPy's release nor the split into tasks affects the order."""
 
 import hashlib
 
@@ -9,7 +9,7 @@ from packline.model.arrays import Ints
 
 
 def hashes(numbers: Ints, seed: str) -> NDArray[np.uint64]:
-    """SplitMix64 at these positions of the stream that `seed` names."""
+    """Return the SplitMix64 values at these positions of the stream that `seed` selects."""
     start = np.uint64(int.from_bytes(hashlib.sha256(seed.encode()).digest()[:8], "little"))
     mixed: NDArray[np.uint64] = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + start
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -22,5 +22,5 @@ def permutation(count: int, seed: str) -> Ints:
 
 
 def deal(numbers: Ints, groups: int, seed: str) -> Ints:
-    """The group of each numbered sample."""
+    """Assign each number to a pseudo-random group."""
     return (hashes(numbers, seed) % np.uint64(groups)).astype(np.int64)

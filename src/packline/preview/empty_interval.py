@@ -1,9 +1,10 @@
-"""Whether an interval has any data, found before a run starts by looking for one record that is wanted."""
+"""Tell whether an interval has any data, before a run starts, by looking for one unfiltered record."""
 
 import os
 from contextlib import closing
 
 from packline.errors import NoFiles, Rejected
+from packline.model.keys import Record
 from packline.model.reasons import FILTERS
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
@@ -11,7 +12,6 @@ from packline.recipe.settings import place_in
 from packline.recipe.source import Source, is_dated
 from packline.runs.cluster import spark_engine
 from packline.runs.setup.inputs import files_of, query_of, rules_of
-from packline.sources.files.base import Line
 from packline.sources.files.detect import detect
 from packline.sources.listing import state_of
 from packline.sources.rules import RecordReader
@@ -21,13 +21,13 @@ from packline.storage.disk import DiskPlace
 
 
 def probed(recipe: Recipe) -> dict[int, Source]:
-    """The dated sources, by their numbers. If none is dated, all count."""
+    """The sources to look at, by number: the dated sources, or every source if none is dated."""
     sources = dict(enumerate(recipe.sources))
     return {number: source for number, source in sources.items() if is_dated(source)} or sources
 
 
 def is_empty(recipe: Recipe, interval: Interval) -> bool:
-    files_first = sorted(probed(recipe), key=lambda n: recipe.sources[n].path is None)  # they need no Spark
+    files_first = sorted(probed(recipe), key=lambda n: recipe.sources[n].path is None)  # files need no Spark
     return not any(_has_a_record(recipe, number, interval) for number in files_first)
 
 
@@ -48,26 +48,31 @@ def _has_a_record(recipe: Recipe, number: int, interval: Interval) -> bool:
         if not _is_blank(place := place_of(file.path)):
             reader = RecordReader(file.rules(rules))
             with reader.ready():
-                if any(_is_wanted(reader, line) for line in detect(place, source.file_options).lines()):
+                if any(
+                    _is_wanted(reader, record) for _, record in detect(place, source.file_options).records()
+                ):
                     return True
     return False
 
 
-def _is_wanted(reader: RecordReader, line: Line) -> bool:
-    """A record that is rejected counts, so that a day of broken records fails and is not skipped."""
+def _is_wanted(reader: RecordReader, record: Record | Rejected) -> bool:
+    """Whether a record passes the filters. A reject does, so that a day of broken records fails the run."""
     try:
-        return bool(reader.read(line))
+        return isinstance(record, Rejected) or bool(reader.read(record))
     except Rejected as error:
         return error.reason not in FILTERS
 
 
 def _is_blank(place: Place) -> bool:
-    """Read as one text, such a file would be a record."""
+    """Whether a small file holds only whitespace. Read as a single text, it would count as a record."""
     return state_of(place).size <= 4096 and not place.read_bytes().strip()
 
 
 def _has_its_folder(recipe: Recipe, path: str) -> bool:
-    """The one above its dates and wildcards. A disk that isn't mounted is no empty interval."""
+    """Whether the folder above the path's dates and wildcards exists.
+
+    A disk that isn't mounted must not be mistaken for an empty interval.
+    """
     fixed = min((path.partition(mark)[0] for mark in ("{{", *"*?[")), key=len)
-    folder = place_in(recipe, fixed + "x").parent  # with the x, data/ gives data, as data/day= does
-    return not isinstance(folder, DiskPlace) or os.path.isdir(folder.path)  # in S3, no folder is empty
+    folder = place_in(recipe, fixed + "x").parent  # the x makes both data/ and data/day= give data
+    return not isinstance(folder, DiskPlace) or os.path.isdir(folder.path)  # S3 has no empty folders

@@ -1,4 +1,4 @@
-"""What the user asked for."""
+"""The recipe: the settings that a user gives for a run."""
 
 from packline.recipe.settings import Recipe
 

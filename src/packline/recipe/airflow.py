@@ -11,7 +11,7 @@ _PRESETS = ("@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
 
 
 def _printable(text: str) -> str:
-    """Airflow's database would refuse a NUL or half a surrogate pair, and with it the other recipes' DAGs."""
+    """Refuse unprintable text. Airflow's database would refuse it, and the other recipes' DAGs with it."""
     if not text.isprintable():
         raise ValueError(f"{text!a:.60} holds a character that can't be printed. Remove it")
     return text
@@ -26,7 +26,7 @@ def _is_asset(given: Any) -> bool:
 
 
 def _schedule(schedule: Any) -> Any:
-    """Airflow checks the rest when it makes the DAG."""
+    """Check a schedule's general form. Airflow checks the details when it makes the DAG."""
     if isinstance(schedule, list) and schedule and all(map(_is_asset, schedule)):
         return schedule
     if type(schedule) is str and schedule.startswith("@"):

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from packline.recipe.problems import one_of
+from packline.recipe.problems import one_of, sentence
+from packline.registry import Registry
 from packline.sizes import parse_size
 from packline.storage import checked_location
 
@@ -40,14 +41,17 @@ def _day(day: Any) -> str:
 def name_in(table: Collection[str]) -> AfterValidator:
     def check(name: str) -> str:
         if name not in table:
-            raise ValueError(one_of(name, table))
+            problem = one_of(name, table)
+            if isinstance(table, Registry):
+                problem = f"{sentence(problem)} If a plugin provides this {table.kind}, install the plugin"
+            raise ValueError(problem)
         return name
 
     return AfterValidator(check)
 
 
 Text = Annotated[str, Field(min_length=1)]
-Texts = Annotated[list[Text], BeforeValidator(_listed)]  # one may be given without a list
+Texts = Annotated[list[Text], BeforeValidator(_listed)]  # a single text may be given without a list
 Day = Annotated[str, BeforeValidator(_day)]
 Location = Annotated[Text, BeforeValidator(_location)]
 LocalPath = Annotated[Location, AfterValidator(_on_disk)]

@@ -49,7 +49,7 @@ def _weights(given: Any) -> dict[str, float]:
 
 
 def _count(count: Any) -> Any:
-    """As in 2e9 or 2B."""
+    """Convert a count such as 2e9 or 2B to an integer."""
     if type(count) is str and (found := _COUNT.fullmatch(count.strip().upper())):
         return round(float(found[1]) * _MULTIPLES[found[2]])
     return int(count) if type(count) is float and count.is_integer() else count
@@ -82,7 +82,7 @@ class MixSettings(Section):
 
 
 def check_mix(mix: MixSettings, sources: Sequence[Source]) -> None:
-    """The weights must name just the sources that train."""
+    """Check that the weights name exactly the training sources, and that none of those has a `repeat`."""
     trained = {n: source for n, source in enumerate(sources) if source.split in (None, TRAIN)}
     names = dict.fromkeys(source.name for source in trained.values() if source.name)
     for number, source in trained.items():
@@ -105,11 +105,11 @@ def split_names(settings: CurateSettings, sources: Sequence[Source]) -> list[str
 
 
 def possible_splits(settings: CurateSettings, sources: Sequence[Source]) -> list[str]:
-    """With those that a file's name or a record's column may bring. A split's number is its place here."""
+    """The recipe's splits, then any that file names or a `split` column may add, in order of split number."""
     return list(dict.fromkeys([*split_names(settings, sources), *HELD_OUT_SPLITS]))
 
 
 def unused_sources(mix: MixSettings | None, sources: Sequence[Source]) -> list[int]:
-    """The numbers of those with a weight or a `repeat` of 0."""
+    """The indices of the sources with a weight or a `repeat` of 0."""
     amounts = [mix.weights.get(source.name or "") if mix else source.repeat for source in sources]
     return [number for number, amount in enumerate(amounts) if amount == 0]

@@ -1,4 +1,4 @@
-"""Dates in source paths. They look like Airflow's templates, but are matched, never evaluated."""
+"""Date placeholders in sources. They look like Airflow's templates, but are matched, never evaluated."""
 
 import re
 from datetime import UTC, date, datetime, time, timedelta
@@ -11,7 +11,7 @@ _DS_ADD = re.compile(r"ds_add\(\s*ds\s*,\s*([+-]?\d{1,5})\s*\)")
 
 
 class Interval(NamedTuple):
-    """The stretch of time whose data a run reads."""
+    """The period of time whose data a run reads."""
 
     logical: datetime  # Airflow's logical date, in UTC
     start: datetime
@@ -22,10 +22,10 @@ class Interval(NamedTuple):
         return self.logical.date()
 
     def rank(self, started: datetime) -> datetime:
-        """What `latest` goes by: when the data ends that a run reads, which is never after the run's start.
+        """The time that orders runs for `latest`: the end of the run's data, capped at the run's start.
 
-        A manual DAG run reads the day of its logical date, though Airflow gives it the interval before that
-        date, or today's. An interval that is older still was chosen by hand.
+        A manual DAG run reads the day of its logical date, although Airflow gives it the interval before that
+        date, or today's interval. An even older interval must have been chosen by hand, so its end is used.
         """
         length = self.end - self.start
         end = self.end if self.logical - self.end > length else self.logical + length

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from packline.errors import RecipeError
+from packline.errors import Problem, RecipeError
 from packline.recipe.problems import Key, takes_text
 
 MAX_BYTES = 4 << 20
@@ -18,7 +18,7 @@ MAX_DEPTH = 20
 
 
 class _Loader(yaml.SafeLoader):
-    """Scalars as in YAML 1.2: `1e-3` is a number, `0512` is not octal, and `no` and dates are text."""
+    """Reads scalars as YAML 1.2 does: `1e-3` is a number, `0512` is not octal, `no` and dates are text."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}
 
@@ -35,7 +35,7 @@ _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value)
 
 
 def read_yaml(path: Path) -> tuple[dict[str, Any], dict[Key, int]]:
-    """The recipe's keys, and the line on which each stands."""
+    """Return the recipe's keys, and the line number of each key."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -48,33 +48,39 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], dict[Key, int]]:
         loader = _Loader(data)
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
-            raise RecipeError(
-                f"{path}, line 1: a recipe holds keys: name, sources, tokenizer, pack and output."
-            )
+            raise _error(path, 1, "a recipe holds keys: name, sources, tokenizer, pack and output.")
         _note_lines(path, root, (), lines)
         return loader.construct_document(root), lines
     except yaml.MarkedYAMLError as error:
         if space := re.search(rb"(?m)(^[ -]*|:)\xc2\xa0", data):  # as pasted from a web page
             line = data.count(b"\n", 0, space.start()) + 1
-            raise RecipeError(f"{path}, line {line}: a no-break space. Make it a plain one.") from None
+            raise _error(path, line, "a no-break space.", "Make it a plain one.") from None
         # The error's own text quotes the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise RecipeError(
-            f"{path}, line {line}: not valid YAML ({error.problem}). "
-            "Indent with spaces, and quote a value that starts with {, * or @, or holds ': '."
+        raise _error(
+            path,
+            line,
+            f"not valid YAML ({error.problem}).",
+            "Indent with spaces, and quote a value that starts with {, * or @, or holds ': '.",
         ) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
-        raise RecipeError(f"{path}, line {line}: not UTF-8 text. Save the recipe as UTF-8.") from None
+        raise _error(path, line, "not UTF-8 text.", "Save the recipe as UTF-8.") from None
     except (RecursionError, ValueError, TypeError, LookupError, AttributeError):  # such as `!!bool maybe`
         raise RecipeError(f"{path}: a value is nested too deeply, or can't be read. Simplify it.") from None
 
 
+def _error(path: Path, line: int, text: str, remedy: str = "") -> RecipeError:
+    return RecipeError(Problem(text, remedy, file=str(path), line=line))
+
+
 def _note_lines(path: Path, node: yaml.Node, key: Key, lines: dict[Key, int]) -> None:
     if len(key) > MAX_DEPTH or len(lines) > MAX_VALUES:
-        raise RecipeError(
-            f"{path}, line {node.start_mark.line + 1}: the recipe is over {MAX_DEPTH} levels deep or has "
-            f"over {MAX_VALUES:,} values. Check its YAML aliases."
+        raise _error(
+            path,
+            node.start_mark.line + 1,
+            f"the recipe is over {MAX_DEPTH} levels deep or has over {MAX_VALUES:,} values.",
+            "Check its YAML aliases.",
         )
     children: list[tuple[str | int, yaml.Node, yaml.Node]] = []
     if isinstance(node, yaml.MappingNode):
@@ -84,9 +90,7 @@ def _note_lines(path: Path, node: yaml.Node, key: Key, lines: dict[Key, int]) ->
     for name, start, value in children:
         line = start.start_mark.line + 1
         if (*key, name) in lines:
-            raise RecipeError(
-                f"{path}, line {line}: {name} is also set on line {lines[*key, name]}. Keep one."
-            )
+            raise _error(path, line, f"{name} is also set on line {lines[*key, name]}.", "Keep one.")
         lines[*key, name] = line
         _note_lines(path, value, (*key, name), lines)
 

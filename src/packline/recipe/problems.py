@@ -3,13 +3,14 @@
 import difflib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from types import UnionType
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from packline.errors import RecipeError
+from packline.errors import Problem, RecipeError, Setting, words_in
 
 Key = tuple[str | int, ...]
 
@@ -34,19 +35,27 @@ _WANTED = {
 
 
 @contextmanager
-def explained(model: type[BaseModel], place: Callable[[Key], str]) -> Iterator[None]:
-    """Turn a failed validation into a `RecipeError` with one line for each problem."""
+def explained(
+    model: type[BaseModel], place: Callable[[Key], Problem] = lambda _: Problem("")
+) -> Iterator[None]:
+    """Turn a failed validation into a `RecipeError` with one line for each problem.
+
+    `place` gives the file and line of a key, and any words that go before the key.
+    """
     try:
         yield
     except ValidationError as error:
         # A missing key comes last, since it often follows from a misspelled one.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] == "missing")
-        lines = [sentence(f"{place(problem['loc'])}: {_describe(model, problem)}") for problem in problems]
+        lines = []
+        for problem in problems:
+            where, (key, said) = place(problem["loc"]), _describe(model, problem)
+            lines.append(replace(where, text=(*words_in(where.text), Setting(key), sentence(said))))
         raise RecipeError(*list(dict.fromkeys(lines))[:_MOST_PROBLEMS]) from None
 
 
 def sentence(text: str) -> str:
-    """With a full stop, unless it ends on a suggestion."""
+    """Add a full stop, unless the text ends with a question such as "Did you mean…?"."""
     return text if text.endswith("?") else f"{text}."
 
 
@@ -57,7 +66,7 @@ def one_of(found: Any, choices: Collection[str]) -> str:
 
 
 def takes_text(model: type[BaseModel], key: Key) -> bool:
-    """Whether a string given for this key is the value itself, rather than YAML for one."""
+    """Whether a string given for this key is used as it is, rather than parsed as YAML."""
     kind = _type_at(model, key)
     takes_any = key[:2] == ("chat", "variables") or key[2:3] in (("where",), ("args",), ("columns",))
     is_share = _type_at(model, key[:-1]) == dict[str, float]
@@ -66,21 +75,22 @@ def takes_text(model: type[BaseModel], key: Key) -> bool:
     return kind is None or any(each is str or get_origin(each) is Literal for each in _nested(kind))
 
 
-def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
+def _describe(model: type[BaseModel], problem: ErrorDetails) -> tuple[str, str]:
+    """Return the name of the key that is wrong, and the rest of the sentence about it."""
     key, kind, found = problem["loc"], problem["type"], problem["input"]
     name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
     if key[:2] == ("engine", "conf"):  # never show these values
-        return "engine.conf: expected Spark's settings by name, each with text, a number, true or false"
+        return "engine.conf", ": expected Spark's settings by name, each with text, a number, true or false"
     if kind in ("extra_forbidden", "invalid_key"):
-        return f"{name} is not a known key. {_nearest_key(model, key)}"
+        return name, f" is not a known key. {_nearest_key(model, key)}"
     if kind == "missing":
         needed = [each for each, field in _fields(_type_at(model, key)).items() if field.is_required()]
-        return f"{'.'.join([name, *needed[:1]])} is missing. Add it"
+        return ".".join([name, *needed[:1]]), " is missing. Add it"
     if kind == "literal_error":
         choices = [each for each in _nested(_type_at(model, key)) if isinstance(each, str)]
-        return f"{name}: {one_of(found, choices)}"
+        return name, f": {one_of(found, choices)}"
     if kind == "value_error":
-        return f"{name}: {problem['ctx']['error']}"
+        return name, f": {problem['ctx']['error']}"
     if kind == "model_type":
         wanted = f"keys below it, such as `{next(iter(_fields(_type_at(model, key))))}:`"
     else:
@@ -88,7 +98,7 @@ def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
     shown = (
         "keys" if isinstance(found, dict) else "a list" if isinstance(found, list) and found else repr(found)
     )
-    return f"{name}: expected {wanted}, found {shown:.80}"
+    return name, f": expected {wanted}, found {shown:.80}"
 
 
 def _nearest_key(model: type[BaseModel], key: Key) -> str:
@@ -124,5 +134,5 @@ def _type_at(kind: Any, key: Key) -> Any:
 
 
 def _nested(kind: Any) -> list[Any]:
-    """A type and all that it is made of, down to a `Literal`'s values."""
+    """List a type and all its arguments, recursively, down to a `Literal`'s values."""
     return [kind, *(inner for argument in get_args(kind) for inner in _nested(argument))]

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,20 +19,24 @@ from pydantic import (
     model_validator,
 )
 
-from packline.formats import COMPRESSED_FORMATS, FORMATS
+from packline.errors import Problem
+from packline.formats import FORMATS
+from packline.model.example import TrainOn
+from packline.packing.overflow import Overflow
 from packline.packing.strategies import Strategy
 from packline.recipe.airflow import AirflowSettings
 from packline.recipe.base import Day, LocalPath, Location, Section, Size, Text, name_in
 from packline.recipe.curate import MAX_SPLITS, CurateSettings, MixSettings, check_mix, split_names
 from packline.recipe.loading import apply_overrides, read_yaml
-from packline.recipe.problems import explained
+from packline.recipe.problems import explained, one_of
 from packline.recipe.source import Source
 from packline.storage import Place, place_of
+from packline.store.compression import Compression
 from packline.tokenizers import PRESETS
-from packline.trainers import TRAINERS, format_for
+from packline.trainers import TRAINERS, format_for, trainer_in_format
+from packline.trainers.base import RowSpec
 
 MAX_LENGTH = 1 << 23
-Overflow = Literal["reject", "truncate", "split", "error"]
 
 
 def _master(master: str) -> str:
@@ -100,14 +105,14 @@ class TokenizerSettings(Section):
 
 class ChatSettings(Section):
     template: LocalPath | None = None
-    train_on: Literal["assistant", "last", "all"] = "assistant"
+    train_on: TrainOn = "assistant"
     variables: Annotated[dict[str, Any], AfterValidator(_variables)] = {}
     date: Day = "2025-01-01"
     stops: list[Text] = []
 
 
 class PackSettings(Section):
-    length: int | None = Field(default=None, ge=2, le=MAX_LENGTH)  # `Recipe` knows whether it is needed
+    length: int | None = Field(default=None, ge=2, le=MAX_LENGTH)  # `Recipe` checks whether it is required
     strategy: Strategy = "best_fit"
     overflow: Overflow | None = None
     seed: int = Field(default=0, ge=-(1 << 63), lt=1 << 64)
@@ -116,12 +121,12 @@ class PackSettings(Section):
 
     @property
     def has_strategy(self) -> bool:
-        """If the recipe gives none, a run may choose another one for the model."""
+        """Whether the recipe sets a strategy. If not, a run may choose one that suits the model."""
         return "strategy" in self.model_fields_set
 
     @field_serializer("strategy")
     def _only_if_given(self, strategy: Strategy) -> Strategy | None:
-        """Or a recipe that is dumped and loaded again would seem to ask for the default."""
+        """Dump the strategy only if it was set, so that a reloaded recipe doesn't seem to set the default."""
         return strategy if self.has_strategy else None
 
 
@@ -130,19 +135,32 @@ class OutputSettings(Section):
     replaces: Text | None = None
     trainer: Annotated[str, name_in(TRAINERS)] = "generic"
     format: Annotated[str, name_in(FORMATS)] | None = None
-    compression: Literal["gzip", "zstd"] | None = None
+    compression: Text | None = None
     max_shard_size: Size = 500_000_000
     embedding_shards: int | None = Field(default=None, ge=1, le=1 << 16)
 
     @model_validator(mode="after")
-    def _can_compress(self) -> Self:
+    def _suits_the_format(self) -> Self:
         name = format_for(self.trainer, self.format)
-        if self.compression and (name, self.compression) not in COMPRESSED_FORMATS:
-            fitting = [each for each, compression in COMPRESSED_FORMATS if compression == self.compression]
+        if name not in FORMATS:
+            raise ValueError(
+                f"the {self.trainer} trainer writes {name} files. Install the plugin for that format"
+            )
+        if self.compression and self.compression not in FORMATS[name].compressions:
+            offered = {each: list(known.compressions) for each, known in FORMATS.built_in.items()}
+            if not (fitting := [each for each in offered if self.compression in offered[each]]):
+                raise ValueError(f"compression: {one_of(self.compression, sorted(chain(*offered.values())))}")
             raise ValueError(
                 f"packline does not write {name} files with {self.compression}. Remove compression, "
                 f"or set format to {' or '.join(fitting)}"
             )
+        trainer = trainer_in_format(self.trainer, self.format, pairs=False)
+        for column, spec in trainer.columns(RowSpec(length=2, packed=True, pad_id=0, most_samples=1)).items():
+            if spec.dtype not in FORMATS[name].dtypes:
+                raise ValueError(
+                    f"the {self.trainer} trainer's column {column} is {spec.dtype}, and {name} files hold "
+                    f"only {', '.join(FORMATS[name].dtypes)}. Choose another format"
+                )
         return self
 
 
@@ -168,7 +186,7 @@ class EngineSettings(Section):
 class ShardSettings(Section):
     source_size: Size = 16_000_000
     group_tokens: int = Field(default=16_000_000, ge=1, le=1 << 30)
-    compression: Literal["auto", "none", "gzip", "snappy", "lz4", "zstd"] = "auto"
+    compression: Compression = "auto"
 
 
 class Recipe(Section):
@@ -213,7 +231,7 @@ class Recipe(Section):
         output = earlier.data.get("output")
         if output and TRAINERS[output.trainer].whole_documents:
             return pack
-        if pack.length is None:  # told of as any other missing key is
+        if pack.length is None:  # report it like any other missing key
             raise ValidationError.from_exception_data(
                 "pack", [{"type": "missing", "loc": ("length",), "input": None}]
             )
@@ -222,10 +240,10 @@ class Recipe(Section):
         return pack
 
     def __init__(self, /, **keys: Any) -> None:
-        with explained(Recipe, lambda _: "The recipe"):
+        with explained(Recipe):
             super().__init__(**keys)
 
-    # Without this, pydantic would call `__init__` for `load` too, whose errors would then lose their lines.
+    # Without this, pydantic would call `__init__` from `load` too, and errors would lose their line numbers.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
     @classmethod
@@ -234,11 +252,11 @@ class Recipe(Section):
         keys, lines = read_yaml(Path(path))
         changed = apply_overrides(cls, keys, overrides or {})
 
-        def place(key: tuple[str | int, ...]) -> str:
+        def place(key: tuple[str | int, ...]) -> Problem:
             if any(key[: len(each)] == each or each[: len(key)] == key for each in changed):
-                return f"{path}, as overridden"
+                return Problem("as overridden, ", file=str(path))
             known = next((key[:n] for n in range(len(key), 0, -1) if key[:n] in lines), None)
-            return f"{path}, line {lines[known]}" if known else str(path)
+            return Problem("", file=str(path), line=lines[known] if known else 0)
 
         with explained(cls, place):
             recipe = cls.model_validate(keys)
@@ -251,17 +269,17 @@ class _EngineAlone(Section):
 
 
 def read_engine(path: str | None, overrides: Mapping[str, Any]) -> EngineSettings:
-    """`engine` alone, whatever has happened to the rest of the file since a run froze it."""
+    """Read only the `engine` section, so that edits to the rest of the file can't affect a started run."""
     keys = {"engine": read_yaml(Path(path))[0].get("engine") if path else None}
     apply_overrides(
         Recipe, keys, {key: value for key, value in overrides.items() if key.startswith("engine")}
     )
-    with explained(_EngineAlone, lambda _: path or "The overrides"):
+    with explained(_EngineAlone, lambda _: Problem("", file=path or "")):
         return _EngineAlone.model_validate(keys).engine
 
 
 def without_secrets(recipe: Recipe, *, only_given: bool = False) -> dict[str, Any]:
-    """Its keys, apart from what may hold a password: queries, their arguments and Spark's settings."""
+    """Dump the recipe without what may hold a password: queries, their arguments and Spark's settings."""
     keys = recipe.model_dump(by_alias=True, exclude_unset=only_given)
     hidden = {"sql": "not stored", "args": None}
     return keys | {
@@ -270,7 +288,7 @@ def without_secrets(recipe: Recipe, *, only_given: bool = False) -> dict[str, An
 
 
 def recipe_in(folder: Path, keys: Mapping[str, Any]) -> Recipe:
-    """As if these keys stood in a file in that folder."""
+    """Make a recipe from these keys, as if it were loaded from a file in `folder`."""
     recipe = Recipe(**keys)
     recipe._folder = folder
     return recipe
@@ -282,7 +300,7 @@ def folder_of(recipe: Recipe) -> Path:
 
 
 def file_of(recipe: Recipe) -> str:
-    """Empty if the recipe was not loaded from a file."""
+    """The path of the recipe's file, or an empty string if it was not loaded from a file."""
     return recipe._file
 
 

@@ -7,22 +7,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from packline.curation.draws import MAX_PASSES
-from packline.model import keys
+from packline.curation.subsampling import MAX_PASSES
+from packline.model.keys import FIELD_NAMED, MAPPABLE_FIELDS, OPTIONAL_FIELDS
 from packline.recipe.base import Location, Section, Text, Texts, name_in
 from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.problems import one_of
 from packline.sources.files import ENDINGS
 from packline.sources.files.base import FileOptions
-from packline.sources.rules import FIELDS, OPTIONAL_FIELDS
 from packline.sources.schemas import SCHEMAS
 
-# In `columns`, a field also goes by its other usual names, as `question` does for `prompt`.
-_FIELD_NAMED = {
-    name: names[0]
-    for names in (keys.MESSAGES, keys.PROMPTS, keys.COMPLETIONS, keys.SYSTEMS)
-    for name in names
-} | {name: name for name in FIELDS}
 _DATE = re.compile(r"\{\{\s*(ds|data_interval_)")
 # The keys that only some kinds of source take.
 _ONLY_WITH = dict.fromkeys(["format", "encoding", "separator", "header", "quotes"], ("path",)) | {
@@ -52,7 +45,7 @@ def _encoding(name: str) -> str:
         raise ValueError(
             f"{name!r:.40} is not a known encoding. Give one such as cp1252 or gb18030"
         ) from None
-    # A byte-order mark outweighs the setting. Without one, these are as Windows writes them.
+    # A byte-order mark overrides the setting. Without a mark, assume little-endian, as Windows writes.
     return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(found, found)
 
 
@@ -66,9 +59,9 @@ def _separator(text: str) -> str:
 def _columns(columns: dict[str, Any]) -> dict[str, str | int | None]:
     fields: dict[str, str | int | None] = {}
     for name, column in columns.items():
-        if (field := _FIELD_NAMED.get(name.lower())) is None:
+        if (field := FIELD_NAMED.get(name.lower())) is None:
             raise ValueError(
-                f"packline's field comes first, as in {{prompt: question}}. {one_of(name, FIELDS)}"
+                f"packline's field comes first, as in {{prompt: question}}. {one_of(name, MAPPABLE_FIELDS)}"
             )
         column = int(column) if type(column) is str and re.fullmatch(r"[1-9]\d{0,3}", column) else column
         if type(column) is int and column < 1:
@@ -121,7 +114,7 @@ def _function(name: str) -> str:
 
 
 def split_name(name: str) -> str:
-    """It starts the names of files, and `datasets` must take it."""
+    """Validate a split's name. The name is a prefix of file names, and `datasets` must accept it."""
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name) or name == "all":
         raise ValueError(
             f"{name!r:.60} can't name a split. Use small letters, digits and underscores, as in validation"

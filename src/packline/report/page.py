@@ -10,7 +10,7 @@ from packline.errors import printable
 from packline.packing.lengths import BIN_ENDS
 from packline.report import POLICY, start_of_page
 from packline.report.contents import Failure, Report
-from packline.report.doubts import doubts_about
+from packline.report.sanity_checks import warnings_about
 
 
 class Bin(NamedTuple):
@@ -20,7 +20,7 @@ class Bin(NamedTuple):
 
 
 def render_report(report: Report, owner: str) -> bytes:
-    return _render("page.html", owner, report=report, doubts=[*doubts_about(report), *report.logged])
+    return _render("page.html", owner, report=report, doubts=[*warnings_about(report), *report.logged])
 
 
 def render_failure(failure: Failure, owner: str) -> bytes:

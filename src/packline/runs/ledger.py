@@ -12,19 +12,26 @@ from typing import Any
 
 import msgspec
 
-from packline.errors import PacklineError
+from packline.errors import PacklineError, Problem, Setting, Words, escaped, words_in
 from packline.model.reasons import (
+    BAD_ENCODING,
     CONTAMINATED,
+    CURATE_FILTERS,
     DUPLICATE,
     FILTERS,
     IN_HELD_OUT,
+    NO_SCHEMA,
     NO_SPLIT_KEY,
     NOT_DRAWN,
     NOTHING_TO_TRAIN,
-    REASONING_DROPPED,
+    SOURCE_FILTERS,
+    TEMPLATE_DROPPED,
+    TEMPLATE_REFUSED,
     TOO_LONG,
+    TRANSFORM_FAILED,
     TRUNCATED,
-    TYPED_CONTROL,
+    WARNING_REASONS,
+    is_reject,
 )
 from packline.model.splits import TRAIN
 from packline.output.version import RecordCounts
@@ -41,22 +48,23 @@ CUTS = "truncated.jsonl"
 WARNINGS = "warnings.jsonl"
 COUNTS = "counts"  # a file beside the run's manifests. The report of a failure reads it
 
-# A note for any other reason is a reject, or is listed with them.
-_LISTS = {TRUNCATED: CUTS, REASONING_DROPPED: WARNINGS, TYPED_CONTROL: WARNINGS}
+# The list that a note goes to, by its reason. Notes with any other reason go to REJECTS.
+_LISTS = {TRUNCATED: CUTS} | dict.fromkeys(WARNING_REASONS, WARNINGS)
 
-_REMEDIES = {
-    TOO_LONG: "raise pack.length or set pack.overflow to truncate",
-    NOTHING_TO_TRAIN: "raise pack.length or fix those records",
-    "not_a_chat": "tell packline what those records hold",
-    "bad_encoding": "set the source's `encoding`, or fix those records",
-    NO_SPLIT_KEY: "check curate.split_by, or give a source without that column a `split`",
-    "transform_failed": "fix the transform",
-    "template_refused": "set chat.template to one that takes these chats",
-    "template_dropped": "set chat.template to one that takes these chats",
+_LENGTH, _MAX_REJECTED = Setting("pack.length"), Setting("max_rejected")
+_REMEDIES: dict[str, Words] = {
+    TOO_LONG: ("Raise ", _LENGTH, " or set pack.overflow to truncate"),
+    NOTHING_TO_TRAIN: ("Raise ", _LENGTH, " or fix those records"),
+    NO_SCHEMA: "Tell packline what those records hold",
+    BAD_ENCODING: "Set the source's `encoding`, or fix those records",
+    NO_SPLIT_KEY: "Check curate.split_by, or give a source without that column a `split`",
+    TRANSFORM_FAILED: "Fix the transform",
+    TEMPLATE_REFUSED: "Set chat.template to one that takes these chats",
+    TEMPLATE_DROPPED: "Set chat.template to one that takes these chats",
 }
 
-# A record that is left out for one of these reasons is filtered. Each has the setting that asked for it.
-_FILTERS = dict.fromkeys(FILTERS, "the source's `where` and `transform`") | {
+# For each reason to filter a record, the setting that asked for it.
+_ASKED_BY = dict.fromkeys(SOURCE_FILTERS, "the source's `where` and `transform`") | {
     CONTAMINATED: "curate.decontaminate",
     DUPLICATE: "curate.dedup",
     IN_HELD_OUT: "the held-out sources, which have the same prompts",
@@ -64,17 +72,19 @@ _FILTERS = dict.fromkeys(FILTERS, "the source's `where` and `transform`") | {
 }
 
 
+CHECK_THE_PATHS = ("Check the paths ", Setting("sources", "under `sources`"), ".")
+
+
 class Counts(msgspec.Struct):
     records: RecordCounts
-    sources: list[tuple[RecordCounts, int]]  # each with the tokens that are kept of it
-
-
-def is_reject(reason: str) -> bool:
-    return reason not in _LISTS and reason not in _FILTERS
+    sources: list[tuple[RecordCounts, int]]  # each source's counts, and how many of its tokens are kept
 
 
 def _count(shards: list[tuple[Shard, ...]]) -> RecordCounts:
-    """Each export shard comes with those made from it. The last one counts what is kept."""
+    """Count the records. Each tuple is an export shard and the shards made from it, in stage order.
+
+    The last shard of a tuple gives the number of records that are kept.
+    """
     reasons: Counter[str] = Counter()
     for stages in shards:
         for shard in stages:
@@ -84,7 +94,7 @@ def _count(shards: list[tuple[Shard, ...]]) -> RecordCounts:
     read = sum(exported.records + sum(exported.notes.values()) for exported, *_ in shards)
     kept = sum(last.records for *_, last in shards)
     assert read == kept + reasons.total()
-    filtered = {reason: count for reason in _FILTERS if (count := reasons.pop(reason, 0))}
+    filtered = {reason: count for reason in FILTERS if (count := reasons.pop(reason, 0))}
     return RecordCounts(read, kept, dict(sorted(reasons.items())), filtered, truncated, warnings)
 
 
@@ -93,17 +103,17 @@ class Ledger:
         self._run, self._is_final = run, after == "pack"
         exported = run.manifest("export", ExportManifest)
         self._origins = exported.origins
-        masks = [] if after == "export" else run.manifest("curate", Manifest).shards
-        noted = [exported.shards, masks, limits]
-        self._shards = list(zip(*filter(None, noted), strict=True))  # there may be no masks
+        assignments = [] if after == "export" else run.manifest("curate", Manifest).shards
+        noted = [exported.shards, assignments, limits]
+        self._shards = list(zip(*filter(None, noted), strict=True))  # there may be no assignments
         self.records = _count(self._shards)
 
     @classmethod
     def before_pack(cls, run: Run, after: str) -> "Ledger":
-        """The ledger after export, curate or tokenize. A run that fails its check would fail pack's too."""
+        """The ledger after export, curate or tokenize. If its check fails, the check in pack would too."""
         tokens = run.manifest("tokenize", Manifest).shards if after == "tokenize" else []
-        if tokens and (masks := run.manifest("curate", Manifest).shards):
-            tokens = [_without_masked(run, *each) for each in zip(tokens, masks, strict=True)]
+        if tokens and (assignments := run.manifest("curate", Manifest).shards):
+            tokens = [_without_filtered(run, *each) for each in zip(tokens, assignments, strict=True)]
         return cls(run, tokens, after=after)
 
     def counts(self) -> Counts:
@@ -116,34 +126,32 @@ class Ledger:
         return any(note.line == line and note.reason == TRUNCATED for note in notes)
 
     def by_source(self) -> dict[int, tuple[RecordCounts, int]]:
-        """The counts of each source, and the tokens that are kept of it."""
+        """Each source's record counts and its number of kept tokens, by source number."""
         own: dict[int, list[tuple[Shard, ...]]] = {n: [] for n in range(len(self._run.recipe.sources))}
         for origin, stages in zip(self._origins, self._shards, strict=True):
             own[self._run.job.inputs[origin.input].source].append(stages)
         return {n: (_count(shards), sum(each[-1].tokens for each in shards)) for n, shards in own.items()}
 
     def entries(self, source: int | None = None) -> Iterator[dict[str, Any]]:
-        """Each record that was left out, cut or warned of, in input order."""
+        """Yield an entry for each record that was left out, cut or warned about, in input order."""
         matches = Matches(self._run, self._origins)
         for origin, stages in zip(self._origins, self._shards, strict=True):
             if source not in (None, self._run.job.inputs[origin.input].source):
                 continue
             file = self._run.job.inputs[origin.input].path
-            masked = -1  # the tokenizer's own notes also speak of records that curate left out
+            left_out = -1  # a line that curate left out. The tokenizer's notes on that line are skipped
             for note in heapq.merge(*map(self._run.store.notes, stages), key=lambda note: note.line):
-                if note.line == masked:
+                if note.line == left_out:
                     continue
-                masked = note.line if note.reason in (CONTAMINATED, DUPLICATE, IN_HELD_OUT) else -1
+                left_out = note.line if note.reason in CURATE_FILTERS else -1
                 entry = {"file": file, "line": origin.first_line + note.line}
                 entry |= {"reason": note.reason, "message": matches.message_of(note)}
                 yield entry if note.id is None else entry | {"id": json.loads(note.id)}
 
     def write_lists(self) -> None:
-        # A lone surrogate in an id can't be UTF-8. Its backslash escape is also its JSON spelling.
-        text: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace"}
         with (self._run.folder / REJECTS).staged() as path, ExitStack() as files:
             lists = {
-                name: files.enter_context(path.with_name(name).open("w", **text))
+                name: files.enter_context(path.with_name(name).open("w", encoding="utf-8"))
                 for name in (REJECTS, CUTS, WARNINGS)
             }
             for entry in self.entries():
@@ -161,33 +169,38 @@ class Ledger:
             )
         if records.read == 0:
             raise PacklineError(
-                f"{self._run.job.inputs[0].path} holds no record, and neither does any other input. "
-                "Nothing was published. Check the paths under `sources`."
+                Problem(
+                    f"{self._run.job.inputs[0].path} holds no record, and neither does any other input. "
+                    "Nothing was published.",
+                    CHECK_THE_PATHS,
+                )
             )
         rejected = sum(records.rejected.values())
         if not records.kept and (not rejected or NOT_DRAWN in records.filtered):
-            last = list(records.filtered)[-1]  # which took all that the others had left
+            last = list(records.filtered)[-1]  # the last filter removed all the remaining records
             raise PacklineError(
                 f"All {records.read - rejected:,} records were filtered, so nothing was published. One is at "
-                f"{self._first(last)}",
-                f"Check {_FILTERS[last]}.",
+                f"{self._first(last).sentence()}",
+                f"Check {_ASKED_BY[last]}.",
             )
         for number, (own, _) in self.by_source().items() if records.kept else []:
             self._check_source(number, own)
-        # Filtering out most records must not hide faults in the rest. A draw is made among the sound ones.
+        # Filtered records don't count, or heavy filtering would hide faults in the rest. Records that
+        # subsampling dropped do count, since they were usable.
         wanted = records.kept + records.filtered.get(NOT_DRAWN, 0) + rejected
         if not records.kept or rejected / wanted > recipe.max_rejected:
             raise self._too_many(rejected, wanted)
 
     def _check_source(self, number: int, records: RecordCounts) -> None:
-        """A small source can be lost whole without passing max_rejected."""
+        """Fail or warn if none of a source's records is kept. max_rejected may miss a small source."""
         source = self._run.recipe.sources[number]
         is_switched_off = number in self._run.job.unused and source.split in (None, TRAIN)
         if records.kept or is_switched_off:
             return
         name = f"sources[{number}] ({source.name or source.path or source.table or 'a query'})"
         reasons = Counter(records.rejected | records.filtered).most_common()
-        if records.filtered.keys() - set(FILTERS):  # it gave sound records, and curate or a draw took them
+        # The source gave usable records, and curate or subsampling removed them.
+        if records.filtered.keys() - set(SOURCE_FILTERS):
             counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons)
             if self._is_final:
                 log.warning(f"No record of {name} is kept: {counts}.")
@@ -196,45 +209,53 @@ class Ledger:
         if not records.read:
             raise PacklineError(f"{failure} It is empty. Check what it reads, or remove the source.")
         lines = [
-            f"  {count:,} {reason}, first at {self._first(reason, number)}" for reason, count in reasons[:3]
+            f"  {count:,} {reason}, first at {self._first(reason, number).sentence()}"
+            for reason, count in reasons[:3]
         ]
         if records.rejected:
-            remedy = _REMEDIES.get(Counter(records.rejected).most_common()[0][0], "fix those records")
+            remedy = _REMEDIES.get(Counter(records.rejected).most_common()[0][0], "Fix those records")
         else:
-            remedy = "check its " + " and its ".join(f"`{reason}`" for reason in records.filtered)
-        advice = f"{remedy[0].upper()}{remedy[1:]}, or remove the source."
-        raise PacklineError(failure, *lines, f"{advice} All are listed in {self._run.folder / REJECTS}")
+            remedy = "Check its " + " and its ".join(f"`{reason}`" for reason in records.filtered)
+        raise PacklineError(failure, *lines, self._listed(*words_in(remedy), ", or remove the source"))
 
     def _too_many(self, rejected: int, wanted: int) -> PacklineError:
         recipe, records, share = self._run.recipe, self.records, rejected / wanted
         reasons = Counter(records.rejected).most_common()
-        remedy = _REMEDIES.get(reasons[0][0], "fix those records")
+        remedy = words_in(_REMEDIES.get(reasons[0][0], "Fix those records"))
+        what = words_in(f"All {wanted:,} records were rejected")
         if records.kept:
-            what = f"{rejected:,} of {wanted:,} records were rejected ({share:.2%})"
-            what += f", more than max_rejected allows ({recipe.max_rejected:g})"
-            remedy += f", or set max_rejected to {math.ceil(share * 1000) / 1000:g} to go on without them"
-            remedy += "" if self._is_final else " (the later stages may reject more)"
-        else:
-            what = f"All {wanted:,} records were rejected"
-        lines = [f"  {count:,} {reason}, first at {self._first(reason)}" for reason, count in reasons[:3]]
-        advice = f"{remedy[0].upper()}{remedy[1:]}. All are listed in {self._run.folder / REJECTS}"
-        return PacklineError(f"{what}, so nothing was published.", *lines, advice)
+            counted = f"{rejected:,} of {wanted:,} records were rejected ({share:.2%}), more than "
+            what = (counted, _MAX_REJECTED, f" allows ({recipe.max_rejected:g})")
+            remedy += (
+                ", or set ",
+                _MAX_REJECTED,
+                f" to {math.ceil(share * 1000) / 1000:g} to go on without them",
+            )
+            remedy += () if self._is_final else (" (the later stages may reject more)",)
+        lines = [
+            f"  {count:,} {reason}, first at {self._first(reason).sentence()}"
+            for reason, count in reasons[:3]
+        ]
+        return PacklineError((*what, ", so nothing was published."), *lines, self._listed(*remedy))
 
-    def _first(self, reason: str, source: int | None = None) -> str:
-        """The place and the message of the first record that has this reason."""
+    def _listed(self, *remedy: str | Setting) -> Problem:
+        return Problem("", (*remedy, f". All are listed in {self._run.folder / REJECTS}"))
+
+    def _first(self, reason: str, source: int | None = None) -> Problem:
+        """The first record that has this reason."""
         entry = next(entry for entry in self.entries(source) if entry["reason"] == reason)
-        return f"{entry['file']}, line {entry['line']}: {entry['message']}"
+        return Problem(entry["message"], file=entry["file"], line=entry["line"])
 
 
-def _without_masked(run: Run, tokens: Shard, mask: Shard) -> Shard:
+def _without_filtered(run: Run, tokens: Shard, assigned: Shard) -> Shard:
     """The shard of tokens, with counts that cover only the records that curate keeps."""
-    masked = {note.line for note in run.store.notes(mask)} if tokens.notes else set()
-    notes = Counter(note.reason for note in run.store.notes(tokens) if note.line not in masked)
+    left_out = {note.line for note in run.store.notes(assigned)} if tokens.notes else set()
+    notes = Counter(note.reason for note in run.store.notes(tokens) if note.line not in left_out)
     rejected = sum(count for reason, count in notes.items() if is_reject(reason))
-    return msgspec.structs.replace(tokens, notes=dict(notes), records=mask.records - rejected)
+    return msgspec.structs.replace(tokens, notes=dict(notes), records=assigned.records - rejected)
 
 
 def _json_line(entry: dict[str, Any]) -> str:
-    line = json.dumps(entry, ensure_ascii=False)
+    line = escaped(json.dumps(entry, ensure_ascii=False))
     # Readers that split on Unicode's line ends would cut the line at these.
     return line.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085") + "\n"

@@ -9,75 +9,76 @@ from packline.model.splits import TRAIN
 from packline.output.layout import OutputLayout
 from packline.output.publishing import Claim, Publication
 from packline.output.version import RowFile, Share
+from packline.registry import Plugin
 from packline.sources.rules import Rules
 from packline.store.shards import Shard
 from packline.tokenizers.model_config import ModelFacts
 
 
 class InputFile(Struct, frozen=True):
-    source: int  # its place in the recipe's `sources`
-    name: str  # below the source's folder
-    path: str  # or URI. For a source that Spark reads, both are its name
-    split: str | None = None  # where all of it goes, by its source's `split` or by its name
+    source: int  # the source's index in the recipe's `sources`
+    name: str  # the path relative to the source's folder
+    path: str  # a path or a URI. For a source that Spark reads, `name` and `path` are both its name
+    split: str | None = None  # the whole file's split, if its source's `split` or its name sets one
 
     @property
     def is_held_out(self) -> bool:
         return self.split not in (None, TRAIN)
 
     def rules(self, of_source: Rules) -> Rules:
-        """A file that goes whole to one split needs no column for curate.split_by."""
+        """The rules for this file. A file that goes whole to one split needs no curate.split_by column."""
         rules = of_source.for_file(self.name)
         return structs.replace(rules, split_by=None) if self.split else rules
 
 
 class FrozenTokenizer(Struct, frozen=True):
-    key: str  # of the shard that holds the tokenizer's files and the template
-    files_digest: str
-    template_digest: str
+    key: str  # the key of the shard that holds the tokenizer's files and the template
     pad_id: int
     stop_ids: list[int]
     vocab_size: int
-    lacks: dict[int, str]  # for each kind of record that it can't encode, why not
+    lacks: dict[int, str]  # for each kind of example that can't be encoded, the reason
     model: ModelFacts = ModelFacts()
+    settings: dict[str, str] = {}  # a digest of each setting that the key covers, by the setting's name
 
 
 class Evaluations(Struct, frozen=True):
-    digest: str  # of their items, which stand beside the job. Empty if there are none
+    digest: str  # a digest of the evaluation items, which are stored beside the job. Empty if none
     paths: list[str]
-    columns: list[list[str]] = []  # that are looked for, for each entry of curate.decontaminate
+    columns: list[list[str]] = []  # the columns to look for, per entry of curate.decontaminate
 
 
 class Trigger(Struct, frozen=True):
     """How a run was asked for."""
 
-    why_unpublished: str = ""  # if it is to leave `latest` alone
+    why_unpublished: str = ""  # why the run must leave `latest` alone, if it must
     dag_run: str = ""
     asked: datetime | None = None  # when the DAG run was due or triggered. Clearing it doesn't change that
     is_cleared: bool = False
     form: dict[str, Any] = {}  # the recipe's keys that the trigger form changed
-    needs_recipe_file: bool = False  # for Spark's settings, which may be secret and so are not frozen
+    needs_recipe_file: bool = False  # true if Spark's settings may be secret, and so were not frozen
 
 
 class Job(Struct, frozen=True):
-    """All that the stages go by, so that editing the recipe or adding a file can't disturb a run."""
+    """All that the stages depend on, frozen so that a recipe edit or a new file can't disturb a run."""
 
     run_id: str
     started: datetime
     interval_end: datetime
     recipe: dict[str, Any]
-    folder: str  # where its relative paths start
+    folder: str  # the folder that the recipe's relative paths start from
     output: str
     inputs: list[InputFile]
     rules: list[Rules]  # for each source
-    splits: list[str]  # that records may go to. The training split is first
-    unused: list[int]  # the sources that a mix or a `repeat` of 0 takes nothing of
+    splits: list[str]  # the splits that records may go to. The training split is first
+    unused: list[int]  # the sources with a weight or a `repeat` of 0
     evaluations: Evaluations
     tokenizer: FrozenTokenizer
     rebuild: list[str]  # the stages that may reuse nothing
     previous: str  # the id of the run that made the output's latest version, if any
-    warnings: list[str]  # logged while it was frozen
+    warnings: list[str]  # the warnings logged while the job was being frozen
     trigger: Trigger = Trigger()
     claim: Claim = Claim()
+    plugins: list[Plugin] = []  # the plugins that the recipe names
 
 
 class Manifest(Struct, kw_only=True):
@@ -86,8 +87,9 @@ class Manifest(Struct, kw_only=True):
     built: int
     reused: int
     seconds: float = 0.0
-    changes: list[str] = []  # since the previous run, in all that this stage's result depends on
-    why: str = ""  # anything was built
+    settings: dict[str, str] = {}  # a digest for each setting that the stage's keys depend on
+    changes: list[str] = []  # what differs from the previous run, in this stage or an earlier one
+    rebuild_reason: str = ""  # why anything was built
     warnings: list[str] = []
 
 
@@ -100,13 +102,13 @@ class Origin(Struct, frozen=True, array_like=True):
 
 class ExportManifest(Manifest):
     origins: list[Origin]
-    states: list[str]  # the identity that each input had while it was read. A query has none
+    states: list[str]  # each input file's identity while it was read. Empty for a query
 
 
 class PackManifest(Manifest):
     limits: list[Shard]  # for each token shard, how much of each sample is kept, and in which split
-    splits: list[int]  # for each group
-    sources: list[int]  # likewise, if the trainer keeps them apart
+    splits: list[int]  # each group's split
+    sources: list[int]  # each group's source, if the trainer keeps sources apart. Otherwise empty
     mix: list[Share]
 
 

@@ -1,23 +1,22 @@
-"""Why curate left a record out. A mask holds no path, so its notes only say what was matched, as JSON."""
+"""Turn curate's notes into sentences. A shard holds no path, so a note has only the match, as JSON."""
 
 import json
 from collections.abc import Sequence
 from functools import cached_property
 
-from packline.curation.openings import Shared
+from packline.curation.openings import Overlap
 from packline.curation.ranks import line_of, shard_of
-from packline.model.reasons import CONTAMINATED, DUPLICATE, IN_HELD_OUT
+from packline.model.reasons import CONTAMINATED, DUPLICATE, IN_HELD_OUT, Note
 from packline.runs.manifests import Origin
 from packline.runs.run import Run
-from packline.runs.setup.evaluations import EVALUATIONS, Item, read_items
-from packline.store.shards import Note
+from packline.runs.setup.evaluation_items import EVALUATIONS, Item, read_items
 
 _SHARING = {
-    Shared.LINE: "It is read from the same line as",
-    Shared.PROMPT: "It has the prompt of",
-    Shared.CONTAINS: "It starts with the prompt of",
-    Shared.IS_INSIDE: "Its prompt is the start of",
-    Shared.OPENING: "It starts with the same question as",
+    Overlap.LINE: "It is read from the same line as",
+    Overlap.PROMPT: "It has the prompt of",
+    Overlap.CONTAINS: "It starts with the prompt of",
+    Overlap.IS_INSIDE: "Its prompt is the start of",
+    Overlap.OPENING: "It starts with the same question as",
 }
 
 

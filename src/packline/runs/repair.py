@@ -13,7 +13,7 @@ from packline.store.shards import SHARD_KINDS, Shard, Store
 
 
 def discard_damaged(run: Run, engine: Engine) -> None:
-    """The tokenizer, which no stage makes, is stored again here."""
+    """Discard the run's damaged shards. A damaged tokenizer is stored again here, as no stage makes it."""
     holds = [hold for hold in holds_in(run.lease.in_store) if hold.kind in SHARD_KINDS]
     held = [(hold.kind, key) for hold in holds for key in dict.fromkeys(hold.keys or [])]
     engine.map("checking the store", partial(_discard_if_damaged, run.store), held)

@@ -1,4 +1,4 @@
-"""Gather what a run's report says. It reads receipts, and only the start of any list or record file."""
+"""Gather the contents of a run's report, from receipts and from only the start of any list or row file."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,10 +12,10 @@ from packline.chat.vocabulary import Vocabulary
 from packline.errors import PacklineError, Unreadable
 from packline.model.reasons import TRUNCATED
 from packline.model.samples import Samples
-from packline.output.diff import Opened, compare, compare_records, has_content_hashes
+from packline.output.diff import OpenedVersion, compare, compare_records, has_content_hashes
 from packline.output.difference import Difference
 from packline.output.publishing import Publication
-from packline.output.read_back import Written, places_of, reaching_the_model, rows_from
+from packline.output.read_back import WrittenFile, places_of, reaching_the_model, rows_from
 from packline.output.version import Share, Version, read_version
 from packline.output.vocabulary_file import read_vocabulary
 from packline.packing.lengths import summed
@@ -49,7 +49,7 @@ def gather_report(
         version=version,
         publication=publication,
         form=run.job.trigger.form,
-        difference=_difference(run, Opened(folder, version), publication.previous),
+        difference=_difference(run, OpenedVersion(folder, version), publication.previous),
         model=run.job.tokenizer.model,
         stages=stages,
         accounts=_accounts(run, ledger.counts()),
@@ -74,11 +74,11 @@ def gather_failure(run: Run, stage: str, lines: Sequence[str]) -> Failure:
     )
 
 
-def _difference(run: Run, new: Opened, previous: str) -> Difference | None:
+def _difference(run: Run, new: OpenedVersion, previous: str) -> Difference | None:
     if previous in ("", new.version.fingerprint):
         return None
-    with suppress(PacklineError, OSError):  # gc may have taken it, which is no fault of this run
-        old = Opened(folder := run.output.version(previous), read_version(folder))
+    with suppress(PacklineError, OSError):  # gc may have deleted the old version, which is not an error
+        old = OpenedVersion(folder := run.output.version(previous), read_version(folder))
         samples = max(
             sum(split.tally.samples for split in each.version.splits.values()) for each in (old, new)
         )
@@ -95,9 +95,9 @@ def _accounts(run: Run, counts: Counts) -> Accounts:
         sources=[
             SourceCounts(_name(run, n), *each, n in run.job.unused) for n, each in enumerate(counts.sources)
         ],
-        rejects=_first_in(run.folder / REJECTS, records.rejected | records.filtered),
-        cuts=_first_in(run.folder / CUTS, {TRUNCATED: records.truncated}),
-        warnings=_first_in(run.folder / WARNINGS, records.warnings),
+        rejects=_first_entries(run.folder / REJECTS, records.rejected | records.filtered),
+        cuts=_first_entries(run.folder / CUTS, {TRUNCATED: records.truncated}),
+        warnings=_first_entries(run.folder / WARNINGS, records.warnings),
     )
 
 
@@ -107,13 +107,13 @@ def _name(run: Run, number: int) -> str:
 
 
 def _mix(run: Run, version: Version) -> list[Share]:
-    """A version holds no path, so it gives a source that has no name by its number."""
+    """The version's mix, with each unnamed source shown by its path or table instead of its number."""
     names = {f"sources[{n}]": _name(run, n) for n, source in enumerate(run.recipe.sources) if not source.name}
     return [msgspec.structs.replace(each, source=names.get(each.source, each.source)) for each in version.mix]
 
 
-def _first_in(listed: Place, counts: Mapping[str, int]) -> list[dict[str, Any]]:
-    """The first entries of a list for each of these reasons."""
+def _first_entries(listed: Place, counts: Mapping[str, int]) -> list[dict[str, Any]]:
+    """The first few entries in the file `listed` for each reason in `counts`."""
     wanted = {reason: min(count, _LISTED_FOR_A_REASON) for reason, count in counts.items()}
     found: list[dict[str, Any]] = []
     if not any(wanted.values()):
@@ -129,9 +129,9 @@ def _first_in(listed: Place, counts: Mapping[str, int]) -> list[dict[str, Any]]:
 
 
 def _rows(folder: Place, version: Version, ledger: Ledger) -> Iterator[ShownRow]:
-    """Of the first split."""
+    """Yield the first few rows of the first split, as the report shows them."""
     name, split = next(iter(version.splits.items()))
-    rows = rows_from(Written(folder, split.files[0], version.layout), 0, _ROWS)
+    rows = rows_from(WrittenFile(folder, split.files[0], version.layout), 0, _ROWS)
     vocabulary = read_vocabulary(folder, version)
     for number in range(len(rows)):
         samples = reaching_the_model(rows.slice(number, number + 1).samples, version.layout)
@@ -145,5 +145,5 @@ def _shown(sample: Samples, place: str, vocabulary: Vocabulary, ledger: Ledger) 
     size, ends = len(sample.ids), [slice(_TOKENS_AT_EACH_END), slice(-_TOKENS_AT_EACH_END, None)]
     parts = ends if size > 3 * _TOKENS_AT_EACH_END else [slice(None)]
     pieces = [list(vocabulary.pieces(sample, part)) for part in parts]
-    is_cut = ledger.is_cut(int(sample.inputs[0]), int(sample.lines[0]))
+    is_cut = ledger.is_cut(int(sample["input"][0]), int(sample["line"][0]))
     return ShownSample(place, size, int(sample.trained[1:].sum()), pieces, is_cut)

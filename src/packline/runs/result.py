@@ -10,8 +10,8 @@ import msgspec
 from packline.output.folder import SUMMARY
 from packline.output.version import MANIFEST, Version
 from packline.report import REPORT
-from packline.report.doubts import doubts_about
 from packline.report.page import render_failure, render_report
+from packline.report.sanity_checks import warnings_about
 from packline.runs.ledger import REJECTS
 from packline.runs.manifests import Manifest, VerifyManifest
 from packline.runs.report_contents import gather_failure, gather_report
@@ -60,7 +60,12 @@ def finish(run: Run, stage_names: list[str], owner: str = "") -> Result:
         },
         records=msgspec.structs.asdict(version.records),
         stages={
-            name: {"built": each.built, "reused": each.reused, "seconds": each.seconds, "why": each.why}
+            name: {
+                "built": each.built,
+                "reused": each.reused,
+                "seconds": each.seconds,
+                "why": each.rebuild_reason,
+            }
             for name, each in stages.items()
         },
     )
@@ -69,12 +74,12 @@ def finish(run: Run, stage_names: list[str], owner: str = "") -> Result:
     report = gather_report(run, version, publication, result.stages, list(dict.fromkeys(logged)))
     (run.folder / REPORT).write_bytes(render_report(report, owner))
     run.lease.update(ended=True, files=[])
-    for doubt in doubts_about(report):
+    for doubt in warnings_about(report):
         log.warning(doubt)
     return result
 
 
 def write_failure(run: Run, stage: str, lines: Sequence[str], owner: str) -> str:
-    """Returns where the report is."""
+    """Write the report of a failed run, and return its location."""
     (run.folder / REPORT).write_bytes(render_failure(gather_failure(run, stage, lines), owner))
     return str(run.folder / REPORT)

@@ -1,17 +1,20 @@
 """One run: its frozen job, its store and the manifests committed so far."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from packline.errors import PacklineError
+from packline.model.example import Kind
 from packline.output.folder import Output
 from packline.output.lease import Lease
-from packline.runs.manifests import Job, Manifest
+from packline.runs.manifests import ExportManifest, Job, Manifest
 from packline.storage import Place, place_of
-from packline.storage.documents import read_json, write_json
+from packline.storage.documents import digest, read_json, write_json
 from packline.store.shards import Shard, Store
+from packline.trainers import trainer_in_format
+from packline.trainers.base import Trainer
 
 if TYPE_CHECKING:  # workers import the stages, and have no use for pydantic
     from packline.recipe import Recipe
@@ -31,7 +34,7 @@ class Query:
 
     @property
     def secrets(self) -> dict[str, Any]:
-        """The arguments by name, so that an error can hide those that are named like a secret."""
+        """The query's named arguments, so that an error can hide any whose name suggests a secret."""
         return self.args if isinstance(self.args, dict) else {}
 
 
@@ -40,10 +43,31 @@ class Run:
     job: Job
     recipe: "Recipe"
     store: Store
-    # By source. They may hold secrets and only export needs them, so they are not part of the job.
+    # Keyed by source number. Queries may hold secrets and only export needs them, so they are not in the job.
     queries: dict[int, Query] = field(default_factory=dict)
-    # Picked up by another process, as under Airflow. That has no queries, and need not see the sources.
+    # Whether another process started the run, as under Airflow. This process then has no queries, and
+    # need not see the sources.
     resumed: bool = False
+    # The digests of the values that the current stage has passed to `depends_on`, by setting.
+    settings_used: dict[str, set[str]] = field(default_factory=dict)
+
+    def depends_on(self, value: Any, *settings: str) -> str:
+        """Return a value's digest, for a stage's keys. This is the one place where a stage names settings.
+
+        `settings` are the recipe keys that the value comes from, or a description such as
+        "the tokenizer". If the value differs in the next run, the stage says which of these settings changed.
+        """
+        key = digest(value)
+        for name in settings:
+            self.settings_used.setdefault(name, set()).update([key] if value else [])
+        return key
+
+    @property
+    def kinds(self) -> set[Kind]:
+        """The kinds of example that export found."""
+        return {
+            Kind(kind) for shard in self.manifest("export", ExportManifest).shards for kind in shard.kinds
+        }
 
     @property
     def output(self) -> Output:
@@ -51,7 +75,7 @@ class Run:
 
     @property
     def folder(self) -> Place:
-        """For what belongs to this run alone and is meant for people: rejects, report and timings."""
+        """The folder for the files that people read about this run: the rejects, report and timings."""
         return self.output.run_folder(self.job.run_id)
 
     @property
@@ -81,7 +105,7 @@ def read_manifest(path: Place, kind: type[M]) -> M:
 def find_or_build(
     run: Run, kind: str, keys: Sequence[str], build: Callable[[list[int]], list[Shard]], *, stage: str
 ) -> tuple[list[Shard], int]:
-    """The shard of each key, and how many were built. `build` gets the positions of those missing."""
+    """Return each key's shard, and how many were built. `build` is given the missing keys' positions."""
     run.lease.hold(kind, keys)
     positions = {key: index for index, key in enumerate(keys)}
     wanted = [] if stage in run.job.rebuild else list(positions)
@@ -92,3 +116,7 @@ def find_or_build(
     if missing := sorted(index for key, index in positions.items() if key not in found):
         found |= {shard.key: shard for shard in build(missing)}
     return [found[key] for key in keys], built
+
+
+def trainer_for(recipe: "Recipe", kinds: Collection[Kind]) -> Trainer:
+    return trainer_in_format(recipe.output.trainer, recipe.output.format, pairs=Kind.PAIR in kinds)

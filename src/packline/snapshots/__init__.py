@@ -9,17 +9,17 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
 
 from packline.errors import Damaged, PacklineError, RecipeError, disk_errors
 from packline.snapshots.code import Code, code_of
-from packline.snapshots.writer import MANIFEST, Manifest, Writer, clear_expired, snapshots_in
+from packline.snapshots.writer import MANIFEST, SnapshotManifest, Writer, clear_expired, snapshots_in
 from packline.storage import Place, place_of
 from packline.storage.documents import digest, read_sealed
-from packline.store.compression import COMPRESSIONS, codec_for
+from packline.store.compression import Compression, codec_for
 from packline.store.shards import Shard, Store
 
 log = logging.getLogger("packline")
@@ -34,7 +34,7 @@ def snapshot(
     path: str | os.PathLike[str],
     *,
     key: Any = None,
-    compression: str = "auto",
+    compression: Compression = "auto",
     shard_func: ShardFunc | None = None,
     reader_func: ReaderFunc | None = None,
 ) -> Batches:
@@ -49,8 +49,10 @@ def snapshot(
     integer. `reader_func(shards)` gets an iterator for each shard, and yields the batches in any order it
     likes. With neither function, batches are read in the order in which they were written.
     """
-    if compression not in COMPRESSIONS:
-        raise RecipeError(f"compression is {compression!r:.40}. Give one of: {', '.join(COMPRESSIONS)}.")
+    if compression not in get_args(Compression):
+        raise RecipeError(
+            f"compression is {compression!r:.40}. Give one of: {', '.join(get_args(Compression))}."
+        )
     _require_function("make_batches", make_batches)
     for name, function in [("shard_func", shard_func), ("reader_func", reader_func)]:
         if function is not None:
@@ -82,7 +84,7 @@ def _require_function(name: str, function: object) -> None:
         raise RecipeError(f"{name} is a {type(function).__name__}. Give the function, without calling it.")
 
 
-def _find(folder: Place, code: Code, by_variables: bool) -> tuple[Place, Manifest | None]:
+def _find(folder: Place, code: Code, by_variables: bool) -> tuple[Place, SnapshotManifest | None]:
     """Return the snapshot's folder and manifest, or the folder to write the snapshot to and None.
 
     The first folder's fingerprint can't cover the variables, since only a full pass shows which are inputs
@@ -97,14 +99,14 @@ def _find(folder: Place, code: Code, by_variables: bool) -> tuple[Place, Manifes
     return folder, manifest
 
 
-def _manifest_in(folder: Place) -> Manifest | None:
+def _manifest_in(folder: Place) -> SnapshotManifest | None:
     """Return the folder's manifest, or None if there is none.
 
     A part that is missing or truncated raises an error now, rather than after hours of reading.
     """
     if (folder / MANIFEST).state() is None:
         return None
-    if (manifest := read_sealed(folder / MANIFEST, Manifest)) is None:
+    if (manifest := read_sealed(folder / MANIFEST, SnapshotManifest)) is None:
         raise _damaged(f"{folder / MANIFEST} is damaged", folder)
     parts = [*chain(*manifest.shards)]
     files = [Store(folder).files(part)[0] for part in parts]
@@ -127,7 +129,7 @@ def _damaged(what: str, folder: Place) -> PacklineError:
     return PacklineError(f"{what}. Restore it, or delete {folder} to compute the snapshot again.")
 
 
-def _warn_of_other_values(manifest: Manifest, code: Code, folder: Place) -> None:
+def _warn_of_other_values(manifest: SnapshotManifest, code: Code, folder: Place) -> None:
     names = sorted(name for name, value in code.values.items() if manifest.values.get(name, value) != value)
     if names:
         log.warning(

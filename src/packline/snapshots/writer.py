@@ -27,7 +27,7 @@ _WAITING_BYTES = 256 << 20  # the limit on batches that wait in memory, over all
 _FINGERPRINT, _WRITER = re.compile(r"[0-9a-f]{32}"), re.compile(r"writer-[0-9a-f]{32}")
 
 
-class Manifest(msgspec.Struct):
+class SnapshotManifest(msgspec.Struct):
     shards: list[list[Shard]]  # the parts of each shard, in order
     values: dict[str, str]  # digests of the variables that the code read
     inputs: list[str] = []  # the variables that stayed the same during the pass, and so are not counters
@@ -87,7 +87,7 @@ class Writer:
             return
         for part in parts:  # unlike a store's shard, a part is not rebuilt if a power cut damages it
             store.files(part)[0].sync()
-        manifest = seal(Manifest(shards, values, inputs))
+        manifest = seal(SnapshotManifest(shards, values, inputs))
         self._may_be_committed = True  # a swap that raises may still have happened, so the parts must stay
         (self._folder / MANIFEST).swap(lambda old: None if old else manifest)
         self._may_be_committed = (self._folder / MANIFEST).read_bytes() == manifest
@@ -121,5 +121,5 @@ def _committed_writers(folder: Place, writers: set[str]) -> set[str]:
     """Return the writers whose parts the manifest lists, or all `writers` if the manifest is damaged."""
     if (folder / MANIFEST).state() is None:
         return set()
-    manifest = read_sealed(folder / MANIFEST, Manifest)
+    manifest = read_sealed(folder / MANIFEST, SnapshotManifest)
     return {part.kind for parts in manifest.shards for part in parts} if manifest else writers

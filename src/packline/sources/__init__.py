@@ -1,4 +1,5 @@
-"""From users' files to examples, in two steps.
+"""Turn users' files into examples.
 
-`formats` turns any file into lines of JSON. `rules` and `schemas` turn each line's record into examples.
+`listing` finds a source's files, and `files` reads each file as chunks of records. `reading` turns a chunk
+into examples. Most records take the `fast_path`, and the rest go one by one through `rules` and `schemas`.
 """

@@ -4,13 +4,11 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from packline.errors import RecipeError
+from packline.errors import Problem, RecipeError, of_source
 from packline.model.splits import TRAIN
 from packline.sources.files import plain_name
 
-SPLIT_COLUMN = "split"
-
-# `datasets` knows all but the last two words for test. A name with words for both held-out splits is a test.
+# `datasets` knows all these words but holdout and heldout. A name with both held-out splits counts as test.
 _WORDS = {
     "test": ("test", "testing", "eval", "evaluation", "holdout", "heldout"),
     "validation": ("validation", "valid", "dev", "val"),
@@ -24,10 +22,10 @@ _SPLIT_OF_WORD = {
     for ending in ("", "set", "data")
 }
 
-# A regex that no value which names a held-out split matches.
-NOT_HELD_OUT = "(?is)^(?!.*(held|{}))".format("|".join(word for n in HELD_OUT_SPLITS for word in _WORDS[n]))
 
-# Such a file is one document, and its name is a title: test_io.py and dev-guide.md are no splits.
+TO_TRAIN_ON_ALL = ("To train on all of this source, add ", of_source("split", TRAIN, " to it"), ".")
+
+# A file like this is one document, and its name is a title: test_io.py and dev-guide.md name no split.
 _DOCUMENT = re.compile(
     r".*\.(md|mdx|markdown|rst|adoc|org|tex|html?|css|scss|vue|svelte|[cm]?[jt]sx?|py[ix]?|ipynb|r|jl|m|mm"
     r"|[ch](c|h|pp|xx)?|cu|cs|fs|go|rs|zig|swift|dart|java|kts?|scala|groovy|gradle|clj|el|lisp|hs|ml|lean"
@@ -64,7 +62,7 @@ def splits_of_files(names: list[str]) -> list[str | None]:
         *folders, file = name.split("/")
         if not _DOCUMENT.fullmatch(plain_name(file)):
             split = _split_of_file(name, folders, file)
-        else:  # a project's test/ is part of its code, unless train/ stands beside it
+        else:  # a project's test/ folder is part of its code, unless there is a train/ folder beside it
             split = _SPLIT_OF_WORD.get(folders[0].lower()) if folders and has_training_folder else None
         splits.append(None if split == TRAIN else split)
     return splits
@@ -79,9 +77,11 @@ def _split_of_file(name: str, folders: list[str], file: str) -> str | None:
     if held_out := next((splits[0] for splits in named if TRAIN not in splits), None):
         return held_out
     if named and [TRAIN] not in named:
-        raise RecipeError(
-            f"{name} is named for both train and {named[0][0]}. To train on all of this source, add "
-            f"`split: train` to it. To hold this file out, give it a source with `split: {named[0][0]}`, "
-            "or rename it."
+        remedy = (
+            *TO_TRAIN_ON_ALL,
+            " To hold this file out, give it a source with ",
+            of_source("split", named[0][0]),
+            ", or rename it.",
         )
+        raise RecipeError(Problem(f"{name} is named for both train and {named[0][0]}.", remedy))
     return None

@@ -1,4 +1,4 @@
-"""A user's function, carried as source code so that it is part of the keys and reaches every worker."""
+"""A user's transform, carried as source code so that it is part of the cache keys and reaches workers."""
 
 import ast
 import importlib
@@ -17,8 +17,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from packline.errors import RecipeError, Rejected
+from packline.errors import Problem, RecipeError, Rejected
 from packline.model.keys import Record, keys_of
+from packline.model.reasons import TRANSFORM_FAILED
 from packline.sources.transform_dependencies import Tracker
 
 Function = Callable[[Record], Record | None]
@@ -27,14 +28,14 @@ Function = Callable[[Record], Record | None]
 class Transform(Struct, frozen=True):
     module: str
     function: str
-    code: dict[str, str]  # by path below `root`: the module, and those beside it that it imports
-    # No key covers `root` or `run`. Each run has a new `run`, so that a worker imports the modules afresh.
+    code: dict[str, str]  # by path below `root`: the source of the module and of the local modules it imports
+    # `root` and `run` are not in any cache key. `run` is new for each run, so workers import the code afresh.
     root: str = ""  # for `__file__`
     run: str = ""
 
 
 def read_transform(name: str, folder: Path) -> Transform:
-    """`name` is `module:function` or `file.py:function`. A module is looked for in `folder` first."""
+    """Load `module:function` or `file.py:function`. A module is looked for in `folder` first."""
     module, _, function = name.rpartition(":")
     if module.endswith(".py"):
         path = folder / Path(module).expanduser()
@@ -76,13 +77,15 @@ def _installed_root(module: str) -> Path | None:
 
 
 def _read_module(path: Path, module: str) -> tuple[str, list[str]]:
-    """Its code, and the names that it may import."""
+    """Return the module's source code, and the names of the modules that it may import."""
     try:
         code = importlib.util.decode_source(path.read_bytes())
         tree = ast.parse(code)
     except (SyntaxError, ValueError) as error:
         line, problem = getattr(error, "lineno", 1), getattr(error, "msg", error)
-        raise RecipeError(f"{path}, line {line}: not valid Python ({problem}). Fix it.") from None
+        raise RecipeError(
+            Problem(f"not valid Python ({problem}).", "Fix it.", file=str(path), line=line or 1)
+        ) from None
     return code, _imports(tree, module.split(".") + [""] * (path.name == "__init__.py"))
 
 
@@ -116,7 +119,7 @@ def tracker_of(transform: Transform) -> Tracker:
 
 
 class _Importer(SourceLoader):
-    """Serves the frozen code, whatever has become of the files."""
+    """Imports the transform's modules from the stored source code, even if the files have since changed."""
 
     def __init__(self, transform: Transform) -> None:
         self.transform = transform
@@ -138,15 +141,15 @@ class _Importer(SourceLoader):
         return self.transform.code.get(path.removeprefix(f"{self.transform.root}/"), "").encode()
 
     def source_to_code(self, data: Any, path: Any = "", **_: Any) -> Any:  # type: ignore[override]
-        return compile(data.decode(), path, "exec", dont_inherit=True)  # it is UTF-8, whatever it declares
+        return compile(data.decode(), path, "exec", dont_inherit=True)  # always UTF-8, whatever it declares
 
 
-_importers: list[_Importer] = []  # the last one used in this process, so its modules run once
+_importers: list[_Importer] = []  # holds this process's latest importer, so that its modules run only once
 
 
 @contextmanager
 def loaded(transform: Transform) -> Iterator[Function]:
-    """The function. Within the block its modules replace any of the same name, such as older code's."""
+    """Yield the transform's function. Inside the block, its modules replace any others of the same name."""
     if not _importers or _importers[0].transform != transform:
         _importers[:] = [_Importer(transform)]
     importer = _importers[0]
@@ -178,7 +181,7 @@ def _guarded(function: Callable[[Record], Any], transform: Transform) -> Functio
     def call(record: Record) -> Record | None:
         try:
             result = _plain(function(record))
-        except (OSError, MemoryError, ImportError) as error:  # the machine's fault, which must not be stored
+        except (OSError, MemoryError, ImportError) as error:  # the machine's fault, so not a reject
             raise RecipeError(f"The transform raised {_described(error, transform)}. Fix it.") from None
         except (Exception, SystemExit) as error:
             given = f", on a record with {keys_of(record)}" if isinstance(error, KeyError) else ""
@@ -191,7 +194,7 @@ def _guarded(function: Callable[[Record], Any], transform: Transform) -> Functio
 
 
 def _plain(value: Any) -> Any:
-    """As if it had been read from JSON."""
+    """Convert a transform's result to the types that JSON parsing gives."""
     if value is None or type(value) in (str, int, float, bool):
         return value
     if isinstance(value, Mapping):
@@ -200,7 +203,7 @@ def _plain(value: Any) -> Any:
         return list(map(_plain, value))
     if isinstance(value, str):
         return "".join(value)
-    if hasattr(value, "tolist"):  # NumPy's
+    if hasattr(value, "tolist"):  # a NumPy array or scalar
         return _plain(value.tolist())
     raise TypeError(f"its result holds a {type(value).__name__}, which JSON can't")
 
@@ -212,11 +215,10 @@ def _described(error: BaseException, transform: Transform) -> str:
         for path, line in frames
         if (file := path.removeprefix(f"{transform.root}/")) in transform.code
     ]
-    said = str(error).encode(errors="backslashreplace").decode()
-    return f"{type(error).__name__} ({said:.200}){''.join(places[-1:])}"
+    return f"{type(error).__name__} ({error!s:.200}){''.join(places[-1:])}"
 
 
 def _failed(what: str) -> Rejected:
     return Rejected(
-        "transform_failed", f"The transform {what}. Fix it, or return None to leave the record out."
+        TRANSFORM_FAILED, f"The transform {what}.", "Fix it, or return None to leave the record out."
     )

@@ -44,7 +44,7 @@ _SYSTEM_OR_LIBRARY = re.compile(
 _NAME = re.compile(r"(?=.*\w)[^\0\n]{1,255}")
 _VARIABLE = re.compile(r"(?!.*(KEY|TOKEN$|SECRET|PASS|CREDENTIAL|AUTH))[A-Z][A-Z0-9_]+")
 
-Kind = Literal["file", "size", "listing", "variable", "names", "place", "unwatchable"]
+DependencyKind = Literal["file", "size", "listing", "variable", "names", "place", "unwatchable"]
 
 
 class Dependency(Struct, frozen=True, array_like=True, gc=False):
@@ -58,7 +58,7 @@ class Dependency(Struct, frozen=True, array_like=True, gc=False):
     unwatchable           something that can't be tracked, so the shard is never reused. `name` says why
     """
 
-    kind: Kind
+    kind: DependencyKind
     name: str
     state: str
 
@@ -75,7 +75,7 @@ class Tracker:
         # The paths of the transform's top-level modules and packages.
         self.own_paths = tuple({f"{root}/{file.partition('/')[0]}" for file in files})
         self._state = cache(self._read_state)
-        self._found: dict[tuple[Kind, str], str] = {}
+        self._found: dict[tuple[DependencyKind, str], str] = {}
         self._created: set[str] = set()  # the paths of the files that the transform made
         self._written_names: set[str] = set()
         for library in sorted(imports & _UNWATCHABLE):
@@ -98,7 +98,7 @@ class Tracker:
             for (kind, name), state in sorted(found.items())
         )
 
-    def change_in(self, dependencies: Iterable[Dependency]) -> str:
+    def why_stale(self, dependencies: Iterable[Dependency]) -> str:
         """Why a shard with these dependencies can't be reused, or an empty string if it can."""
         for each in dependencies:
             if each.kind == "unwatchable":
@@ -125,11 +125,11 @@ class Tracker:
             os.stat, os.access = plain
             _active.remove(self)
 
-    def _add(self, kind: Kind, name: str) -> None:
+    def _add(self, kind: DependencyKind, name: str) -> None:
         if len(self._found) <= MOST_FILES:
             self._found[kind, name] = self._state(kind, name)
 
-    def _add_path(self, kind: Kind, path: str) -> None:
+    def _add_path(self, kind: DependencyKind, path: str) -> None:
         whole = os.path.abspath(path)
         if path in self._files or whole in self._created or _is_in_library(whole):
             return
@@ -161,7 +161,7 @@ class Tracker:
         for each in (path, f"{path}-wal"):
             self._add_path("file", each)
 
-    def _read_state(self, kind: Kind, name: str) -> str:
+    def _read_state(self, kind: DependencyKind, name: str) -> str:
         match kind:
             case "file":
                 return _content(name)

@@ -1,24 +1,25 @@
-"""Batches compressed one by one. Arrow's own buffer compression lacks gzip and snappy.
+"""Compress batches one by one, since Arrow's own buffer compression lacks gzip and snappy.
 
-A frame is a row of `FRAMES`. Its data is an Arrow IPC stream of one batch, so it needs no other to be read.
+A frame is a row of `FRAMES`. Its data is an Arrow IPC stream of one batch, so each frame can be read alone.
 """
 
 from collections.abc import Iterator
+from typing import Literal
 
 import pyarrow as pa
 
 from packline.storage import Place
 from packline.storage.disk import DiskPlace
 
-COMPRESSIONS = ("auto", "none", "gzip", "snappy", "lz4", "zstd")
+Compression = Literal["auto", "none", "gzip", "snappy", "lz4", "zstd"]
 
 FRAMES = pa.schema([("codec", pa.string()), ("size", pa.int64()), ("data", pa.large_binary())])
 
 _LEVELS = {"gzip": 3}  # Arrow's default of 9 is many times slower, for a few percent
 
 
-def codec_for(compression: str, place: Place) -> str:
-    """A plain file on a disk is read without a copy. Over a network, fewer bytes matter more."""
+def codec_for(compression: Compression, place: Place) -> str:
+    """Choose the codec. `auto` means none on a disk, so that reads need no copy, and zstd over a network."""
     if compression != "auto":
         return compression
     return "none" if isinstance(place, DiskPlace) else "zstd"

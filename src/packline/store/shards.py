@@ -10,28 +10,31 @@ A file's name holds its checksum, so two writers of one key can't spoil each oth
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import pyarrow as pa
 
 from packline.errors import Damaged
+from packline.model.reasons import Note
+from packline.model.samples import Samples
 from packline.packing.lengths import Lengths
 from packline.sources.transform_dependencies import Dependency
 from packline.storage import Place
 from packline.storage.documents import FORMAT_VERSION, checksum, file_checksum, read_sealed, write_sealed
-from packline.store.compression import FRAMES, codec_for, from_frames, to_frame
+from packline.store.compression import FRAMES, Compression, codec_for, from_frames, to_frame
 
 T = TypeVar("T")
 
 # The folders that `packline gc` looks in.
-SHARD_KINDS = ("export", "traits", "mask", "tokenize", "limit", "draw", "pack")
-# The last three have only small documents, and no data. Only the stores of release 0.1.0 have "unfillable".
-KINDS = (*SHARD_KINDS, "tokenizer", "inputs", "unfillable", "files")
+SHARD_KINDS = ("export", "traits", "assignments", "tokenize", "limit", "draw", "pack")
+_DOCUMENT_KINDS = ("inputs", "files")  # small documents, with no data beside them
+_KINDS_OF_0_1_0 = ("mask", "unfillable")
+KINDS = (*SHARD_KINDS, "tokenizer", *_DOCUMENT_KINDS, *_KINDS_OF_0_1_0)
 
 _NOTES = pa.schema(
     [("line", pa.int64()), ("id", pa.string()), ("reason", pa.string()), ("message", pa.string())]
@@ -40,65 +43,68 @@ _NOTES_PER_BATCH = 10_000
 _ENDINGS = (".arrow", ".notes.arrow")
 
 
-class Note(NamedTuple):
-    """What happened to a record that was left out, cut or warned of."""
-
-    line: int  # counted from 0 at the start of its shard
-    id: str | None  # as JSON text
-    reason: str
-    message: str
-
-
 class Amount(msgspec.Struct, frozen=True, array_like=True, gc=False):
     records: int
     tokens: int
 
 
 class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """A shard's receipt. It names neither data nor store, so it stays true when they are moved."""
+    """A shard's receipt. It holds no paths, so it stays valid when the source data or the store is moved."""
 
     kind: str
     key: str
     checksums: tuple[str, ...]  # of the data, and of the notes if there are any
-    size: int  # in bytes, of both
+    size: int  # the bytes of the data and the notes together
     records: int
-    notes: dict[str, int] = {}  # how many, by reason
-    lines: int = 0  # of the source, blank ones included
-    tokens: int = 0  # from the limit on, the slots that they fill
-    rows: int = 0
-    kinds: tuple[int, ...] = ()  # of the examples in it
-    columns: tuple[str, ...] = ()  # that the recipe names, and that some record had
-    outcome: str = ""  # a digest of its content, where code that the key can't cover had a say in it
-    row_tokens: int = 0  # the most in one row
-    row_samples: int = 0  # likewise
+    notes: dict[str, int] = {}  # how many records have a note, by reason
+    outcome: str = ""  # a digest of the data, if it depends on code that the key can't cover
+
+    # Fields of export's shards.
+    lines: int = 0  # how many lines of the source the shard covers, blank ones included
+    lines_digest: str = ""  # a digest of those lines, independent of the rules that they were read with
+    kinds: tuple[int, ...] = ()  # the kinds of example in the shard
+    labelled: int = 0  # how many examples have a label
+    columns: tuple[str, ...] = ()  # the columns that the recipe names and that some record had
+    held_out: dict[str, int] = {}  # how many records their `split` column holds out, by split
+    dependencies: tuple[Dependency, ...] = ()  # what a transform used. Any change makes the shard stale
+
+    # Fields of curate's `traits` shards.
+    openings: int = 0
+    in_context: int = 0  # how many records have more than a prompt: later user turns, or a system prompt
+
+    # Fields of the shards of tokenize and pack.
+    tokens: int = 0  # in pack, only the tokens that take a slot
     splits: tuple[Amount, ...] = ()  # how `records` and `tokens` divide, by the split's number
     lengths: Lengths | None = None
-    held_out: dict[str, int] = {}  # how many records their `split` column holds out, by split
-    lines_digest: str = ""  # of the source's lines, however they were then read
-    in_context: int = 0  # how many records have more than a prompt: later user turns, or a system prompt
-    dependencies: tuple[Dependency, ...] = ()  # of a transform. The shard is stale once one has changed
+    samples: int = 0
+    rows: int = 0
+    row_tokens: int = 0  # the most tokens in one row
+    row_samples: int = 0  # the most samples in one row
 
     @property
     def identity(self) -> str:
-        """What the keys of the shards made from this one go by."""
+        """The string that stands for this shard in the keys of shards made from it."""
         return self.key + self.outcome
 
 
 @dataclass(frozen=True)
 class Store:
     root: Place
-    compression: str = "auto"  # of what it writes. It reads any
+    compression: Compression = "auto"  # used only for writing, since any codec can be read
 
     def path(self, kind: str, key: str, ending: str = ".json") -> Place:
         return self.root / f"{kind}/{key[:2]}/{key}{ending}"
 
     def files(self, shard: Shard) -> list[Place]:
-        """Its data, and then its notes if it has any."""
+        """Return the shard's data file, and then its notes file if it has one."""
         endings = zip(shard.checksums, _ENDINGS, strict=False)
         return [self.path(shard.kind, shard.key, f".{each}{ending}") for each, ending in endings]
 
     def find(self, kind: str, key: str) -> Shard | None:
-        """It goes by sizes. Checksums are compared when a shard is read, which a rerun rarely needs to."""
+        """Return a shard's receipt if its files have the right total size.
+
+        Checksums are compared only when a shard is read, which a rerun rarely needs to do.
+        """
         shard = self.recall(kind, key, Shard)
         return shard if shard and shard.size == self._size(shard) else None
 
@@ -113,13 +119,17 @@ class Store:
 
     @contextmanager
     def writer(self, kind: str, key: str, schema: pa.Schema) -> Iterator["ShardWriter"]:
-        """Write a shard. The block ends by calling `commit`."""
+        """Open a writer for a shard. The caller must call `commit` at the end of the `with` block."""
         with ExitStack() as staging, ExitStack() as files:
             yield ShardWriter(self, kind, key, schema, staging, files)
 
     def batches(self, shard: Shard) -> Iterator[pa.RecordBatch]:
         """The shard's data. Unless it is compressed, it is mapped into memory rather than copied."""
         return _read(self.files(shard)[0], shard.checksums[0])
+
+    def samples(self, shard: Shard) -> Samples:
+        """The data of a shard that holds `Samples`."""
+        return Samples.from_batch(next(self.batches(shard)))
 
     def notes(self, shard: Shard) -> Iterator[Note]:
         for batch in _read(self.files(shard)[1], shard.checksums[1]) if shard.notes else []:
@@ -186,51 +196,14 @@ class ShardWriter:
         )
         self._pending = []
 
-    def commit(
-        self,
-        records: int,
-        *,
-        lines: int = 0,
-        tokens: int = 0,
-        rows: int = 0,
-        kinds: Iterable[int] = (),
-        columns: Iterable[str] = (),
-        outcome: str = "",
-        row_tokens: int = 0,
-        row_samples: int = 0,
-        splits: Iterable[Amount] = (),
-        lengths: Lengths | None = None,
-        held_out: Mapping[str, int] = {},
-        lines_digest: str = "",
-        in_context: int = 0,
-        dependencies: tuple[Dependency, ...] = (),
-    ) -> Shard:
+    def commit(self, records: int, **facts: Any) -> Shard:
+        """Move the files into place, and then write the receipt. `facts` are the receipt's other fields."""
         if self._pending:
             self._flush_notes()
         self._files.close()
         paths = self._paths[: 1 + bool(self.reasons)]
-        shard = Shard(
-            self._kind,
-            self._key,
-            tuple(map(file_checksum, paths)),
-            sum(path.stat().st_size for path in paths),
-            records,
-            dict(self.reasons),
-            lines,
-            tokens,
-            rows,
-            tuple(sorted(kinds)),
-            tuple(sorted(columns)),
-            outcome,
-            row_tokens,
-            row_samples,
-            tuple(splits),
-            lengths,
-            dict(sorted(held_out.items())),
-            lines_digest,
-            in_context,
-            dependencies,
-        )
+        checksums, size = tuple(map(file_checksum, paths)), sum(path.stat().st_size for path in paths)
+        shard = Shard(self._kind, self._key, checksums, size, records, dict(self.reasons), **facts)
         for path, file in zip(paths, self._store.files(shard), strict=True):
             path.rename(path.with_name(file.name))
         self._staging.close()

@@ -2,8 +2,8 @@
 
 from packline.tokenizers.base import AddedToken, Tokenizer, TokenizerFiles
 from packline.tokenizers.huggingface import JsonTokenizer
-from packline.tokenizers.ranks import PRESETS, ranks_to_json
 from packline.tokenizers.sentencepiece import SentencePieceTokenizer
+from packline.tokenizers.tiktoken_ranks import PRESETS, ranks_to_json
 
 __all__ = ["PRESETS", "AddedToken", "Tokenizer", "TokenizerFiles", "build_tokenizer"]
 

@@ -8,6 +8,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from packline.errors import Problem, RecipeError, Words
+
 Ids = NDArray[Any]  # token ids, in whichever integer type the library returns
 
 # A byte-level vocabulary spells each unprintable byte with a character from U+0100 on.
@@ -97,3 +99,7 @@ class Finder:
 def piece_bytes(piece: str) -> bytes:
     """The text of a SentencePiece-style token, where `▁` is a space and `<0x0A>` one byte."""
     return bytes.fromhex(piece[3:5]) if _BYTE_PIECE.fullmatch(piece) else piece.replace("▁", " ").encode()
+
+
+def tokenizer_error(text: str, remedy: Words = "") -> RecipeError:
+    return RecipeError(Problem(text, remedy, key="tokenizer.path"))

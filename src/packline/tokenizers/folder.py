@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from packline.errors import RecipeError, TransientError
+from packline.tokenizers.base import tokenizer_error
 
 # In order of preference.
 MODEL_FILES = [
@@ -76,7 +77,7 @@ def find_model(name: str, start: Path, revision: str | None = None) -> ModelFold
     path = start / os.path.expanduser(name)
     if not path.exists():
         if not _HUB_NAME.fullmatch(name) or name.endswith((".json", ".model", ".tiktoken")):
-            raise RecipeError(f"tokenizer.path: {path} does not exist. Give a file, a folder or a hub name.")
+            raise tokenizer_error(f"{path} does not exist. Give a file, a folder or a hub name.")
         return _from_hub(name, revision, path)
     if revision:
         raise RecipeError(
@@ -114,8 +115,8 @@ def _explained(error: Exception, name: str, revision: str | None, not_found: Pat
     if status in (401, 403, 404) or isinstance(
         error, errors.RepositoryNotFoundError | errors.HFValidationError
     ):
-        return RecipeError(
-            f"tokenizer.path: {not_found} does not exist, and the Hugging Face hub has no model {model} "
+        return tokenizer_error(
+            f"{not_found} does not exist, and the Hugging Face hub has no model {model} "
             "that you may read. Check the spelling; for a gated or private model, set HF_TOKEN."
         )
     return TransientError(

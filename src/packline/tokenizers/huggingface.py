@@ -7,8 +7,14 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.errors import RecipeError
-from packline.tokenizers.base import BYTE_SPELLING, AddedToken, Ids, TokenizerFiles, piece_bytes
+from packline.tokenizers.base import (
+    BYTE_SPELLING,
+    AddedToken,
+    Ids,
+    TokenizerFiles,
+    piece_bytes,
+    tokenizer_error,
+)
 
 _FLAGS = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
 
@@ -24,8 +30,8 @@ class JsonTokenizer:
 
         self._compiled = hasattr(tokenizers.Tokenizer, "compile")
         if spec.get("version", "1.0") != "1.0" and not self._compiled:
-            raise RecipeError(
-                f"tokenizer.path: tokenizers {tokenizers.__version__} can't read a tokenizer.json that 1.0 "
+            raise tokenizer_error(
+                f"tokenizers {tokenizers.__version__} can't read a tokenizer.json that 1.0 "
                 "has saved. Install tokenizers 1.0 or later, or use the file that the model came with."
             )
         self.start_ids = _start_ids(spec.get("post_processor"))

@@ -7,17 +7,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from packline.errors import RecipeError
-from packline.tokenizers.base import TokenizerFiles
+from packline.errors import RecipeError, Setting
+from packline.tokenizers.base import TokenizerFiles, tokenizer_error
 from packline.tokenizers.folder import MODEL_FILES, TEMPLATE_FILES, ModelFolder, find_model
-from packline.tokenizers.ranks import PRESETS, Preset, rank_files
 from packline.tokenizers.sentencepiece import SentencePieceTokenizer
+from packline.tokenizers.tiktoken_ranks import PRESETS, Preset, rank_files
 
 _RANK_LINE = re.compile(rb"\s*[A-Za-z0-9+/]+=* \d+\r?\n")
 
 
 def read_tokenizer(name: str, start: Path, preset: Preset | None) -> TokenizerFiles:
-    """`name` is a path from `start`, or a hub model. `preset` goes with a tiktoken rank file."""
+    """Read the tokenizer `name`, a path relative to `start` or a hub model. `preset` is for a rank file."""
     return tokenizer_in(find_model(name, start), preset)
 
 
@@ -27,28 +27,27 @@ def tokenizer_in(folder: ModelFolder, preset: Preset | None) -> TokenizerFiles:
         return files if folder.is_bare_file else _with_config(files, folder)
     names = ["tokenizer.model", *MODEL_FILES] if preset else MODEL_FILES
     if (model := next(filter(None, map(folder.find, names)), None)) is None:
-        raise RecipeError(
-            f"tokenizer.path: {folder.path} holds none of {', '.join(MODEL_FILES)}. Name the file itself."
-        )
+        raise tokenizer_error(f"{folder.path} holds none of {', '.join(MODEL_FILES)}. Name the file itself.")
     files = _read_model(model, preset)
-    return files if files.templates else _with_config(files, folder)  # a preset with a template says it all
+    # A preset that has a template needs nothing from the model's config.
+    return files if files.templates else _with_config(files, folder)
 
 
 def _read_model(path: Path, preset: Preset | None) -> TokenizerFiles:
     data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     if data.startswith(b"version https://git-lfs"):
-        raise RecipeError(f"tokenizer.path: {path} is only a Git LFS pointer. Run `git lfs pull` there.")
+        raise tokenizer_error(f"{path} is only a Git LFS pointer. Run `git lfs pull` there.")
     if _RANK_LINE.match(data):
         if preset is None:
-            raise RecipeError(
-                f"tokenizer.path: {path} is a tiktoken rank file, which names no pattern or special tokens. "
+            raise tokenizer_error(
+                f"{path} is a tiktoken rank file, which names no pattern or special tokens. "
                 f"Set tokenizer.pattern and tokenizer.specials, or tokenizer.preset ({', '.join(PRESETS)})."
             )
         return rank_files(data, preset)
     if preset is not None:
-        raise RecipeError(
-            f"tokenizer.path: {path} is not a tiktoken rank file (a base64 token and its rank on each line). "
-            "Give that file, or remove the preset or pattern."
+        raise tokenizer_error(
+            f"{path} is not a tiktoken rank file (a base64 token and its rank on each line).",
+            ("Give that file", Setting("tokenizer.preset", ", or remove the preset or pattern"), "."),
         )
     return TokenizerFiles("json" if re.match(rb'\s*\{\s*"', data) else "sentencepiece", data)
 
@@ -57,8 +56,8 @@ def _with_config(files: TokenizerFiles, folder: ModelFolder) -> TokenizerFiles:
     try:
         return _apply_config(files, folder)
     except (LookupError, TypeError, AttributeError, RuntimeError) as error:
-        raise RecipeError(
-            f"tokenizer.path: the files in {folder.path} are not as transformers saves them "
+        raise tokenizer_error(
+            f"the files in {folder.path} are not as transformers saves them "
             f"({error!r:.200}). Fetch the model's files again."
         ) from None
 
@@ -66,9 +65,10 @@ def _with_config(files: TokenizerFiles, folder: ModelFolder) -> TokenizerFiles:
 def _apply_config(files: TokenizerFiles, folder: ModelFolder) -> TokenizerFiles:
     config = folder.read_json("tokenizer_config.json")
     named, specials = _special_tokens(config)
-    if "added_tokens_decoder" not in config:  # only then does transformers read the older file, which wins
+    # Only in this case does transformers read the older file, whose tokens then override the config's.
+    if "added_tokens_decoder" not in config:
         older = folder.read_json("special_tokens_map.json")
-        if specials:  # but for this key
+        if specials:  # for this one key, the config wins
             older.pop("additional_special_tokens", None)
         older_named, older_specials = _special_tokens(older)
         named, specials = named | older_named, specials + older_specials
@@ -94,7 +94,7 @@ def _apply_config(files: TokenizerFiles, folder: ModelFolder) -> TokenizerFiles:
 
 
 def _special_tokens(config: dict[str, Any]) -> tuple[dict[str, str], list[str]]:
-    """Those with a name, where an empty text unsets one, and those without."""
+    """Return the named special tokens and the unnamed ones. An empty text unsets a named token."""
     extra = config.get("extra_special_tokens") or []
     if isinstance(extra, dict):
         config, extra = config | extra, []
@@ -113,8 +113,8 @@ def _require_plain_sentencepiece(config: dict[str, Any], files: TokenizerFiles, 
     changed = strips or not declared <= SentencePieceTokenizer(files.model).added.keys()
     changed |= config.get("legacy") is False and not files.prefix_once
     if changed or config.get("add_prefix_space") is False:
-        raise RecipeError(
-            f"tokenizer.path: the config in {folder.path} changes how its SentencePiece model splits text, "
+        raise tokenizer_error(
+            f"the config in {folder.path} changes how its SentencePiece model splits text, "
             "and there is no tokenizer.json that says how. Make one with transformers' `save_pretrained`."
         )
 

@@ -1,7 +1,8 @@
-"""What every trainer profile provides."""
+"""What every trainer provides. A trainer turns rows of samples into named columns, and back."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -9,20 +10,29 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.model.arrays import Ints
-from packline.model.samples import Rows, Samples
-from packline.trainers.training_code import Stored
+from packline.model.rows import Rows
+from packline.model.samples import Samples
+from packline.trainers.training_code import StoredVersion
 
 NO_LOSS = -100
 
-Batch = dict[str, NDArray[np.int32]]  # rows by values, for each column
-Tokens = tuple[NDArray[np.int32], NDArray[np.bool_]]  # ids end to end, and which are trained
+Batch = dict[str, NDArray[Any]]  # for each column, an array of shape (rows, values)
+
+
+class ColumnSpec(NamedTuple):
+    """A column that a trainer writes. In each row, the column holds a list of numbers that is not empty."""
+
+    width: int  # the most values in one row
+    padding: float = 0  # the value that pads a row. A row that is all padding must carry no loss
+    dtype: str = "int32"
+    per_sample: bool = False  # whether the column has a value for each sample, instead of each token
 
 
 class RowSpec(msgspec.Struct, frozen=True):
-    length: int  # `pack.length`, or the longest document
+    length: int  # `pack.length`, or the length of the longest document
     packed: bool
     pad_id: int
-    most_samples: int  # in one row
+    most_samples: int  # the most samples in one row
 
 
 class Tally(msgspec.Struct, frozen=True):
@@ -44,47 +54,54 @@ class Tally(msgspec.Struct, frozen=True):
 
 class Trainer(ABC):
     default_format = "parquet"
-    label_only_tokens = 0  # how many of a sample's tokens take no slot, being only a label
-    padded = False
+    label_only_tokens = 0  # how many of a sample's tokens take no slot, because they are only labels
+    padded = False  # whether every row of a column has the column's full width
     packs = True  # if not, a row holds one record
-    whole_documents = False  # it takes no length, and keeps each source in files of its own
+    whole_documents = False  # whether `pack.length` is unused, and each source gets its own files
     keeps_mask = True
-    for_transformers = False  # it is the model that must keep a row's samples apart
-    per_sample: tuple[str, ...] = ()  # the columns that have a value for each sample, and not each token
+    for_transformers = False  # whether the rows are for a transformers model, which must keep samples apart
+    writes_label = False  # whether the samples' `label` column is used. If not, labelled records are refused
+
+    @property
+    def for_pairs(self) -> "Trainer | None":
+        """The trainer to use instead for preference pairs, or None if pairs are refused."""
+        return None
 
     @abstractmethod
-    def widths(self, spec: RowSpec) -> dict[str, int]:
-        """Its columns, each with the most values that it holds in one row."""
+    def columns(self, spec: RowSpec) -> dict[str, ColumnSpec]:
+        """The columns that `encode` makes, in their order."""
 
     @abstractmethod
-    def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch: ...
+    def encode(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch: ...
 
     @abstractmethod
-    def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
-        """The inverse of `columns`, given each sample's row and how much of it the sample fills."""
+    def decode(self, batch: pa.RecordBatch, rows: Rows, spec: RowSpec) -> Samples:
+        """The inverse of `encode`. `verify` uses it to check a file, and `inspect` to show a row.
 
-    def padding(self, spec: RowSpec) -> dict[str, int]:
-        """For each column, what fills a row to its width. A row of nothing else carries no loss."""
-        usual = {"input_ids": spec.pad_id, "labels": NO_LOSS}
-        return {name: usual.get(name, 0) for name in self.widths(spec)}
+        `rows` has each sample's row and length, but no tokens. Returns its samples with `ids`, `trained` and
+        any other column that `encode` reads.
+        """
+
+    def padding(self, spec: RowSpec) -> dict[str, float]:
+        return {name: column.padding for name, column in self.columns(spec).items()}
 
     def marks(self, batch: Batch, counts: Mapping[str, Ints]) -> Batch:
-        """For rows that are stored without padding: columns that show what the padding of a batch is.
+        """Return extra columns that show where `Reader` padded a batch, if the stored rows are unpadded.
 
-        `counts` has, for each column, how many values each row had.
+        `counts` has, for each column, how many values each row had before padding.
         """
         return {}
 
     def next_labels(self, batch: Batch) -> NDArray[np.int32]:
-        """At each place, the token that should be predicted there."""
+        """Return, for each position, the token that the model should predict there."""
         return batch["labels"] if self.label_only_tokens else one_place_earlier(batch["labels"])
 
-    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
-        """Lines of Python that follow the format's own, if the trainer reads that format."""
+    def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
+        """Return training code to follow the format's loading code, if the trainer reads that format."""
         return []
 
     def trained_tokens(self, samples: Samples) -> int:
-        """Nothing predicts a sample's first token, so its flag doesn't count."""
+        """Count the trained tokens. A sample's first token doesn't count, since nothing predicts it."""
         return int(np.count_nonzero(samples.trained) - samples.trained[samples.offsets[:-1]].sum())
 
     def tally(self, rows: Rows) -> Tally:
@@ -94,7 +111,7 @@ class Trainer(ABC):
 
 
 def one_place_earlier(labels: NDArray[np.int32]) -> NDArray[np.int32]:
-    """No sample learns the next one's first token, since that has no label."""
+    """Shift the labels. No sample learns the next sample's first token, since that token has no label."""
     shifted = np.full_like(labels, NO_LOSS)
     shifted[:, :-1] = labels[:, 1:]
     return shifted

@@ -1,4 +1,4 @@
-"""What the profiles build their columns from: labels, padding and rows of any length."""
+"""Helpers that trainers build their columns with: labels, padding and variable-length rows."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,8 +8,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.model.arrays import Ints, offsets_of
-from packline.model.samples import Rows, Samples
-from packline.trainers.base import NO_LOSS, Batch, Tokens
+from packline.model.rows import Rows
+from packline.model.samples import Samples
+from packline.trainers.base import NO_LOSS, Batch, ColumnSpec, RowSpec
 
 Values = NDArray[np.int32]
 
@@ -20,16 +21,20 @@ def values_of(batch: pa.RecordBatch, name: str) -> Values:
     return values
 
 
-def lists(values: NDArray[Any], offsets: NDArray[Any]) -> pa.ListArray:
-    return pa.ListArray.from_arrays(offsets.astype(np.int32), values.astype(np.int32, copy=False))
+def lists(values: NDArray[Any], offsets: NDArray[Any], dtype: str = "int32") -> pa.ListArray:
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), values.astype(dtype, copy=False))
 
 
-def per_token(rows: Rows, values: NDArray[Any]) -> pa.ListArray:
-    return lists(values, rows.offsets)
+def per_token(rows: Rows, values: NDArray[Any], dtype: str = "int32") -> pa.ListArray:
+    return lists(values, rows.offsets, dtype)
 
 
-def per_sample(rows: Rows, values: NDArray[Any]) -> pa.ListArray:
-    return lists(values, rows.firsts)
+def per_sample(rows: Rows, values: NDArray[Any], dtype: str = "int32") -> pa.ListArray:
+    return lists(values, rows.firsts, dtype)
+
+
+def ids_and_labels(spec: RowSpec) -> dict[str, ColumnSpec]:
+    return {"input_ids": ColumnSpec(spec.length, spec.pad_id), "labels": ColumnSpec(spec.length, NO_LOSS)}
 
 
 def unshifted_labels(samples: Samples) -> Values:
@@ -39,21 +44,21 @@ def unshifted_labels(samples: Samples) -> Values:
 
 
 def shift(samples: Samples) -> tuple[Values, Values]:
-    """Inputs without each sample's last token, and labels without its first."""
+    """Return the inputs without each sample's last token, and the labels without its first."""
     firsts, lasts = samples.offsets[:-1], samples.offsets[1:] - 1
     return np.delete(samples.ids, lasts), np.delete(unshifted_labels(samples), firsts)
 
 
-def unshift(inputs: Values, labels: Values, slots: Ints, pad_id: int) -> Tokens:
-    """A last token that is not trained was never stored, so the pad id stands in for it."""
-    offsets = offsets_of(slots)
+def unshift(samples: Samples, inputs: Values, labels: Values, pad_id: int) -> Samples:
+    """The inverse of `shift`. A last token that is not trained was never stored, so the pad id stands in."""
+    offsets = offsets_of(samples.lengths - 1)
     lasts = labels[offsets[1:] - 1]
     ids = np.insert(inputs, offsets[1:], np.where(lasts == NO_LOSS, pad_id, lasts))
-    return ids, np.insert(labels != NO_LOSS, offsets[:-1], False)
+    return samples.with_tokens(ids=ids, trained=np.insert(labels != NO_LOSS, offsets[:-1], False))
 
 
 def boundaries(lengths: NDArray[Any], width: int) -> Batch:
-    """As `generic` has them, for rows of samples with these lengths. A length of 0 is no sample."""
+    """Build `position_ids` and `segment_ids` from each row's sample lengths. A length of 0 is no sample."""
     rows, samples = lengths.shape
     runs = np.column_stack([lengths, width - lengths.sum(axis=1)]).ravel()
     numbers = np.tile(np.roll(np.arange(samples + 1, dtype=np.int32), -1), rows)  # the last run is padding
@@ -74,11 +79,11 @@ class Grid:
         self._filled = (place >= length - used if pad_left else place < used).ravel()
         self._offsets = np.arange(len(used) + 1) * length
 
-    def place(self, padding: Mapping[str, int], **columns: NDArray[Any]) -> dict[str, pa.ListArray]:
-        """`padding` is the trainer's, which the reader fills its batches with too."""
+    def place(self, padding: Mapping[str, float], **columns: NDArray[Any]) -> dict[str, pa.ListArray]:
+        """Pad each column's rows. Pass the trainer's `padding`, which `Reader` also fills batches with."""
         return {name: self._padded(values, padding[name]) for name, values in columns.items()}
 
-    def _padded(self, values: NDArray[Any], padding: int) -> pa.ListArray:
+    def _padded(self, values: NDArray[Any], padding: float) -> pa.ListArray:
         column = np.full(len(self._filled), padding, np.int32)
         column[self._filled] = values
         return lists(column, self._offsets)
@@ -88,7 +93,7 @@ class Grid:
         return values_of(batch, name)[self._filled]
 
     def segments(self) -> Values:
-        """1 on a row's first sample, 2 on the next, and so on."""
+        """Number each token by its sample: 1 for a row's first sample, 2 for the next, and so on."""
         segments = np.arange(len(self._slots)) - np.searchsorted(self._row_numbers, self._row_numbers) + 1
         return np.repeat(segments.astype(np.int32), self._slots)
 

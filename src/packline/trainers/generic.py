@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from packline.model.arrays import Ints
-from packline.model.samples import Rows
-from packline.trainers.base import NO_LOSS, RowSpec, Tokens, Trainer
-from packline.trainers.columns import Grid, unshifted_labels
-from packline.trainers.training_code import Stored, trainer_lines
+from packline.model.rows import Rows
+from packline.model.samples import Samples
+from packline.trainers.base import NO_LOSS, ColumnSpec, RowSpec, Trainer
+from packline.trainers.columns import Grid, ids_and_labels, unshifted_labels
+from packline.trainers.training_code import StoredVersion, trainer_lines
 
 
 class Generic(Trainer):
-    """For two samples in a row of 7, where capitals are trained:
+    """Writes padded rows with unshifted labels. For two samples in a row of 7, where capitals are trained:
 
     input_ids     a B C d E . .
     labels        - B C - E - -      (- is -100)
@@ -23,10 +23,14 @@ class Generic(Trainer):
     padded = True
     for_transformers = True
 
-    def widths(self, spec: RowSpec) -> dict[str, int]:
-        return dict.fromkeys(["input_ids", "labels", "position_ids", "segment_ids"], spec.length)
+    @property
+    def for_pairs(self) -> Trainer:
+        return GenericPairs()
 
-    def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
+    def columns(self, spec: RowSpec) -> dict[str, ColumnSpec]:
+        return ids_and_labels(spec) | dict.fromkeys(["position_ids", "segment_ids"], ColumnSpec(spec.length))
+
+    def encode(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
         grid = Grid(rows.numbers, rows.samples.lengths, spec.length)
         return pa.record_batch(
             grid.place(
@@ -38,11 +42,13 @@ class Generic(Trainer):
             )
         )
 
-    def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
-        grid = Grid(row_numbers, slots, spec.length)
-        return grid.take(batch, "input_ids"), grid.take(batch, "labels") != NO_LOSS
+    def decode(self, batch: pa.RecordBatch, rows: Rows, spec: RowSpec) -> Samples:
+        grid = Grid(rows.numbers, rows.samples.lengths, spec.length)
+        return rows.samples.with_tokens(
+            ids=grid.take(batch, "input_ids"), trained=grid.take(batch, "labels") != NO_LOSS
+        )
 
-    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+    def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
         if not stored.file_format.read_by_datasets:
             return []
         settings = ["remove_unused_columns=False"]  # the collator needs `segment_ids`, which no model takes
@@ -57,7 +63,7 @@ class Generic(Trainer):
 class GenericPairs(Generic):
     """A pair's chosen and rejected sides are segments 1 and 2, 3 and 4, and so on."""
 
-    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+    def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
         if not stored.file_format.read_by_datasets:
             return []
         return [

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from packline.model.arrays import Ints
-from packline.model.samples import Rows, Samples
-from packline.trainers.base import NO_LOSS, Batch, RowSpec, Tokens, Trainer
+from packline.model.rows import Rows
+from packline.model.samples import Samples
+from packline.trainers.base import NO_LOSS, Batch, ColumnSpec, RowSpec, Trainer
 from packline.trainers.columns import boundaries, per_token, values_of
-from packline.trainers.training_code import Stored, call
+from packline.trainers.training_code import StoredVersion, call
 
 _SHARED_ROWS = (
     "# Megatron takes a packed row for one document. To keep texts apart, set output.trainer to megatron."
@@ -17,20 +18,20 @@ _SHARED_ROWS = (
 
 
 class TokensAlone(Trainer):
-    """A row's tokens, without padding. All of a text is trained, and its end token marks where it ends."""
+    """Writes only token ids, unpadded. All of a text is trained, and its end token marks where it ends."""
 
     default_format = "megatron"
     keeps_mask = False
 
-    def widths(self, spec: RowSpec) -> dict[str, int]:
-        return {"input_ids": spec.length}
+    def columns(self, spec: RowSpec) -> dict[str, ColumnSpec]:
+        return {"input_ids": ColumnSpec(spec.length, spec.pad_id)}
 
-    def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
+    def encode(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
         return pa.record_batch({"input_ids": per_token(rows, rows.samples.ids)})
 
-    def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
+    def decode(self, batch: pa.RecordBatch, rows: Rows, spec: RowSpec) -> Samples:
         ids = values_of(batch, "input_ids")
-        return ids, np.ones(len(ids), np.bool_)
+        return rows.samples.with_tokens(ids=ids, trained=np.ones(len(ids), np.bool_))
 
     def marks(self, batch: Batch, counts: Mapping[str, Ints]) -> Batch:
         ids = batch["input_ids"]
@@ -40,7 +41,7 @@ class TokensAlone(Trainer):
     def trained_tokens(self, samples: Samples) -> int:
         return len(samples.ids) - len(samples)
 
-    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+    def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
         if not stored.file_format.tokens_only:
             return []
         validation = f"blend({stored.validation!r})" if stored.validation else None
@@ -65,7 +66,7 @@ class TokensAlone(Trainer):
 
 
 class Megatron(TokensAlone):
-    """A row is one whole document."""
+    """Writes each whole document as a row of its own."""
 
     packs = False
     whole_documents = True

@@ -6,15 +6,18 @@ import numpy as np
 import pyarrow as pa
 
 from packline.model.arrays import Ints
-from packline.model.samples import Rows
+from packline.model.rows import Rows
+from packline.model.samples import Samples
 from packline.model.splits import TRAIN
-from packline.trainers.base import NO_LOSS, Batch, RowSpec, Tokens, Trainer, one_place_earlier
+from packline.trainers.base import NO_LOSS, Batch, ColumnSpec, RowSpec, Trainer, one_place_earlier
 from packline.trainers.columns import Values, boundaries, per_sample, per_token, values_of
-from packline.trainers.training_code import Stored
+from packline.trainers.training_code import StoredVersion
 
 
 class MegatronBridge(Trainer):
-    """A sample is stored whole, but fills one slot less. For `a b C D` and `e F G`, with capitals trained:
+    """A sample is stored whole, but its last token takes no slot.
+
+    For samples `a b C D` and `e F G`, where capitals are trained:
 
     input_ids     a b C D e F G
     loss_mask     0 1 1 0 1 1 0
@@ -22,13 +25,16 @@ class MegatronBridge(Trainer):
     """
 
     label_only_tokens = 1
-    per_sample = ("seq_start_id",)
 
-    def widths(self, spec: RowSpec) -> dict[str, int]:
+    def columns(self, spec: RowSpec) -> dict[str, ColumnSpec]:
         stored = spec.length + spec.most_samples
-        return {"input_ids": stored, "loss_mask": stored, "seq_start_id": spec.most_samples}
+        return {
+            "input_ids": ColumnSpec(stored, spec.pad_id),
+            "loss_mask": ColumnSpec(stored),
+            "seq_start_id": ColumnSpec(spec.most_samples, -1, per_sample=True),
+        }
 
-    def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
+    def encode(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
         samples = rows.samples
         next_is_trained = np.roll(samples.trained, -1)
         next_is_trained[samples.offsets[1:] - 1] = 0
@@ -40,11 +46,9 @@ class MegatronBridge(Trainer):
             }
         )
 
-    def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
-        return values_of(batch, "input_ids"), np.roll(values_of(batch, "loss_mask") != 0, 1)
-
-    def padding(self, spec: RowSpec) -> dict[str, int]:
-        return super().padding(spec) | {"seq_start_id": -1}
+    def decode(self, batch: pa.RecordBatch, rows: Rows, spec: RowSpec) -> Samples:
+        trained = np.roll(values_of(batch, "loss_mask") != 0, 1)
+        return rows.samples.with_tokens(ids=values_of(batch, "input_ids"), trained=trained)
 
     def marks(self, batch: Batch, counts: Mapping[str, Ints]) -> Batch:
         starts, ends = batch["seq_start_id"], counts["input_ids"][:, None]
@@ -54,11 +58,11 @@ class MegatronBridge(Trainer):
     def next_labels(self, batch: Batch) -> Values:
         return np.where(batch["loss_mask"], one_place_earlier(batch["input_ids"]), np.int32(NO_LOSS))
 
-    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+    def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
         if stored.file_format.suffix != ".parquet":
             return []
         splits = {"train": TRAIN, "val": stored.validation}
-        # A whole new dataset config, since a recipe's own would go on to evaluate on the recipe's data.
+        # Replace the whole dataset config, or a Megatron-Bridge recipe would still evaluate on its own data.
         code = [
             "from megatron.bridge.data.builders import GPTSFTDatasetConfig",
             "from megatron.bridge.data.packing.config import PackedSequenceSpecs",

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from packline.model.arrays import Ints
-from packline.model.samples import Rows
+from packline.model.rows import Rows
+from packline.model.samples import Samples
 from packline.model.splits import TRAIN
-from packline.trainers.base import NO_LOSS, RowSpec, Tokens, Trainer
-from packline.trainers.columns import Grid, shift, unshift
-from packline.trainers.training_code import Stored
+from packline.trainers.base import NO_LOSS, ColumnSpec, RowSpec, Trainer
+from packline.trainers.columns import Grid, ids_and_labels, shift, unshift
+from packline.trainers.training_code import StoredVersion
 
 _USUAL_ENDS = 128  # the width that MindFormers' own packer gives `actual_seq_len`
 
@@ -29,18 +29,20 @@ class MindFormers(Trainer):
     default_format = "mindrecord"
     label_only_tokens = 1
     padded = True
-    per_sample = ("actual_seq_len",)
 
-    def widths(self, spec: RowSpec) -> dict[str, int]:
-        # Attention needs the last end to be the row's, so padding takes a place too.
+    def columns(self, spec: RowSpec) -> dict[str, ColumnSpec]:
+        # Attention needs the last value to be the row's length, so there must be a spare entry for padding.
         ends = (spec.most_samples // _USUAL_ENDS + 1) * _USUAL_ENDS
-        names = ["input_ids", "labels", "loss_mask", "position_ids"]
-        return dict.fromkeys(names, spec.length) | {"actual_seq_len": ends}
+        return {
+            **ids_and_labels(spec),
+            **dict.fromkeys(["loss_mask", "position_ids"], ColumnSpec(spec.length)),
+            "actual_seq_len": ColumnSpec(ends, spec.length, per_sample=True),
+        }
 
-    def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
+    def encode(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
         (inputs, labels), slots = shift(rows.samples), rows.samples.lengths - 1
         grid = Grid(rows.numbers, slots, spec.length)
-        ends = Grid(rows.numbers, np.ones_like(slots), self.widths(spec)["actual_seq_len"])
+        ends = Grid(rows.numbers, np.ones_like(slots), self.columns(spec)["actual_seq_len"].width)
         padding = self.padding(spec)
         tokens = grid.place(
             padding,
@@ -51,18 +53,15 @@ class MindFormers(Trainer):
         )
         return pa.record_batch(tokens | ends.place(padding, actual_seq_len=rows.starts(slots) + slots))
 
-    def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
-        grid = Grid(row_numbers, slots, spec.length)
-        return unshift(grid.take(batch, "input_ids"), grid.take(batch, "labels"), slots, spec.pad_id)
+    def decode(self, batch: pa.RecordBatch, rows: Rows, spec: RowSpec) -> Samples:
+        grid = Grid(rows.numbers, rows.samples.lengths - 1, spec.length)
+        return unshift(rows.samples, grid.take(batch, "input_ids"), grid.take(batch, "labels"), spec.pad_id)
 
-    def padding(self, spec: RowSpec) -> dict[str, int]:
-        return super().padding(spec) | {"actual_seq_len": spec.length}
-
-    def how_to_train(self, stored: Stored, spec: RowSpec) -> Sequence[str]:
+    def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
         if stored.file_format.suffix != ".mindrecord":
             return []
-        names = ", ".join(self.widths(spec))
-        # Given a folder, it would read the files of every split. It takes no pattern.
+        names = ", ".join(self.columns(spec))
+        # List the files, since MindFormers takes no pattern, and given a folder would read every split.
         files = json.dumps([f"{stored.folder}/{name}" for name in stored.files[TRAIN]], ensure_ascii=False)
         return [
             "# In MindFormers' config, replace all of data_loader, and set the other keys:",

@@ -1,20 +1,20 @@
-"""What the printed lines that train are made from, and the parts that TRL's and transformers' share."""
+"""Helpers for the training code that packline prints, including what TRL and transformers share."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from packline.formats.base import Format
 
-# A test split is never among these, since choosing a checkpoint by it would spoil it.
+# A test split is never used for validation, since choosing a checkpoint with it would spoil the test.
 _VALIDATION_NAMES = ("validation", "valid", "val", "dev", "eval")
 
 
-class Stored(NamedTuple):
-    """A version, as the printed lines find it."""
+class StoredVersion(NamedTuple):
+    """What the printed code needs to know about a version's files."""
 
     folder: str
     file_format: Format
-    files: Mapping[str, Sequence[str]]  # the names of each split's record files
+    files: Mapping[str, Sequence[str]]  # the names of each split's row files
 
     @property
     def validation(self) -> str | None:
@@ -23,7 +23,7 @@ class Stored(NamedTuple):
 
 
 def call(name: str, function: str, arguments: Sequence[str]) -> list[str]:
-    """An assignment, with an argument to a line if it is long."""
+    """Format `name = function(arguments)`, with one argument on each line if the call is long."""
     line = f"{name} = {function}({', '.join(arguments)})"
     return (
         [line]
@@ -33,9 +33,9 @@ def call(name: str, function: str, arguments: Sequence[str]) -> list[str]:
 
 
 def trainer_lines(
-    stored: Stored, trainer: str, config: str, settings: Sequence[str], *, packed: bool, collated: bool
+    stored: StoredVersion, trainer: str, config: str, settings: Sequence[str], *, packed: bool, collated: bool
 ) -> list[str]:
-    """For transformers' `Trainer` or a subclass. They take `rows`, and the user's `model` and `tokenizer`."""
+    """Return code that runs transformers' `Trainer` or a subclass on `rows`, `model` and `tokenizer`."""
     lines, settings, arguments = [], list(settings), ["model", "args=args", "train_dataset=rows"]
     if packed:  # a row is a batch of samples already
         settings += ["per_device_train_batch_size=1", "per_device_eval_batch_size=1"]

@@ -2,10 +2,10 @@
 
 import pyarrow as pa
 
-from packline.model.arrays import Ints
-from packline.model.samples import Rows
-from packline.trainers.base import NO_LOSS, RowSpec, Tokens, Trainer
-from packline.trainers.columns import Grid, shift, unshift
+from packline.model.rows import Rows
+from packline.model.samples import Samples
+from packline.trainers.base import NO_LOSS, ColumnSpec, RowSpec, Trainer
+from packline.trainers.columns import Grid, ids_and_labels, shift, unshift
 
 
 class Yizhao(Trainer):
@@ -23,10 +23,10 @@ class Yizhao(Trainer):
     label_only_tokens = 1
     padded = True
 
-    def widths(self, spec: RowSpec) -> dict[str, int]:
-        return dict.fromkeys(["input_ids", "labels", "attention_mask", "loss_mask"], spec.length)
+    def columns(self, spec: RowSpec) -> dict[str, ColumnSpec]:
+        return ids_and_labels(spec) | dict.fromkeys(["attention_mask", "loss_mask"], ColumnSpec(spec.length))
 
-    def columns(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
+    def encode(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
         inputs, labels = shift(rows.samples)
         grid = Grid(rows.numbers, rows.samples.lengths - 1, spec.length, pad_left=not spec.packed)
         return pa.record_batch(
@@ -39,6 +39,6 @@ class Yizhao(Trainer):
             )
         )
 
-    def tokens(self, batch: pa.RecordBatch, row_numbers: Ints, slots: Ints, spec: RowSpec) -> Tokens:
-        grid = Grid(row_numbers, slots, spec.length, pad_left=not spec.packed)
-        return unshift(grid.take(batch, "input_ids"), grid.take(batch, "labels"), slots, spec.pad_id)
+    def decode(self, batch: pa.RecordBatch, rows: Rows, spec: RowSpec) -> Samples:
+        grid = Grid(rows.numbers, rows.samples.lengths - 1, spec.length, pad_left=not spec.packed)
+        return unshift(rows.samples, grid.take(batch, "input_ids"), grid.take(batch, "labels"), spec.pad_id)

@@ -10,9 +10,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from packline import RecipeError
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
-from packline.chat.templates.base import Chat
+from packline.chat.templates.dialect import as_dict
 from tests.chat.pictures import encoder_for, filled_in, picture, spellings
 from tests.chat.small_templates import chatml
+from tests.support import encode, turns
 from tests.tokenizers.samples import LAYOUTS
 
 U, A, S = "user", "assistant", "system"
@@ -95,15 +96,15 @@ def texts_of(encoded):
 
 def by_jinja(template, chats):
     compiled = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(template)
-    return [compiled.render(messages=chat.messages()) for chat in chats]
+    return [compiled.render(messages=list(map(as_dict, chat.messages))) for chat in chats]
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_a_rule_that_one_chat_of_many_meets_is_followed(rule):
     template = template_with(rule)
-    chats = [Chat((U, A), [question, "Yes"]) for question in ["Plain words here", RULES[rule], "Plain too"]]
+    chats = [turns((U, A), [question, "Yes"]) for question in ["Plain words here", RULES[rule], "Plain too"]]
 
-    encoded = encoder_for(template).encode(chats)
+    encoded = encode(encoder_for(template), chats)
 
     assert not encoded.rejected
     assert texts_of(encoded) == by_jinja(template, chats)
@@ -122,7 +123,7 @@ def test_a_rule_that_one_chat_of_many_meets_is_followed(rule):
 )
 def test_chats_that_a_rule_leaves_alone_are_still_filled_in(condition):
     encoder = encoder_for(template_with(f"{{% set ns.hit = {condition} %}}"))
-    chats = [Chat((U, A), [question, "Yes"]) for question in ["Plain", CONDITIONS[condition], "More Words"]]
+    chats = [turns((U, A), [question, "Yes"]) for question in ["Plain", CONDITIONS[condition], "More Words"]]
 
     assert filled_in(encoder, chats) == 2
 
@@ -144,7 +145,7 @@ def test_chats_that_a_rule_leaves_alone_are_still_filled_in(condition):
 def test_a_rule_on_how_a_message_ends_rejects_no_chat(printed, content, shown):
     template = template_with("", f"({printed}) if m.role == 'user' or 'nothink' in c else c")
 
-    assert picture(Chat((U, A), [content, "Yes"]), template) == (
+    assert picture(turns((U, A), [content, "Yes"]), template) == (
         f"<|im_start|>user\n{shown}<|im_end|>\n<|im_start|>assistant\n«Yes<|im_end|>»\n"
     )
 
@@ -152,7 +153,7 @@ def test_a_rule_on_how_a_message_ends_rejects_no_chat(printed, content, shown):
 @pytest.mark.parametrize("printed", ["c[:40]", "c[-40:]"])
 def test_a_template_that_cuts_a_long_message_rejects_the_chat(printed):
     assert picture(
-        Chat((U, A), ["word " * 50 + "end", "Yes"]), chatml(printed.replace("c", "m.content"))
+        turns((U, A), ["word " * 50 + "end", "Yes"]), chatml(printed.replace("c", "m.content"))
     ) == ("template_dropped")
 
 
@@ -161,15 +162,15 @@ def test_a_generation_prompt_that_depends_on_how_the_question_ends_is_not_traine
         "{% endif %}", "{{ '<think></think>' if messages[-1].content.endswith('/nothink') }}{% endif %}"
     )
 
-    assert "\n«<think></think>Yes" in picture(Chat((U, A), ["Hi", "Yes"]), template)
-    assert "\n<think></think>«Yes" in picture(Chat((U, A), ["Hi /nothink", "Yes"]), template)
+    assert "\n«<think></think>Yes" in picture(turns((U, A), ["Hi", "Yes"]), template)
+    assert "\n<think></think>«Yes" in picture(turns((U, A), ["Hi /nothink", "Yes"]), template)
 
 
 def test_a_reply_that_begins_as_the_generation_prompt_ends_is_masked_alike_on_both_paths():
     template = chatml(prompt="Answer:")
-    chats = [Chat((U, A), ["Q", reply]) for reply in ("Four", "Answer: four")]
+    chats = [turns((U, A), ["Q", reply]) for reply in ("Four", "Answer: four")]
 
-    fast, plain = (encoder_for(template).encode(chats, fill=fill) for fill in (True, False))
+    fast, plain = (encode(encoder_for(template), chats, fill=fill) for fill in (True, False))
 
     assert fast.trained.tolist() == plain.trained.tolist()
     assert picture(chats[1], template).endswith("Answer:« four<|im_end|>»\n")
@@ -177,15 +178,17 @@ def test_a_reply_that_begins_as_the_generation_prompt_ends_is_masked_alike_on_bo
 
 def test_a_rule_that_compares_two_messages_is_followed():
     template = chatml("('Again: ' if loop.index0 and m.content == loop.previtem.content else '') + m.content")
-    chats = [Chat((U, A), ["Hi", reply]) for reply in ("Hello", "Hi")]
+    chats = [turns((U, A), ["Hi", reply]) for reply in ("Hello", "Hi")]
 
-    assert texts_of(encoder_for(template).encode(chats)) == by_jinja(template, chats)
+    assert texts_of(encode(encoder_for(template), chats)) == by_jinja(template, chats)
 
 
 def test_a_rule_that_fails_on_one_content_rejects_just_that_chat():
     template = template_with("{% set unused = 1 // (c|length - 2) %}")
 
-    encoded = encoder_for(template).encode([Chat((U, A), [question, "Yes"]) for question in ("Plain", "ok")])
+    encoded = encode(
+        encoder_for(template), [turns((U, A), [question, "Yes"]) for question in ("Plain", "ok")]
+    )
 
     assert {n: error.reason for n, error in encoded.rejected.items()} == {1: "template_refused"}
 
@@ -295,11 +298,11 @@ def compare_paths(seed):
         + [each for each in BITS if repr(each)[1:-1] in template and len(each) > 1]
     )
     chats = [
-        Chat(roles, ["".join(rng.choices(bits, k=rng.choice([1, 1, 2, 3, 25]))) for _ in roles])
+        turns(roles, ["".join(rng.choices(bits, k=rng.choice([1, 1, 2, 3, 25]))) for _ in roles])
         for roles in rng.choices([(U, A), (U, A), (S, U, A, U, A)], k=24)
     ]
 
-    fast, plain = encoder.encode(chats), encoder.encode(chats, fill=False)
+    fast, plain = encode(encoder, chats), encode(encoder, chats, fill=False)
 
     assert (repr(fast.rejected), fast.warnings) == (repr(plain.rejected), plain.warnings), template
     assert [part.tolist() for part in fast[:3]] == [part.tolist() for part in plain[:3]], template

@@ -3,7 +3,6 @@
 from packline.errors import Rejected
 from packline.sources.files.base import FileOptions
 from packline.sources.files.detect import detect
-from packline.sources.json_parsing import parse_line
 from packline.storage import place_of
 
 
@@ -16,21 +15,19 @@ def part_of(path, **options):
     return detect(place_of(path), FileOptions(**options))
 
 
-def numbered(lines):
+def numbered(*parts):
     """Each record, or the reason why it is rejected, by its line."""
-    found = {}
-    for number, line in enumerate(lines, 1):
-        try:
-            record = parse_line(line) if isinstance(line, bytes) else line.reason
-        except Rejected as error:
-            record = error.reason
-        if record is not None:
-            found[number] = record
+    found, first = {}, 1
+    for chunk in (chunk for part in parts for chunk in part.chunks(1000)):
+        found |= {
+            first + n: each.reason if isinstance(each, Rejected) else each for n, each in chunk.records()
+        }
+        first += len(chunk)
     return found
 
 
 def by_line(path, **options):
-    return numbered(part_of(path, **options).lines())
+    return numbered(part_of(path, **options))
 
 
 def records_in(path, **options):

@@ -8,7 +8,7 @@ import random
 import pytest
 
 from packline import PacklineError
-from tests.sources.files.reading import by_line, records_in, save
+from tests.sources.files.reading import by_line, part_of, records_in, save
 
 CLEAN = 'question,answer\nWhy?,"Because, that is why"\n"Say ""hi""","hi\nthere"\n'
 RECORDS = [
@@ -173,3 +173,14 @@ def test_whatever_pythons_csv_module_writes_is_read_back(tmp_path):
         found = records_in(save(tmp_path / "f.csv", text.getvalue()))
 
         assert found == [dict(zip(names, row, strict=True)) for row in rows], text.getvalue()
+
+
+@pytest.mark.parametrize("row", ["Why,So", '"Why, then",So'])
+def test_a_file_whose_rows_do_not_depend_on_the_way_of_quoting_is_parsed_once(tmp_path, monkeypatch, row):
+    part = part_of(save(tmp_path / "f.csv", "prompt,completion\n" + f"{row}\n" * 9))
+    readers, reader = [], csv.reader
+    monkeypatch.setattr(
+        csv, "reader", lambda *given, **options: readers.append(1) or reader(*given, **options)
+    )
+
+    assert (len(list(part.records())), len(readers)) == (9, 1)

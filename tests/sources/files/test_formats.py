@@ -16,9 +16,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from packline import PacklineError
-from packline.sources.files import base, jsonl
-from packline.sources.files import decoding as content
-from packline.sources.files.base import MAX_RECORD_BYTES
+from packline.sources.files import base, decoding, jsonl
+from packline.sources.limits import MAX_RECORD_BYTES, not_utf8
 from tests.sources.files.reading import by_line, numbered, part_of, records_in, save
 from tests.support import chat
 
@@ -74,9 +73,24 @@ def test_content_decides_the_format_and_the_compression_and_text_stays_as_it_is(
 
 
 @pytest.mark.parametrize("form", TEXT_FORMS)
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_a_byte_order_mark_and_utf_16_change_nothing(tmp_path, form, encoding):
-    assert records_in(save(tmp_path / "f", TEXT_FORMS[form](RECORDS).encode(encoding))) == RECORDS
+    assert (
+        records_in(save(tmp_path / "f", ("\ufeff" + TEXT_FORMS[form](RECORDS)).encode(encoding))) == RECORDS
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("name", "text"), [("f.jsonl", '{"text": "Да или нет"}'), ("f.txt", "Да или нет, а?")]
+)
+def test_utf_16_without_a_mark_is_refused_with_the_line_that_reads_it(tmp_path, encoding, name, text):
+    path = save(tmp_path / name, text.encode(encoding))
+
+    with pytest.raises(PacklineError, match=f"line 1: .* add `encoding: {encoding}` to the source"):
+        records_in(path)
+
+    assert records_in(path, encoding=encoding)[0]["text"] in text
 
 
 @pytest.mark.parametrize("form", TEXT_FORMS)
@@ -94,7 +108,7 @@ def test_another_encoding_is_a_setting_which_the_reject_names(tmp_path, form):
     path = save(tmp_path / "f", TEXT_FORMS[form](records).encode("cp1252"))
 
     assert records_in(path) == [records[0], "bad_encoding"]
-    assert "`encoding: cp1252`" in base.not_utf8("").message
+    assert "`encoding: cp1252`" in not_utf8("").message
     assert records_in(path, encoding="cp1252") == records
 
 
@@ -198,7 +212,7 @@ def test_json_lines_that_end_inside_a_record_fail_with_the_line(tmp_path):
     for size in range(last + 1, len(data) - 1):
         for part in part_of(save(tmp_path / "f.jsonl", data[:size])).cut(size, last - 3)[1:2]:
             with pytest.raises(PacklineError, match=r"f\.jsonl, line 7: the last record breaks off"):
-                list(part.lines())
+                numbered(part)
 
 
 @pytest.mark.parametrize("compress", COMPRESSIONS.values(), ids=COMPRESSIONS)
@@ -262,8 +276,8 @@ def test_cutting_json_lines_at_any_offsets_gives_the_same_records_and_line_numbe
         parts = [replace(whole, start=start, end=end) for start, end in pairwise(cuts)]
 
         expected = {number: meanings[line] for number, line in enumerate(lines, 1) if meanings[line]}
-        assert numbered(line for part in parts for line in part.lines()) == expected
-        assert numbered(whole.lines()) == expected
+        assert numbered(*parts) == expected
+        assert numbered(whole) == expected
 
 
 def test_parquet_is_cut_among_tasks_even_with_one_row_group(tmp_path):
@@ -275,7 +289,7 @@ def test_parquet_is_cut_among_tasks_even_with_one_row_group(tmp_path):
         parts = part_of(path).cut(path.stat().st_size, rng.randint(100, 1500))
 
         assert len(parts) > 1
-        assert numbered(line for part in parts for line in part.lines()) == dict(enumerate(records, 1))
+        assert numbered(*parts) == dict(enumerate(records, 1))
 
 
 def test_an_array_read_in_blocks_of_any_size_equals_pythons_reading(tmp_path, monkeypatch):
@@ -289,7 +303,7 @@ def test_an_array_read_in_blocks_of_any_size_equals_pythons_reading(tmp_path, mo
         )
 
     for _ in range(200):
-        monkeypatch.setattr(content, "BLOCK_BYTES", rng.randint(3, 40))
+        monkeypatch.setattr(decoding, "BLOCK_BYTES", rng.randint(3, 40))
         records = [{"a": value(3)} for _ in range(rng.randint(0, 5))]
         text = json.dumps(records, indent=rng.choice([None, 0, 2]), ensure_ascii=rng.random() < 0.5)
 

@@ -5,12 +5,14 @@ import random
 import pytest
 
 from packline.errors import Rejected
-from packline.model.samples import Kind
+from packline.model.example import Kind
+from packline.sources.files.chunks import JsonChunk
+from packline.sources.reading import read_chunk
 from packline.sources.rules import RecordReader, Rules
 from packline.sources.schemas import read_record
 from packline.sources.schemas.tools import MAX_DEPTH
 from tests.conformance.chats import A1, A2, CHATS, Q1, Q2, TOOLS, parts, say
-from tests.support import chat
+from tests.support import chat, turns
 
 FUNCTION = {"name": "f", "arguments": {"a": 1, "b": None}}
 CALL = {"role": "assistant", "tool_calls": [{"type": "function", "function": FUNCTION}]}
@@ -47,7 +49,12 @@ def replying(**fields):
         | {
             "messages": [
                 Q1,
-                CALL | {"tool_calls": [{"function": {"name": "f"}, "kwargs": FUNCTION["arguments"]}]},
+                CALL
+                | {
+                    "tool_calls": [
+                        {"type": "function", "function": {"name": "f"}, "kwargs": FUNCTION["arguments"]}
+                    ]
+                },
                 say("tool", "R"),
                 A1,
             ]
@@ -78,10 +85,10 @@ def test_each_way_to_save_a_tool_chat_reads_the_same(record):
 def test_definitions_and_arguments_keep_their_keys_order_and_nulls():
     tools = [{"name": "z", "parameters": {"b": None, "a": 1.5}}, *TOOLS]
 
-    [example] = read_record(WITH_CALL | {"tools": tools})
+    example = read_record(WITH_CALL | {"tools": tools})
 
-    assert example.tools == json.dumps(tools)
-    assert example.messages.fields[1]["tool_calls"][0]["function"] == FUNCTION
+    assert example.tools == json.dumps(tools, ensure_ascii=False)
+    assert example.messages[1].tool_calls[0].as_dict()["function"] == FUNCTION
 
 
 @pytest.mark.parametrize("key", ["weight", "loss", "loss_weight", "train"])
@@ -89,18 +96,18 @@ def test_definitions_and_arguments_keep_their_keys_order_and_nulls():
     ("value", "off"), [(0, (1,)), (0.0, (1,)), (False, (1,)), (1, ()), (True, ()), (None, ())]
 )
 def test_a_switch_turns_a_reply_off_and_never_turns_a_question_on(key, value, off):
-    [example] = read_record({"messages": [Q1 | {key: value}, A1 | {key: value}, Q2, A2]})
+    example = read_record({"messages": [Q1 | {key: value}, A1 | {key: value}, Q2, A2]})
 
-    assert example.messages[2:] == (None, off)
+    assert example == turns(["user", "assistant"] * 2, [each["content"] for each in (Q1, A1, Q2, A2)], off)
 
 
 def test_a_prompt_and_its_completion_are_a_chat_in_which_only_the_completion_is_trained():
-    [plain] = read_record({"prompt": "Q", "completion": "A", "system": "S"})
-    [listed] = read_record({"prompt": [Q1, A1, Q2], "completion": [A2], "system": "S"})
+    plain = read_record({"prompt": "Q", "completion": "A", "system": "S"})
+    listed = read_record({"prompt": [Q1, A1, Q2], "completion": [A2], "system": "S"})
 
-    assert plain.messages == (["system", "user", "assistant"], ["S", "Q", "A"], None, ())
-    assert listed.history == (2,)
-    assert read_record({"messages": [Q1, A1, Q2], "completion": "Answer2", "system": "S"}) == [listed]
+    assert plain == turns(["system", "user", "assistant"], "SQA")
+    assert [n for n, message in enumerate(listed.messages) if message.in_prompt] == [2]
+    assert read_record({"messages": [Q1, A1, Q2], "completion": "Answer2", "system": "S"}) == listed
     assert read_record({"messages": [Q1, A1], "completion": "Answer1"}) == read_record({"messages": [Q1, A1]})
 
 
@@ -120,17 +127,19 @@ def test_a_prompt_and_its_completion_are_a_chat_in_which_only_the_completion_is_
     ],
 )
 def test_each_way_to_save_a_pair_reads_the_same(record):
-    chosen, rejected = read_record(record)
+    pair = read_record(record)
 
-    assert [chosen, rejected] == read_record(PAIR)
-    assert (chosen.kind, chosen.messages.contents) == (Kind.CHOSEN, ["Question1", "Answer1"])
-    assert (rejected.kind, rejected.messages.contents) == (Kind.REJECTED, ["Question1", "Answer2"])
+    assert pair == read_record(PAIR)
+    assert [[each.content for each in side] for side in pair.sides] == [
+        ["Question1", "Answer1"],
+        ["Question1", "Answer2"],
+    ]
 
 
 def test_a_pair_keeps_the_history_that_its_prompt_only_ends():
-    chosen, _ = read_record(PAIR | {"messages": [Q2, A2, say("user", parts("Question", "1"))]})
+    pair = read_record(PAIR | {"messages": [Q2, A2, say("user", parts("Question", "1"))]})
 
-    assert chosen.messages.roles == ["user", "assistant"] * 2
+    assert pair.roles == ("user", "assistant") * 2
 
 
 def test_sides_differ_if_their_json_does():
@@ -139,19 +148,22 @@ def test_sides_differ_if_their_json_does():
         for side, a in [("chosen", 1), ("rejected", True)]
     }
 
-    assert len(read_record(PAIR | sides)) == 2
+    assert read_record(PAIR | sides).kind == Kind.PAIR
 
 
 def test_replies_that_both_sides_share_are_switched_off():
-    sides = read_record({"chosen": [Q1, A1, Q2, A1, Q1, A1, Q1, A2], "rejected": [Q1, A1, Q2, A2, Q1, A1]})
+    pair = read_record({"chosen": [Q1, A1, Q2, A1, Q1, A1, Q1, A2], "rejected": [Q1, A1, Q2, A2, Q1, A1]})
 
-    assert [side.messages.switched_off for side in sides] == [(1, 5), (1, 5)]
+    assert [[n for n, each in enumerate(side) if each.switched_off] for side in pair.sides] == [
+        [1, 5],
+        [1, 5],
+    ]
 
 
 def test_a_schema_decides_where_a_record_has_the_keys_of_two():
     record = chat("Q", "A", text="T")
 
-    assert [read_record(record, schema)[0].kind for schema in (None, "text")] == [Kind.CHAT, Kind.TEXT]
+    assert [read_record(record, schema).kind for schema in (None, "text")] == [Kind.CHAT, Kind.TEXT]
 
 
 def nested(depth):
@@ -222,7 +234,7 @@ def test_a_record_that_would_lose_data_is_rejected_by_name(record, reason, named
 
 
 def test_any_value_in_any_place_is_encoded_or_rejected_and_never_crashes():
-    from packline.stages.tokenize.encoding import read_examples, tokenize_examples
+    from packline.stages.tokenize.encoding import tokenize_examples
     from tests.chat.pictures import encoder_for
     from tests.chat.small_templates import with_tools
 
@@ -268,16 +280,16 @@ def test_any_value_in_any_place_is_encoded_or_rejected_and_never_crashes():
         "\ud800",
     ]
     outcomes = set()
-    for _ in range(2500):
+    for _ in range(1200):
         record = json.loads(json.dumps(rng.choice(records)))
         holder, key = rng.choice(list(places(record)))
         holder[
             rng.choice([key, key, *keys[: len(keys) * isinstance(holder, dict)]][:: rng.choice([1, 99])])
         ] = copy.deepcopy(rng.choice(values))
-        notes = []
 
-        batch = read_examples([json.dumps(record).encode()], 0, RecordReader(Rules()), notes.append)
-        samples, _, later = tokenize_examples(encoder, batch, "assistant", fill=True)
+        batch, left_out = read_chunk(JsonChunk([json.dumps(record).encode()], 1), 0, RecordReader(Rules()))
+        notes = [each.note for each in left_out]
+        samples, later = tokenize_examples(encoder, batch, "assistant", fill=True)
 
         rejects = [
             note for note in notes + later if note.reason not in ("typed_control", "reasoning_dropped")

@@ -8,9 +8,9 @@ import pytest
 from packline import PacklineError, RecipeError
 from packline.curation.content import Content
 from packline.curation.leaks import CLEAN, LeakIndex
-from packline.curation.quotes import Wanted
+from packline.curation.quotes import EvaluationItem
 from packline.recipe.curate import Evaluation
-from packline.runs.setup import evaluations
+from packline.runs.setup import evaluation_items as evaluations
 from tests.curation import plain
 from tests.stages.curate.runs import assert_accounted_for, placed, removed
 from tests.support import built, chat, read_lines, run, write_lines
@@ -369,7 +369,7 @@ def test_long_quotes_are_found_and_nothing_that_a_search_for_substrings_would_no
     texts = [
         "".join(plain.prose(rng, rng.choice([3, 8, 40]), rng.choice([*plain.ALPHABETS]))) for _ in range(40)
     ]
-    items = [Wanted(text, rng.choice([25, 50]), record=n) for n, text in enumerate(texts)]
+    items = [EvaluationItem(text, rng.choice([25, 50]), record=n) for n, text in enumerate(texts)]
     index, outcomes = LeakIndex(items), set()
     for _ in range(300):
         number, start, around = rng.randrange(40), rng.choice([0, 0, 5, 30]), rng.choice([0, 3])
@@ -396,7 +396,7 @@ def test_a_match_may_span_turns_but_not_records():
     halves = [item[:30], item[30:]]
     records = [*(Content([""], [half]) for half in halves), Content(["system", "user"], halves)]
 
-    assert LeakIndex([Wanted(item)]).matches(records).tolist() == [CLEAN, CLEAN, 0]
+    assert LeakIndex([EvaluationItem(item)]).matches(records).tolist() == [CLEAN, CLEAN, 0]
 
 
 def test_a_topic_or_an_idiom_of_code_in_a_prompt_removes_nothing(tmp_path):

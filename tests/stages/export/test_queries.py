@@ -7,7 +7,8 @@ import pytest
 
 import packline
 from packline import PacklineError, RecipeError
-from packline.preview.records import Preview
+from packline.preview.records import first_records
+from packline.preview.sampler import Sampler
 from packline.recipe import Recipe
 from tests.support import (
     chat,
@@ -114,7 +115,7 @@ def test_a_jdbc_table_is_read_with_columns_where_and_a_transform(tmp_path, spark
     assert parquet_rows(result) == parquet_rows(run(tmp_path / "file", [chat("Q", "A")]))
     assert result.records["filtered"] == {"where": 1}
     assert json.loads(Path(result.manifest).read_text())["inputs"][0]["name"] == "db.APP.TICKETS"
-    assert len(Preview(Recipe.load(tmp_path / "recipe.yaml"), None).records(3)) == 1
+    assert len(first_records(Sampler(Recipe.load(tmp_path / "recipe.yaml"), None), 3)) == 1
 
 
 @pytest.mark.parametrize(

@@ -27,13 +27,13 @@ def test_a_writer_that_loses_a_row_is_caught(tmp_path, monkeypatch, name):
 
 
 def test_a_trainer_that_trains_the_wrong_tokens_is_caught(tmp_path, monkeypatch):
-    columns = TRAINERS["generic"].columns
+    encode = TRAINERS["generic"].encode
 
     def trains_all(rows, spec):
-        batch = columns(rows, spec)
+        batch = encode(rows, spec)
         return batch.set_column(1, "labels", batch["input_ids"])
 
-    monkeypatch.setattr(TRAINERS["generic"], "columns", trains_all)
+    monkeypatch.setattr(TRAINERS["generic"], "encode", trains_all)
 
     with pytest.raises(PacklineError, match="did not read back"):
         packline.run(write_recipe(tmp_path, random_chats(20, most_words=8)))
@@ -45,7 +45,7 @@ def test_a_file_damaged_after_it_was_written_is_caught(tmp_path, monkeypatch):
         path.write_bytes(path.read_bytes().replace(b"PAR1", b"PAR2"))
         return pipeline.verify(run, engine)
 
-    monkeypatch.setitem(pipeline.STAGES, "verify", damage_and_verify)
+    monkeypatch.setitem(pipeline.STAGES, "verify", pipeline.STAGES["verify"]._replace(run=damage_and_verify))
 
     with pytest.raises(PacklineError, match="checksum"):
         packline.run(write_recipe(tmp_path, random_chats(20, most_words=8)))

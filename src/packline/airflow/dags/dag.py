@@ -14,7 +14,7 @@ from airflow.sdk.exceptions import AirflowException
 from croniter import CroniterError, croniter
 
 from packline.airflow.assets import asset_named
-from packline.airflow.bundles import require_lasting_places
+from packline.airflow.bundles import require_outside_bundles
 from packline.airflow.dags.form import Form
 from packline.airflow.dags.outline import Outline, outline_of
 from packline.airflow.operators import (
@@ -26,7 +26,7 @@ from packline.airflow.operators import (
     VerifyOperator,
     WriteOperator,
 )
-from packline.errors import RecipeError
+from packline.errors import RecipeError, is_unicode
 from packline.recipe import Recipe
 from packline.recipe.airflow import AirflowSettings
 
@@ -57,12 +57,12 @@ def _rendered_later(overrides: Mapping[str, Any]) -> list[str]:
 
 
 def read_outline(path: Path, overrides: Mapping[str, Any]) -> Outline:
-    if re.search("[\ud800-\udfff]", str(path)):  # Airflow would fail to store all of this file's DAGs
+    if not is_unicode(str(path)):  # Airflow would fail to store all of this file's DAGs
         raise RecipeError(f"The name {str(path)!a} is not UTF-8. Rename it.")
     late = _rendered_later(overrides)
     recipe = Recipe.load(path, {key: value for key, value in overrides.items() if key not in late})
     if not {"store", "output", "output.path"} & set(late):  # the first task checks again
-        require_lasting_places(recipe, path)
+        require_outside_bundles(recipe, path)
     return outline_of(recipe, path)
 
 

@@ -1,5 +1,6 @@
-"""A folder of recipes as a DAG for each, so that no recipe harms another."""
+"""Build a DAG for each recipe in a folder. A broken recipe does not affect the others."""
 
+import json
 import os
 import re
 from collections import defaultdict
@@ -19,8 +20,8 @@ from packline.output.folder import Output
 from packline.recipe.loading import MAX_BYTES
 from packline.storage import place_of
 
-_DEEPEST = 4  # of the subfolders that are searched
-_RECIPE_KEYS = re.compile(rb"""\b(sources|tokenizer|pack|output)["']?\s*:""")
+_MAX_DEPTH = 4  # how many levels of subfolders are searched
+_RECIPE_KEYS = re.compile(r"""\b(sources|tokenizer|pack|output)["']?\s*:""")
 
 
 def build_dags(
@@ -30,10 +31,10 @@ def build_dags(
     strict: bool = True,
     **options: Any,
 ) -> dict[str, DAG]:
-    """A DAG for each recipe in a folder and its subfolders, by its id. Airflow takes those that are global.
+    """Build a DAG for each recipe under a folder, keyed by DAG id. Airflow finds only DAGs that are globals.
 
-    One `RecipeError` tells of all the broken recipes. Unless `strict`, they are left out instead. But one
-    that was sound before keeps its DAG, so that a run of it can finish.
+    One `RecipeError` reports all the broken recipes. If `strict` is false, they are left out instead, but a
+    recipe that used to be valid keeps its DAG, so that a run in progress can finish.
     """
     dag_file, overrides = calling_file(), overrides or {}
     folder = dag_file.parent / os.path.expanduser(folder)
@@ -47,7 +48,7 @@ def build_dags(
         try:
             outline = read_outline(path, overrides)
             built[path], outlines[path] = build(outline, path), outline
-        except Exception as error:  # whatever one recipe does, the others stay
+        except Exception as error:  # no error in one recipe may remove the other recipes' DAGs
             problems += error.args if isinstance(error, RecipeError) else [f"{path}: {error!r}"]
             built |= _as_last_seen(path, dag_file, build)
 
@@ -60,12 +61,12 @@ def build_dags(
         first, *others = sorted(own, key=claims.__getitem__, reverse=True)
         paths[name] = first
         problems += [_clash(path, first.relative_to(folder), name) for path in others]
-        if others and claims[others[0]] == claims[first]:  # to run either might publish a draft
+        if others and claims[others[0]] == claims[first]:  # a tie: either file might be a draft
             export: Any = built[first].get_task("export")
             export._refusal = _clash(others[0], first, name)
         elif first in outlines:
             remember(outlines[first], first, dag_file)
-    if get_parsing_context().dag_id is None:  # a task's own DAG has been through this already
+    if get_parsing_context().dag_id is None:  # inside a task, the DAG has already passed this check
         for name, file in files_that_make(paths, dag_file).items():
             problems.append(_clash(paths.pop(name), file, name))
     if problems and strict:
@@ -74,7 +75,7 @@ def build_dags(
 
 
 def _claim(path: Path, dag_id: str, dag_file: Path) -> tuple[bool, bool]:
-    """A copy must not take over the DAG of its original, which had the DAG before or is named for it."""
+    """Whether this file had the DAG before, and whether it is named for it. This ranks it above a copy."""
     outline = recall(path, dag_file)
     return bool(outline and dag_id_of(outline) == dag_id), path.stem == dag_id
 
@@ -91,10 +92,10 @@ def _as_last_seen(path: Path, dag_file: Path, build: Callable[[Outline, Path], D
 
 
 def _recipes_in(folder: Path) -> Iterator[Path]:
-    """Subfolders may also hold data, outputs and models, whose YAML files are no recipes."""
+    """Yield the recipe files. YAML files in subfolders may belong to data, outputs or models instead."""
     for parent, folders, files in os.walk(folder):
         depth = len(Path(parent).relative_to(folder).parts)
-        is_last = depth == _DEEPEST or (depth and "runs" in folders and Output(place_of(parent)).exists)
+        is_last = depth == _MAX_DEPTH or (depth and "runs" in folders and Output(place_of(parent)).exists)
         folders[:] = [] if is_last else sorted(name for name in folders if name[0] not in "._")
         for name in sorted(name for name in files if re.fullmatch(r"(?is)[^.].*\.ya?ml", name)):
             if not depth or _may_be_a_recipe(Path(parent, name)):
@@ -104,6 +105,7 @@ def _recipes_in(folder: Path) -> Iterator[Path]:
 def _may_be_a_recipe(path: Path) -> bool:
     """Look for a recipe's keys in the file's text, since a recipe with a typo may not be valid YAML."""
     with suppress(OSError), path.open("rb") as file:
-        text = file.read(MAX_BYTES).replace(b"\0", b"")  # UTF-16 has those between its letters
+        data = file.read(MAX_BYTES)
+        text = data.decode(json.detect_encoding(data), "replace")
         return len(set(_RECIPE_KEYS.findall(text))) >= 3
-    return True  # and loading it says what is wrong
+    return True  # the file is unreadable, and loading it will report why

@@ -1,4 +1,4 @@
-"""The trigger form. Its fields are numbers and fixed choices: none can name code, a template or a place."""
+"""The trigger form. Its fields are numbers and fixed choices: none can name code, a template or a path."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, get_args
@@ -7,17 +7,18 @@ from airflow.sdk import Param
 from airflow.sdk.exceptions import AirflowFailException
 
 from packline.formats import FORMATS
+from packline.packing.overflow import Overflow
 from packline.packing.strategies import Strategy
 from packline.recipe import Recipe
 from packline.recipe.problems import one_of, sentence
-from packline.recipe.settings import MAX_LENGTH, Overflow
+from packline.recipe.settings import MAX_LENGTH
 from packline.trainers import TRAINERS
 
-_EXACT = (1 << 53) - 1  # a browser rounds a larger number
+_MAX_SEED = (1 << 53) - 1  # a browser rounds a larger number
 
 
 class _Field(NamedTuple):
-    key: str  # in the recipe
+    key: str  # the recipe key that the field sets
     description: str
     schema: dict[str, Any]
 
@@ -48,7 +49,9 @@ _FIELDS = {
         "What becomes of a record that is longer than a row. Only texts can be split. error fails the run.",
         _choice(get_args(Overflow)),
     ),
-    "seed": _Field("pack.seed", "Decides the shuffle, and the draws of a mix.", _number(-_EXACT, _EXACT)),
+    "seed": _Field(
+        "pack.seed", "Decides the shuffle, and the draws of a mix.", _number(-_MAX_SEED, _MAX_SEED)
+    ),
     "trainer": _Field("output.trainer", "The trainer whose columns the rows get.", _choice(TRAINERS)),
     "format": _Field(
         "output.format", "The format of the files. Each trainer has a usual one.", _choice(FORMATS)
@@ -61,16 +64,19 @@ _PUBLISH = (
 _REBUILD = "A stage that may reuse nothing. The later ones follow if its result differs."
 
 
-class Filled(NamedTuple):
-    """A run's form."""
+class FilledForm(NamedTuple):
+    """The values that a run's trigger form was submitted with."""
 
-    changed: dict[str, Any]  # by the recipe's keys
+    changed: dict[str, Any]  # the changed fields, by recipe key
     rebuild: list[str]
     publish: bool | None
 
 
 class Form:
-    """Every field starts empty. A browser sends them all, so a filled one would override a later edit."""
+    """A DAG's trigger form.
+
+    Every field starts empty. A browser submits all fields, so a prefilled one would override a later edit.
+    """
 
     def __init__(self, stages: Collection[str], fixed: Collection[str]) -> None:
         """`fixed` are the recipe's keys that get no field."""
@@ -80,7 +86,7 @@ class Form:
         }
 
     def params(self, values: Mapping[str, Mapping[str, Any]]) -> dict[str, Param]:
-        """`values` are the recipe's, by section."""
+        """Build Airflow's params. `values` holds the recipe's current values, by section."""
         params = {}
         for name, field in self._fields.items():
             value = values[field.section][name]
@@ -91,14 +97,14 @@ class Form:
             "rebuild": Param(None, _REBUILD, title="Rebuild", **_choice(["all", *self._stages], "nothing")),
         }
 
-    def read(self, context: Any, known: Collection[str], recipe: Recipe) -> Filled:
-        """`known` are all the DAG's params. Airflow has checked their values, but it takes any other name."""
+    def read(self, context: Any, known: Collection[str], recipe: Recipe) -> FilledForm:
+        """Read a run's form. Airflow checks values but accepts any name, so names must be in `known`."""
         for name in getattr(context.get("dag_run"), "conf", None) or {}:
             if name not in known:
                 raise AirflowFailException(sentence(f"This run's conf: {one_of(name, known)}"))
         given: Mapping[str, Any] = context.get("params", {})
         values = recipe.model_dump(include={"pack", "output"})
-        # The recipe may have caught up with an experiment. To clear the run must still not publish it.
+        # The recipe may now have an experiment's values. Clearing that run must still not publish it.
         is_cleared = getattr(context.get("dag_run"), "clear_number", 0)
         changed = {
             field.key: _as_in_a_recipe(given[name])
@@ -106,9 +112,9 @@ class Form:
             if given.get(name) not in (None, None if is_cleared else values[field.section][name])
         }
         rebuild = [stage for stage in self._stages if given.get("rebuild") in (stage, "all")]
-        return Filled(changed, rebuild, given.get("publish"))
+        return FilledForm(changed, rebuild, given.get("publish"))
 
 
 def _as_in_a_recipe(value: Any) -> Any:
-    """To Airflow's check, 512.0 is an integer."""
+    """Convert a float such as 512.0 to an int, since Airflow's validation accepts it as an integer."""
     return int(value) if isinstance(value, float) and value.is_integer() else value

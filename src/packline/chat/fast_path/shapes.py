@@ -1,7 +1,7 @@
 """Render each shape of chat once, and fill in the chats that are proven to come out the same.
 
 A shape is the roles, the replies that are trained, and the whitespace around each content. Real data has
-few, and filling one in is far faster than the several renderings that finding the replies takes.
+few shapes, and filling one in is far faster than the several renderings needed to find the replies.
 
 Only a content's core becomes a slot, so the template itself decides what happens to the whitespace.
 """
@@ -13,22 +13,25 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from packline.chat.batch import Batch, TrainOn, skipped_replies
 from packline.chat.fast_path.grouping import CORE, cores_of, groups_of, without_triggers
 from packline.chat.fast_path.slots import MOST_SLOTS, slot, split_at_slots
 from packline.chat.fast_path.trace import Trace
 from packline.chat.masking.anchors import Anchored, Renderer
-from packline.chat.templates.base import RARE, Chat
+from packline.chat.templates.base import RARE
+from packline.chat.train_on import context_replies, skipped_replies
 from packline.errors import Rejected
 from packline.model.arrays import Ints
+from packline.model.example import Example, Message, TrainOn
+from packline.model.example_batch import Chats
 from packline.tokenizers.base import Finder
 
 _MAX_SHAPES = 4096
 
 
 class Filled(NamedTuple):
-    """Chats of one shape."""
+    """The rendered texts of the chats that share one shape."""
 
     positions: list[int]  # in their batch
     shape: Anchored  # with slots for the cores
@@ -37,7 +40,7 @@ class Filled(NamedTuple):
 
 
 class _Shape(NamedTuple):
-    layout: Anchored
+    anchored: Anchored
     trace: Trace
     triggers: Finder
 
@@ -50,23 +53,23 @@ class Shapes:
         self._shape = lru_cache(_MAX_SHAPES)(self._build)
         self._finder = lru_cache(_MAX_SHAPES)(self._build_finder)
 
-    def fill(self, batch: Batch, train_on: TrainOn = "assistant") -> Iterator[Filled]:
-        """The chats that have only roles and contents, and whose contents their shape's trace allows."""
-        is_wanted = batch.is_chat & (np.diff(batch.offsets) <= MOST_SLOTS)  # longer ones rarely share a shape
-        is_wanted[[*batch.fields, *batch.tools]] = False
+    def fill(self, chats: Chats, is_plain: NDArray[np.bool_], train_on: TrainOn) -> Iterator[Filled]:
+        """Fill in each chat that has only roles and strings, if its shape's trace allows its contents."""
+        is_wanted = is_plain & (np.diff(chats.offsets) <= MOST_SLOTS)  # longer chats rarely share a shape
         if not is_wanted.any():
             return
-        cores, is_free_of = cores_of(batch), cache(partial(without_triggers, batch))
-        for roles, switched_off, outlines, positions in groups_of(batch, cores, np.flatnonzero(is_wanted)):
-            if shape := self._shape(roles, skipped_replies(roles, switched_off, train_on), outlines):
+        cores, is_free_of = cores_of(chats), cache(partial(without_triggers, chats))
+        groups = groups_of(chats, cores, context_replies(chats, train_on), np.flatnonzero(is_wanted))
+        for roles, context, outlines, positions in groups:
+            if shape := self._shape(roles, skipped_replies(roles, context, train_on), outlines):
                 positions = positions[is_free_of(shape.triggers)[positions]]
                 if shape.trace.checks and len(positions):
                     columns = [
-                        cores.take(batch.offsets[positions] + n).to_pylist() for n in range(len(roles))
+                        cores.take(chats.offsets[positions] + n).to_pylist() for n in range(len(roles))
                     ]
                     positions = positions[list(map(shape.trace.passes, zip(*columns, strict=True)))]
                 if len(positions):
-                    yield from _filled(shape.layout, positions, cores, batch.offsets)
+                    yield from _filled(shape.anchored, positions, cores, chats.offsets)
 
     def _build(
         self, roles: tuple[str, ...], skipped: tuple[int, ...], outlines: tuple[str, ...]
@@ -74,11 +77,11 @@ class Shapes:
         contents = [outline.replace(CORE, slot(index)) for index, outline in enumerate(outlines)]
         trace = Trace()
         try:
-            layout = self._renderer.layout(Chat(roles, contents, skipped=skipped), trace)
+            anchored = self._renderer.anchored(Example(list(map(Message, roles, contents))), skipped, trace)
         except Rejected:
-            return None  # real rendering will give the reason
-        trace.search(layout.text, self._tags)
-        return _Shape(layout, trace, self._finder(frozenset(trace.triggers))) if trace.is_complete else None
+            return None  # rendering each chat in full will report the reason
+        trace.search(anchored.text, self._tags)
+        return _Shape(anchored, trace, self._finder(frozenset(trace.triggers))) if trace.is_complete else None
 
     def _build_finder(self, triggers: frozenset[frozenset[str]]) -> Finder:
         return Finder(self._tags.union(*triggers))
@@ -95,7 +98,7 @@ def _filled(shape: Anchored, positions: Ints, cores: pa.Array, offsets: Ints) ->
         return list(pc.binary_join_element_wise(*columns, "").to_pylist())
 
     texts = fill(shape.text)
-    # Not one of the triggers, since its first letter is in every text.
+    # `RARE` is not made a trigger, because its first letter occurs in almost every text.
     is_clean = [RARE not in text for text in texts]
     if all(is_clean):
         has_slots = any(split_at_slots(lead)[1] for lead in shape.leads)

@@ -22,7 +22,6 @@ from typing import Any, NamedTuple
 from jinja2 import Undefined
 
 from packline.chat.fast_path.slots import SLOT_CHARACTER, filled_with, split_at_slots
-from packline.chat.templates.base import Message
 from packline.tokenizers.base import any_of
 
 # The operations, under the names that `chat/templates/watching.py` gives them.
@@ -45,7 +44,7 @@ _ATOMS = (type(None), bool, int, float, range, slice, KeysView, Undefined)
 class _Check(NamedTuple):
     function: Callable[..., Any]
     args: tuple[Any, ...]
-    kwargs: Message
+    kwargs: dict[str, Any]
     result: Any
 
 
@@ -81,7 +80,9 @@ class Trace:
         elif not self._is_settled_by_triggers(text, strings):
             self._check(f"search {sorted(strings)}", re.compile(f"({any_of(strings)})").split, (text,), {})
 
-    def apply(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Message) -> Any:
+    def apply(
+        self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
         if name in ("|join", ".join"):  # a join consumes a generator anyway, and a list can be inspected
             args = [list(arg) if isinstance(arg, Iterator) else arg for arg in args]
         try:
@@ -95,7 +96,9 @@ class Trace:
             self.lose_track()
         return result
 
-    def _check(self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Message) -> Any:
+    def _check(
+        self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         try:
             result = function(*args, **kwargs)
             _has_slot(result)
@@ -107,7 +110,7 @@ class Trace:
         self.checks[repr((name, args, kwargs))] = _Check(function, args, kwargs, result)
         return result
 
-    def _is_settled(self, name: str, args: Sequence[Any], kwargs: Message) -> bool:
+    def _is_settled(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         """Whether the operation behaves the same for any cores, and so needs no check. May add triggers."""
         if name in ("in", "notin"):
             part, whole = args

@@ -2,18 +2,20 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from packline.chat.templates.base import Chat, Template, Watcher
+from packline.chat.templates.base import Template, Watcher
+from packline.model.example import Example
 from packline.tokenizers.base import any_of
 
 
 class Anchored(NamedTuple):
     """A chat's text, with the start and end of each reply as a distance from a control string.
 
-    tokenizers 1.0 gives no character offsets. But the k-th control string is the k-th control token, so an
-    edge is `anchors[n]` control strings into the text, and then past the rest of `leads[n]`:
+    tokenizers 1.0 gives no character offsets. But the k-th control string is the k-th control token. So
+    edge n (a span's start or end) is stored as `anchors[n]`, the number of control strings before the edge,
+    and `leads[n]`, the text from the last of those strings up to the edge:
 
         …<|im_start|>assistant⏎Hello<|im_end|>⏎
          └─ lead of the start ┘     └─ lead of the end
@@ -34,8 +36,10 @@ class Renderer:
         self._controls = controls
         self._control = re.compile(any_of(controls))
 
-    def layout(self, chat: Chat, watcher: Watcher | None = None) -> Anchored:
-        text, spans, lost_reasoning = self.template.render(chat, watcher)
+    def anchored(
+        self, chat: Example, skipped: Collection[int] = (), watcher: Watcher | None = None
+    ) -> Anchored:
+        text, spans, lost_reasoning = self.template.render(chat, skipped, watcher)
         controls = list(self._control.finditer(text))
         ends = [match.end() for match in controls]
         starts = [0, *(match.start() for match in controls)]

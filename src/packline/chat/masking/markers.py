@@ -1,6 +1,6 @@
-"""A copy of a chat with a numbered word after each of its texts.
+"""Copy a chat, adding a marker (a numbered word) after each of its texts.
 
-The markers show where a template put each text, and which it left out:
+The markers show where a template put each text, and which texts it left out:
 
     Hi  →  Hi①      lookup(city="Oslo")  →  lookup②(city="Oslo③")
 """
@@ -13,9 +13,14 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from packline.chat.templates.base import RARE, REASONING_KEYS, TOOL_TEXT_KEYS, Message, map_strings
+from msgspec.structs import replace
+
+from packline.chat.templates.base import RARE
 from packline.chat.templates.jinja import Tools
 from packline.errors import Rejected
+from packline.model.example import Message, ToolCall, map_strings
+from packline.model.keys import TOOL_TEXTS
+from packline.model.reasons import TEMPLATE_DROPPED
 
 MARKER = re.compile(rf"{RARE}m(\d{{7}})z")
 _WIDTH = len(RARE) + 9
@@ -32,7 +37,7 @@ _SUBSCHEMAS = [
     "oneOf",
     "allOf",
 ]
-_DEFINITIONS = -1  # in place of a message's number
+_DEFINITIONS = -1  # the message number given to marks in tool definitions
 _REASONING = "the reasoning"
 
 
@@ -50,7 +55,7 @@ class _Marks(list[_Mark]):
 
 
 def with_marker(text: str, marker: str) -> str:
-    """The marker goes before trailing whitespace, so that a template that trims still does."""
+    """Add a marker before any trailing whitespace, so that a template can still trim the text."""
     body = text.rstrip()
     return f"{body}{marker}{text[len(body) :]}"
 
@@ -59,10 +64,10 @@ class _Definitions(NamedTuple):
     plain: Tools
     marked: Tools
     marks: list[_Mark]
-    names: list[tuple[str, str]]  # what must appear although it has no marker, and what it is
+    names: list[tuple[str, str]]  # unmarked names that must be printed, each with its wording for errors
 
 
-@lru_cache(16)  # most records of a set share their tools
+@lru_cache(16)  # most records of a dataset share their tools
 def definitions(tools: str | None) -> _Definitions:
     if tools is None:
         return _Definitions(None, None, [], [])
@@ -84,7 +89,7 @@ def definitions(tools: str | None) -> _Definitions:
 
 
 def _described(part: Any, what: str, place: str = "") -> Iterator[tuple[dict[str, Any], str]]:
-    """A function and each schema below it, with words for where it is."""
+    """Yield a function and each schema nested in it, with a phrase that locates the part for errors."""
     if type(part) is list:
         for each in part:
             yield from _described(each, what, place)
@@ -102,7 +107,7 @@ def _described(part: Any, what: str, place: str = "") -> Iterator[tuple[dict[str
 
 
 def _parameters(part: dict[str, Any]) -> dict[str, Any]:
-    """A schema's properties. Some sets list a function's parameters with no schema around them."""
+    """Return a schema's properties. Some datasets list a function's parameters with no schema around them."""
     listed = part.get("parameters")
     if (
         type(listed) is dict
@@ -119,14 +124,14 @@ class MarkedChat:
         self.definitions = definitions(tools)
         self.marks = _Marks(self.definitions.marks)
         self._splits_thinking = splits_thinking
-        self.messages = [self._mark(dict(message), index) for index, message in enumerate(messages)]
+        self.messages = [self._mark(message, index) for index, message in enumerate(messages)]
 
     def _mark(self, message: Message, index: int) -> Message:
         def mark_values(value: Any, what: str) -> Any:
             return map_strings(value, lambda text: self.marks.put(text, index, what), keys=False)
 
         def mark_content(text: str) -> str:
-            if message["role"] != "assistant" or not self._splits_thinking:
+            if message.role != "assistant" or not self._splits_thinking:
                 return self.marks.put(text, index, content)
             pieces = _THINK_TAG.split(text)
             tags = ["<think>", *pieces[1::2], ""]  # a prompt may have opened the first thought
@@ -135,44 +140,41 @@ class MarkedChat:
                 pieces[n] = self.marks.put(pieces[n], index, _REASONING if thinking else content)
             return "".join(pieces)
 
-        content = "the result" if message["role"] == "tool" else "the text"
-        for key, value in message.items():
-            if key == "content" and value:
-                message[key] = mark_content(value)
-            elif key == "parts":
-                message[key] = [mark_content(text) for text in value]
-            elif key == "result":
-                message[key] = mark_values(value, content)
-            elif key in REASONING_KEYS:
-                message[key] = mark_values(value, _REASONING)
-            elif key in TOOL_TEXT_KEYS:
-                message[key] = mark_values(value, f"'{key}'")
-            elif key == "tool_calls":
-                message[key] = []
-                for call in value:
-                    function = call["function"]
-                    what = f"the call of {function['name']!r:.60}"
-                    name = mark_values(function["name"], what)
-                    arguments = mark_values(function["arguments"], f"an argument of {what}")
-                    message[key].append(
-                        call | {"function": function | {"name": name, "arguments": arguments}}
-                    )
-        return message
+        def mark_call(call: ToolCall) -> ToolCall:
+            what = f"the call of {call.name!r:.60}"
+            name = mark_values(call.name, what)
+            return replace(call, name=name, arguments=mark_values(call.arguments, f"an argument of {what}"))
+
+        content = "the result" if message.role == "tool" else "the text"
+        if message.is_plain:
+            return Message(message.role, mark_content(message.text))
+        return replace(
+            message,
+            content=message.content and mark_content(message.content),
+            other_keys={
+                key: mark_values(value, f"'{key}'") if key in TOOL_TEXTS else value
+                for key, value in (message.other_keys or {}).items()
+            },
+            tool_calls=list(map(mark_call, message.tool_calls or [])),
+            reasoning=mark_values(message.reasoning, _REASONING),
+            parts=list(map(mark_content, message.parts or [])),
+            result=mark_values(message.result, content),
+        )
 
 
 class MarkedText:
-    """What a template made of a marked chat."""
+    """The rendered text of a marked chat, with the positions of its markers."""
 
     def __init__(self, chat: MarkedChat, text: str) -> None:
         self.text, self._chat = text, chat
         self._matches = list(MARKER.finditer(text))
         self._ends = [match.end() for match in self._matches]
         self._found: set[int] = set()
-        # For each message that shows: where its first marker starts, and where its last ends.
+        # For each printed message: where its first marker starts, and where its last marker ends.
         self.extents: dict[int, tuple[int, int]] = {}
         for match in self._matches:
             number = int(match[1])
-            if number not in self._found:  # only the first counts, since a result may repeat a call's name
+            if number not in self._found:  # skip repeats, since a result may repeat a call's name
                 self._found.add(number)
                 message = chat.marks[number].message
                 self.extents[message] = self.extents.get(message, match.span())[0], match.end()
@@ -182,9 +184,9 @@ class MarkedText:
         return len(self._found) < len(self._chat.marks)
 
     def require_whole(self) -> None:
-        """Reject a chat of which the template left out anything but reasoning."""
+        """Reject the chat if the template left out anything other than reasoning."""
         lost = [mark for n, mark in enumerate(self._chat.marks) if n not in self._found]
-        # A lost call says more about a template than a lost definition.
+        # Report lost messages first: a lost call says more about a template than a lost definition.
         for index, what in sorted(lost, key=lambda mark: mark.message == _DEFINITIONS):
             if what != _REASONING:
                 raise self._dropped(what, index)
@@ -192,19 +194,19 @@ class MarkedText:
             if not _appears(name, self.text):
                 raise self._dropped(what, _DEFINITIONS)
         for index, message in enumerate(self._chat.messages):
-            around = self._around(index) if "tool_calls" in message else ""
-            for call in message.get("tool_calls", []):
-                for name in call["function"]["arguments"]:
+            around = self._around(index) if message.tool_calls else ""
+            for call in message.tool_calls or []:
+                for name in call.arguments:
                     if not _appears(name, around):
                         raise self._dropped(f"the argument {name!r:.60} of a call", index)
 
     def _dropped(self, what: str, index: int) -> Rejected:
         if index != _DEFINITIONS:
-            what += f" in message {index + 1} ({self._chat.messages[index]['role']})"
+            what += f" in message {index + 1} ({self._chat.messages[index].role})"
         return dropped(what)
 
     def _around(self, index: int) -> str:
-        """A message's text, out to the markers of other messages on either side."""
+        """Return a message's rendered text, extended to the nearest markers of other messages."""
         first, last = self.extents[index]
         before, later = self.marker_before(first), islice(self._matches, bisect_right(self._ends, last), None)
         after = next((match for match in later if self._message_of(match) != index), None)
@@ -222,13 +224,13 @@ class MarkedText:
         return set(map(self._message_of, matches))
 
     def unmarked(self, position: int) -> int:
-        """The same place in the text without markers."""
+        """Convert a position in the marked text to a position in the text without markers."""
         return position - _WIDTH * bisect_right(self._ends, position)
 
 
 def dropped(what: str) -> Rejected:
     return Rejected(
-        "template_dropped",
+        TEMPLATE_DROPPED,
         f"The chat template leaves out {what}. Remove that, or use a template that prints it.",
     )
 

@@ -1,4 +1,4 @@
-"""Turn layouts into ids, with a trained flag for each token."""
+"""Turn anchored texts into ids, with a trained flag for each token."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
@@ -18,18 +18,18 @@ _CONTROL_LENGTH = 1 << 32  # longer than any lead, so that no edge can pass a co
 
 
 class Plan(NamedTuple):
-    """How a text is encoded and masked. An edge of a span is some bytes past some control tokens."""
+    """How to encode and mask a text. Edge n of the spans is `distances[n]` bytes past `anchors[n]`."""
 
     speller: "Speller"
     control_ids: Sequence[int]
     anchors: Sequence[int]
     distances: Sequence[int]
-    inverted: bool = False  # all but the spans is trained
-    framed: bool = False  # no template wrote its start and end tokens
+    inverted: bool = False  # if true, everything outside the spans is trained
+    framed: bool = False  # if true, `frame` adds the start and end tokens, since no template wrote them
 
 
 class Speller:
-    """A tokenizer, with the spelling of the control tokens that it goes by."""
+    """Makes plans for one tokenizer, given the way that tokenizer spells the control tokens."""
 
     def __init__(self, tokenizer: Tokenizer, controls: Mapping[str, int], lengths: NDArray[np.int64]) -> None:
         self.tokenizer = tokenizer
@@ -38,16 +38,16 @@ class Speller:
         self._controls = controls
         self._lengths = lengths
         self._measured = lru_cache(256)(self._measure)
-        self._head = max(map(len, tokenizer.added), default=0) + 2  # past any token that starts a lead
+        self._head = max(map(len, tokenizer.added), default=0) + 2  # longer than any added token
 
     def plan(
-        self, layout: Anchored, leads: Sequence[str] = (), *, inverted: bool = False, framed: bool = False
+        self, anchored: Anchored, leads: Sequence[str] = (), *, inverted: bool = False, framed: bool = False
     ) -> Plan:
-        """`leads` take the place of the layout's own."""
-        anchors, distances = layout.anchors, list(map(self._distance, leads or layout.leads))
+        """Make the plan for a text. `leads`, if given, replace the text's own leads."""
+        anchors, distances = anchored.anchors, list(map(self._distance, leads or anchored.leads))
         if len(anchors) % 2:
             anchors, distances = [*anchors, 0], [*distances, _PAST_ANY_END]
-        return Plan(self, layout.control_ids, anchors, distances, inverted, framed)
+        return Plan(self, anchored.control_ids, anchors, distances, inverted, framed)
 
     def _distance(self, lead: str) -> int:
         """The length of a lead after its control string, as the tokenizer sees it."""
@@ -56,9 +56,9 @@ class Speller:
         return self._measured(lead)
 
     def _measure(self, lead: str) -> int:
-        """Normalizers, dummy prefixes and strip flags all change the length, so the lead is encoded.
+        """Measure a lead by encoding it, since normalizers, dummy prefixes and strip flags change lengths.
 
-        One more letter keeps trailing whitespace from being treated as the end of a text.
+        An "x" is appended so that the lead's trailing whitespace is not treated as the end of a text.
         """
         control = self._control.match(lead)
         rest = lead[control.end() :] if control else lead
@@ -71,7 +71,7 @@ class Speller:
 
 
 class Tokens(NamedTuple):
-    """Samples, end to end."""
+    """The ids and loss masks of several samples, end to end."""
 
     ids: NDArray[np.int32]
     trained: NDArray[np.bool_]
@@ -87,15 +87,15 @@ class Masker:
         return bool(ids[self.lengths[ids] == _CONTROL_LENGTH].tolist() == list(plan.control_ids))
 
     def mask(self, plans: Sequence[Plan], encodings: Sequence[Ids]) -> Tokens | None:
-        """Join the ids and mark the spans. None if the control tokens are not just those of the plans."""
+        """Join the ids and mark the spans. Returns None if the control tokens differ from the plans'."""
         if not plans:
             return Tokens(np.zeros(0, np.int32), np.zeros(0, np.bool_), np.zeros(0, np.int64))
         _, control_ids, anchors, distances, inverted, _ = zip(*plans, strict=True)
         ids, lengths = np.concatenate(encodings), _counts(encodings)
         ends = np.cumsum(lengths)
-        sizes = np.zeros(len(ids) + 1, np.int64)  # a 0, and then each token's
+        sizes = np.zeros(len(ids) + 1, np.int64)  # a 0, and then each token's length
         assert ids.max(initial=0) < len(self.lengths)
-        self.lengths.take(ids, out=sizes[1:], mode="clip")  # which, unlike the default, makes no copy
+        self.lengths.take(ids, out=sizes[1:], mode="clip")  # unlike the default mode, "clip" makes no copy
 
         control_at = np.flatnonzero(sizes[1:] == _CONTROL_LENGTH)
         controls_before = np.searchsorted(control_at, ends - lengths)
@@ -134,7 +134,7 @@ def _joined(lists: Iterable[Iterable[int]]) -> NDArray[np.int64]:
 
 
 def frame(tokens: Tokens, framed: Sequence[bool], start_ids: Sequence[int], end_id: int) -> Tokens:
-    """Put the start tokens before these samples, and a trained end token after them."""
+    """Put the start tokens before each `framed` sample, and a trained end token after it."""
     ends = np.cumsum(tokens.lengths)
     chosen = np.array(framed)
     places = np.column_stack([*[ends - tokens.lengths] * len(start_ids), ends])[chosen].ravel()

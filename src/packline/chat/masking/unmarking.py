@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from packline.chat.masking.markers import MARKER, with_marker
-from packline.chat.templates.base import RARE, Message, Watcher, map_strings
+from packline.chat.templates.base import RARE, Watcher
+from packline.model.example import map_strings
 
 # A template may cut an ending such as "/nothink" off a text. If it cuts more characters than this, the text
 # counts as left out.
@@ -25,7 +26,9 @@ class Unmarking:
         # earlier messages.
         self._results: dict[tuple[Any, ...], Any] = {}
 
-    def apply(self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Message) -> Any:
+    def apply(
+        self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
         for arg in args:
             if isinstance(arg, str) and RARE in arg:
                 break
@@ -42,7 +45,7 @@ class Unmarking:
         return result
 
     def _apply_to_marked(
-        self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Message
+        self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
         """Run an operation on the unmarked texts. A result made of those texts keeps their markers."""
 

@@ -1,25 +1,20 @@
 """YiZhao's chat format."""
 
+from collections.abc import Collection
+
 from packline.chat.masking.markers import dropped
-from packline.chat.templates.base import (
-    DATA_KEYS,
-    REASONING_KEYS,
-    TOOL_TEXT_KEYS,
-    Chat,
-    Rendered,
-    Watcher,
-    content_as_text,
-)
+from packline.chat.templates.base import Rendered, Watcher
 from packline.errors import RecipeError
+from packline.model.example import Example
+from packline.model.keys import TOOL_TEXTS
 from packline.tokenizers import Tokenizer
 
 _START = ["[gMASK]", "<sop>"]
 _TAGS = {"system": "<|system|>", "user": "<|user|>", "assistant": "<|assistant|>", "tool": "<|observation|>"}
-_CALL_KEYS = ("tool_calls", *TOOL_TEXT_KEYS)
 
 
 class YizhaoTemplate:
-    """No token closes a turn. A reply stops at the next role's tag, and `<|user|>` follows the last turn.
+    """YiZhao's template. A reply stops at the next role's tag, and `<|user|>` follows the last turn.
 
     [gMASK]<sop><|user|>Hi<|assistant|>Hello<|user|>
                                        └── span ───┘
@@ -36,24 +31,24 @@ class YizhaoTemplate:
             )
 
     def reads(self, key: str) -> bool:
-        return key in DATA_KEYS
+        return key in TOOL_TEXTS
 
-    def render(self, chat: Chat, watcher: Watcher | None = None) -> Rendered:
-        """The contents are only joined, so there is nothing to tell a watcher."""
+    def render(
+        self, chat: Example, skipped: Collection[int] = (), watcher: Watcher | None = None
+    ) -> Rendered:
+        """Render a chat. The contents are only joined, so there is nothing to report to `watcher`."""
         if chat.tools:
             raise dropped("tool definitions")
-        messages = chat.messages()
         tags = [_TAGS.get(role, _TAGS["system"]) for role in (*chat.roles, "user")]
         parts = [*_START, tags[0]]
         end = sum(map(len, parts))
         spans = []
-        for index, (message, next_tag) in enumerate(zip(messages, tags[1:], strict=True)):
-            if key := next((key for key in _CALL_KEYS if key in message), None):
+        for index, (message, next_tag) in enumerate(zip(chat.messages, tags[1:], strict=True)):
+            tool_keys = ["tool_calls"] if message.tool_calls else filter(self.reads, message.other_keys or {})
+            if key := next(iter(tool_keys), None):
                 raise dropped(f"'{key}' in message {index + 1}")
-            content = content_as_text(message)
-            parts += [content, next_tag]
-            start, end = end, end + len(content) + len(next_tag)
-            if message["role"] == "assistant" and index not in chat.skipped:
+            parts += [message.text, next_tag]
+            start, end = end, end + len(message.text) + len(next_tag)
+            if message.role == "assistant" and index not in skipped:
                 spans.append((start, end))
-        lost_reasoning = any(message.get(key) for message in messages for key in REASONING_KEYS)
-        return Rendered("".join(parts), spans, lost_reasoning)
+        return Rendered("".join(parts), spans, any(message.reasoning for message in chat.messages))

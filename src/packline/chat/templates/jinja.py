@@ -7,10 +7,11 @@ from typing import Any
 import jinja2
 from jinja2 import nodes
 
-from packline.chat.templates.base import Message, Watcher
+from packline.chat.templates.base import MessageDict, Watcher
 from packline.chat.templates.sandbox import Sandbox
 from packline.chat.templates.watching import WatchedTemplate
 from packline.errors import RecipeError, Rejected
+from packline.model.reasons import TEMPLATE_REFUSED
 
 CHATML = (
     "{% for message in messages %}"
@@ -26,7 +27,7 @@ class JinjaRenderer:
     def __init__(
         self, source: str, variables: Mapping[str, Any], today: date, usual_tools: Tools = None
     ) -> None:
-        """`usual_tools` stand in where a chat has none, for a template that can't do without."""
+        """`usual_tools` are used for a chat that has no tools, if the template requires some."""
         environment = Sandbox(today)
         try:
             tree = environment.parse(source)
@@ -45,13 +46,13 @@ class JinjaRenderer:
 
     def text(
         self,
-        messages: Sequence[Message],
+        messages: Sequence[MessageDict],
         tools: Tools = None,
         *,
         prompt: bool = False,
         watcher: Watcher | None = None,
     ) -> str:
-        """With `prompt`, the text goes on to where the model would start its reply.
+        """Render messages. With `prompt`, the text continues to where the model would start its reply.
 
         A `watcher` carries out each of the template's operations that could look inside a text.
         """
@@ -64,4 +65,4 @@ class JinjaRenderer:
             return self._watched.render(variables, watcher) if watcher else self._template.render(variables)
         except Exception as error:  # a template can fail in any way that Python can
             why = str(error)[:300].rstrip(".")
-            raise Rejected("template_refused", f"The chat template refuses this chat: {why}.") from None
+            raise Rejected(TEMPLATE_REFUSED, f"The chat template refuses this chat: {why}.") from None

@@ -1,8 +1,9 @@
-"""Small chats that show a template's habits. Each text is a word that the template itself won't hold."""
+"""Small chats that reveal how a template behaves. Each text is a word that no template contains."""
 
 from typing import Any
 
-from packline.chat.templates.base import RARE, Message
+from packline.chat.templates.base import RARE
+from packline.model.example import Example, Message, ToolCall
 
 
 def word(number: int) -> str:
@@ -10,7 +11,7 @@ def word(number: int) -> str:
 
 
 def say(role: str, number: int) -> Message:
-    return {"role": role, "content": word(number)}
+    return Message(role, word(number))
 
 
 SYSTEM = say("system", 0)
@@ -32,11 +33,8 @@ TOOLS: list[dict[str, Any]] = [
     }
 ]
 _CALL_ID = "abc123xyz"  # Mistral's templates want nine characters
-CALL: Message = {
-    "role": "assistant",
-    "content": "",
-    "tool_calls": [
-        {"id": _CALL_ID, "type": "function", "function": {"name": "look", "arguments": {"at": word(5)}}}
-    ],
-}
-RESULT = say("tool", 6) | {"name": "look", "tool_call_id": _CALL_ID}
+CALL = Message("assistant", tool_calls=[ToolCall("look", {"at": word(5)}, _CALL_ID)])
+RESULT = Message("tool", word(6), other_keys={"name": "look", "tool_call_id": _CALL_ID})
+
+
+PLAIN_CHAT = Example([Message("user", "Question"), Message("assistant", "Answer")])

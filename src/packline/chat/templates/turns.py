@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from packline.chat.templates.base import Message
 from packline.chat.templates.jinja import Tools
 from packline.chat.templates.probes import CALL, EXCHANGES, QUESTION, REPLY, RESULT, TOOLS, say, word
 from packline.errors import Rejected
+from packline.model.example import Message
+from packline.model.reasons import TEMPLATE_DROPPED
 from packline.tokenizers.base import any_of
 
 
@@ -18,10 +19,10 @@ class Render(Protocol):
 
 class Turns:
     stops: list[str]
-    # Where only the next role's tag ends a turn (GLM), the tags to add after a last reply and a last call.
+    # The tags to append after a final reply or call, if only the next role's tag ends a turn, as in GLM.
     closer = call_closer = ""
     opener: str  # the generation prompt
-    header: str  # the part of it that stands before every reply
+    header: str  # the part of `opener` that comes before every reply
 
     def __init__(self, render: Render, tags: Sequence[str], declared: Sequence[str]) -> None:
         """`tags` are the strings that only the template may write, and `declared` the known stops."""
@@ -29,14 +30,14 @@ class Turns:
         self.tags = re.compile(any_of(tags))
         self.pieces = re.compile(rf"{self.tags.pattern}|<[^<>\s]+>|\w+|.", re.DOTALL)
         self._learn_stops(declared)
-        with suppress(Rejected):  # it takes no calls
+        with suppress(Rejected):  # the template may refuse tool calls
             self._learn_call_stops()
         self.stops = list(dict.fromkeys(self.stops))
         self.stop = re.compile(any_of(self.stops))
         self._learn_header()
 
     def _learn_stops(self, declared: Sequence[str]) -> None:
-        """Read the end of a turn from what follows an earlier reply and the last one."""
+        """Learn the stop strings from the tags that follow an earlier reply and the last reply."""
         text = self._render(EXCHANGES)
         after_first, after_last = _between(text, 2, 3), _between(text, 4)
         shared = self.tags.findall(after_last[: self.match(after_first, after_last)])
@@ -54,7 +55,7 @@ class Turns:
                     self.stops += self.tags.findall(_between(text, 2, 3))[:1]
 
     def _learn_call_stops(self) -> None:
-        """A call may end on a token of its own, such as `<|call|>`, or on the tag that opens its result."""
+        """Learn a call's stop: a token of its own, such as `<|call|>`, or the tag that opens its result."""
         at_end = _between(self._render([QUESTION, CALL], TOOLS), 5)
         if not self.closer and not self._stops_in(at_end):
             self.stops += self.tags.findall(at_end)[-1:]
@@ -75,7 +76,10 @@ class Turns:
         self.header = self.opener[: self.match(self.opener, _between(self._render(EXCHANGES), 1)[start:])]
 
     def match(self, prompt: str, text: str) -> int:
-        """How far `text` follows `prompt`, by pieces, or `<think>` would match the `<` of `</think>`."""
+        """Return the length of the prefix that `text` shares with `prompt`.
+
+        Only whole tags and words count, or `<think>` would match the `<` of `</think>`.
+        """
         if text.startswith(prompt):
             return len(prompt)
         length = 0
@@ -91,5 +95,5 @@ def _between(text: str, after: int, before: int | None = None) -> str:
     """The text from one probe word to another, or to the end."""
     _, found, rest = text.partition(word(after))
     if not found or (before is not None and word(before) not in rest):
-        raise Rejected("template_dropped", "It leaves out a message, or changes their order.")
+        raise Rejected(TEMPLATE_DROPPED, "It leaves out a message, or changes their order.")
     return rest if before is None else rest.partition(word(before))[0]

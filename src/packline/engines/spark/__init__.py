@@ -1,4 +1,4 @@
-"""The Spark engine: Spark's scheduler, retries and shuffle, through the DataFrame API, as Connect needs."""
+"""The Spark engine. It uses only the DataFrame API, so that it also works over Spark Connect."""
 
 import logging
 import pickle
@@ -12,29 +12,32 @@ import pyarrow as pa
 
 from packline.engines.base import Parcel, R, T, U
 from packline.engines.spark import executor, sessions
-from packline.engines.spark.failures import explained
-from packline.engines.spark.fitness import Need, code_digest, compare_libraries, inspect_executor
+from packline.engines.spark.error_messages import explained
+from packline.engines.spark.executor_checks import SharedPlace, compare_libraries, inspect_executor
+from packline.registry import Plugin, code_digest
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 log = logging.getLogger("packline")
 
-# A shuffle has a block for each pair of partitions, and the driver tracks them all. Past this many tasks, a
-# partition runs several.
+# A shuffle has a block for each pair of partitions, and the driver tracks them all. With more tasks than
+# this, a partition runs several tasks.
 MAX_PARTITIONS = 5000
 
 _PATIENCE_SECONDS = 45
 
 
 class SparkEngine:
-    def __init__(self, settings: sessions.Settings, needs: Sequence[Need] = ()) -> None:
-        self._settings, self._needs = settings, tuple(needs)
+    def __init__(
+        self, settings: sessions.Settings, needs: Sequence[SharedPlace] = (), plugins: Sequence[Plugin] = ()
+    ) -> None:
+        self._settings, self._needs, self._plugins = settings, tuple(needs), tuple(plugins)
         self._session: SparkSession | None = None
         self._ours = self._checked = False
 
     @classmethod
-    def of(cls, session: "SparkSession", needs: Sequence[Need] = ()) -> "SparkEngine":
+    def of(cls, session: "SparkSession", needs: Sequence[SharedPlace] = ()) -> "SparkEngine":
         engine = cls(sessions.Settings(), needs)
         engine._session = session
         return engine
@@ -55,7 +58,7 @@ class SparkEngine:
     ) -> list[R]:
         with self.job(label, _partitions(senders) + _partitions(receivers)) as spark:
             parcels = self._apply(_spread(spark, senders), executor.run_senders, send)
-            # Each receiver's task travels with its parcels, so it runs even if it gets none.
+            # Each receiver's task is shuffled with its parcels, so it runs even if it gets no parcels.
             rows = parcels.union(_frame(spark, receivers)).repartitionById(_partitions(receivers), "target")
             if len(receivers) > MAX_PARTITIONS:
                 rows = rows.sortWithinPartitions("target")
@@ -68,20 +71,20 @@ class SparkEngine:
         frame: "DataFrame",
         tasks: int | None = None,
     ) -> list[R]:
-        """The result for each partition that has rows, in order."""
+        """Call `function` on each partition that has rows, and return the results in order."""
         with self.job(label, tasks):
             return _collect(self._apply(frame, executor.run_partition, function))
 
     def _apply(self, frame: "DataFrame", runner: executor.Runner, function: Any) -> "DataFrame":
-        # Executors come and go, so each task checks its own. The sources matter only to some.
-        work = pickle.dumps(([need for need in self._needs if need.writes], runner, function))
-        return frame.mapInArrow(partial(executor.enter, code_digest(), work), executor.COLUMNS)
+        # Executors come and go, so each task checks its own executor. Only some tasks need the sources.
+        work = pickle.dumps(([need for need in self._needs if need.writes], self._plugins, runner, function))
+        return frame.mapInArrow(partial(executor.enter, code_digest("packline"), work), executor.COLUMNS)
 
     @contextmanager
     def job(
         self, label: str, tasks: int | None = None, secrets: Mapping[str, Any] = {}
     ) -> Iterator["SparkSession"]:
-        """Gives the session, shows the job's progress, and turns Spark's errors into ours."""
+        """Yield the session, show the job's progress, and turn Spark's errors into packline's."""
         with explained(label, {**self._settings.conf, **secrets}):
             if self._session is None:
                 self._session, self._ours = sessions.open_session(self._settings)
@@ -119,7 +122,7 @@ def _partitions(tasks: Sequence[Any]) -> int:
 
 
 def _frame(spark: "SparkSession", tasks: Sequence[Any]) -> "DataFrame":
-    """Tasks go as rows. In a closure, every one of them would be sent to every other."""
+    """Put the tasks in a DataFrame. In a closure, the whole list would be sent with every task."""
     rows = [(number, executor.TASK, 0, pickle.dumps(task)) for number, task in enumerate(tasks)]
     table = pa.Table.from_batches([executor.batch_of(rows)] if rows else [], executor.SCHEMA)
     return spark.createDataFrame(table)

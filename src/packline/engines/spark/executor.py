@@ -1,6 +1,7 @@
 """The code that runs on Spark's executors. Tasks, parcels and results are all Spark rows of one schema."""
 
 import pickle
+import socket
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Any
@@ -9,8 +10,9 @@ import pyarrow as pa
 
 from packline.engines.base import Parcel, R, T, U
 from packline.engines.process import freeze_imports
-from packline.engines.spark.failures import carried
-from packline.engines.spark.fitness import require_code, require_places
+from packline.engines.spark.error_messages import sent_to_driver
+from packline.engines.spark.executor_checks import require_code, require_places
+from packline.registry import require_plugins
 from packline.sizes import stretches
 
 # `target` is the index of the task, of the parcel's receiver, or of the task that gave the result.
@@ -33,9 +35,10 @@ def enter(code: str, work: bytes, batches: Batches) -> Iterator[pa.RecordBatch]:
     Every release must keep this name and these arguments, so that an executor with another release than the
     driver's can still report the mismatch.
     """
-    with carried():
+    with sent_to_driver():
         require_code(code)
-        needs, runner, function = pickle.loads(work)
+        needs, plugins, runner, function = pickle.loads(work)
+        require_plugins(plugins, f"the executor on {socket.gethostname()}")
         require_places(tuple(needs))
         freeze_imports()
         yield from runner(function, batches)

@@ -7,25 +7,32 @@ from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
 from packline.errors import Damaged
 from packline.runs.manifests import FrozenTokenizer
-from packline.runs.setup.tokenizer_check import Choice, Facts, checked_encoder
+from packline.runs.setup.tokenizer_check import EncoderFacts, TokenizerChoice, checked_encoder
 from packline.storage.documents import digest
 from packline.store.shards import Store
 from packline.tokenizers import TokenizerFiles
 
-LOGIC = 3
+LOGIC = 4
 
-_loaded: dict[str, Encoder] = {}  # the last one used in this process, by its key
+_loaded: dict[str, Encoder] = {}  # the last encoder that this process used, by its key
 
 
 class _Bundle(msgspec.Struct):
     files: TokenizerFiles
     settings: Settings
-    facts: Facts
+    facts: EncoderFacts
 
 
-def freeze_tokenizer(store: Store, choice: Choice) -> FrozenTokenizer:
+def freeze_tokenizer(store: Store, choice: TokenizerChoice) -> FrozenTokenizer:
     """Check that the tokenizer and template work together, and store them."""
     key = digest("tokenizer", LOGIC, choice.files, choice.settings)
+    values = msgspec.structs.asdict(choice.settings)
+    settings = {
+        "the tokenizer": choice.files,
+        "the chat template": [values.pop("template"), values.pop("tool_template")],
+        **{f"tokenizer.{name}": token for name, token in values.pop("named").items()},
+        **{f"chat.{name}": value for name, value in values.items()},
+    }
     try:
         facts = read_bundle(store, key).facts
     except Damaged:
@@ -38,16 +45,14 @@ def freeze_tokenizer(store: Store, choice: Choice) -> FrozenTokenizer:
             writer.write(batch)
             writer.commit(records=1)
     facts.warn()
-    templates = digest(choice.settings.template, choice.settings.tool_template)
     return FrozenTokenizer(
         key,
-        digest(choice.files),
-        templates,
         facts.pad_id,
         facts.stop_ids,
         facts.vocab_size,
         choice.lacks(facts),
         choice.model,
+        {name: digest(value) for name, value in settings.items()},
     )
 
 

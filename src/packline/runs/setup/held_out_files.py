@@ -6,7 +6,8 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from packline.errors import RecipeError
+from packline.errors import Problem, RecipeError, about, of_source
+from packline.model.splits import TRAIN
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.settings import place_in
@@ -18,10 +19,10 @@ log = logging.getLogger("packline")
 
 
 def with_splits(recipe: Recipe, inputs: list[InputFile], interval: Interval) -> list[InputFile]:
-    """The inputs that are read. A file that is named for a held-out split has that split."""
+    """The input files to read. A file that is named after a held-out split is given that split."""
     by_source = [list(files) for _, files in groupby(inputs, lambda file: file.source)]
-    claimed = _held_out_whole(recipe, inputs)  # a source's own `split` comes before any name
-    by_source = [_by_name(recipe, _without(claimed, files), interval) for files in by_source]
+    claimed = _held_out_whole(recipe, inputs)  # a source's own `split` takes priority over file names
+    by_source = [_split_by_name(recipe, _without(claimed, files), interval) for files in by_source]
     claimed = _held_out_whole(recipe, [file for files in by_source for file in files])
     inputs = [file for files in by_source for file in _without(claimed, files)]
 
@@ -31,37 +32,42 @@ def with_splits(recipe: Recipe, inputs: list[InputFile], interval: Interval) -> 
             by_name[file.source, file.split].append(file)
     if by_name and all(file.is_held_out for file in inputs):
         (number, split), files = next(iter(by_name.items()))
-        raise RecipeError(
-            f"sources[{number}]: {_some(files)} would go to the {split} split by name, which leaves "
-            "nothing to train on. To train on this source, add `split: train` to it. To write only a "
-            f"held-out split, add `split: {split}`."
+        problem = f"{_named(files)} would go to the {split} split by name, which leaves nothing to train on."
+        remedy = (
+            *("To train on this source, add ", of_source("split", TRAIN, " to it")),
+            *(". To write only a held-out split, add ", of_source("split", split), "."),
         )
+        raise RecipeError(Problem(problem, remedy, key=f"sources[{number}]"))
     for (number, split), files in by_name.items():
         log.warning(
-            f"sources[{number}]: the {split} split gets {_some(files)}, by name. To train on all of this "
+            f"sources[{number}]: the {split} split gets {_named(files)}, by name. To train on all of this "
             "source, add `split: train` to it."
         )
     return inputs
 
 
-def _by_name(recipe: Recipe, files: list[InputFile], interval: Interval) -> list[InputFile]:
-    """`files` are those of one source. If its path is the file's own, the user asked for just that file."""
+def _split_by_name(recipe: Recipe, files: list[InputFile], interval: Interval) -> list[InputFile]:
+    """Give one source's files the splits that their names suggest.
+
+    A path that names a single file is left alone, because the user asked for just that file.
+    """
     source = recipe.sources[files[0].source]
     if source.split or not source.path:
         return files
     if str(place_in(recipe, fill_dates(source.path, interval))) == files[0].path:
         return files
-    try:
+    with about(f"sources[{files[0].source}]"):
         splits = splits_of_files([file.name for file in files])
-    except RecipeError as error:
-        raise RecipeError(f"sources[{files[0].source}]: {error}") from None
     return [replace(file, split=split) for file, split in zip(files, splits, strict=True)]
 
 
 def _held_out_whole(recipe: Recipe, inputs: list[InputFile]) -> dict[str, InputFile]:
-    """By their real paths. Under a `where` or a transform, curate finds the records that are held out."""
+    """The files that are held out whole, by real path.
+
+    A source with a `where` or a transform may hold out only part of a file. Curate finds those records.
+    """
     whole = [each.path and not (each.where or each.transform) for each in recipe.sources]
-    return {_real(file): file for file in reversed(inputs) if file.is_held_out and whole[file.source]}
+    return {_real_path(file): file for file in reversed(inputs) if file.is_held_out and whole[file.source]}
 
 
 def _without(claimed: dict[str, InputFile], files: list[InputFile]) -> list[InputFile]:
@@ -69,27 +75,29 @@ def _without(claimed: dict[str, InputFile], files: list[InputFile]) -> list[Inpu
     if not claimed:
         return files
     taken = {
-        file: claimed[real] for file in files if not file.is_held_out and (real := _real(file)) in claimed
+        file: claimed[real]
+        for file in files
+        if not file.is_held_out and (real := _real_path(file)) in claimed
     }
     if not taken:
         return files
     number, holder = files[0].source, next(iter(taken.values()))
     if len(taken) == len(files):
         raise RecipeError(
-            f"sources[{number}] has only {_some(files)}, which sources[{holder.source}] holds out. To keep "
+            f"sources[{number}] has only {_named(files)}, which sources[{holder.source}] holds out. To keep "
             f"that out of training, remove sources[{number}]. To train on it, give "
             f"sources[{holder.source}] a path that leaves it out."
         )
     log.warning(
-        f"sources[{number}] goes without {_some(list(taken))}, which sources[{holder.source}] holds out."
+        f"sources[{number}] goes without {_named(list(taken))}, which sources[{holder.source}] holds out."
     )
     return [file for file in files if file not in taken]
 
 
-def _real(file: InputFile) -> str:
+def _real_path(file: InputFile) -> str:
     is_query = file.path == file.name
     return "" if is_query else str(place_of(file.path).real())
 
 
-def _some(files: list[InputFile]) -> str:
+def _named(files: list[InputFile]) -> str:
     return files[0].name if len(files) == 1 else f"{len(files):,} files such as {files[0].name}"

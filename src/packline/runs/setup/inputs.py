@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from packline.engines.spark.sessions import require_spark
-from packline.errors import RecipeError
+from packline.errors import RecipeError, about, is_unicode
 from packline.output.folder import RUN_ID
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval, fill_dates
@@ -19,7 +19,7 @@ from packline.sources.rules import Rules
 from packline.sources.transform import read_transform
 from packline.storage import place_of
 
-# How Spark's SQL reads the files in a local folder, whatever table they belong to.
+# Matches SQL such as parquet.`/data/x`, which reads a local folder's files whatever table they belong to.
 _FILES_IN_SQL = re.compile(r"\b(?:parquet|orc|avro)`?\s*\.\s*`(?:file:)?/+([^`\0]*)`", re.IGNORECASE)
 
 
@@ -43,10 +43,8 @@ def find_sources(recipe: Recipe, interval: Interval) -> Sources:
 
 def rules_of(recipe: Recipe, number: int) -> Rules:
     source = recipe.sources[number]
-    try:
+    with about(f"sources[{number}].transform"):
         transform = read_transform(source.transform, folder_of(recipe)) if source.transform else None
-    except RecipeError as error:
-        raise RecipeError(f"sources[{number}].transform: {error}") from None
     columns = {field: None if column is None else str(column) for field, column in source.columns.items()}
     split_by = recipe.curate.split_by if recipe.curate.held_out and not source.split else None
     return Rules(source.schema_, columns, source.where, transform, split_by)
@@ -55,18 +53,16 @@ def rules_of(recipe: Recipe, number: int) -> Rules:
 def files_of(recipe: Recipe, number: int, interval: Interval) -> list[InputFile]:
     source = recipe.sources[number]
     pattern = fill_dates(source.path or "", interval)
-    try:
+    with about(f"sources[{number}].path"):
         files = list_files(pattern, folder_of(recipe), _own_files(recipe), source.format, source.split)
-    except RecipeError as error:
-        raise type(error)(f"sources[{number}].path: {error}") from None
-    for place, _ in files:
-        if re.search("[\ud800-\udfff]", str(place)):
-            raise RecipeError(f"sources[{number}].path: the name {str(place)!a} is not UTF-8. Rename it.")
+        for place, _ in files:
+            if not is_unicode(str(place)):
+                raise RecipeError(f"the name {str(place)!a} is not UTF-8. Rename it.")
     return [InputFile(number, name, str(place), source.split) for place, name in files]
 
 
 def _own_files(recipe: Recipe) -> str:
-    """A regex for what runs write, which a source that takes in the output or the store must not read."""
+    """A regex for the files that runs write, so that a source that covers the output or store skips them."""
     output, store = (re.escape(str(place_in(recipe, each))) for each in (recipe.output.path, recipe.store))
     return "|".join(
         [
@@ -80,11 +76,9 @@ def _own_files(recipe: Recipe) -> str:
 def query_of(recipe: Recipe, number: int, interval: Interval) -> Query:
     require_spark(spark_settings(recipe), f"sources[{number}], which Spark reads,", otherwise="")
     source = recipe.sources[number]
-    try:
+    with about(f"sources[{number}]"):
         for path in _FILES_IN_SQL.findall(source.sql or source.table or ""):
             refuse_tables([place_of(f"/{path}") / "*"], {})
-    except RecipeError as error:
-        raise RecipeError(f"sources[{number}]: {error}") from None
 
     def filled(value: Any) -> Any:
         if isinstance(value, dict):

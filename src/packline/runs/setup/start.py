@@ -10,29 +10,33 @@ from pathlib import Path
 from typing import Any
 
 from packline.errors import RecipeError
+from packline.formats import FORMATS
 from packline.output.folder import Output
-from packline.output.lease import Terms
-from packline.output.publishing import Claim, require_own
+from packline.output.lease import LeaseInfo
+from packline.output.publishing import Claim, require_same_recipe
 from packline.recipe import Recipe
 from packline.recipe.curate import possible_splits, unused_sources
 from packline.recipe.dates import Interval
 from packline.recipe.settings import file_of, folder_of, place_in, recipe_in, without_secrets
+from packline.registry import Plugin, require_plugins
 from packline.runs.manifests import Job, Trigger
 from packline.runs.run import Run, read_manifest
-from packline.runs.setup.evaluations import EVALUATIONS, find_items
+from packline.runs.setup.evaluation_items import EVALUATIONS, find_items
 from packline.runs.setup.frozen_tokenizer import freeze_tokenizer
 from packline.runs.setup.inputs import find_sources
 from packline.runs.setup.tokenizer_choice import choose, suited_to_model
 from packline.runs.warnings import kept_warnings
+from packline.sources.schemas import SCHEMAS
 from packline.storage import Place
 from packline.storage.documents import digest, write_sealed
 from packline.store.shards import Store
+from packline.trainers import TRAINERS, format_for
 
 
 def start(
     recipe: Recipe, interval: Interval | None, label: str, rebuild: Sequence[str], trigger: Trigger
 ) -> Run:
-    """`label` becomes part of the run's id."""
+    """Check and freeze a recipe, and take the new run's lease. `label` becomes part of the run's id."""
     started = datetime.now(UTC)
     store = Store(place_in(recipe, recipe.store), recipe.shards.compression)
     output = place_in(recipe, recipe.output.path)
@@ -40,10 +44,10 @@ def start(
         if folder.state():
             raise RecipeError(f"{key}: {folder} is a file. Give a folder.")
     latest = Output(output).latest()
-    # One file can make several DAGs, so there the name alone counts.
+    # One recipe file can make several DAGs, so a DAG run claims the output by the recipe's name alone.
     file = digest(os.fsencode(file_of(recipe))) if file_of(recipe) and not trigger.dag_run else ""
     claim = Claim(recipe.name, file, recipe.output.replaces)
-    require_own(Output(output), latest, claim)
+    require_same_recipe(Output(output), latest, claim)
     with kept_warnings() as warnings:
         sources = find_sources(recipe, interval or Interval.today())
         evaluations, items = find_items(recipe.curate.decontaminate, str(folder_of(recipe)))
@@ -70,10 +74,11 @@ def start(
         warnings=warnings,
         trigger=trigger,
         claim=claim,
+        plugins=_plugins_of(recipe),
     )
     run = Run(job, recipe, store, sources.queries)
-    # This also shows that both can be written, before any work.
-    run.lease.take(Terms(str(store.root), job.output, socket.gethostname(), job.interval_end, started))
+    # Taking the lease also proves, before any work, that the store and the output can be written.
+    run.lease.take(LeaseInfo(str(store.root), job.output, socket.gethostname(), job.interval_end, started))
     run.lease.hold("tokenizer", [tokenizer.key])
     if items:
         write_sealed(run.path_of(EVALUATIONS), items)
@@ -81,9 +86,21 @@ def start(
     return run
 
 
+def _plugins_of(recipe: Recipe) -> list[Plugin]:
+    output = recipe.output
+    named = [TRAINERS.plugin(output.trainer), FORMATS.plugin(format_for(output.trainer, output.format))]
+    return list(
+        dict.fromkeys(filter(None, [*(SCHEMAS.plugin(each.schema_) for each in recipe.sources), *named]))
+    )
+
+
 def resume(manifest: Place, engine: Mapping[str, Any]) -> Run:
-    """The run that committed this manifest. `engine` is read anew: it may be secret, or have moved."""
+    """Reopen the run that committed this manifest.
+
+    `engine` has the current Spark settings, since they may be secret or the cluster may have moved.
+    """
     job = read_manifest(manifest.parent / "job.json", Job)
+    require_plugins(job.plugins, f"this machine ({socket.gethostname()})")
     settings = job.recipe["engine"] | {key: engine[key] for key in ("master", "conf") if engine.get(key)}
     recipe = recipe_in(Path(job.folder), job.recipe | {"engine": settings})
     return Run(job, recipe, Store(manifest.parent.parent.parent, recipe.shards.compression), resumed=True)

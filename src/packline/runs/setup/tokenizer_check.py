@@ -7,16 +7,18 @@ import msgspec
 
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
-from packline.chat.templates.base import Chat
+from packline.chat.templates.probes import PLAIN_CHAT
 from packline.errors import RecipeError
-from packline.model.samples import Kind
+from packline.model.example import Kind
+from packline.model.example_batch import Chats, batch_of
 from packline.tokenizers import TokenizerFiles
+from packline.tokenizers.base import tokenizer_error
 from packline.tokenizers.model_config import ModelFacts
 
 log = logging.getLogger("packline")
 
 
-class Facts(msgspec.Struct):
+class EncoderFacts(msgspec.Struct):
     """What a run needs to know of an encoder, so that a rerun need not build one."""
 
     pad_id: int
@@ -33,18 +35,18 @@ class Facts(msgspec.Struct):
             )
 
 
-class Choice(NamedTuple):
+class TokenizerChoice(NamedTuple):
     name: str
     files: TokenizerFiles
     settings: Settings
-    has_template: bool  # `none` counts as one if the recipe asks for it
+    has_template: bool  # also true if the recipe asks for the template `none`
     model: ModelFacts
 
-    def lacks(self, facts: Facts) -> dict[int, str]:
-        """For each kind of record that can't be encoded, why not."""
+    def lacks(self, facts: EncoderFacts) -> dict[int, str]:
+        """For each kind of example that can't be encoded, the reason."""
         no_end = f"the tokenizer {self.name} names no end token to put after this. Set tokenizer.eos_token."
         problems: dict[int, str] = {} if facts.has_end else {Kind.TEXT: no_end}
-        for kind in (Kind.CHAT, Kind.CHOSEN):
+        for kind in (Kind.CHAT, Kind.PAIR):
             if not self.has_template:
                 problems[kind] = (
                     f"this is a chat, and the tokenizer {self.name} comes with no chat template. "
@@ -55,33 +57,33 @@ class Choice(NamedTuple):
         return problems
 
 
-def checked_encoder(choice: Choice) -> tuple[Encoder, Facts]:
+def checked_encoder(choice: TokenizerChoice) -> tuple[Encoder, EncoderFacts]:
     try:
         encoder = Encoder(choice.files, choice.settings)
-        probes = [Chat(("user", "assistant"), ["Question", "Answer"])] if encoder.templates else []
-        rejected = encoder.encode(probes, fill=False).rejected
+        probes = batch_of([PLAIN_CHAT] if encoder.templates else [])
+        rejected = encoder.encode(Chats(probes), fill=False).rejected
     except RecipeError:
         raise
     except Exception as error:  # the libraries raise bare Exceptions for a bad file
         also = " or tokenizer.pattern" if choice.files.pattern else ""
-        raise RecipeError(
-            f"tokenizer.path: {choice.name} is not a whole tokenizer.json, SentencePiece model or "
+        raise tokenizer_error(
+            f"{choice.name} is not a whole tokenizer.json, SentencePiece model or "
             f"tiktoken rank file ({error!s:.200}). Check the path{also}, or fetch the file again."
         ) from None
     if rejected:
-        raise RecipeError(
-            f"tokenizer.path: {choice.name} does not encode the chat template's tags as their own tokens. "
+        raise tokenizer_error(
+            f"{choice.name} does not encode the chat template's tags as their own tokens. "
             'Use the template made for it, or set "normalized": false on those tokens in its files.'
         )
     stops = [encoder.controls.get(stop) for template in encoder.templates for stop in template.stops]
     pad_id = next((each for each in [encoder.named.pad_id, *stops] if each is not None), None)
     if pad_id is None:
-        raise RecipeError(
-            f"tokenizer.path: {choice.name} names no pad or end token. Give the model's folder, with its "
+        raise tokenizer_error(
+            f"{choice.name} names no pad or end token. Give the model's folder, with its "
             "config, or set tokenizer.eos_token."
         )
     plain_tags = sorted({tag for template in encoder.templates for tag in template.plain_tags})
     tags = [tag for tag in plain_tags if tag not in choice.settings.stops]
     end_id = encoder.named.end_id
     stop_ids = sorted({each for each in [end_id, *stops] if each is not None})
-    return encoder, Facts(pad_id, encoder.tokenizer.vocab_size, end_id is not None, tags, stop_ids)
+    return encoder, EncoderFacts(pad_id, encoder.tokenizer.vocab_size, end_id is not None, tags, stop_ids)

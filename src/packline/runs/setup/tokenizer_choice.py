@@ -11,18 +11,18 @@ from packline.chat.settings import BUILT_IN_TEMPLATES, Settings
 from packline.errors import RecipeError
 from packline.recipe import Recipe
 from packline.recipe.settings import folder_of, path_in
-from packline.runs.setup.tokenizer_check import Choice
+from packline.runs.setup.tokenizer_check import TokenizerChoice
 from packline.tokenizers import PRESETS
 from packline.tokenizers.folder import find_model
 from packline.tokenizers.locate import read_template, tokenizer_in
 from packline.tokenizers.model_config import ModelFacts, model_in
-from packline.tokenizers.ranks import Preset
+from packline.tokenizers.tiktoken_ranks import Preset
 from packline.trainers import trainer_in_format
 
 log = logging.getLogger("packline")
 
 
-def choose(recipe: Recipe) -> Choice:
+def choose(recipe: Recipe) -> TokenizerChoice:
     given, chat = recipe.tokenizer, recipe.chat
     preset = Preset(given.pattern, given.specials or []) if given.pattern else PRESETS.get(given.preset or "")
     folder = find_model(given.path, folder_of(recipe), given.revision)
@@ -32,7 +32,7 @@ def choose(recipe: Recipe) -> Choice:
         template=templates.get("default", "none"),
         tool_template=templates.get("tool_use"),
         variables=json.dumps(chat.variables),
-        today=date.fromisoformat(chat.date),
+        date=date.fromisoformat(chat.date),
         stops=chat.stops,
         named=given.model_dump(include={"bos_token", "eos_token", "pad_token"}, exclude_none=True),
     )
@@ -41,7 +41,7 @@ def choose(recipe: Recipe) -> Choice:
             f"chat.variables: the chat template never reads {' or '.join(unread)}. Check the spelling."
         )
     files = msgspec.structs.replace(files, templates={})
-    return Choice(given.path, files, settings, "default" in templates, model_in(folder))
+    return TokenizerChoice(given.path, files, settings, "default" in templates, model_in(folder))
 
 
 def _template(recipe: Recipe, name: str) -> str:
@@ -56,7 +56,7 @@ def _template(recipe: Recipe, name: str) -> str:
     return read_template(path)
 
 
-def suited_to_model(recipe: Recipe, choice: Choice) -> Recipe:
+def suited_to_model(recipe: Recipe, choice: TokenizerChoice) -> Recipe:
     """The recipe with the defaults that depend on the model filled in."""
     pack, reason = recipe.pack, why_not_to_pack(recipe, choice.model)
     changes: dict[str, Any] = {"strategy": pack.strategy}
@@ -73,6 +73,9 @@ def suited_to_model(recipe: Recipe, choice: Choice) -> Recipe:
 
 
 def why_not_to_pack(recipe: Recipe, model: ModelFacts) -> str:
-    """Trainers that don't run transformers' models keep samples apart in their own way."""
+    """Why packed samples would see each other in this model, or "" if they would not.
+
+    Trainers that don't run transformers' models keep samples apart in their own way.
+    """
     trainer = trainer_in_format(recipe.output.trainer, recipe.output.format, pairs=False)
     return model.why_samples_mix if trainer.for_transformers else ""

@@ -1,4 +1,4 @@
-"""Each input format reads its files as lines of JSON, so that all that follows is the same for every one."""
+"""The formats of source files. `detect` finds a file's format, and each format yields chunks."""
 
 # Each value of `format`, with the endings that its files usually have.
 ENDINGS = {
@@ -10,15 +10,22 @@ ENDINGS = {
     "arrow": (".arrow", ".arrows", ".feather"),
     **dict.fromkeys(["text", "paragraphs", "lines"], (".txt", ".text", ".md")),
 }
-COMPRESSED_ENDINGS = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
+# Each compression, with the pattern of a file's first bytes and its usual endings.
+COMPRESSIONS = {
+    "gzip": (rb"\x1f\x8b", (".gz", ".gzip")),
+    "zstd": (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", (".zst", ".zstd")),
+    "bz2": (rb"BZh\d(1AY&SY|\x17rE8P)", (".bz2",)),
+    "xz": (rb"\xfd7zXZ\0", (".xz",)),
+}
+COMPRESSED_ENDINGS = tuple(ending for _, endings in COMPRESSIONS.values() for ending in endings)
 
 
 def plain_name(name: str) -> str:
-    """In lower case, and without the ending of a compressed file."""
+    """The name in lower case, and without the ending of a compressed file."""
     name = name.lower()
     return name.rpartition(".")[0] if name.endswith(COMPRESSED_ENDINGS) else name
 
 
 def format_named(name: str) -> str | None:
-    """What a file's name says that it is."""
+    """The format that a file's name suggests, or None."""
     return next((each for each, endings in ENDINGS.items() if plain_name(name).endswith(endings)), None)

@@ -1,15 +1,20 @@
-"""What every input format provides: a file's records as lines of JSON, in parts that tasks read alone."""
+"""The base class of input formats: a part of a file that one task can read by itself."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from msgspec import Struct
 
-from packline.sources.files.decoding import Content
+from packline.errors import Rejected
+from packline.model.keys import Record
+from packline.sources.files.chunks import CHUNK_BYTES, Chunk
+from packline.sources.files.decoding import SourceFile
+from packline.sources.limits import MAX_RECORD_BYTES
 
-MAX_RECORD_BYTES = 16 << 20
+# Given the names of a table's columns, returns the names of the columns to read.
+ColumnChoice = Callable[[Sequence[str]], set[str]]
+
 HOLE = bytes(16)  # what a crash or a broken download leaves in place of data
 
 
@@ -21,48 +26,33 @@ class FileOptions(Struct, frozen=True, omit_defaults=True):
     separator: str | None = None
     header: bool | None = None
     quotes: bool | None = None
-    columns: tuple[str | int, ...] = ()  # those that it names, which help to find a header
-
-
-class BadRecord(NamedTuple):
-    """Stands for a record that can't be given as JSON."""
-
-    reason: str
-    message: str
-
-
-# A part gives one for each of its line numbers. It is blank where no record starts.
-Line = bytes | BadRecord
+    columns: tuple[str | int, ...] = ()  # the columns that the recipe names, which help to find a header
 
 
 @dataclass(frozen=True)
 class FilePart:
-    """All of a file, or a stretch of it."""
+    """A whole file, or a range of it."""
 
-    content: Content
+    file: SourceFile
 
     def cut(self, size: int, step: int) -> Sequence["FilePart"]:
-        """Parts of about `step` bytes, where the format allows. `size` is the file's."""
+        """Split a file of `size` bytes into parts of about `step` bytes, if the format allows."""
         return [self]
 
-    def lines(self) -> Iterator[Line]:
+    def chunks(self, size: int, choose_columns: ColumnChoice = set) -> Iterator[Chunk]:
+        """Yield chunks of about `size` bytes. A columnar file decodes only the chosen columns."""
         raise NotImplementedError
 
-
-def too_large(what: str, remedy: str) -> BadRecord:
-    return BadRecord("too_large", f"{what} is over {MAX_RECORD_BYTES >> 20} MiB. {remedy}")
-
-
-def not_utf8(what: str) -> BadRecord:
-    return BadRecord(
-        "bad_encoding",
-        f"{what} is not UTF-8. If the file has another encoding, set the source's `encoding`, as in "
-        "`encoding: cp1252`.",
-    )
+    def records(self) -> Iterator[tuple[int, Record | Rejected]]:
+        """Each record with its line, counted from 1."""
+        first = 1
+        for chunk in self.chunks(CHUNK_BYTES):
+            yield from ((first + line, record) for line, record in chunk.records())
+            first += len(chunk)
 
 
 def split_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    """Each line with its line feed. One over the limit is cut short: it stays over, and memory is bounded."""
+    """Yield each line with its line feed. To bound memory, a line is cut just past the size limit."""
     rest = b""
     for block in filter(None, blocks):
         lines = io.BytesIO(block).readlines()

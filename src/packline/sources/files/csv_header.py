@@ -8,39 +8,40 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from packline.errors import PacklineError
+from packline.errors import PacklineError, Problem, is_unicode
 from packline.model.keys import KNOWN, folded, names_a_schema
-from packline.sources.files.base import MAX_RECORD_BYTES, FileOptions, not_utf8
+from packline.sources.files.base import FileOptions
 from packline.sources.files.csv_rows import BadQuotes, Delimited, Quotes, Row, quotes_given, read_rows
-from packline.sources.files.decoding import HEAD_BYTES, Content, head_of
+from packline.sources.files.decoding import HEAD_BYTES, SourceFile, head_of
+from packline.sources.limits import MAX_RECORD_BYTES, not_utf8
 
 log = logging.getLogger("packline")
 
-_SEPARATORS = "\t;|,"  # on a tie, the one that is rarer in prose
+_SEPARATORS = "\t;|,"  # on a tie, the first wins, since it is rarer in prose
 _ROWS_LOOKED_AT = 200
 _MOST_TITLE_ROWS = 20
 _NAME = re.compile(r"[^\W\d][\w .:/()#-]{0,39}")
 
 
 class _Table(NamedTuple):
-    """The first rows, as one separator cuts them."""
+    """The file's first rows, as split by one candidate separator."""
 
     separator: str
-    rows: list[Row]  # that are not blank
-    width: int  # of most of them
-    evenness: float  # the share that have that width, or 0 for a single column
-    named: int | None  # the row that names the columns which are needed
+    rows: list[Row]  # without blank rows
+    width: int  # the most common number of cells
+    evenness: float  # the share of rows with that width, or 0 for a single column
+    named: int | None  # the index of the row that names the needed columns
 
 
-def find_table(content: Content, head: bytes, options: FileOptions, usual: str | None) -> Delimited | None:
-    """`usual` is the separator that the file's name suggests. Without one, prose gives None."""
+def find_table(file: SourceFile, head: bytes, options: FileOptions, usual: str | None) -> Delimited | None:
+    """Find a table's layout, or return None for prose. `usual` is the separator that the name suggests."""
     is_claimed = usual or options.separator or options.header is not None
     table = _best_cut(head, options, usual)
     if len(table.rows) < 3 and len(head) == HEAD_BYTES and (is_claimed or options.columns):
-        table = _best_cut(head_of(content.text_blocks(), MAX_RECORD_BYTES + HEAD_BYTES), options, usual)
+        table = _best_cut(head_of(file.text_blocks(), MAX_RECORD_BYTES + HEAD_BYTES), options, usual)
     if not (is_claimed or _is_table(table, options)):
         return None
-    return _layout(content, table, options, usual) if table.rows else Delimited(content)
+    return _layout(file, table, options, usual) if table.rows else Delimited(file)
 
 
 def _best_cut(head: bytes, options: FileOptions, usual: str | None) -> _Table:
@@ -54,13 +55,13 @@ def _best_cut(head: bytes, options: FileOptions, usual: str | None) -> _Table:
         )
 
     text = head.decode(errors="surrogateescape")
-    told = re.match(r'"?sep=(.)"?\r?\n', text)  # Excel's
+    told = re.match(r'"?sep=(.)"?\r?\n', text)  # Excel's way to declare the separator
     separators = options.separator or (told[1] if told else _SEPARATORS)
     return max((_cut(text, separator, options) for separator in separators), key=merit)
 
 
 def _is_table(table: _Table, options: FileOptions) -> bool:
-    if table.evenness <= 0.5 or any(row.text.startswith("|") for row in table.rows):  # that is Markdown
+    if table.evenness <= 0.5 or any(row.text.startswith("|") for row in table.rows):  # a Markdown table
         return False
     # Tabs that only indent lines leave each with one cell.
     has_tabs = (
@@ -74,7 +75,7 @@ def _cut(text: str, separator: str, options: FileOptions) -> _Table:
         quotes = quotes_given(options.quotes, io.StringIO(text, newline=""), separator, padded=padded)
         found = read_rows(io.StringIO(text, newline=""), separator, quotes or Quotes.DOUBLED, padded=padded)
         rows: list[Row] = []
-        # It may be the wrong separator, the end of the head, or a fault that the run will name.
+        # Bad quotes may mean a wrong separator, the end of the head, or an error that the run will report.
         with suppress(BadQuotes):
             rows.extend(islice(filter(_filled, found), _ROWS_LOOKED_AT))
         return rows
@@ -101,8 +102,8 @@ def _filled(row: Row) -> list[str]:
     return [cell for cell in row.cells or [] if cell.strip()]
 
 
-def _reach(row: Row) -> int:
-    """The number of its last cell that is not blank. A title's is 1."""
+def _last_filled(row: Row) -> int:
+    """The number of the row's last non-blank cell, counted from 1. For a title it is 1."""
     return max(number for number, cell in enumerate(row.cells or [], 1) if cell.strip())
 
 
@@ -123,29 +124,29 @@ def _named_row(rows: list[Row], options: FileOptions) -> int | None:
     for number, (row, names) in enumerate(zip(rows, named, strict=False)):
         if not ((wanted and wanted <= names) or names_a_schema(names)):
             continue
-        is_first_full = all(_reach(above) < max(2, _reach(row)) for above in rows[:number])
-        # Where columns go by number, the rows above it would be records.
+        is_first_full = all(_last_filled(above) < max(2, _last_filled(row)) for above in rows[:number])
+        # If columns are given by number, the rows above this one could be records.
         if _numbers(options) and not (is_first_full or _is_set_apart(rows[number - 1], row)):
             return None
-        # One word, such as "text", may be a title or a record too. It needs the place of a header.
-        is_full = all(2 * _reach(row) > _reach(below) for below in rows[number + 1 : number + 3])
+        # One known word, such as "text", may be a title or a record, so check the row's position too.
+        is_full = all(2 * _last_filled(row) > _last_filled(below) for below in rows[number + 1 : number + 3])
         is_only_column = number == 0 and _width(row) == 1 and not any(is_sure[1:2])
         if is_sure[number] or (is_first_full and (is_full or is_only_column)):
             return number
     return None
 
 
-def _layout(content: Content, table: _Table, options: FileOptions, usual: str | None) -> Delimited:
+def _layout(file: SourceFile, table: _Table, options: FileOptions, usual: str | None) -> Delimited:
     start = table.named if table.named is not None else _first_row(table, options)
     first, separator = table.rows[start], table.separator
     if start:
         skipped = table.rows[0].text.strip()
-        log.info(f"{content.place}: the table starts on line {first.line}, below {skipped!r:.60}")
-    if not _is_header(content, table, first, options):
+        log.info(f"{file.place}: the table starts on line {first.line}, below {skipped!r:.60}")
+    if not _is_header(file, table, first, options):
         if separator not in (usual or separator, options.separator):
-            log.warning(f"{content.place} is cut at each {separator!r}. If that is wrong, set `separator`.")
+            log.warning(f"{file.place} is cut at each {separator!r}. If that is wrong, set `separator`.")
         numbered = tuple((str(number + 1), number) for number in range(table.width))
-        return Delimited(content, separator, options.quotes, False, first.line, (), numbered, table.width)
+        return Delimited(file, separator, options.quotes, False, first.line, (), numbered, table.width)
 
     padded = 0 < first.text.count(separator) == first.text.count(f"{separator} ")
     names = first.cells or []
@@ -155,52 +156,53 @@ def _layout(content: Content, table: _Table, options: FileOptions, usual: str | 
             or []
         )
     # Many exports end each row with a separator.
-    width = min(len(names), max(map(_reach, table.rows[start:])))
-    keys = _keys(content, first.line, names[:width], options)
+    width = min(len(names), max(map(_last_filled, table.rows[start:])))
+    keys = _keys(file, first.line, names[:width], options)
     keys |= {str(number): number - 1 for number in _numbers(options) if number <= width}
     line = first.line + first.lines
-    return Delimited(
-        content, separator, options.quotes, padded, line, tuple(names), tuple(keys.items()), width
-    )
+    return Delimited(file, separator, options.quotes, padded, line, tuple(names), tuple(keys.items()), width)
 
 
 def _first_row(table: _Table, options: FileOptions) -> int:
-    """The row after any title. With no header, a title has one cell or is set apart: the rest are records."""
+    """The index of the first row after any title. With no header, a title must be one cell or set apart."""
     rows = table.rows[: _MOST_TITLE_ROWS + 1]
-    first = next((n for n, row in enumerate(rows) if _reach(row) > 1 and _width(row) >= table.width), 0)
+    first = next((n for n, row in enumerate(rows) if _last_filled(row) > 1 and _width(row) >= table.width), 0)
     if options.header is False or (options.header is None and _numbers(options)):
         while first and _width(rows[first - 1]) > 1 and not _is_set_apart(rows[first - 1], rows[first]):
             first -= 1
     return first if table.width > 1 else 0
 
 
-def _is_header(content: Content, table: _Table, row: Row, options: FileOptions) -> bool:
+def _is_header(file: SourceFile, table: _Table, row: Row, options: FileOptions) -> bool:
     if options.header is not None:
         return options.header
     cells = [cell.strip() for cell in _filled(row)]
-    is_sure = table.named is not None or cells == list(map(str, range(len(cells))))  # as pandas names them
+    # pandas names its columns 0, 1, 2… by default.
+    is_sure = table.named is not None or cells == list(map(str, range(len(cells))))
     could_be = is_sure or all(map(_NAME.fullmatch, cells))
     if not _numbers(options):
         return could_be or bool(options.columns)
     if could_be:
         log.warning(
-            f"{content.place}, line {row.line} is read as {'a header' if is_sure else 'a record'}. Set the "
+            f"{file.place}, line {row.line} is read as {'a header' if is_sure else 'a record'}. Set the "
             "source's `header` to true if it names the columns, or to false."
         )
     return is_sure
 
 
-def _keys(content: Content, line: int, names: list[str], options: FileOptions) -> dict[str, int]:
-    """A column with no name of its own goes by its number."""
-    if re.search("[\ud800-\udfff]", "".join(names)):
-        raise PacklineError(f"{content.place}, line {line}: {not_utf8('the header').message}")
+def _keys(file: SourceFile, line: int, names: list[str], options: FileOptions) -> dict[str, int]:
+    """Map each column's name to its position. A blank or repeated name is replaced by the column's number."""
+    if not all(map(is_unicode, names)):
+        raise PacklineError(not_utf8("the header").at(file.place, line))
     used = KNOWN | {folded(str(column)) for column in options.columns}
     keys: dict[str, int] = {}
     for position, name in enumerate(map(str.strip, names)):
         if name in keys and folded(name) in used and not _numbers(options):
+            remedy = "Rename one, or set `columns` by number."
             raise PacklineError(
-                f"{content.place}, line {line}: two columns are named {name!r}. Rename one, or set `columns` "
-                "by number."
+                Problem(
+                    f"two columns are named {name!r}.", remedy, file=str(file.place), line=line, field=name
+                )
             )
         keys.setdefault(name if name and name not in keys else str(position + 1), position)
     return keys

@@ -1,20 +1,21 @@
-"""Find out what a file is. Its content decides, and its name only where the content can't."""
+"""Detect a file's format from its content. The name is used only if the content is ambiguous."""
 
 import re
 from dataclasses import replace
 
 import msgspec
 
-from packline.errors import PacklineError, Rejected
+from packline.errors import PacklineError, Problem, of_source
+from packline.model.reasons import BROKEN_JSON
 from packline.sources.files import COMPRESSED_ENDINGS, format_named
-from packline.sources.files.base import FileOptions, FilePart
-from packline.sources.files.columnar import Arrow, Parquet
+from packline.sources.files.base import HOLE, FileOptions, FilePart
+from packline.sources.files.columnar import ArrowFile, ParquetPart
 from packline.sources.files.csv_header import find_table
-from packline.sources.files.decoding import Content, damaged, head_of
-from packline.sources.files.json_arrays import JsonValues
+from packline.sources.files.decoding import SourceFile, damaged, head_of
+from packline.sources.files.json_arrays import JsonArray
 from packline.sources.files.jsonl import JsonLines
 from packline.sources.files.text import Paragraphs, TextLines, WholeText
-from packline.sources.json_parsing import parse_line
+from packline.sources.json_parsing import fault_of
 from packline.storage import Place
 
 _TEXTS = {"text": WholeText, "paragraphs": Paragraphs, "lines": TextLines}
@@ -31,24 +32,34 @@ _LINES_LOOKED_AT = 50
 
 
 def detect(place: Place, options: FileOptions) -> FilePart:
-    """All of the file, as one part."""
-    content = Content.of(place)
-    head = head_of(content.blocks())
+    """Detect the file's format, and return the whole file as one part."""
+    file = SourceFile.of(place)
+    head = head_of(file.blocks())
     claimed = options.format or format_named(place.name)
     if re.match(rb"PAR1\x15", head):
-        return Parquet(content)
+        return ParquetPart(file)
     if head.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
-        return Arrow(content, is_stream=head[0] == 0xFF)
+        return ArrowFile(file, is_stream=head[0] == 0xFF)
     for start, kind, remedy in _OTHER_KINDS:
         if re.match(start, head):
-            raise PacklineError(f"{place}: the file is {kind}. {remedy}")
+            raise PacklineError(Problem(f"the file is {kind}.", remedy, file=str(place)))
     is_binary_name = claimed in ("parquet", "arrow") or place.name.lower().endswith(COMPRESSED_ENDINGS)
-    if is_binary_name and not content.compression and len(head) < 4:
+    if is_binary_name and not file.compression and len(head) < 4:
         raise damaged(place, f"it has only {len(head)} bytes")
 
-    content = content.as_text(head, options.encoding)
-    head = head_of(content.text_blocks())
-    lined = replace(content, returns_end_lines=b"\r" in head and b"\n" not in head)
+    file = file.as_text(head, options.encoding)
+    head = head_of(file.text_blocks())
+    # Text has no NUL bytes, or a stray one. Reading UTF-16 as UTF-8 would train a NUL after every letter.
+    if head.count(0) >= max(4, len(head) // 200) and HOLE not in head:
+        order = "le" if head[1::2].count(0) >= head[::2].count(0) else "be"
+        advice = (
+            "If it is UTF-16 without a byte-order mark, add ",
+            of_source("encoding", f"utf-16-{order}", " to the source"),
+            ".",
+        )
+        problem = f"the file is not text in {file.encoding}, nor another format that packline knows."
+        raise PacklineError(Problem(problem, advice, file=str(place), line=1))
+    lined = replace(file, returns_end_lines=b"\r" in head and b"\n" not in head)
     if options.format in _TEXTS:
         return _TEXTS[options.format](lined)
     if options.format not in _SEPARATORS and (json := _json(lined, head, claimed in ("json", "jsonl"))):
@@ -56,43 +67,37 @@ def detect(place: Place, options: FileOptions) -> FilePart:
     if options.format in (None, *_SEPARATORS):
         if options.format == "tsv":
             options = msgspec.structs.replace(options, separator=options.separator or "\t")
-        if table := find_table(content, head, options, _SEPARATORS.get(claimed or "")):
+        if table := find_table(file, head, options, _SEPARATORS.get(claimed or "")):
             return table
-    # Anything could be read as text, so that is only done where nothing says otherwise.
+    # Any file could be read as text, so text is the last resort.
     if claimed == "text" or (claimed is None and b"\0" not in head):
         return WholeText(lined)
+    problem = (
+        f"the file is not {claimed or 'text'}, nor another format that packline knows. It starts with "
+        f"{head.lstrip()[:40].decode(errors='replace')!r}."
+    )
     raise PacklineError(
-        f"{place}, line 1: the file is not {claimed or 'text'}, nor another format that packline knows. It "
-        f"starts with {head.lstrip()[:40].decode(errors='replace')!r}. Remove that, or set the "
-        "source's `format`."
+        Problem(problem, "Remove that, or set the source's `format`.", file=str(place), line=1)
     )
 
 
-def _json(content: Content, head: bytes, is_claimed: bool) -> FilePart | None:
+def _json(file: SourceFile, head: bytes, is_claimed: bool) -> FilePart | None:
     lines = [line for line in head.splitlines() if line.strip()][:_LINES_LOOKED_AT]
     if not lines:
-        return JsonLines(content) if is_claimed or not head else None
-    start, whole = head.lstrip(), [_fault_of(line) != "broken_json" for line in lines]
+        return JsonLines(file) if is_claimed or not head else None
+    start, whole = head.lstrip(), [fault_of(line) != BROKEN_JSON for line in lines]
     objects = [
         is_whole and line.lstrip().startswith(b"{") for line, is_whole in zip(lines, whole, strict=True)
     ]
     if start.startswith(b"[") and (is_claimed or re.match(rb'\[\s*(\{\s*"|\]\s*$)', start)):
-        # A first line that is a list is one record if it is a chat, and a bad one above lines of objects.
-        is_record = whole[0] and (any(objects) or _fault_of(lines[0]) is None)
-        return JsonLines(content) if is_record else JsonValues(content, in_array=True)
+        # A list on the first line is a JSON Lines record if it is a chat, or if lines of objects follow it.
+        is_record = whole[0] and (any(objects) or fault_of(lines[0]) is None)
+        return JsonLines(file) if is_record else JsonArray(file, in_array=True)
     is_open = bool(re.match(rb'\{\s*"', start)) and not whole[0]
-    # Records of JSON Lines start at the margin. A record that is spread over lines has its keys there.
+    # JSON Lines records are not indented. In a multi-line object, line 2 is indented or starts with a key.
     if is_open and len(lines) > 1 and re.match(rb'\s+\S|"', lines[1]) and not objects[1]:
-        return JsonValues(content, in_array=False)
+        return JsonArray(file, in_array=False)
     if objects[0] or is_open or 2 * sum(objects) > len(lines):
-        return JsonLines(content)
+        return JsonLines(file)
     has_records = start.startswith(b"{") or any(objects[:-1] or objects)
-    return JsonLines(content) if is_claimed and has_records else None
-
-
-def _fault_of(line: bytes) -> str | None:
-    try:
-        parse_line(line.decode(errors="replace").encode())
-    except Rejected as error:
-        return error.reason
-    return None
+    return JsonLines(file) if is_claimed and has_records else None

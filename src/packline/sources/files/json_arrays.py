@@ -1,4 +1,4 @@
-"""A JSON array, or objects that follow each other with any layout. It is cut into records, never loaded."""
+"""Read a JSON array, or consecutive JSON objects, record by record without loading the whole file."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,10 +7,13 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from packline.errors import PacklineError, Rejected
-from packline.sources.files.base import MAX_RECORD_BYTES, FilePart, Line, too_large
+from packline.errors import PacklineError, Problem
+from packline.model.reasons import BROKEN_JSON
+from packline.sources.files.base import ColumnChoice, FilePart
+from packline.sources.files.chunks import Chunk, Line, json_chunks
 from packline.sources.files.decoding import damaged
-from packline.sources.json_parsing import parse_line
+from packline.sources.json_parsing import fault_of
+from packline.sources.limits import MAX_RECORD_BYTES, too_large
 
 _MARKS = np.zeros(256, np.bool_)
 _MARKS[list(b'"[]{},')] = True
@@ -21,13 +24,13 @@ _check = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class _Scanner:
-    """Finds the marks of JSON's structure, block by block."""
+    """Finds the brackets and commas that give JSON its structure, block by block."""
 
     def __init__(self) -> None:
         self.depth, self.in_string, self._escaped = 0, False, False
 
     def marks(self, block: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The place of each bracket and comma outside strings, the mark itself, and the depth after it."""
+        """For each bracket and comma outside a string: its position, its byte, and the depth after it."""
         block = b"_" + block[1:] if self._escaped else block
         block = block.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         self._escaped = block.endswith(b"\\")
@@ -43,14 +46,17 @@ class _Scanner:
 
 
 @dataclass(frozen=True)
-class JsonValues(FilePart):
-    in_array: bool = True
+class JsonArray(FilePart):
+    in_array: bool = True  # if not, the records follow each other with no brackets around them
 
-    def lines(self) -> Iterator[Line]:
+    def chunks(self, size: int, choose_columns: ColumnChoice = set) -> Iterator[Chunk]:
+        return json_chunks(self._lines(), size)
+
+    def _lines(self) -> Iterator[Line]:
         scanner = _Scanner()
-        line, record = 1, 1  # where the open piece starts
+        line, record = 1, 1  # where the current piece starts
         piece, breaks, is_outside = b"", 0, self.in_array
-        for block in filter(None, self.content.text_blocks()):
+        for block in filter(None, self.file.text_blocks()):
             start = 0
             for end, skip, leaves in self._cuts(scanner, block):
                 more, start = block[start:end], end + skip
@@ -62,14 +68,13 @@ class JsonValues(FilePart):
             piece += block[start : start + MAX_RECORD_BYTES + 1 - len(piece)]
             breaks += block.count(b"\n", start)
         if scanner.depth > 0 or scanner.in_string:
-            raise damaged(
-                self._where(piece, line), f"the JSON ends before it is closed, in record {record:,}"
-            )
+            problem = f"the JSON ends before it is closed, in record {record:,}"
+            raise damaged(self.file.place, problem, _first_line(piece, line))
         if piece.strip():
             self._checked(piece, line, record, is_outside=True)
 
     def _cuts(self, scanner: _Scanner, block: bytes) -> Iterator[tuple[int, int, bool]]:
-        """Where each piece ends, the bytes until the next, and whether that one is outside the array."""
+        """For each piece: its end, the bytes to skip after it, and whether the next is outside the array."""
         places, marks, depths = scanner.marks(block)
         is_comma = marks == ord(",")
         if self.in_array:
@@ -83,7 +88,7 @@ class JsonValues(FilePart):
         return ((end, 1, False) if comma else (end + 1, 0, False) for end, comma in commas)
 
     def _checked(self, piece: bytes, line: int, record: int, is_outside: bool) -> Line:
-        """After a broken record, where the next one starts is a guess, so the whole file is refused."""
+        """Validate one piece. Broken JSON fails the whole file, since the next record's start is unknown."""
         if is_outside:
             problem = f"{piece.strip()[:40].decode(errors='replace')!r} stands outside the JSON"
         elif len(piece) > MAX_RECORD_BYTES:
@@ -92,19 +97,19 @@ class JsonValues(FilePart):
             problem = f"record {record:,} is not valid JSON"
         else:
             return piece.strip()
-        raise PacklineError(f"{self._where(piece, line)}: {problem}. Fix the file, or copy it again.")
+        remedy = "Fix the file, or copy it again."
+        raise PacklineError(
+            Problem(f"{problem}.", remedy, file=str(self.file.place), line=_first_line(piece, line))
+        )
 
-    def _where(self, piece: bytes, line: int) -> str:
-        line += piece.removesuffix(piece.lstrip()).count(b"\n")
-        return f"{self.content.place}, line {line}"
+
+def _first_line(piece: bytes, line: int) -> int:
+    """The line on which a piece's text starts, given the line on which its leading whitespace starts."""
+    return line + piece.removesuffix(piece.lstrip()).count(b"\n")
 
 
 def _is_broken(piece: bytes) -> bool:
     with suppress(ValueError, RecursionError, msgspec.MsgspecError):
-        _check(piece)
+        _check(piece)  # ten times as fast as parsing it, but it refuses NaN
         return False
-    try:
-        parse_line(piece.decode(errors="replace").encode())
-    except Rejected as error:  # any other reason concerns this record alone
-        return error.reason == "broken_json"
-    return False
+    return fault_of(piece) == BROKEN_JSON  # any other fault concerns this record alone

@@ -6,8 +6,10 @@ from typing import BinaryIO
 
 import msgspec
 
-from packline.sources.files.base import HOLE, MAX_RECORD_BYTES, FilePart, Line, split_lines
+from packline.sources.files.base import HOLE, ColumnChoice, FilePart, split_lines
+from packline.sources.files.chunks import Chunk, Line, json_chunks
 from packline.sources.files.decoding import BLOCK_BYTES, damaged
+from packline.sources.limits import MAX_RECORD_BYTES
 
 
 @dataclass(frozen=True)
@@ -18,22 +20,25 @@ class JsonLines(FilePart):
     end: int | None = None
 
     def cut(self, size: int, step: int) -> Sequence[FilePart]:
-        if not self.content.is_plain:
+        if not self.file.is_plain:
             return [self]
         return [replace(self, start=start, end=start + step) for start in range(0, size, step)]
 
-    def lines(self) -> Iterator[Line]:
-        blocks = self.content.text_blocks() if self.end is None else self._blocks(self.end)
+    def chunks(self, size: int, choose_columns: ColumnChoice = set) -> Iterator[Chunk]:
+        return json_chunks(self._lines(), size)
+
+    def _lines(self) -> Iterator[Line]:
+        blocks = self.file.text_blocks() if self.end is None else self._blocks(self.end)
         number, line = 0, b""
         for number, line in enumerate(split_lines(blocks)):
             if b"\0" in line and HOLE in line:
-                raise damaged(self._where(number), "the line has a run of NUL bytes")
+                raise damaged(self.file.place, "the line has a run of NUL bytes", self._line_in_file(number))
             yield line
         if not line.endswith(b"\n") and _breaks_off(line):
-            raise damaged(self._where(number), "the last record breaks off")
+            raise damaged(self.file.place, "the last record breaks off", self._line_in_file(number))
 
     def _blocks(self, end: int) -> Iterator[bytes]:
-        with self.content.place.open() as file:
+        with self.file.place.open() as file:
             if self.start:
                 file.seek(self.start - 1)
                 for _ in _rest_of_line(file, until=end):
@@ -44,13 +49,13 @@ class JsonLines(FilePart):
             if not block.endswith(b"\n"):
                 yield from _rest_of_line(file, until=end + MAX_RECORD_BYTES)
 
-    def _where(self, number: int) -> str:
-        """Only a failing task counts the lines before its own."""
-        with self.content.place.open() as file:
+    def _line_in_file(self, number: int) -> int:
+        """Convert a line's index in this part to its line number in the file. Slow, so only for errors."""
+        with self.file.place.open() as file:
             left = self.start - 1
             while left > 0 and (block := file.read(min(BLOCK_BYTES, left))):
                 number, left = number + block.count(b"\n"), left - len(block)
-        return f"{self.content.place}, line {number + bool(self.start) + 1}"
+        return number + bool(self.start) + 1
 
 
 def _rest_of_line(file: BinaryIO, until: int) -> Iterator[bytes]:
@@ -61,7 +66,7 @@ def _rest_of_line(file: BinaryIO, until: int) -> Iterator[bytes]:
 
 
 def _breaks_off(line: bytes) -> bool:
-    """Whether it is the start of a record, rather than a whole one or something else."""
+    """Whether the line is the start of a record, rather than a whole record or something else."""
     line = line.decode("utf-8-sig", "replace").strip().encode()
     try:
         msgspec.json.decode(line, type=msgspec.Raw)

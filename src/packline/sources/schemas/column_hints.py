@@ -4,17 +4,22 @@ import json
 import re
 from typing import Any
 
+from packline.errors import Setting, Words
 from packline.model.keys import COMPLETIONS, PROMPTS, Record, folded
+from packline.sources.schemas.base import A_TRANSFORM
 from packline.sources.schemas.messages import role_of
 
-_TRANSFORM = "name a `transform` that builds the chat or text"
 
-
-def remedy_for(record: Record) -> str:
-    choices = [f"`columns: {_yaml(columns)}`" for columns in _guesses(record)]
-    if not choices:
-        return f"For this layout, {_TRANSFORM}."
-    return f"If that is what they mean, add {' or '.join(choices)} to the source. Or {_TRANSFORM}."
+def remedy_for(record: Record) -> Words:
+    transform = ("name ", A_TRANSFORM, " that builds the chat or text.")
+    if not (guesses := _guesses(record)):
+        return ("For this layout, ", *transform)
+    words: list[str | Setting] = ["If that is what they mean, add "]
+    for columns in guesses:
+        is_last = columns is guesses[-1]
+        line = f"`columns: {_yaml(columns)}`" + " to the source" * is_last
+        words += [Setting("columns", line, columns), ". Or " if is_last else " or "]
+    return (*words, *transform)
 
 
 def _guesses(record: Record) -> list[dict[str, str]]:

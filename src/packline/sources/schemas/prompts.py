@@ -1,4 +1,4 @@
-"""Find a record's prompt, completion and history under their usual names, Alpaca's among them."""
+"""Find a record's prompt, completion and history under their usual names, including Alpaca's."""
 
 import ast
 import json
@@ -7,22 +7,24 @@ from contextlib import suppress
 from typing import Any
 
 from packline.errors import Rejected
-from packline.model.keys import COMPLETIONS, LEADS, PROMPTS, Record, keys_of
-from packline.model.reasons import NO_SCHEMA
-from packline.sources.json_parsing import MAX_DEPTH, deeper_than, parse_leniently
-from packline.sources.schemas.chats import as_text, missing, repeats, turns_under
+from packline.model.keys import COMPLETIONS, INPUTS, INSTRUCTIONS, PROMPTS, Record, keys_of
+from packline.model.reasons import BROKEN_JSON, NO_SCHEMA
+from packline.sources.json_parsing import MAX_DEPTH, deeper_than, parse_json
+from packline.sources.limits import too_deep
+from packline.sources.schemas.base import missing
+from packline.sources.schemas.chats import as_text, repeats, turns_under
 from packline.sources.schemas.messages import role_of, unsupported
 
 _LIST = re.compile(r"\s*\[\s*[\[({\]]")
-_LONGEST_REPR = 1 << 20  # Python's parser takes hundreds of bytes for each one
+_LONGEST_REPR = 1 << 20  # Python's parser needs hundreds of bytes of memory for each character
 
 
 def listed(value: Any, key: str) -> Any:
-    """A table may hold a list in a string: as JSON, or as Python prints it, which pandas leaves in a CSV."""
+    """If the value is a string that holds a list, parse it: as JSON, or as the repr that pandas writes."""
     if type(value) is not str or not _LIST.match(value):
         return value
     try:
-        found = parse_leniently(value)
+        found = parse_json(value)
     except json.JSONDecodeError as error:
         try:
             printed = value.strip()[:_LONGEST_REPR].replace("}\n {", "}, {")  # NumPy prints no commas
@@ -30,15 +32,15 @@ def listed(value: Any, key: str) -> Any:
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             problem = f"{error.msg} at character {error.pos + 1}"
             raise Rejected(
-                "broken_json", f"The text under '{key}' is not valid JSON ({problem}). Fix it."
+                BROKEN_JSON, f"The text under '{key}' is not valid JSON ({problem}).", "Fix it.", field=key
             ) from None
     if deeper_than(found, MAX_DEPTH):
-        raise Rejected("too_deep", f"'{key}' is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+        raise too_deep(f"'{key}'", MAX_DEPTH)
     return found
 
 
 def messages_in(value: Any) -> list[Any] | None:
-    """The messages in a string that holds nothing else."""
+    """Parse a string that holds only a list of messages. Returns None for any other value."""
     if type(value) is str and _LIST.match(value):
         with suppress(Rejected):
             if all(map(role_of, found := listed(value, ""))):
@@ -53,25 +55,25 @@ def completion_key(record: Record) -> str:
 
 
 def prompt_of(record: Record) -> list[Any]:
-    """The messages that a completion or a pair follows. `prompt` may only repeat some of a longer list."""
+    """The messages before a completion or a pair's sides. If `messages` is set, `prompt` must repeat them."""
     if record.get("messages"):
         messages = turns_under(record, "messages", "user")
         if record.get("prompt") and not repeats(turns_under(record, "prompt", "user"), messages):
             raise unsupported("both 'messages' and another 'prompt'")
         return messages
-    # Beside all of Alpaca's keys, `prompt` is those in some template.
+    # In a record with all of Alpaca's keys, `prompt` only repeats them inside some template.
     is_alpaca = record.get("instruction") and completion_key(record) == "output"
-    has_lead = any(record.get(name) not in (None, "") for name in LEADS)
+    has_lead = any(record.get(name) not in (None, "") for name in INSTRUCTIONS)
     names = tuple(name for name in PROMPTS if name != "input" or not (has_lead or record.get(name) == ""))
     if (key := "instruction" if is_alpaca else _one_of(names, record, "prompt")) is None:
         return []
     start = as_text(record[key])
     more = {
         name: as_text(record[name])
-        for name in ("input", "context")
+        for name in INPUTS
         if name != key and record.get(name) not in (None, "", [])
     }
-    if key == "prompt":  # by custom all that a model is given, so what else there is may be in it already
+    if key == "prompt":  # `input` is added after `prompt`, unless the prompt already contains it
         rest = more.get("input")
         more = {"input": rest} if type(start) is type(rest) is str and rest not in start else {}
     if not more:
@@ -96,7 +98,7 @@ def history_of(record: Record) -> list[Any]:
 
 
 def _one_of(names: tuple[str, ...], record: Record, field: str) -> str | None:
-    """The name that the record uses. Ours outweighs the rest. To pick among those would be a guess."""
+    """Find the key that holds a field. packline's own name wins. Two aliases that disagree are rejected."""
     present = [name for name in names if record.get(name) is not None]
     filled = [name for name in present if record[name] != ""] or present
     rivals = [name for name in filled if record[name] != record[filled[0]]]

@@ -4,36 +4,36 @@ import json
 from typing import Any
 
 from packline.errors import Rejected
-from packline.model.keys import known_keys
-from packline.sources.json_parsing import deeper_than, parse_leniently
+from packline.model.example import ToolCall
+from packline.model.keys import ARGUMENTS, known_keys
+from packline.sources.json_parsing import as_json, deeper_than, parse_json
+from packline.sources.limits import too_deep
 
 MAX_DEPTH = 32  # templates walk this data with recursive macros
 
-_ARGUMENT_KEYS = ["arguments", "parameters", "args", "kwargs", "input"]
 _OTHER_CALL_KEYS = {"id", "call_id", "index", "type", "function", "name"}
 
 
 def read_tools(tools: Any, *, wrap: bool) -> str | None:
-    """The definitions as JSON text, unchanged. With `wrap`, a bare function is put in OpenAI's form."""
+    """Return the tool definitions as JSON text. With `wrap`, a bare function is put in OpenAI's form."""
     tools = _as_list(tools, "The list of tools")
     for number, tool in enumerate(tools):
         tools[number] = tool = _with_known_keys(embedded_json(tool, f"Tool {number + 1}"))
         function = _function_of(tool, f"Tool {number + 1}")
         if wrap and function is tool:
             tools[number] = {"type": "function", "function": tool}
-    return json.dumps(tools) if tools else None
+    return as_json(tools) if tools else None
 
 
-def read_calls(calls: Any, place: str) -> list[dict[str, Any]]:
-    """The calls in OpenAI's form, with their arguments as an object."""
+def read_calls(calls: Any, place: str) -> list[ToolCall]:
     return [_read_call(call, f"A call in {place}") for call in _as_list(calls, f"The call in {place}")]
 
 
-def _read_call(call: Any, what: str) -> dict[str, Any]:
+def _read_call(call: Any, what: str) -> ToolCall:
     call = _with_known_keys(embedded_json(call, what))
     function = _function_of(call, what)
     given = {key: value for key, value in (call | function).items() if value not in (None, "")}
-    key = next((key for key in _ARGUMENT_KEYS if key in given), None)
+    key = next((key for key in ARGUMENTS if key in given), None)
     if key is None and (other := sorted(given.keys() - _OTHER_CALL_KEYS)):
         raise _bad(f"{what} has {other[0]!r:.40}, but no 'arguments'. Put them under that key.")
     arguments = embedded_json(given[key], f"{what} has arguments whose text") if key else {}
@@ -41,18 +41,24 @@ def _read_call(call: Any, what: str) -> dict[str, Any]:
         raise _bad(f"{what} has the arguments {arguments!r:.60}. Make them a JSON object.")
 
     def without_arguments(part: dict[str, Any]) -> dict[str, Any]:
-        return {
-            name: value for name, value in part.items() if value is not None and name not in _ARGUMENT_KEYS
-        }
+        return {name: value for name, value in part.items() if value is not None and name not in ARGUMENTS}
 
     if function is call:
         call, function = {"id": call.get("id")}, {"name": call["name"]}
-    function = without_arguments(function) | {"arguments": arguments}
-    return without_arguments(call) | {"type": call.get("type") or "function", "function": function}
+    written = without_arguments(call) | {
+        "type": call.get("type") or "function",
+        "function": without_arguments(function),
+    }
+    name, call_id = function["name"], call["id"] if type(call.get("id")) is str else None
+    usual = ([("id", call_id)] if call_id is not None else []) + [
+        ("type", "function"),
+        ("function", {"name": name}),
+    ]
+    return ToolCall(name, arguments, call_id, None if list(written.items()) == usual else written)
 
 
 def _with_known_keys(holder: Any) -> Any:
-    """A tool or a call, down to its function. Parameters and arguments keep their own spelling."""
+    """Normalize the keys of a tool or call and of its function. Parameters and arguments are left alone."""
     holder = known_keys(holder)
     has_function = type(holder) is dict and "function" in holder
     return holder | {"function": known_keys(holder["function"])} if has_function else holder
@@ -75,13 +81,13 @@ def _as_list(value: Any, what: str) -> list[Any]:
 def embedded_json(value: Any, what: str) -> Any:
     if type(value) is str:
         try:
-            value = parse_leniently(value)
+            value = parse_json(value)
         except json.JSONDecodeError as error:
             raise _bad(
                 f"{what} is not valid JSON ({error.msg} at character {error.pos + 1}). Fix it."
             ) from None
     if deeper_than(value, MAX_DEPTH):
-        raise Rejected("too_deep", f"{what} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+        raise too_deep(what, MAX_DEPTH)
     return value
 
 

@@ -1,4 +1,4 @@
-"""Curate: for each export shard, a mask that gives each record's split, or says why it is left out."""
+"""Curate: for each export shard, each record's split, or the reason why the record is left out."""
 
 import json
 import logging
@@ -11,7 +11,7 @@ import pyarrow as pa
 from packline.curation.leaks import CLEAN
 from packline.curation.ranks import HELD_OUT, PINNED, TRAINED, UNUSED
 from packline.engines.base import Engine
-from packline.model.reasons import CONTAMINATED, DUPLICATE, IN_HELD_OUT
+from packline.model.reasons import CONTAMINATED, DUPLICATE, IN_HELD_OUT, Note
 from packline.model.splits import LEFT_OUT
 from packline.runs.manifests import ExportManifest, InputFile, Manifest
 from packline.runs.run import Run, find_or_build
@@ -19,13 +19,14 @@ from packline.stages.curate.branches import count_branches
 from packline.stages.curate.duplicates import find_duplicates
 from packline.stages.curate.held_out import Search, find_leaks
 from packline.stages.curate.shard_records import ShardRecords
-from packline.stages.curate.shuffles import Relay
-from packline.stages.curate.traits import asked_of, traits_key, traits_of
-from packline.stages.tables import MASK
+from packline.stages.curate.shuffles import ShuffleChain
+from packline.stages.curate.traits import trait_settings, traits_key, traits_of
 from packline.storage.documents import digest
-from packline.store.shards import Note, Shard
+from packline.store.shards import Shard
 
-LOGIC = 2
+LOGIC = 3
+
+ASSIGNMENTS = pa.schema([("line", pa.int64()), ("split", pa.uint8())])  # one entry for each record
 
 log = logging.getLogger("packline")
 
@@ -36,49 +37,57 @@ def curate(run: Run, engine: Engine) -> Manifest:
         log.warning("curate.split_by plays no part without curate.splits.")
     exported = run.manifest("export", ExportManifest)
     shards, files = exported.shards, [run.job.inputs[origin.input] for origin in exported.origins]
-    _tell_of_split_columns(run, shards, files)
+    _warn_of_split_columns(run, shards, files)
     pinned = [_pinned_in(run, *each) for each in zip(shards, files, strict=True)]
     if not (settings.dedup or settings.decontaminate or settings.held_out or any(pinned)):
         return Manifest(fingerprint=digest(), built=0, reused=0)
 
-    asked = asked_of(run, compares_prompts=any(pinned) or bool(settings.held_out))
+    asked = trait_settings(run, compares_prompts=any(pinned) or bool(settings.held_out))
     work = [(shard, asked[origin.input]) for shard, origin in zip(shards, exported.origins, strict=True)]
     claims = [UNUSED if file.source in run.job.unused else TRAINED for file in files]
     parts = [
         ShardRecords(run.store, n, shards[n], traits, claims[n], work[n][1].split, work[n][1].shares)
         for n, traits in enumerate(traits_of(run, engine, work))
     ]
+    run.depends_on(run.job.unused, "the sources in use")
+    run.depends_on(
+        [each.name for each in run.job.inputs if each.split and not run.recipe.sources[each.source].split],
+        "the files that are held out",
+    )
     search = _search(parts, pinned)
     counts_branches = any(part.traits.in_context for part in parts) and bool(
-        search or any(part.shares and part.traits.rows > part.traits.records for part in parts)
+        search or any(part.shares and part.traits.openings > part.traits.records for part in parts)
     )
-    # Each of these steps makes a record's fate depend on all the other records.
+    # Each of these steps makes a record's assignment depend on all the other records.
     own = [traits_key(*each) for each in work]
     everything = digest(own, claims) if settings.dedup or search or counts_branches else None
-    keys = [digest("mask", LOGIC, (everything, n) if everything else key) for n, key in enumerate(own)]
+    keys = [digest("assignments", LOGIC, (everything, n) if everything else key) for n, key in enumerate(own)]
 
     def build(missing: list[int]) -> list[Shard]:
-        with closing(Relay(run, engine)) as relay:
-            judged = count_branches(relay, parts) if counts_branches else parts
+        with closing(ShuffleChain(run, engine)) as shuffles:
+            judged = count_branches(shuffles, parts) if counts_branches else parts
             if settings.dedup:
-                judged = find_duplicates(relay, judged, asked[0].threshold)
+                judged = find_duplicates(shuffles, judged, asked[0].threshold)
             if search:
-                judged = find_leaks(relay, judged, search)
-            return engine.map("curate (masks)", _write_mask, [(keys[n], judged[n]) for n in missing])
+                judged = find_leaks(shuffles, judged, search)
+            return engine.map("curate (splits)", _write_assignments, [(keys[n], judged[n]) for n in missing])
 
-    masks, built = find_or_build(run, "mask", keys, build, stage="curate")
-    return Manifest(fingerprint=digest(keys), shards=masks, built=built, reused=len(keys) - built)
+    assignments, built = find_or_build(run, "assignments", keys, build, stage="curate")
+    return Manifest(fingerprint=digest(keys), shards=assignments, built=built, reused=len(keys) - built)
 
 
 def _pinned_in(run: Run, shard: Shard, file: InputFile) -> int:
-    """How many of its records are held out by their source, their file's name or their column."""
+    """How many of a shard's records are held out by their source, file name or `split` column."""
     if file.is_held_out:
         return shard.records
     return 0 if run.recipe.sources[file.source].split else sum(shard.held_out.values())
 
 
 def _search(parts: list[ShardRecords], pinned: list[int]) -> Search | None:
-    """None if no record can leak another. A source with `split: train` can leak what a hash holds out."""
+    """Plan the search for leaks of held-out records, or return None if no record can leak another.
+
+    Records that a hash holds out matter only if a source with `split: train` could leak them.
+    """
     others = [part for part, count in zip(parts, pinned, strict=True) if part.examples.records > count]
     offering = HELD_OUT if {part.split for part in others} >= {0, None} else PINNED
     if not others or (offering == PINNED and not any(pinned)):
@@ -88,7 +97,7 @@ def _search(parts: list[ShardRecords], pinned: list[int]) -> Search | None:
     return Search(offering, frozenset(lines for lines in held if readings[lines] > 1))
 
 
-def _tell_of_split_columns(run: Run, shards: list[Shard], files: list[InputFile]) -> None:
+def _warn_of_split_columns(run: Run, shards: list[Shard], files: list[InputFile]) -> None:
     counts: Counter[tuple[int, str]] = Counter()
     for shard, file in zip(shards, files, strict=True):
         if not run.recipe.sources[file.source].split:
@@ -100,27 +109,27 @@ def _tell_of_split_columns(run: Run, shards: list[Shard], files: list[InputFile]
         )
 
 
-def _write_mask(task: tuple[str, ShardRecords]) -> Shard:
+def _write_assignments(task: tuple[str, ShardRecords]) -> Shard:
     key, part = task
     traits = part.read_traits()
     verdicts, items = part.read_verdicts(traits), traits["item"].to_numpy()
-    # By record. A later reason replaces an earlier one.
-    going: dict[int, tuple[str, object]] = {}
+    # The reason and the match for each record that is left out. A later reason replaces an earlier one.
+    left_out: dict[int, tuple[str, object]] = {}
     if part.leaks:
         for record, *leaked in zip(*part.leaks.read().to_pydict().values(), strict=True):
-            going[record] = IN_HELD_OUT, leaked
+            left_out[record] = IN_HELD_OUT, leaked
     copies = np.flatnonzero(verdicts["keeper"].to_numpy() >= 0)
     for record, *kept in zip(copies.tolist(), *verdicts.take(copies).to_pydict().values(), strict=True):
-        going[record] = DUPLICATE, kept
+        left_out[record] = DUPLICATE, kept
     for record in np.flatnonzero(items != CLEAN).tolist():
-        going[record] = CONTAMINATED, int(items[record])
+        left_out[record] = CONTAMINATED, int(items[record])
 
-    records, splits = np.array(sorted(going), np.int64), traits["split"].to_numpy().copy()
+    records, splits = np.array(sorted(left_out), np.int64), traits["split"].to_numpy().copy()
     splits[records] = LEFT_OUT
     places = traits.select(["line", "id"]).take(records).to_pydict().values()
-    with part.store.writer("mask", key, MASK) as writer:
+    with part.store.writer("assignments", key, ASSIGNMENTS) as writer:
         for record, line, record_id in zip(records.tolist(), *places, strict=True):
-            reason, match = going[record]
+            reason, match = left_out[record]
             writer.note(Note(line, record_id, reason, json.dumps(match)))
-        writer.write(pa.record_batch([traits["line"], splits], schema=MASK))
-        return writer.commit(len(traits) - len(going))
+        writer.write(pa.record_batch([traits["line"], splits], schema=ASSIGNMENTS))
+        return writer.commit(len(traits) - len(left_out))

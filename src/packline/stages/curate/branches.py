@@ -1,12 +1,12 @@
-"""For each opening of each record, count how much the records that share it differ, in any shard.
+"""For each opening, count how many different chats share it, across all shards.
 
-Two things are counted, and neither beyond `MANY` + 1:
+Two things are counted, each up to `MANY` + 1:
 
     branches   the different prompts that start with the opening
-    setups     the different system prompts and tools that it comes with
+    setups     the different system prompts and tools that the opening comes with
 
-Only prompts with equally many turns are different branches. So a chat that is stored once for each of its
-turns is one branch, however long it is.
+Only prompts with the same number of turns count as different branches. So a chat that is stored once for
+each of its turns is one branch, however long it is.
 """
 
 import math
@@ -20,27 +20,30 @@ from packline.curation.letters import Hashes
 from packline.curation.openings import MANY, NO_SETUP
 from packline.model.arrays import Ints
 from packline.stages.curate.shard_records import VARIETY, ShardRecords, openings_in
-from packline.stages.curate.shuffles import Held, Mail, Relay
+from packline.stages.curate.shuffles import Mail, ShuffleChain, StepResult
 
-# A `value` is a prompt of that many `turns`. These two stand in for a number of turns.
-_SETUP, _QUESTION = 0, -1  # the value is a setup; it is the number of a shard that asks for the counts
+# A `value` is normally the hash of a prompt with that many `turns`. Two special values of `turns` say that it
+# is instead a setup's hash (_SETUP), or the number of a shard that asks for the counts (_QUESTION).
+_SETUP, _QUESTION = 0, -1
 _VALUES = pa.schema([("opening", pa.uint64()), ("turns", pa.int16()), ("value", pa.uint64())])
 _ANSWERS = pa.schema([("asker", pa.int64()), *VARIETY])
 
 
-def count_branches(relay: Relay, parts: list[ShardRecords]) -> list[ShardRecords]:
-    """The parts, each with the `VARIETY` of its openings."""
-    rows = 3 * sum(part.traits.rows for part in parts)
-    buckets = max(1, min(len(parts), math.ceil(rows / relay.task_rows)))
-    counted = relay.step(
+def count_branches(shuffles: ShuffleChain, parts: list[ShardRecords]) -> list[ShardRecords]:
+    """Return `parts` with the `variety` of each filled in."""
+    rows = 3 * sum(part.traits.openings for part in parts)
+    buckets = max(1, min(len(parts), math.ceil(rows / shuffles.task_rows)))
+    counted = shuffles.step(
         "openings", _VALUES, partial(_send, buckets), parts, _count, dict.fromkeys(range(buckets))
     )
-    answers = relay.step("branches", _ANSWERS, _to_askers, counted, _sorted, dict.fromkeys(range(len(parts))))
+    answers = shuffles.step(
+        "branches", _ANSWERS, _to_askers, counted, _sorted, dict.fromkeys(range(len(parts)))
+    )
     return [replace(part, variety=each) for part, each in zip(parts, answers, strict=True)]
 
 
 def _send(buckets: int, part: ShardRecords) -> Mail:
-    """A shard sends only as many values as could matter, so a greeting in every chat swamps no bucket."""
+    """Send a shard's values to the buckets, capped so that a greeting in every chat can't swamp a bucket."""
     openings = openings_in(part.read_traits())
     hashes, records = openings.hashes, openings.records
     goes_on, has_setup = ~openings.is_last, openings.setups[records] != NO_SETUP
@@ -58,7 +61,7 @@ def _send(buckets: int, part: ShardRecords) -> Mail:
 
 
 def _distinct(keys: Hashes, turns: Ints, values: Hashes) -> tuple[Ints, Ints]:
-    """The position of one of each row, and a running count of the rows with its key and turns."""
+    """One position for each distinct (key, turns, value), and a running count within each (key, turns)."""
     order = np.lexsort((values, turns, keys))
     starts_group, is_new = np.ones((2, len(order)), np.bool_)
     starts_group[1:] = (np.diff(keys[order]) != 0) | (np.diff(turns[order]) != 0)
@@ -75,13 +78,13 @@ def _count(_: None, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
     for kind in (turns[distinct] > _SETUP, turns[distinct] == _SETUP):
         totals.append(total := np.zeros(len(known), np.int64))
         np.maximum.at(total, places[distinct[kind]], np.minimum(counts[kind], MANY + 1))
-    # A shard that hears nothing of an opening takes both counts for 1.
+    # A shard that gets no answer about an opening assumes that both counts are 1.
     asked = (turns == _QUESTION) & (np.maximum(*totals)[places] > 1)
     columns = [values[asked].view(np.int64), keys[asked], *(total[places[asked]] for total in totals)]
     return pa.record_batch(columns, schema=_ANSWERS), 0
 
 
-def _to_askers(bucket: Held) -> Mail:
+def _to_askers(bucket: StepResult) -> Mail:
     answers = bucket.read()
     yield answers["asker"].to_numpy(), answers
 

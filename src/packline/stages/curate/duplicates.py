@@ -1,4 +1,4 @@
-"""Find each record's verdict: it stays, or it goes in favour of a record that stays."""
+"""Find each record's verdict: it is kept, or it is left out as a duplicate of a record that is kept."""
 
 import logging
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from packline.model.arrays import Ints
 from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
 from packline.stages.curate.near_duplicates import near_round
 from packline.stages.curate.shard_records import VERDICTS, ShardRecords, with_verdicts
-from packline.stages.curate.shuffles import Held, Relay
+from packline.stages.curate.shuffles import ShuffleChain, StepResult
 
 log = logging.getLogger("packline")
 
@@ -20,20 +20,26 @@ log = logging.getLogger("packline")
 MOST_ROUNDS = 12
 
 
-def find_duplicates(relay: Relay, parts: list[ShardRecords], threshold: float | None) -> list[ShardRecords]:
-    """Exact copies go last. Of several, only the first can lead, so no verdict names one that goes then."""
+def find_duplicates(
+    shuffles: ShuffleChain, parts: list[ShardRecords], threshold: float | None
+) -> list[ShardRecords]:
+    """Return `parts` with their verdicts filled in. Near-duplicates are removed first, then exact copies.
+
+    Only the first of several exact copies can be a leader, so the second step never removes a record that an
+    earlier verdict names as kept.
+    """
     if threshold:
-        parts = _near(relay, parts, threshold)
-    links = find_links(relay, _exact_keys, parts, sum(part.traits.records for part in parts))
-    verdicts = relay.step("copies", LINKS, to_askers, links, _without_copies, dict(enumerate(parts)))
-    return _judged(parts, parts, verdicts)
+        parts = _near(shuffles, parts, threshold)
+    links = find_links(shuffles, _exact_keys, parts, sum(part.traits.records for part in parts))
+    verdicts = shuffles.step("copies", LINKS, to_askers, links, _without_copies, dict(enumerate(parts)))
+    return _with_new_verdicts(parts, parts, verdicts)
 
 
-def _near(relay: Relay, parts: list[ShardRecords], threshold: float) -> list[ShardRecords]:
+def _near(shuffles: ShuffleChain, parts: list[ShardRecords], threshold: float) -> list[ShardRecords]:
     for _ in range(MOST_ROUNDS):
         if not (some := [part for part in parts if part.undecided]):
             break
-        parts = _judged(parts, some, near_round(relay, some, threshold))
+        parts = _with_new_verdicts(parts, some, near_round(shuffles, some, threshold))
     if left := sum(part.undecided for part in parts):
         log.warning(
             f"{left:,} records are in chains of small edits that are too long to follow, so they stay. Some "
@@ -42,10 +48,10 @@ def _near(relay: Relay, parts: list[ShardRecords], threshold: float) -> list[Sha
     return parts
 
 
-def _judged(
-    parts: list[ShardRecords], some: Sequence[ShardRecords], verdicts: list[Held]
+def _with_new_verdicts(
+    parts: list[ShardRecords], some: Sequence[ShardRecords], verdicts: list[StepResult]
 ) -> list[ShardRecords]:
-    """All the parts, with new verdicts for some."""
+    """Return `parts`, with `verdicts` replacing the verdicts of the shards in `some`."""
     new = {part.number: replace(part, verdicts=each) for part, each in zip(some, verdicts, strict=True)}
     return [new.get(part.number, part) for part in parts]
 

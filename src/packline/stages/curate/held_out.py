@@ -1,7 +1,7 @@
-"""Find the records that would leak a held-out one: by its prompt, by a prefix, or by its very line.
+"""Find the records that would leak a held-out record, by sharing its prompt, a prefix or its input line.
 
-Held-out records offer keys, and the other records ask for keys. An offer has a lower rank than any question,
-so a key's leader is a held-out record if any offered that key.
+Held-out records offer keys, and the other records ask for keys. An offer has a lower rank than any request,
+so a key's leader is a held-out record if any held-out record offered that key.
 """
 
 from collections.abc import Collection, Iterator
@@ -14,36 +14,39 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.curation.letters import Hashes
-from packline.curation.openings import FEW, LONG, NO_SETUP, SLIGHT, Shared
-from packline.curation.ranks import HELD_OUT, PINNED, UNUSED, claim_of
+from packline.curation.openings import FEW, LONG, NO_SETUP, SLIGHT, Overlap
+from packline.curation.ranks import HELD_OUT, PINNED, UNUSED, priority_of
 from packline.model.arrays import Ints
 from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
 from packline.stages.curate.shard_records import LEAKS, ShardRecords, openings_in
-from packline.stages.curate.shuffles import Relay
+from packline.stages.curate.shuffles import ShuffleChain
 
-# The kinds of key. One that stands for an opening says which of the two chats ends there.
+# The kinds of key. The three kinds for an opening say which of the two chats ends at that opening.
 _LINE, _HELD_OUT_ENDS, _OTHER_ENDS, _BOTH_GO_ON = map(np.uint64, range(4))
 
 
 class Search(NamedTuple):
-    offering: int  # the weakest claim whose records offer keys
-    lines_read_twice: Collection[str]  # digests of the stretches of lines that a held-out record is in too
+    offering: int  # the lowest-priority claim whose records offer keys
+    # The `lines_digest` of each shard that has held-out records and whose lines are read more than once.
+    lines_read_twice: Collection[str]
 
 
 class _Sought(NamedTuple):
-    """Keys of one shard."""
+    """The keys that one shard's records offer or ask for."""
 
     records: Ints
     high: Hashes
     low: Hashes
-    shared: Ints  # what a record that finds its key has in common with the held-out one
+    shared: Ints  # for each key, the `Overlap` with the held-out record that a match means
 
 
-def find_leaks(relay: Relay, parts: list[ShardRecords], search: Search) -> list[ShardRecords]:
-    """The parts, each with its `LEAKS`."""
-    keys = 2 * sum(part.traits.rows for part in parts)
-    links = find_links(relay, partial(_keys_of, search), parts, keys)
-    leaks = relay.step("held out", LINKS, to_askers, links, partial(_leaks, search), dict(enumerate(parts)))
+def find_leaks(shuffles: ShuffleChain, parts: list[ShardRecords], search: Search) -> list[ShardRecords]:
+    """Return `parts` with the `leaks` of each filled in."""
+    keys = 2 * sum(part.traits.openings for part in parts)
+    links = find_links(shuffles, partial(_keys_of, search), parts, keys)
+    leaks = shuffles.step(
+        "held out", LINKS, to_askers, links, partial(_leaks, search), dict(enumerate(parts))
+    )
     return [replace(part, leaks=each) for part, each in zip(parts, leaks, strict=True)]
 
 
@@ -53,10 +56,10 @@ def _keys_of(search: Search, part: ShardRecords) -> Keys:
 
 def _keys(search: Search, part: ShardRecords, traits: pa.RecordBatch) -> tuple[Keys, _Sought]:
     ranks = traits["rank"].to_numpy()
-    claims = claim_of(ranks)
+    claims = priority_of(ranks)
     offers = list(_sought(search, part, traits, claims <= search.offering, is_offer=True))
-    questions = _sought(search, part, traits, claims != PINNED, is_offer=False)
-    sought = _Sought(*map(np.concatenate, zip(*offers, *questions, strict=True)))
+    requests = _sought(search, part, traits, claims != PINNED, is_offer=False)
+    sought = _Sought(*map(np.concatenate, zip(*offers, *requests, strict=True)))
     is_offer = np.arange(len(sought.records)) < sum(len(each.records) for each in offers)
     ranks = np.where(is_offer, ranks[sought.records], ranks[sought.records] | UNUSED << 61)
     ids = traits["id"].take(pa.array(sought.records, mask=~is_offer))
@@ -72,22 +75,22 @@ def _sought(
         lines = traits["line"].to_numpy()[records].astype(np.uint64) + np.uint64(
             int(part.examples.lines_digest[:15], 16)
         )
-        yield _Sought(records, lines, np.full_like(lines, _LINE), np.full(len(records), Shared.LINE))
+        yield _Sought(records, lines, np.full_like(lines, _LINE), np.full(len(records), Overlap.LINE))
 
     openings = openings_in(traits)
     branches, setups = part.read_variety(openings)
     owners, is_last, is_slight = openings.records, openings.is_last, openings.sizes == SLIGHT
-    # An instruction that comes with many system prompts is another prompt with each of them. A slight
+    # An instruction that comes with many system prompts counts as a different prompt under each. A slight
     # prompt says too little to match without its setup, which has the replies in it.
     setup = np.where((setups > FEW) | is_slight, openings.setups[owners], np.uint64(NO_SETUP))
     # But a held-out question that needs no system prompt is the same question under any.
     stands_alone = (setup != NO_SETUP) & ~is_slight & (not is_offer)
     ties = ~is_slight & ~openings.is_common(branches)
     for kind, chosen, shared in [
-        (_HELD_OUT_ENDS, is_last, Shared.PROMPT),
-        (_OTHER_ENDS if is_offer else _HELD_OUT_ENDS, ~is_last & ties, Shared.CONTAINS),
-        (_OTHER_ENDS, is_last & ties & (not is_offer), Shared.IS_INSIDE),
-        (_BOTH_GO_ON, ~is_last & (openings.sizes == LONG) & (branches <= FEW), Shared.OPENING),
+        (_HELD_OUT_ENDS, is_last, Overlap.PROMPT),
+        (_OTHER_ENDS if is_offer else _HELD_OUT_ENDS, ~is_last & ties, Overlap.CONTAINS),
+        (_OTHER_ENDS, is_last & ties & (not is_offer), Overlap.IS_INSIDE),
+        (_BOTH_GO_ON, ~is_last & (openings.sizes == LONG) & (branches <= FEW), Overlap.OPENING),
     ]:
         for places, low in [(chosen, setup), (chosen & stands_alone, np.full_like(setup, NO_SETUP))]:
             places = places & wanted[owners]
@@ -99,9 +102,9 @@ def _leaks(search: Search, part: ShardRecords, links: pa.RecordBatch) -> tuple[p
     traits = part.read_traits()
     keys, sought = _keys(search, part, traits)
     leaders, ids = keys.leaders(links)
-    # Among records that are split by a hash, the hash has kept together what belongs together.
+    # Records that a hash splits can't leak each other, since the hash keeps related records together.
     weakest = HELD_OUT if part.split == 0 else PINNED
-    found = np.flatnonzero((claim_of(keys.ranks) == UNUSED) & (claim_of(leaders) <= weakest))
+    found = np.flatnonzero((priority_of(keys.ranks) == UNUSED) & (priority_of(leaders) <= weakest))
     records, firsts = np.unique(sought.records[found], return_index=True)
     found = found[firsts]
     return pa.record_batch(

@@ -1,6 +1,6 @@
-"""For each key of each record, its leader: the record of the lowest rank that has that key, in any shard.
+"""Find each key's leader: the lowest-ranked record that has the key, in any shard.
 
-A shard sends each of its keys once, so a million copies of one text are only a row for each shard.
+A shard sends each of its keys once, so a million copies of one text cost only one entry per shard.
 """
 
 import math
@@ -15,22 +15,22 @@ from packline.curation.letters import Hashes
 from packline.curation.ranks import shard_of
 from packline.engines.base import T
 from packline.model.arrays import Ints
-from packline.stages.curate.shuffles import Held, Mail, Relay
+from packline.stages.curate.shuffles import Mail, ShuffleChain, StepResult
 
 _WHO = [("rank", pa.int64()), ("id", pa.string())]
 _KEYS = pa.schema([("high", pa.uint64()), ("low", pa.uint64()), ("place", pa.int64()), *_WHO])
-# The key at `place` in the shard `asker` is led by this record of another shard.
+# A link says that the key at `place` in shard `asker` is led by the record `rank` of another shard.
 LINKS = pa.schema([("asker", pa.int64()), ("place", pa.int64()), *_WHO])
 
 
 class Keys(NamedTuple):
     high: Hashes
     low: Hashes
-    ranks: Ints  # of each key's record
-    ids: pa.Array  # likewise, or nulls if the leaders' ids aren't wanted
+    ranks: Ints  # the rank of each key's record
+    ids: pa.Array  # the id of each key's record, or nulls if the leaders' ids aren't wanted
 
     def leading(self) -> Ints:
-        """For each key, the place of its leader among these."""
+        """For each key, the position of its leader among these keys."""
         order = np.lexsort((self.ranks, self.low, self.high))
         high, low = self.high[order], self.low[order]
         is_new = np.ones(len(order), np.bool_)
@@ -40,7 +40,7 @@ class Keys(NamedTuple):
         return places
 
     def leaders(self, links: pa.RecordBatch) -> tuple[Ints, pa.Array]:
-        """Their ranks and ids, given this shard's links."""
+        """The rank and id of each key's leader across all shards, given this shard's links."""
         # Positions in this shard's keys followed by its links. A link replaces the shard's own leader.
         sources = np.arange(len(self.ranks))
         sources[links["place"].to_numpy()] = len(self.ranks) + np.arange(len(links))
@@ -49,10 +49,12 @@ class Keys(NamedTuple):
         return ranks[sources], pa.concat_arrays([self.ids, links["id"]]).take(sources)
 
 
-def find_links(relay: Relay, keys_of: Callable[[T], Keys], parts: Sequence[T], keys: int) -> list[Held]:
-    """The `LINKS` in each bucket of keys. `keys` is about how many keys there are."""
-    buckets = max(1, min(len(parts), math.ceil(keys / relay.task_rows)))
-    return relay.step(
+def find_links(
+    shuffles: ShuffleChain, keys_of: Callable[[T], Keys], parts: Sequence[T], keys: int
+) -> list[StepResult]:
+    """Shuffle the keys into buckets, and return each bucket's `LINKS`. `keys` estimates their number."""
+    buckets = max(1, min(len(parts), math.ceil(keys / shuffles.task_rows)))
+    return shuffles.step(
         "keys", _KEYS, partial(_send, keys_of, buckets), parts, _link, dict.fromkeys(range(buckets))
     )
 
@@ -74,6 +76,6 @@ def _link(_: None, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
     return pa.record_batch(columns, schema=LINKS), len(led)
 
 
-def to_askers(bucket: Held) -> Mail:
+def to_askers(bucket: StepResult) -> Mail:
     links = bucket.read()
     yield links["asker"].to_numpy(), links

@@ -1,11 +1,11 @@
 """One round of the search for near-duplicates, among the records that are still undecided.
 
-Each is compared with the leaders of its band keys. If it is like none, it stays. If it is like one that
-stays, it goes. If it is only like leaders that may go themselves, it waits for the next round. So no record
-goes for being like a third that is like the one that stays.
+Each record is compared with the leaders of its band keys. A record that resembles no leader is kept. A record
+that resembles a kept leader is left out. A record that resembles only undecided leaders waits for the next
+round. So if A resembles B and B resembles C, A is never left out merely because C is kept.
 
 A record may share a long passage with its leaders and yet ask something else. Its band keys then say little,
-so it gets new keys from the words that set it apart, and is compared with the leaders of those too.
+so it gets new keys from the words that set it apart, and is compared with those keys' leaders too.
 """
 
 from collections.abc import Sequence
@@ -22,56 +22,57 @@ from packline.curation.ranks import line_of, shard_of
 from packline.model.arrays import Ints, joined, offsets_of, stretch_starts
 from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
 from packline.stages.curate.shard_records import STAYS, UNDECIDED, VERDICTS, ShardRecords, with_verdicts
-from packline.stages.curate.shuffles import Held, Mail, Relay
+from packline.stages.curate.shuffles import Mail, ShuffleChain, StepResult
 
 _COMPARED = pa.schema([("outline", pa.large_binary()), *SHINGLES])
 _TEXTS = pa.schema([("rank", pa.int64()), ("id", pa.string()), *_COMPARED])
-# A record and a leader that it is like. Or, with `bands`, a record that is like none yet, and its new keys.
+# A finding is a record and a leader that it is a copy of. If `bands` is set, the record is no copy so far,
+# and `bands` holds its new keys.
 _FINDINGS = pa.schema([("rank", pa.int64()), *VERDICTS, ("bands", pa.large_list(pa.uint64()))])
 _RANKS = pa.schema([("rank", pa.int64())])
 
 _BYTES_AT_ONCE = 1 << 24
-_MOST_SEARCHES = 3  # in a round: enough for questions on passages that all stand in one long template
+_MOST_SEARCHES = 3  # per round: enough for questions about passages that all share one long template
 
 
 class _Search(NamedTuple):
-    """One part's search for leaders, with what the earlier searches of the round gave."""
+    """One shard's search for leaders, with the results of the round's earlier searches."""
 
     part: ShardRecords
-    links: tuple[Held, ...] = ()
-    findings: tuple[Held, ...] = ()  # each counts the records that have new keys
+    links: tuple[StepResult, ...] = ()
+    findings: tuple[StepResult, ...] = ()  # each result counts the records that got new keys
 
     @property
     def records(self) -> int:
-        """How many have keys to look up."""
+        """How many records have keys to look up."""
         return self.findings[-1].shard.records if self.findings else self.part.undecided
 
 
-def near_round(relay: Relay, parts: Sequence[ShardRecords], threshold: float) -> list[Held]:
-    """Each part's verdicts, in four shuffles. The first three are repeated for the records with new keys.
+def near_round(shuffles: ShuffleChain, parts: Sequence[ShardRecords], threshold: float) -> list[StepResult]:
+    """Find each shard's verdicts in four shuffles. The first three are repeated for records with new keys.
 
     keys       each band key goes to a bucket, which finds its leader
-    leaders    each shard learns its records' leaders, and which shards ask for its own
+    leaders    each shard learns its records' leaders, and which other shards need its records as leaders
     comparing  the leaders' shingles go to those shards, which keep the pairs that are alike
-    verdicts   those shards learn which of the leaders stay
+    verdicts   those shards learn which of the leaders are kept
     """
     searches = {part.number: _Search(part) for part in parts}
     for _ in range(_MOST_SEARCHES):
         if some := {number: search for number, search in searches.items() if search.records}:
-            searches |= _searched(relay, some, threshold)
-    return relay.step("verdicts", _RANKS, _send_stayers, list(searches.values()), _decide, searches)
+            searches |= _searched(shuffles, some, threshold)
+    return shuffles.step("verdicts", _RANKS, _send_stayers, list(searches.values()), _decide, searches)
 
 
-def _searched(relay: Relay, searches: dict[int, _Search], threshold: float) -> dict[int, _Search]:
+def _searched(shuffles: ShuffleChain, searches: dict[int, _Search], threshold: float) -> dict[int, _Search]:
     keys = BANDS * sum(search.records for search in searches.values())
-    buckets = find_links(relay, _band_keys, list(searches.values()), keys)
-    links = relay.step("leaders", LINKS, _to_both_ends, buckets, _as_they_are, dict.fromkeys(searches))
+    buckets = find_links(shuffles, _band_keys, list(searches.values()), keys)
+    links = shuffles.step("leaders", LINKS, _to_both_ends, buckets, _as_they_are, dict.fromkeys(searches))
     linked = [
         search._replace(links=(*search.links, each))
         for search, each in zip(searches.values(), links, strict=True)
     ]
     receivers = {search.part.number: (search, threshold) for search in linked}
-    findings = relay.step("comparing", _TEXTS, _send_texts, linked, _compare, receivers)
+    findings = shuffles.step("comparing", _TEXTS, _send_texts, linked, _compare, receivers)
     return {
         search.part.number: search._replace(findings=(*search.findings, each))
         for search, each in zip(linked, findings, strict=True)
@@ -89,8 +90,8 @@ def _band_keys(search: _Search) -> Keys:
     return Keys(keys, np.zeros_like(keys), ranks, pa.nulls(len(keys), pa.string()))
 
 
-def _to_both_ends(bucket: Held) -> Mail:
-    """The leader's shard hears once of each shard that asks for it."""
+def _to_both_ends(bucket: StepResult) -> Mail:
+    """Send each link to the asking shard, and tell the leader's shard once about each shard that asks."""
     yield from to_askers(bucket)
     links = bucket.read()
     links = links.take(_distinct(links["asker"].to_numpy(), links["rank"].to_numpy()))
@@ -98,7 +99,7 @@ def _to_both_ends(bucket: Held) -> Mail:
 
 
 def _distinct(major: Ints, minor: Ints) -> Ints:
-    """The position of one of each pair, in their order."""
+    """One position for each distinct (major, minor) pair, in sorted order."""
     order = np.lexsort((minor, major))
     return np.delete(order, np.flatnonzero((np.diff(major[order]) == 0) & (np.diff(minor[order]) == 0)))
 
@@ -107,8 +108,8 @@ def _as_they_are(_: None, links: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
     return links, 0
 
 
-def _requests(part: ShardRecords, links: Sequence[Held]) -> tuple[Ints, Ints]:
-    """Which shards ask for which of this one's records."""
+def _requests(part: ShardRecords, links: Sequence[StepResult]) -> tuple[Ints, Ints]:
+    """The other shards that ask for this shard's records, and the rank that each asks for."""
     rows = joined([each.read() for each in links], LINKS)
     askers, ranks = rows["asker"].to_numpy(), rows["rank"].to_numpy()
     distinct = _distinct(askers, ranks)
@@ -117,7 +118,7 @@ def _requests(part: ShardRecords, links: Sequence[Held]) -> tuple[Ints, Ints]:
 
 
 def _texts(part: ShardRecords, ranks: Ints) -> pa.RecordBatch:
-    """Of these records of the part, in the order of their lines."""
+    """The `_TEXTS` of the shard's records with these ranks, in line order."""
     if not len(ranks):
         return joined([], _TEXTS)
     lines, traits = line_of(ranks), part.read_traits()
@@ -146,7 +147,7 @@ def _send_texts(search: _Search) -> Mail:
     texts = _texts(search.part, ranks)
     wanted = _positions(texts, ranks)
     shingles = sum(np.diff(texts[name].offsets.to_numpy()) for name, _ in SHINGLES)
-    sizes = 16 * np.asarray(shingles)[wanted]  # a word's shingle, and about as much for its letters
+    sizes = 16 * np.asarray(shingles)[wanted]  # 8 bytes for a word's shingle, and about 8 for its letters
     for start, stop in pairwise(stretch_starts(offsets_of(sizes), _BYTES_AT_ONCE)):
         yield askers[start:stop], texts.take(wanted[start:stop])
 
@@ -196,7 +197,7 @@ def _decide(search: _Search, stayers: pa.RecordBatch) -> tuple[pa.RecordBatch, i
     stays = (keepers == UNDECIDED) & ~np.isin(ranks, likenesses["rank"].to_numpy())
     verdicts = verdicts.set_column(0, "keeper", pa.array(np.where(stays, STAYS, keepers)))
 
-    # A record that is like leaders that stay goes in favour of the earliest.
+    # A record that resembles several kept leaders counts as a duplicate of the earliest.
     staying = np.concatenate([ranks[stays], stayers["rank"].to_numpy()])
     likenesses = likenesses.filter(np.isin(likenesses["keeper"].to_numpy(), staying))
     going, earliest = np.unique(likenesses["rank"].to_numpy(), return_index=True)

@@ -1,8 +1,8 @@
 """An export shard's records while they are compared with those of other shards.
 
-Each record has a rank, and of two copies the one with the lower rank stays:
+Each record has a rank, and of two copies the one with the lower rank is kept:
 
-    bits 61 and 62: its claim | bits 32 to 60: its shard | bits 0 to 31: its line there
+    bits 61 and 62: its claim | bits 32 to 60: its shard | bits 0 to 31: its line in that shard
 """
 
 from dataclasses import dataclass
@@ -16,10 +16,10 @@ from packline.curation.openings import Openings
 from packline.curation.ranks import HELD_OUT, PINNED
 from packline.curation.splits import splits_of
 from packline.model.arrays import Ints, joined
-from packline.stages.curate.shuffles import Held
+from packline.stages.curate.shuffles import StepResult
 from packline.store.shards import Shard, Store
 
-# `keeper` is the rank of the record that stays in this one's place, or one of these two.
+# A duplicate's `keeper` is the rank of the record that is kept instead. Other records have one of these.
 STAYS, UNDECIDED = -1, -2
 VERDICTS = pa.schema([("keeper", pa.int64()), ("keeper_id", pa.string()), ("similarity", pa.float64())])
 
@@ -34,20 +34,20 @@ class ShardRecords:
     number: int
     examples: Shard
     traits: Shard
-    claim: int  # of its records, apart from those that are held out
-    split: int | None  # of its records, apart from those that their column holds out. None if hashes decide
-    shares: tuple[float, ...]  # of the held-out splits, if the openings' hashes decide
-    variety: Held | None = None  # of those openings that have any
-    leaks: Held | None = None
-    verdicts: Held | None = None  # it counts those that are undecided
+    claim: int  # the claim of the shard's records that are not held out
+    split: int | None  # the records' split, unless their column holds them out. None if hashes decide
+    shares: tuple[float, ...]  # the held-out splits' shares, if the openings' hashes decide
+    variety: StepResult | None = None  # `VARIETY`, for the openings with several branches or setups
+    leaks: StepResult | None = None
+    verdicts: StepResult | None = None  # `VERDICTS`. Its count is the number of undecided records
 
     @property
     def undecided(self) -> int:
-        """How many of its records are. Before the first round, all count."""
+        """How many of the shard's records are undecided. Before the first round, all of them count."""
         return (self.verdicts.shard if self.verdicts else self.traits).records
 
     def read_traits(self) -> pa.RecordBatch:
-        """With their ranks, and with the splits that follow from the variety of their openings."""
+        """Read the traits, add a `rank` column, and update the splits from the variety of the openings."""
         traits = next(self.store.batches(self.traits))
         splits, is_pinned = traits["split"].to_numpy(), traits["is_pinned"].to_numpy(zero_copy_only=False)
         if self.shares and self.variety:
@@ -58,7 +58,7 @@ class ShardRecords:
         return traits.append_column("rank", pa.array(ranks))
 
     def _splits_by(self, openings: Openings) -> NDArray[np.uint8]:
-        """A chat goes by its first opening that is not common, so a prefix goes where the longer chat does.
+        """Split each chat by its first uncommon opening, so that a prefix goes where the longer chat does.
 
         A chat with no such opening is only a greeting. It is inside many chats, so it can't be held out.
         """
@@ -80,7 +80,7 @@ class ShardRecords:
     def read_verdicts(self, traits: pa.RecordBatch) -> pa.RecordBatch:
         if self.verdicts:
             return self.verdicts.read()
-        # At first, a record is undecided if it is no leak and has band keys.
+        # At first, a record is undecided if it quotes no evaluation item and has band keys.
         is_compared = (traits["item"].to_numpy() == CLEAN) & (np.diff(traits["bands"].offsets.to_numpy()) > 0)
         unknown = (pa.nulls(len(traits), kind) for kind in VERDICTS.types[1:])
         return pa.record_batch([np.where(is_compared, UNDECIDED, STAYS), *unknown], schema=VERDICTS)
@@ -92,7 +92,7 @@ def openings_in(traits: pa.RecordBatch) -> Openings:
 
 
 def with_verdicts(verdicts: pa.RecordBatch, records: Ints, new: pa.RecordBatch) -> pa.RecordBatch:
-    """With the rows at the positions `records` replaced by those of `new`."""
+    """Return `verdicts` with the entries at the positions `records` replaced by `new`."""
     sources = np.arange(len(verdicts))
     sources[records] = len(verdicts) + np.arange(len(new))
     return joined([verdicts, new], VERDICTS).take(sources)

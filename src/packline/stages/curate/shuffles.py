@@ -1,4 +1,4 @@
-"""A chain of shuffles of Arrow rows. What a receiver makes waits in the store, not on the driver."""
+"""A chain of shuffles of Arrow batches. Each receiver's result waits in the store, not on the driver."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -19,7 +19,7 @@ Mail = Iterable[tuple[Ints, pa.RecordBatch]]  # batches, with the number of each
 _PARCEL_BYTES = 4 << 20
 
 
-class Held(NamedTuple):
+class StepResult(NamedTuple):
     """The batch that one receiver made in a step, which waits in the store for a later step."""
 
     store: Store
@@ -29,13 +29,14 @@ class Held(NamedTuple):
         return next(self.store.batches(self.shard))
 
 
-class Relay:
-    """The results last until it is closed. After a crash, `packline gc` clears them."""
+class ShuffleChain:
+    """Runs shuffles and keeps their results until closed. After a crash, `packline gc` clears them."""
 
     def __init__(self, run: Run, engine: Engine) -> None:
         self._engine, self._steps = engine, count()
         self._scratch = Store(run.lease.in_store / scratch_name(), run.store.compression)
-        self.task_rows = max(1, run.recipe.shards.group_tokens // 4)  # of keys, in the memory of a group
+        # How many keys one task takes, so that it needs about as much memory as a group in pack.
+        self.task_rows = max(1, run.recipe.shards.group_tokens // 4)
 
     def step(
         self,
@@ -45,19 +46,23 @@ class Relay:
         senders: Sequence[T],
         receive: Callable[[U, pa.RecordBatch], tuple[pa.RecordBatch, int]],
         receivers: Mapping[int, U],
-    ) -> list[Held]:
-        """`receivers` are by ascending number. Each gives a batch to keep, and a count for the driver."""
+    ) -> list[StepResult]:
+        """Run one shuffle, and return each receiver's result.
+
+        `receivers` must be keyed by ascending number. `receive` returns a batch to store, and a count for the
+        driver.
+        """
         parcels = partial(_parcels, np.array(list(receivers)), send)
         keep = partial(_keep, self._scratch, f"step{next(self._steps)}", schema, receive)
         shards = self._engine.exchange(f"curate ({label})", parcels, senders, keep, list(receivers.items()))
-        return [Held(self._scratch, shard) for shard in shards]
+        return [StepResult(self._scratch, shard) for shard in shards]
 
     def close(self) -> None:
         self._scratch.root.delete_folder()
 
 
 def _parcels(numbers: Ints, send: Callable[[T], Mail], sender: T) -> Iterator[Parcel]:
-    """Mail goes by a receiver's number, and a parcel by its position among `numbers`."""
+    """Cut a sender's mail into parcels, each addressed by its receiver's position in `numbers`."""
     for receivers, batch in send(sender):
         order = np.argsort(receivers, kind="stable")
         positions, batch = numbers.searchsorted(receivers[order]), batch.take(order)

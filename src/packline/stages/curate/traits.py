@@ -1,4 +1,4 @@
-"""What can be told of a record by itself: its split, its openings, a leak, and its keys for dedup."""
+"""Find what each record shows by itself: its split, openings, quoted evaluation item and dedup keys."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,29 +14,41 @@ from packline.curation.openings import NO_SETUP, Openings, openings_of
 from packline.curation.splits import hashes_of, splits_of
 from packline.engines.base import Engine
 from packline.model.arrays import joined
-from packline.model.samples import Kind
 from packline.runs.run import Run, find_or_build
-from packline.runs.setup.evaluations import EVALUATIONS, index_of, read_items
+from packline.runs.setup.evaluation_items import EVALUATIONS, index_of, read_items
 from packline.sources.split_names import HELD_OUT_SPLITS
-from packline.stages.tables import TRAITS
 from packline.storage import Place, place_of
 from packline.storage.documents import digest
 from packline.store.shards import Shard, Store
 
-LOGIC = 2
+LOGIC = 3
+
+# One entry for each record. A split is given by its index in `Job.splits`.
+TRAITS = pa.schema(
+    [
+        *[("line", pa.int64()), ("id", pa.string()), ("split", pa.uint8())],
+        ("is_pinned", pa.bool_()),  # held out by its source, its file's name or its column, and not by a hash
+        ("openings", pa.large_list(pa.uint64())),  # `openings`, `sizes` and `setup` come from `Openings`
+        ("sizes", pa.large_list(pa.uint8())),
+        ("setup", pa.uint64()),
+        ("item", pa.int32()),  # the evaluation item that the record matches, or CLEAN
+        ("content", pa.binary(16)),  # a digest
+        ("bands", pa.large_list(pa.uint64())),
+    ]
+)
 
 
-class Asked(NamedTuple):
-    """What the recipe wants to know of one input's records."""
+class TraitSettings(NamedTuple):
+    """The settings that decide the traits of one input's records."""
 
-    split: int | None  # where they go, unless that is left to hashes or their column says otherwise
-    by_column: dict[str, int]  # the splits that their column can name. None, if their source has a `split`
-    shares: tuple[float, ...]  # if the hashes of their openings decide
-    key_shares: tuple[float, ...]  # if the hashes of their keys under `split_by` decide
+    split: int | None  # the records' split, unless their column says otherwise. None if hashes decide
+    by_column: dict[str, int]  # the splits that the column can name. Empty if the source has a `split`
+    shares: tuple[float, ...]  # the held-out splits' shares, if the hashes of the openings decide
+    key_shares: tuple[float, ...]  # the held-out splits' shares, if the hashes of `split_by` keys decide
     seed: int
     compares_prompts: bool
-    evaluations: str  # the digest of their items, if they are looked for
-    is_evaluation: bool  # so its held-out records would otherwise be found to leak themselves
+    evaluations: str  # the digest of the evaluation items. Empty if there are none
+    is_evaluation: bool  # the input is also an evaluation file, so its held-out records match themselves
     dedup: bool
     threshold: float | None  # for near-duplicates
 
@@ -44,12 +56,12 @@ class Asked(NamedTuple):
 class _Task(NamedTuple):
     store: Store
     examples: Shard
-    asked: Asked
+    asked: TraitSettings
     evaluations: Place
 
 
-def asked_of(run: Run, *, compares_prompts: bool) -> list[Asked]:
-    """For each input."""
+def trait_settings(run: Run, *, compares_prompts: bool) -> list[TraitSettings]:
+    """The trait settings of each input, in the order of `Job.inputs`."""
     settings, names, evaluations = run.recipe.curate, run.job.splits, run.job.evaluations
     shares = tuple(settings.held_out.get(name, 0.0) for name in names[1:])
     evaluated = {place_of(path).real() for path in evaluations.paths}
@@ -57,7 +69,7 @@ def asked_of(run: Run, *, compares_prompts: bool) -> list[Asked]:
     for file in run.job.inputs:
         source, is_hashed = run.recipe.sources[file.source], settings.held_out and not file.split
         asked.append(
-            Asked(
+            TraitSettings(
                 split=None if is_hashed else names.index(file.split) if file.split else 0,
                 by_column={} if source.split else {name: names.index(name) for name in HELD_OUT_SPLITS},
                 shares=shares if is_hashed and not settings.split_by else (),
@@ -70,14 +82,17 @@ def asked_of(run: Run, *, compares_prompts: bool) -> list[Asked]:
                 threshold=settings.threshold if settings.dedup == "near" else None,
             )
         )
+        keys = (f"curate.{key}" for key in ("splits", "split_by", "seed", "dedup", "threshold"))
+        run.depends_on(asked[-1], f"sources[{file.source}].split", *keys)
+    run.depends_on(evaluations.digest, "curate.decontaminate or its files")
     return asked
 
 
-def traits_key(examples: Shard, asked: Asked) -> str:
+def traits_key(examples: Shard, asked: TraitSettings) -> str:
     return digest("traits", LOGIC, examples.identity, asked)
 
 
-def traits_of(run: Run, engine: Engine, work: Sequence[tuple[Shard, Asked]]) -> list[Shard]:
+def traits_of(run: Run, engine: Engine, work: Sequence[tuple[Shard, TraitSettings]]) -> list[Shard]:
     def build(missing: list[int]) -> list[Shard]:
         tasks = [_Task(run.store, *work[n], run.path_of(EVALUATIONS)) for n in missing]
         return engine.map("curate", _write_traits, tasks)
@@ -93,9 +108,7 @@ def _write_traits(task: _Task) -> Shard:
     in_context = int(np.count_nonzero((counts > 1) | (traits["setup"].to_numpy() != NO_SETUP)))
     with task.store.writer("traits", traits_key(task.examples, task.asked), TRAITS) as writer:
         writer.write(traits)
-        return writer.commit(
-            task.examples.records, rows=int(counts.sum()), in_context=in_context
-        )  # a row an opening
+        return writer.commit(task.examples.records, openings=int(counts.sum()), in_context=in_context)
 
 
 @lru_cache(maxsize=1)
@@ -103,20 +116,17 @@ def _leak_index(evaluations: Place) -> LeakIndex:
     return index_of(read_items(evaluations))
 
 
-def _traits(examples: pa.RecordBatch, asked: Asked, index: LeakIndex | None) -> pa.RecordBatch:
-    records = examples.select(["line", "id", "split_key", "split"]).filter(
-        examples["kind"].to_numpy() != Kind.REJECTED
-    )
-    contents, count = contents_of(examples), len(records)
+def _traits(examples: pa.RecordBatch, asked: TraitSettings, index: LeakIndex | None) -> pa.RecordBatch:
+    contents, count = contents_of(examples), len(examples)
     openings = _openings(contents, asked)
-    if asked.shares:  # as long as no first opening proves to be common
+    if asked.shares:  # `read_traits` corrects these splits if a first opening proves to be common
         splits = splits_of(openings.hashes[openings.offsets[:-1]], asked.shares)
     elif asked.key_shares:
-        keys = (key or "" for key in records["split_key"].to_pylist())
+        keys = (key or "" for key in examples["split_key"].to_pylist())
         splits = splits_of(hashes_of(keys, asked.seed), asked.key_shares)
     else:
         splits = np.full(count, asked.split, np.uint8)
-    named = np.array([asked.by_column.get(name, 0) for name in records["split"].to_pylist()], np.uint8)
+    named = np.array([asked.by_column.get(name, 0) for name in examples["split"].to_pylist()], np.uint8)
     splits, is_pinned = np.where(named, named, splits), (named != 0) | bool(asked.split)
     items = index.matches(contents) if index else np.full(count, CLEAN, np.int32)
     if asked.is_evaluation:
@@ -130,8 +140,8 @@ def _traits(examples: pa.RecordBatch, asked: Asked, index: LeakIndex | None) -> 
         pa.LargeListArray.from_arrays(openings.offsets, each) for each in (openings.hashes, openings.sizes)
     )
     columns = [
-        records["line"],
-        records["id"],
+        examples["line"],
+        examples["id"],
         splits,
         is_pinned,
         *lists,
@@ -143,7 +153,7 @@ def _traits(examples: pa.RecordBatch, asked: Asked, index: LeakIndex | None) -> 
     return pa.record_batch(columns, schema=TRAITS)
 
 
-def _openings(contents: list[Content], asked: Asked) -> Openings:
+def _openings(contents: list[Content], asked: TraitSettings) -> Openings:
     if asked.compares_prompts:
         return openings_of(contents, asked.seed)
     offsets, setups = np.zeros(len(contents) + 1, np.int64), np.zeros(len(contents), np.uint64)

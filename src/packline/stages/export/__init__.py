@@ -1,6 +1,8 @@
-"""Export: files and tables to examples in one Arrow schema, in shards of a bounded size."""
+"""Export: turn files and tables into examples in one Arrow schema, in shards of a bounded size."""
 
 import logging
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from packline.runs.run import Run
 from packline.sources.files.base import FileOptions, FilePart
 from packline.sources.files.detect import detect
 from packline.sources.listing import state_of
+from packline.sources.rules import Rules
 from packline.stages.export.queries import export_queries
 from packline.stages.export.shards import LOGIC, Exported, Exporter, exporter_for
 from packline.storage import FileState, Place, place_of
@@ -27,36 +30,32 @@ class _Input:
     state: FileState
     options: FileOptions
     exporter: Exporter
+    readers: tuple[Rules, ...]  # the rules of every source that may be reading the same file
 
     @property
     def key(self) -> str:
-        """Under which the store remembers the shards of the file in just this state."""
-        exporter = self.exporter
-        return digest(
-            LOGIC,
-            self.state.identity,
-            self.place.name,
-            self.options,
-            exporter.rules_key,
-            exporter.shard_bytes,
-        )
+        """The key under which the store remembers the shards of the file in just this state."""
+        exporter, readers = self.exporter, [rules.portable() for rules in self.readers]
+        file = self.state.identity, self.place.name, self.options
+        return digest(LOGIC, file, readers, exporter.rules_key, exporter.shard_bytes)
 
 
 class _Task(NamedTuple):
     exporter: Exporter
+    readers: tuple[Rules, ...]
     part: FilePart
-    size: int  # of the whole file
+    size: int  # the size of the whole file
 
 
 class _Plan(NamedTuple):
     remembered: list[Exported]
-    tasks: list[_Task]  # none if the file is remembered
+    tasks: list[_Task]  # empty if the store remembers the file's shards
 
 
 def export(run: Run, engine: Engine) -> ExportManifest:
     files = [file for file in run.job.inputs if run.recipe.sources[file.source].path]
     slowest = _slowest([run.store.root, *(place_of(file.path) for file in files)])
-    inputs = slowest.each(partial(_input, run), files)
+    inputs = _inputs(run, files, slowest.each(lambda file: state_of(place_of(file.path)), files))
     run.lease.hold("inputs", [each.key for each in inputs])
     run.lease.hold("export", None)  # a key is not known until its lines have been read
     plans = slowest.each(partial(_plan, run.store), inputs)
@@ -78,7 +77,7 @@ def export(run: Run, engine: Engine) -> ExportManifest:
 
 
 def _slowest(places: list[Place]) -> Place:
-    """If any is in object storage, requests are made side by side."""
+    """A place in object storage, if there is one, since its `each` makes requests side by side."""
     return next((place for place in places if not isinstance(place, DiskPlace)), places[0])
 
 
@@ -94,7 +93,7 @@ def _manifest(run: Run, by_input: list[list[Exported]], states: list[str]) -> Ex
             line += each.shard.lines
         exported += made
     shards = [each.shard for each in exported]
-    # By key, since of two stretches with the same content, either may have found the other's shard.
+    # Count by key: if two stretches have the same content, either may have reused the other's new shard.
     new = {each.shard.key for each in exported if each.built}
     built = sum(shard.key in new for shard in shards)
     return ExportManifest(
@@ -108,20 +107,34 @@ def _manifest(run: Run, by_input: list[list[Exported]], states: list[str]) -> Ex
     )
 
 
-def _input(run: Run, file: InputFile) -> _Input:
-    place, rules = place_of(file.path), file.rules(run.job.rules[file.source])
-    return _Input(
-        place, state_of(place), run.recipe.sources[file.source].file_options, exporter_for(run, rules)
-    )
+def _inputs(run: Run, files: list[InputFile], states: list[FileState]) -> list[_Input]:
+    # Curate spots a line that two sources read by its shard's digest, so both must decode the same columns.
+    # Only files of one size can be the same file, or copies of it.
+    sources_by_size = defaultdict(set)
+    for file, state in zip(files, states, strict=True):
+        sources_by_size[state.size].add(file.source)
+    options = [source.file_options for source in run.recipe.sources]
+    for number, each in enumerate(options):
+        run.depends_on(each, *(f"sources[{number}].{key}" for key in each.__struct_fields__))
+    return [
+        _Input(
+            place_of(file.path),
+            state,
+            options[file.source],
+            exporter_for(run, file.source, file.rules(run.job.rules[file.source])),
+            tuple(run.job.rules[source] for source in sorted(sources_by_size[state.size])),
+        )
+        for file, state in zip(files, states, strict=True)
+    ]
 
 
 def _plan(store: Store, file: _Input) -> _Plan:
     if file.exporter.reuse and (keys := store.recall("inputs", file.key, list[str])) is not None:
-        shards = [shard for shard in store.root.each(partial(store.find, "export"), keys) if shard]
-        if len(shards) == len(keys) and not any(map(file.exporter.change_in, shards)):
-            return _Plan([Exported(shard, built=False) for shard in shards], [])
+        stored = [shard for shard in store.root.each(partial(store.find, "export"), keys) if shard]
+        if len(stored) == len(keys) and not any(map(file.exporter.why_stale, stored)):
+            return _Plan([Exported(shard, built=False) for shard in stored], [])
     parts = detect(file.place, file.options).cut(file.state.size, file.exporter.shard_bytes)
-    return _Plan([], [_Task(file.exporter, part, file.state.size) for part in parts])
+    return _Plan([], [_Task(file.exporter, file.readers, part, file.state.size) for part in parts])
 
 
 def _remember(store: Store, file: _Input, found: list[Exported]) -> None:
@@ -145,8 +158,12 @@ def _require_state(place: Place, identity: str) -> None:
 
 
 def _export_part(task: _Task) -> list[Exported]:
-    place = task.part.content.place
-    # Only the size is the same from every machine. It also shows an executor that has an old copy.
+    place = task.part.file.place
+    # Only a file's size looks the same from every machine. It also reveals an executor with an old copy.
     if (state := place.state()) is None or state.size != task.size:
         raise place.changed()
-    return task.exporter.shards_of(task.part.lines())
+
+    def columns_used(names: Sequence[str]) -> set[str]:
+        return set().union(*(rules.columns_used(names) for rules in task.readers))
+
+    return task.exporter.shards_of(task.part.chunks(task.exporter.chunk_bytes, columns_used))

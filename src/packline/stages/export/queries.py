@@ -10,44 +10,46 @@ import pyarrow as pa
 
 from packline.engines.base import Engine
 from packline.engines.spark import SparkEngine
-from packline.errors import PacklineError, RecipeError, TransientError
+from packline.errors import PacklineError, TransientError, about
 from packline.frames.ordering import in_buckets, lines_in, readable
-from packline.runs.cluster import needs_of, spark_engine
+from packline.runs.cluster import spark_engine_for
 from packline.runs.run import Query, Run
-from packline.sources.files.arrow_rows import json_rows
-from packline.sources.files.base import Line
+from packline.sources.files.chunks import Line, json_chunks, rows_as_json
 from packline.stages.export.shards import Exported, Exporter, exporter_for
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-# Its one group is a name. Strings and comments are matched only to be passed over.
+# The only group captures a name. Strings and comments are matched only so that they are skipped.
 _STRING_OR_NAME = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|--.*|((?:\w+|`[^`]*`|\.)+)""")
 
 
 def export_queries(run: Run, engine: Engine) -> dict[int, list[Exported]]:
-    """The shards of each such source, by its number."""
+    """Export each source that Spark reads. Returns the shards, keyed by source number."""
     if run.resumed and not all(source.path for source in run.recipe.sources):
         raise PacklineError(
             "A shard that export made is damaged or gone, and only that task can read a table again. Start "
             "the run again from export."
         )
-    shared = needs_of(run, sources=False)
     opened = (
-        nullcontext(engine) if isinstance(engine, SparkEngine) else closing(spark_engine(run.recipe, shared))
+        nullcontext(engine)
+        if isinstance(engine, SparkEngine)
+        else closing(spark_engine_for(run, reads_files=False))
     )
     with opened as spark:
         return {
-            number: _export(spark, query, exporter_for(run, run.job.rules[number]))
+            number: _export(spark, query, exporter_for(run, number, run.job.rules[number]))
             for number, query in run.queries.items()
         }
 
 
 def some_rows(spark: SparkEngine, query: Query, count: int) -> list[Line]:
-    """Whichever come first, which is not the order of a run."""
+    """The first rows that Spark finds. A run reads the rows in another order."""
     with _frame(spark, query) as frame:
         return [
-            line for batch in readable(frame).limit(count).toArrow().to_batches() for line in json_rows(batch)
+            line
+            for batch in readable(frame).limit(count).toArrow().to_batches()
+            for line in rows_as_json(batch)
         ]
 
 
@@ -64,21 +66,21 @@ def _export(spark: SparkEngine, query: Query, exporter: Exporter) -> list[Export
 
 
 def _export_bucket(exporter: Exporter, batches: Iterable[pa.RecordBatch]) -> list[Exported]:
-    return exporter.shards_of(lines_in(batches))
+    return exporter.shards_of(json_chunks(lines_in(batches), exporter.chunk_bytes))
 
 
 @contextmanager
 def _frame(spark: SparkEngine, query: Query) -> Iterator["DataFrame"]:
-    try:
-        with spark.job(f"export ({query.name})", secrets=query.secrets) as session:
-            _refresh(session, query)
-            yield session.table(query.table) if query.table else session.sql(query.sql or "", args=query.args)
-    except RecipeError as error:
-        raise RecipeError(f"{query.name}: {error}") from None
+    with about(query.name), spark.job(f"export ({query.name})", secrets=query.secrets) as session:
+        _refresh(session, query)
+        yield session.table(query.table) if query.table else session.sql(query.sql or "", args=query.args)
 
 
 def _refresh(session: "SparkSession", query: Query) -> None:
-    """A session remembers each table's list of files. Spark doesn't say which tables a query reads."""
+    """Refresh Spark's cached list of files for each table that the query reads.
+
+    Spark doesn't say which tables those are, so every name in the query is tried.
+    """
     from pyspark.errors import PySparkException
 
     for name in filter(None, set(_STRING_OR_NAME.findall(query.table or query.sql or ""))):

@@ -1,79 +1,97 @@
-"""Lines of JSON to shards of examples. A shard's key is the hash of the very lines that it was made from."""
+"""Turn chunks of records into shards of examples. A shard's key is a hash of the data it was made from."""
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from packline.model.samples import Kind
+from packline.model.example_batch import EXAMPLES
 from packline.runs.run import Run
 from packline.sizes import stretches
-from packline.sources.files.base import Line
+from packline.sources.files.arrow_values import digest_of_rows
+from packline.sources.files.chunks import CHUNK_BYTES, Chunk
+from packline.sources.reading import read_chunk
 from packline.sources.rules import RecordReader, Rules
+from packline.sources.schemas import SCHEMAS
 from packline.sources.transform import tracker_of
-from packline.stages.tables import EXAMPLES
-from packline.stages.tokenize.encoding import read_examples
 from packline.storage.documents import digest
 from packline.store.shards import Shard, Store
 
-LOGIC = 5
-
-_BATCH_BYTES = 2 << 20
+LOGIC = 6
 
 
 class Exported(NamedTuple):
     shard: Shard
     built: bool
-    change: str = ""  # in a transform's dependencies, if that is why it was built
+    change: str = ""  # which of a transform's dependencies changed, if that is why the shard was built
 
 
+@dataclass(frozen=True)
 class Exporter:
-    def __init__(self, store: Store, rules: Rules, shard_bytes: int, *, reuse: bool) -> None:
-        self._store, self._rules, self.reuse = store, rules, reuse
-        self.rules_key, self.shard_bytes = digest(rules.portable()), shard_bytes
+    store: Store
+    rules: Rules
+    rules_key: str
+    shard_bytes: int
+    reuse: bool
 
-    def shards_of(self, lines: Iterable[Line]) -> list[Exported]:
-        return [self._shard(stretch) for stretch in stretches(lines, self.shard_bytes)]
+    @property
+    def chunk_bytes(self) -> int:
+        return min(self.shard_bytes, CHUNK_BYTES)
 
-    def change_in(self, shard: Shard) -> str:
-        """Why a stored shard is stale, or nothing if it isn't."""
-        transform = self._rules.transform
-        return tracker_of(transform).change_in(shard.dependencies) if transform else ""
+    def shards_of(self, chunks: Iterable[Chunk]) -> list[Exported]:
+        return [self._shard(some) for some in stretches(chunks, self.shard_bytes, lambda chunk: chunk.size)]
 
-    def _shard(self, lines: list[Line]) -> Exported:
-        lines_digest = digest(lines)
+    def why_stale(self, shard: Shard) -> str:
+        """Why a stored shard can't be reused, or "" if it can."""
+        transform = self.rules.transform
+        return tracker_of(transform).why_stale(shard.dependencies) if transform else ""
+
+    def _shard(self, chunks: list[Chunk]) -> Exported:
+        lines_digest = digest([chunk.digest() for chunk in chunks])
         key = digest("export", LOGIC, self.rules_key, lines_digest)
-        stored = self._store.find("export", key) if self.reuse else None
-        change = self.change_in(stored) if stored else ""
+        stored = self.store.find("export", key) if self.reuse else None
+        change = self.why_stale(stored) if stored else ""
         if stored and not change:
             return Exported(stored, built=False)
-        transform = self._rules.transform
-        reader, first, outcome = RecordReader(self._rules), 0, ""
+        transform, reader = self.rules.transform, RecordReader(self.rules)
+        lines, labelled, outcome = 0, 0, ""
         kinds: Counter[int] = Counter()
         held_out: Counter[str] = Counter()
-        with self._store.writer("export", key, EXAMPLES) as writer:
-            for some in stretches(lines, _BATCH_BYTES):
-                batch = read_examples(some, first, reader, writer.note)
-                writer.write(batch)
-                kinds.update(batch["kind"].to_numpy().tolist())
-                splits = batch["split"].filter(batch["kind"].to_numpy() != Kind.REJECTED)
-                held_out.update(splits.drop_null().to_pylist())
-                first += len(some)
-                # The later stages go by what the transform made, whatever that depended on.
+        with self.store.writer("export", key, EXAMPLES) as writer:
+            for chunk in chunks:
+                examples, rejects = read_chunk(chunk, lines, reader)
+                writer.write(examples)
+                for reject in rejects:
+                    writer.note(reject.note)
+                kinds.update(examples["kind"].to_numpy().tolist())
+                held_out.update(examples["split"].drop_null().to_pylist())
+                lines, labelled = lines + len(chunk), labelled + len(examples["label"].drop_null())
+                # Later keys cover the transform's output, since a transform may depend on anything.
                 if transform:
-                    outcome = digest(outcome, batch.to_pydict(), dict(writer.reasons))
-            records = kinds.total() - kinds[Kind.REJECTED]
+                    outcome = digest(outcome, digest_of_rows(examples), dict(writer.reasons))
             shard = writer.commit(
-                records,
-                lines=len(lines),
-                kinds=kinds,
-                columns=reader.seen,
+                kinds.total(),
                 outcome=outcome,
-                held_out=held_out,
+                lines=lines,
                 lines_digest=lines_digest,
+                kinds=tuple(sorted(kinds)),
+                labelled=labelled,
+                columns=tuple(sorted(reader.seen)),
+                held_out=dict(sorted(held_out.items())),
                 dependencies=tracker_of(transform).dependencies() if transform else (),
             )
         return Exported(shard, built=True, change=change)
 
 
-def exporter_for(run: Run, rules: Rules) -> Exporter:
-    return Exporter(run.store, rules, run.recipe.shards.source_size, reuse="export" not in run.job.rebuild)
+def exporter_for(run: Run, source: int, rules: Rules) -> Exporter:
+    """Make the exporter for a source. `rules` are the source's own, or the rules for one of its files."""
+    name, portable, size = f"sources[{source}]", rules.portable(), run.recipe.shards.source_size
+    keys = [
+        run.depends_on(
+            portable, *(f"{name}.{key}" for key in ("schema", "columns", "where")), "curate.split_by"
+        ),
+        run.depends_on(portable.transform, f"the transform of {name}"),
+        run.depends_on(SCHEMAS.plugin(rules.schema), "a schema's plugin"),
+    ]
+    run.depends_on(size, "shards.source_size")
+    return Exporter(run.store, rules, digest(keys), size, reuse="export" not in run.job.rebuild)

@@ -14,26 +14,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packline.engines.base import Engine, Parcel
-from packline.model.samples import Kind, Samples, samples_per_record
+from packline.model.example import Kind
+from packline.model.rows import Rows
+from packline.model.samples import Samples
+from packline.packing.overflow import NO_LIMIT
 from packline.packing.shuffle import deal
 from packline.packing.strategies import Packer, Stretch
 from packline.runs.ledger import Ledger
 from packline.runs.manifests import ExportManifest, PackManifest
-from packline.runs.run import Run, find_or_build
-from packline.stages.export.preflight import kinds_in, trainer_for
-from packline.stages.pack.limit import NO_LIMIT, limit, limit_for
+from packline.runs.run import Run, find_or_build, trainer_for
+from packline.stages.pack.limit import limit_for, limit_shards
 from packline.stages.pack.mix import check_shares, mix
-from packline.stages.pack.partitions import Kept, partitions_of
-from packline.stages.tables import read_samples, row_batch, sample_batch
+from packline.stages.pack.partitions import ShardPass, partitions_of
 from packline.storage.documents import digest
 from packline.store.compression import from_stream, to_stream
 from packline.store.shards import Shard, Store
 from packline.trainers import TRAINERS
 
-LOGIC = 4
+LOGIC = 5
 
 _PARCEL_TOKENS = 1 << 20  # small enough for Spark's default heap, however large a shard is
-_FEWEST_ROWS = 32  # in a group that is only made to keep copies apart, since its last row is half empty
+_FEWEST_ROWS = 32  # the smallest group made only to keep copies apart, since a group's last row is half empty
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,17 @@ def shuffle_seed(run: Run) -> int | None:
 
 
 def packer_for(run: Run, kinds: set[Kind]) -> Packer:
-    width, (length, label_only, *_) = samples_per_record(kinds), limit_for(run.recipe, kinds)
+    length, label_only, *_ = limit_for(run.recipe, kinds)
     if trainer_for(run.recipe, kinds).packs:
-        return Packer(length, run.recipe.pack.strategy, label_only, width)
-    return Packer(NO_LIMIT, "none", label_only, width)
+        return Packer(length, run.recipe.pack.strategy, label_only)
+    return Packer(NO_LIMIT, "none", label_only)
 
 
 def pack(run: Run, engine: Engine) -> PackManifest:
-    limits = limit(run, engine)
-    mixed = mix(run, engine, limits)
+    kinds = run.kinds
+    packer = packer_for(run, kinds)
+    limits = limit_shards(run, engine, limit_for(run.recipe, kinds))
+    mixed = mix(run, engine, limits, packer.label_only)
     ledger = Ledger(run, mixed.limits)
     ledger.write_lists()
     ledger.check()
@@ -67,7 +70,6 @@ def pack(run: Run, engine: Engine) -> PackManifest:
 
     group_tokens, seed = run.recipe.shards.group_tokens, shuffle_seed(run)
     exported = run.manifest("export", ExportManifest)
-    packer = packer_for(run, kinds_in(exported))
     parts = partitions_of(run, exported.origins, limits, mixed.passes)
 
     if seed is None:
@@ -88,14 +90,16 @@ def pack(run: Run, engine: Engine) -> PackManifest:
                 (part, own) for part, own in zip(parts, ranges, strict=True) if receivers[own].max() >= 0
             ]
             senders = [(each, own) for part, own in needed for each in part.kept]
-            send = partial(_deal, packer, f"{seed} deal", receivers)
+            send = partial(_deal, f"{seed} deal", receivers)
             return engine.exchange("pack", send, senders, _pack_parcels, [groups[n] for n in missing])
 
-    # A group owes nothing to the other parts, so a new mix leaves the held-out splits as they are.
+    # A group's key covers only its own partition, so a new mix leaves the held-out splits unchanged.
     groups: list[_Group] = []
+    names = ("pack.strategy", "pack.shuffle", "pack.seed", "shards.group_tokens", "output.trainer")
+    settings = run.depends_on((packer.strategy, seed, group_tokens), *names)
     for part, count in zip(parts, counts, strict=True):
         held = [((each.drawn or each.limits).key, each.origin, each.first) for each in part.kept]
-        key = digest("pack", LOGIC, part.split, held, packer.strategy, seed, group_tokens)
+        key = digest("pack", LOGIC, part.split, held, settings)
         seeds = (None if seed is None else f"{seed} group {n}" for n in range(count))
         groups += (_Group(run.store, digest(key, n), packer, each) for n, each in enumerate(seeds))
     keys = [group.key for group in groups]
@@ -115,53 +119,63 @@ def pack(run: Run, engine: Engine) -> PackManifest:
     )
 
 
-def _in_order(part: list[Kept], packer: Packer, group_tokens: int) -> list[list[tuple[Kept, Stretch]]]:
-    groups = packer.ordered_groups((each.lengths_and_kinds() for each in part), group_tokens)
+def _in_order(
+    part: list[ShardPass], packer: Packer, group_tokens: int
+) -> list[list[tuple[ShardPass, Stretch]]]:
+    groups = packer.ordered_groups((each.outline() for each in part), group_tokens)
     return [[(part[stretch.shard], stretch) for stretch in stretches] for stretches in groups]
 
 
-def _groups_to_deal(part: list[Kept], packer: Packer, group_tokens: int) -> int:
-    """Copies of a record are equally long, so `best_fit` would put those of one group in one row."""
+def _groups_to_deal(part: list[ShardPass], packer: Packer, group_tokens: int) -> int:
+    """How many groups to shuffle a partition into: enough to fit memory, and to keep copies apart.
+
+    Copies of a repeated record are equally long, so within one group `best_fit` would put them in one row.
+    """
     records, slots = sum(each.amount.records for each in part), sum(each.amount.tokens for each in part)
     for_copies = min(1 + max(each.turn for each in part), slots // packer.capacity // _FEWEST_ROWS)
     return min(records, max(for_copies, math.ceil(slots / group_tokens)))
 
 
-def _deal(
-    packer: Packer, seed: str, receivers: NDArray[np.int32], sender: tuple[Kept, range]
-) -> Iterator[Parcel]:
-    """`receivers` has the position of each group's task, or -1 if the group is in the store already."""
+def _deal(seed: str, receivers: NDArray[np.int32], sender: tuple[ShardPass, range]) -> Iterator[Parcel]:
+    """Send each record of one shard pass to its group.
+
+    `receivers` has the position of each group's task, or -1 if the group is in the store already.
+    """
     kept, groups = sender
     dealt = groups.start + (deal(kept.numbers(), len(groups), seed) + kept.turn) % len(groups)
-    dealt = np.repeat(dealt, packer.width)
+    dealt = dealt[kept.outline().records]
     order = np.argsort(dealt, kind="stable")
     samples, dealt = kept.take(order), dealt[order]
-    ends_parcel = (np.diff(dealt) != 0) | (np.diff(samples.offsets[:-1] // _PARCEL_TOKENS) != 0)
+    record_starts = samples.offsets[samples.record_offsets[samples.records]]  # no parcel ends inside a record
+    ends_parcel = (np.diff(dealt) != 0) | (np.diff(record_starts // _PARCEL_TOKENS) != 0)
     for start, stop in pairwise([0, *(np.flatnonzero(ends_parcel) + 1).tolist(), len(samples)]):
         if (receiver := int(receivers[dealt[start]])) >= 0:
-            yield receiver, to_stream(sample_batch(samples.slice(start, stop))).to_pybytes()
+            yield receiver, to_stream(samples.slice(start, stop).to_batch()).to_pybytes()
 
 
 def _pack_parcels(group: _Group, parcels: list[bytes]) -> Shard:
-    samples = Samples.join([read_samples(from_stream(parcel)) for parcel in parcels])
-    parcels.clear()  # a third of this task's memory
+    samples = Samples.join(
+        [Samples.from_batch(from_stream(parcel)) for parcel in parcels] or [Samples.of(np.zeros(0, np.int64))]
+    )
+    parcels.clear()  # the parcels take a third of this task's memory
     return _pack_group(group, samples)
 
 
-def _pack_stretches(task: tuple[_Group, list[tuple[Kept, Stretch]]]) -> Shard:
+def _pack_stretches(task: tuple[_Group, list[tuple[ShardPass, Stretch]]]) -> Shard:
     group, stretches = task
     pieces = [group.packer.pieces(kept.take(slice(None)), stretch) for kept, stretch in stretches]
     return _pack_group(group, Samples.join(pieces))
 
 
 def _pack_group(group: _Group, samples: Samples) -> Shard:
-    rows = group.packer.pack(samples, group.seed)
-    slots = int(group.packer.slots(rows.samples.lengths).sum())
-    batch = row_batch(rows)
+    rows = group.packer.pack(samples, group.seed) if len(samples) else Rows(samples, samples.records)
+    slots = int((rows.samples.lengths - group.packer.label_only).sum())
+    batch = rows.to_batch()
     with group.store.writer("pack", group.key, batch.schema) as writer:
         writer.write(batch)
         return writer.commit(
-            len(rows.samples),
+            samples.record_count,
+            samples=len(rows.samples),
             tokens=slots,
             rows=len(rows),
             row_tokens=int(np.diff(rows.offsets).max(initial=0)),

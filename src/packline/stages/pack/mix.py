@@ -1,55 +1,59 @@
-"""How often each record of the training split is packed: whole passes over its source, and then a draw."""
+"""Decide how often each training record is packed: whole passes over its source, and then a subsample."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from packline.curation.draws import MAX_PASSES
+from packline.curation.subsampling import MAX_PASSES
 from packline.engines.base import Engine
 from packline.errors import PacklineError
 from packline.model.splits import TRAIN
 from packline.output.version import Share
 from packline.runs.manifests import ExportManifest
 from packline.runs.run import Run
-from packline.stages.pack.subsample import Terms, draw
+from packline.stages.pack.subsample import Quota, subsample
 from packline.store.shards import Amount, Shard
 
 log = logging.getLogger("packline")
 
 
 class _Pool(NamedTuple):
-    """A source, or all that have one name in `weights`."""
+    """A source, or all the sources that share a name in `pack.mix.weights`."""
 
     name: str
     share: float | None
-    shards: list[int]  # that have records in the training split
+    shards: list[int]  # the pool's shards that have records in the training split
     whole_passes: int
-    last_pass: Terms
+    last_pass: Quota
 
 
 class Pass(NamedTuple):
-    """One of a token shard's turns in a split."""
+    """One pass over a token shard in a split. `turn` is the number of passes before it."""
 
     shard: int
     turn: int = 0
-    drawn: Shard | None = None  # limits, if it takes only some of the records
+    drawn: Shard | None = None  # the subsample's limits, if this is a partial pass
 
 
 class Mix(NamedTuple):
-    limits: list[Shard]  # without the records that no pass takes
-    passes: list[Pass]  # the training split, in its order
+    limits: list[Shard]  # each shard's limits, without the records that no pass takes
+    passes: list[Pass]  # the training split's passes, in order
     shares: list[Share]
 
 
-def mix(run: Run, engine: Engine, limits: list[Shard]) -> Mix:
+def mix(run: Run, engine: Engine, limits: list[Shard], label_only: int) -> Mix:
     sources = [
         run.job.inputs[origin.input].source for origin in run.manifest("export", ExportManifest).origins
     ]
     pools = list(_pools(run, sources, limits))
-    to_draw = [pool for pool in pools if pool.shards and (pool.last_pass.amount or not pool.whole_passes)]
-    drawn = draw(run, engine, limits, [(pool.last_pass, pool.shards) for pool in to_draw])
-    # A source's passes follow one another, each through all its shards. The drawn one is last.
+    to_subsample = [
+        pool for pool in pools if pool.shards and (pool.last_pass.amount or not pool.whole_passes)
+    ]
+    drawn = subsample(
+        run, engine, limits, label_only, [(pool.last_pass, pool.shards) for pool in to_subsample]
+    )
+    # A source's passes follow one another, each through all its shards. The partial pass is last.
     whole = {n: pool.whole_passes for pool in pools for n in pool.shards}
     order = [(sources[n], turn, n) for n, count in whole.items() for turn in range(count + (n in drawn))]
     is_mixed = run.recipe.pack.mix or any(source.repeat != 1 for source in run.recipe.sources)
@@ -61,15 +65,15 @@ def mix(run: Run, engine: Engine, limits: list[Shard]) -> Mix:
 
 
 def _trained(limits: Iterable[Shard]) -> Amount:
-    """What these shards have in the training split."""
+    """The records and tokens that these shards have in the training split."""
     amounts = [shard.splits[0] for shard in limits]
     return Amount(sum(each.records for each in amounts), sum(each.tokens for each in amounts))
 
 
 def _pools(run: Run, sources: list[int], limits: list[Shard]) -> Iterator[_Pool]:
-    """`sources` has the source of each shard."""
+    """Yield each pool, with its whole passes and its last pass's quota. `sources` has each shard's source."""
     settings, total = run.recipe.pack.mix, _trained(limits).tokens
-    # A pool is numbered after its first source. Only under pack.mix do sources of one name share one.
+    # A pool takes the number of its first source. Sources of one name share a pool only under pack.mix.
     firsts: dict[str | int, int] = {}
     pool_of = {}
     for number, source in enumerate(run.recipe.sources):
@@ -86,7 +90,7 @@ def _pools(run: Run, sources: list[int], limits: list[Shard]) -> Iterator[_Pool]
         source, amount = run.recipe.sources[number], _trained(limits[n] for n in shards[number])
         name, share = source.name or f"sources[{number}]", None
         has, wanted = amount.records, round(amount.records * source.repeat)
-        if settings:  # which counts tokens, where `repeat` counts records
+        if settings:  # pack.mix counts tokens, whereas `repeat` counts records
             share = settings.weights[name] / sum(settings.weights.values())
             has, wanted = amount.tokens, round(share * (settings.tokens or total))
         if has and wanted > has * MAX_PASSES:
@@ -96,15 +100,17 @@ def _pools(run: Run, sources: list[int], limits: list[Shard]) -> Iterator[_Pool]
             )
         passes, rest = divmod(wanted, has) if has else (0, 0)
         seed = f"{run.recipe.pack.seed} draw {number}"
-        terms = Terms(seed, rest, out_of=has, by_tokens=bool(settings), is_only_pass=not passes)
-        yield _Pool(name, share, shards[number], passes, terms)
+        quota = Quota(seed, rest, out_of=has, by_tokens=bool(settings), is_only_pass=not passes)
+        by_weight = ["pack.mix", f"sources[{number}].name"] if settings else []
+        run.depends_on((passes, quota), f"sources[{number}].repeat", "pack.seed", *by_weight)
+        yield _Pool(name, share, shards[number], passes, quota)
 
 
 def _shares(pools: list[_Pool], limits: list[Shard], drawn: dict[int, Shard]) -> list[Share]:
     given = []
-    for _, _, shards, passes, terms in pools:
+    for _, _, shards, passes, quota in pools:
         whole, last = _trained(limits[n] for n in shards), _trained(drawn[n] for n in shards if n in drawn)
-        part = (last.tokens if terms.by_tokens else last.records) / (terms.out_of or 1)
+        part = (last.tokens if quota.by_tokens else last.records) / (quota.out_of or 1)
         given.append((passes * whole.tokens + last.tokens, round(passes + part, 6)))
     total = sum(tokens for tokens, _ in given) or 1
     return [

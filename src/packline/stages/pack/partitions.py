@@ -1,25 +1,23 @@
-"""What there is to pack: for each split, the passes over its token shards, in parts that are packed apart."""
+"""List what there is to pack: for each split, the passes over its shards of tokens."""
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from packline.errors import PacklineError
-from packline.model.arrays import Ints
-from packline.model.samples import Kind, Samples
+from packline.model.arrays import Ints, run_numbers
+from packline.model.samples import Samples
 from packline.model.splits import TRAIN
 from packline.recipe.curate import split_names
 from packline.runs.ledger import REJECTS
 from packline.runs.manifests import ExportManifest, Manifest, Origin
 from packline.runs.run import Run
-from packline.stages.pack.limit import read_limits
+from packline.stages.pack.limit import in_split
 from packline.stages.pack.mix import Pass
-from packline.stages.tables import read_samples
 from packline.store.shards import Amount, Shard, Store
 from packline.trainers import TRAINERS
 
@@ -27,7 +25,7 @@ log = logging.getLogger("packline")
 
 
 @dataclass(frozen=True)
-class Kept:
+class ShardPass:
     """The samples that one token shard gives to one split, in one pass."""
 
     store: Store
@@ -44,31 +42,36 @@ class Kept:
         return (self.drawn or self.limits).splits[self.split]
 
     def numbers(self) -> Ints:
-        """Of its records, in the split."""
+        """Each record's number in the split."""
         if not self.drawn:
             return self.first + np.arange(self.amount.records)
-        whole, drawn = (read_limits(self.store, each) for each in (self.limits, self.drawn))
-        records = (whole.splits == self.split) & (whole.kinds != Kind.REJECTED)
-        return self.first + np.flatnonzero(drawn.splits[records] == self.split)
+        whole, drawn = (self.store.samples(each) for each in (self.limits, self.drawn))
+        positions = in_split(whole, self.split)
+        records: Ints = np.unique(
+            run_numbers(whole.records[positions])[drawn["split"][positions] == self.split]
+        )
+        return self.first + records
 
-    def lengths_and_kinds(self) -> tuple[Ints, NDArray[np.uint8]]:
-        lengths, kinds, splits = read_limits(self.store, self.drawn or self.limits)
-        return lengths[splits == self.split], kinds[splits == self.split]
+    def outline(self) -> Samples:
+        """The samples without their tokens."""
+        limits = self.store.samples(self.drawn or self.limits)
+        return limits.take(in_split(limits, self.split))
 
-    def take(self, positions: Ints | slice) -> Samples:
-        lengths, _, splits = read_limits(self.store, self.drawn or self.limits)
-        indices = np.flatnonzero(splits == self.split)[positions]
-        samples = read_samples(next(self.store.batches(self.tokens))).take(indices, lengths[indices])
+    def take(self, order: Ints | slice) -> Samples:
+        """The samples at these positions of the outline, with `line` now counting from 1 in the file."""
+        limits = self.store.samples(self.drawn or self.limits)
+        indices = in_split(limits, self.split)[order]
+        samples = self.store.samples(self.tokens).without("id").take(indices, limits.lengths[indices])
         inputs = np.full(len(samples), self.origin.input)
-        return replace(samples, inputs=inputs, lines=samples.lines + self.origin.first_line)
+        return samples.with_columns(input=inputs, line=samples["line"] + self.origin.first_line)
 
 
 class Partition(NamedTuple):
-    """No group has samples of two parts."""
+    """Samples that are packed apart from all others: a split, or one source of a split."""
 
     split: int
-    source: int | None  # if the trainer keeps them apart
-    kept: list[Kept]
+    source: int | None  # None unless the trainer keeps sources apart
+    kept: list[ShardPass]
 
 
 def partitions_of(
@@ -78,10 +81,10 @@ def partitions_of(
     by_source = TRAINERS[run.recipe.output.trainer].whole_documents
     sources = [file.source if by_source else None for file in run.job.inputs]
 
-    def kept_in(split: int) -> Iterator[Kept]:
+    def kept_in(split: int) -> Iterator[ShardPass]:
         firsts = list(accumulate((shard.splits[split].records for shard in limits), initial=0))
         for n, turn, drawn in (Pass(n) for n in range(len(limits))) if split else training:
-            kept = Kept(run.store, tokens[n], limits[n], drawn, origins[n], split, firsts[n], turn)
+            kept = ShardPass(run.store, tokens[n], limits[n], drawn, origins[n], split, firsts[n], turn)
             if kept.amount.records:
                 yield kept
 

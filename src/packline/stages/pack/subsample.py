@@ -1,4 +1,4 @@
-"""The last, partial pass over a source: limits that keep only the training records that were drawn."""
+"""Subsample a source's training records, for the last and partial pass over the source."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -8,27 +8,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packline.curation.draws import Step, doubtful_lots, is_drawn, lots_of, steps_to_fill
+from packline.curation.subsampling import Cutoff, cutoff_range, cutoffs_to_fill, is_chosen, random_numbers
 from packline.engines.base import Engine, Parcel
-from packline.model.arrays import Ints
-from packline.model.reasons import NOT_DRAWN
-from packline.model.samples import samples_per_record
+from packline.model.arrays import Ints, sums
+from packline.model.reasons import NOT_DRAWN, Note
+from packline.model.samples import Samples
 from packline.model.splits import LEFT_OUT
 from packline.runs.manifests import Manifest
 from packline.runs.run import Run, find_or_build
-from packline.stages.pack.limit import Limits, limit_of, read_limits, write_limits
+from packline.stages.pack.limit import in_split, write_limits
 from packline.storage.documents import digest
-from packline.store.shards import Note, Shard, Store
+from packline.store.shards import Shard, Store
 
-LOGIC = 1
+LOGIC = 2
 
 
-class Terms(NamedTuple):
+class Quota(NamedTuple):
+    """How much of one source to keep."""
+
     seed: str
-    amount: int  # to draw
+    amount: int
     out_of: int
-    by_tokens: bool  # or else the two count records
-    is_only_pass: bool  # so a record that isn't drawn is left out
+    by_tokens: bool  # whether `amount` and `out_of` count tokens, rather than records
+    is_only_pass: bool  # if true, a record that is not kept here is left out of the output
 
 
 @dataclass(frozen=True)
@@ -38,76 +40,80 @@ class _Task:
     tokens: Shard
     limits: Shard
     label_only: int
-    number: int  # of the draw
-    terms: Terms
-    doubtful: range
-    first: int  # the number of the shard's first record in the draw
+    source: int  # the source's position in the list that `subsample` was given
+    quota: Quota
+    candidates: range  # the random numbers among which the cut-off must be
+    first: int  # the number of the shard's first record in its source
 
-    def records(self, limits: Limits) -> tuple[Ints, Ints, Ints]:
-        """For each that is in the training split: a row with its samples, its lot and its size."""
-        samples = np.flatnonzero(limits.splits == 0).reshape(-1, samples_per_record(limits.kinds))
-        slots = (limits.kept[samples] - self.label_only).sum(axis=1)
-        lots = lots_of(self.first + np.arange(len(samples)), self.terms.seed)
-        return samples, lots, slots if self.terms.by_tokens else np.ones_like(slots)
+    def numbers_and_sizes(self, training: Samples) -> tuple[Ints, Ints]:
+        """For each record in the training split, its random number and how much of the quota it takes."""
+        slots = sums(training.lengths - self.label_only, training.record_offsets)
+        numbers = random_numbers(self.first + np.arange(len(slots)), self.quota.seed)
+        return numbers, slots if self.quota.by_tokens else np.ones_like(slots)
 
 
-def draw(
-    run: Run, engine: Engine, limits: list[Shard], draws: Sequence[tuple[Terms, list[int]]]
+def subsample(
+    run: Run, engine: Engine, limits: list[Shard], label_only: int, sources: Sequence[tuple[Quota, list[int]]]
 ) -> dict[int, Shard]:
-    """Each draw comes with the numbers of its shards, and the result goes by those."""
-    if not draws:
+    """Subsample each source, given its quota and shard numbers. Returns the new limits, by shard number."""
+    if not sources:
         return {}
-    tokens, label_only = run.manifest("tokenize", Manifest).shards, limit_of(run).label_only
-    tasks, ends = [], []
-    for number, (terms, shards) in enumerate(draws):
-        key = digest("draw", LOGIC, [limits[n].key for n in shards], terms)
+    tokens, tasks, searches = run.manifest("tokenize", Manifest).shards, [], []
+    for source, (quota, shards) in enumerate(sources):
+        key = digest("draw", LOGIC, [limits[n].key for n in shards], quota)
         *firsts, records = accumulate((limits[n].splits[0].records for n in shards), initial=0)
-        doubtful = doubtful_lots(terms.amount / terms.out_of, records)
-        ends.append((terms.amount, doubtful))
+        candidates = cutoff_range(quota.amount / quota.out_of, records)
+        searches.append((quota.amount, candidates))
         for n, first in zip(shards, firsts, strict=True):
             own = digest(key, first)
             tasks.append(
-                _Task(run.store, own, tokens[n], limits[n], label_only, number, terms, doubtful, first)
+                _Task(run.store, own, tokens[n], limits[n], label_only, source, quota, candidates, first)
             )
 
     def build(missing: list[int]) -> list[Shard]:
-        steps = engine.exchange("pack (lots)", _send_lots, tasks, _find_steps, ends)
-        return engine.map("pack (draws)", _write_draw, [(tasks[n], steps[tasks[n].number]) for n in missing])
+        cutoffs = engine.exchange("pack (cut-offs)", _send_numbers, tasks, _find_cutoffs, searches)
+        return engine.map(
+            "pack (subsample)", _write_limits, [(tasks[n], cutoffs[tasks[n].source]) for n in missing]
+        )
 
-    drawn, _ = find_or_build(run, "draw", [task.key for task in tasks], build, stage="pack")
-    return dict(zip((n for _, shards in draws for n in shards), drawn, strict=True))
-
-
-def _send_lots(task: _Task) -> Iterator[Parcel]:
-    """Lots with their sizes. All that are sure to be drawn go as one, with the lot -1."""
-    _, lots, sizes = task.records(read_limits(task.store, task.limits))
-    is_sure = lots < task.doubtful.start
-    rows = np.stack([lots, sizes], axis=1)[~is_sure & (lots < task.doubtful.stop)]
-    yield task.number, np.vstack([rows, [-1, sizes[is_sure].sum()]]).tobytes()
+    found, _ = find_or_build(run, "draw", [task.key for task in tasks], build, stage="pack")
+    return dict(zip((n for _, shards in sources for n in shards), found, strict=True))
 
 
-def _find_steps(end: tuple[int, range], parcels: list[bytes]) -> list[Step]:
-    amount, doubtful = end
-    lots, sizes = np.frombuffer(b"".join(parcels), np.int64).reshape(-1, 2).T
-    return steps_to_fill(amount - int(sizes[lots < 0].sum()), lots[lots >= 0], sizes[lots >= 0], doubtful)
+def _send_numbers(task: _Task) -> Iterator[Parcel]:
+    """Send each candidate's random number and size. Records sure to be kept are summed under number -1."""
+    limits = task.store.samples(task.limits)
+    numbers, sizes = task.numbers_and_sizes(limits.take(in_split(limits, 0)))
+    is_sure = numbers < task.candidates.start
+    rows = np.stack([numbers, sizes], axis=1)[~is_sure & (numbers < task.candidates.stop)]
+    yield task.source, np.vstack([rows, [-1, sizes[is_sure].sum()]]).tobytes()
 
 
-def _write_draw(found: tuple[_Task, list[Step]]) -> Shard:
-    task, steps = found
-    limits = read_limits(task.store, task.limits)
-    samples, lots, sizes = task.records(limits)
-    undrawn, splits = samples[~is_drawn(lots, sizes, steps)], limits.splits.copy()
-    splits[undrawn] = LEFT_OUT
-    notes = _notes(task, undrawn[:, 0]) if task.terms.is_only_pass else iter([])
-    name, limits, whole = ("draw", task.key), limits._replace(splits=splits), task.limits
+def _find_cutoffs(search: tuple[int, range], parcels: list[bytes]) -> list[Cutoff]:
+    amount, candidates = search
+    numbers, sizes = np.frombuffer(b"".join(parcels), np.int64).reshape(-1, 2).T
+    is_sure = numbers < 0
+    return cutoffs_to_fill(amount - int(sizes[is_sure].sum()), numbers[~is_sure], sizes[~is_sure], candidates)
+
+
+def _write_limits(found: tuple[_Task, list[Cutoff]]) -> Shard:
+    task, cutoffs = found
+    limits = task.store.samples(task.limits)
+    positions = in_split(limits, 0)
+    training = limits.take(positions)
+    dropped = positions[~is_chosen(*task.numbers_and_sizes(training), cutoffs)[training.records]]
+    splits = limits["split"].copy()
+    splits[dropped] = LEFT_OUT
+    notes = _notes(task, dropped) if task.quota.is_only_pass else iter([])
+    name, limits, whole = ("draw", task.key), limits.with_columns(split=splits), task.limits
     return write_limits(task.store, name, limits, notes, task.label_only, len(whole.splits), whole.lengths)
 
 
-def _notes(task: _Task, undrawn: Ints) -> Iterator[Note]:
-    """These take the place of the limit's own."""
-    records = next(task.store.batches(task.tokens)).select(["line", "id"]).take(undrawn)
-    ids = dict(zip(*records.to_pydict().values(), strict=True))
-    setting = "weight in pack.mix" if task.terms.by_tokens else "`repeat`"
+def _notes(task: _Task, dropped: Ints) -> Iterator[Note]:
+    """A note for each record that is dropped, in place of any that the length limit gave that record."""
+    columns = task.store.samples(task.tokens).per_sample
+    ids = dict(zip(*(columns[name].take(dropped).to_pylist() for name in ("line", "id")), strict=True))
+    setting = "weight in pack.mix" if task.quota.by_tokens else "`repeat`"
     message = f"Its source's {setting} takes less than one pass, and this record was not drawn."
     others = (note for note in task.store.notes(task.limits) if note.line not in ids)
     own = (Note(line, record_id, NOT_DRAWN, message) for line, record_id in ids.items())

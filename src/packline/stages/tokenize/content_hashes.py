@@ -1,6 +1,6 @@
-"""The hashes by which `packline diff` knows a record, wherever it stands in its file.
+"""The hashes by which `packline diff` recognizes a record, wherever the record stands in its file.
 
-Versions store them, so they must stay the same in later releases. A test pins them.
+Versions store these hashes, so they must stay the same in later releases. A test pins them.
 """
 
 from itertools import pairwise
@@ -13,26 +13,31 @@ import xxhash
 from numpy.typing import NDArray
 
 from packline.model.arrays import Ints, present
+from packline.model.example_batch import Chats
 
 
-def content_hashes(batch: pa.RecordBatch, paired: bool) -> Ints:
-    """Of all that each example says, but not of its id, line or split. A pair's two sides get one hash."""
-    messages = batch["messages"]
-    firsts = messages.offsets.to_numpy()
-    hashes = np.zeros(len(batch), np.uint64)
-    for name in ("role", "content"):
-        texts = messages.values.field(name)
+def content_hashes(examples: pa.RecordBatch, chats: Chats) -> Ints:
+    """For each record, a hash of all its content, but not of its id, line or split."""
+    hashes = np.zeros(len(chats), np.uint64)
+    for texts in (chats.roles, chats.contents):
         ends = np.frombuffer(texts.buffers()[1], np.int32)[texts.offset :][: len(texts) + 1]
-        hashes = _hash_stretches(texts.buffers()[2] or b"", ends[firsts], hashes)
-        if name == "content":  # where one message ends and the next begins
-            hashes = _hash_stretches(np.diff(ends).tobytes(), 4 * firsts, hashes)
-    for name in ("fields", "tools", "switched_off", "history"):
-        for row, value in present(batch[name]).items():
-            hashes[row] = xxhash.xxh3_64_intdigest(msgspec.json.encode([name, value]), int(hashes[row]))
-    if paired:
-        pairs = np.arange(0, hashes.nbytes + 1, 16)
-        hashes = np.repeat(_hash_stretches(hashes.tobytes(), pairs, np.zeros(len(pairs) - 1, np.uint64)), 2)
+        hashes = _hash_stretches(texts.buffers()[2] or b"", ends[chats.offsets], hashes)
+    hashes = _hash_stretches(np.diff(ends).tobytes(), 4 * chats.offsets, hashes)  # where each content ends
+    for name, values in chats.details():
+        owners = chats.offsets.searchsorted(list(values), side="right") - 1
+        for chat, (message, value) in zip(owners.tolist(), values.items(), strict=True):
+            hashes[chat] = _hash([name, message - int(chats.offsets[chat]), value], hashes[chat])
+    if len(chats) > len(examples):  # some records have several chats
+        edges = hashes.itemsize * chats.records.searchsorted(np.arange(len(examples) + 1))
+        hashes = _hash_stretches(hashes.tobytes(), edges, np.zeros(len(examples), np.uint64))
+    for name in ("tools", "label"):
+        for record, value in present(examples[name]).items():
+            hashes[record] = _hash([name, value], hashes[record])
     return hashes.view(np.int64)
+
+
+def _hash(value: Any, seed: np.uint64) -> int:
+    return xxhash.xxh3_64_intdigest(msgspec.json.encode(value), int(seed))
 
 
 def _hash_stretches(data: Any, edges: NDArray[Any], seeds: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -1,4 +1,4 @@
-"""Verify: read every new file back, then make the version exist and move `latest`."""
+"""Verify: read every new file back, then commit the version's manifest and move `latest`."""
 
 from collections import Counter
 from functools import partial, reduce
@@ -11,11 +11,11 @@ import numpy as np
 from packline.engines.base import Engine
 from packline.errors import PacklineError, Unreadable
 from packline.model.arrays import gather
-from packline.model.samples import Rows
+from packline.model.rows import Rows
 from packline.output.folder import Latest
 from packline.output.layout import OutputLayout
 from packline.output.publishing import Publication, publish
-from packline.output.read_back import Written, checked_rows, problem_with_bytes
+from packline.output.read_back import WrittenFile, checked_rows, problem_with_bytes
 from packline.output.version import (
     MANIFEST,
     Split,
@@ -46,9 +46,9 @@ def verify(run: Run, engine: Engine) -> VerifyManifest:
     earlier = None if mark.state() else whole_version(folder)
     version = _version(run, written)
     # The write stage has just made sure that the files of an existing version are as they were.
-    unchanged = earlier is not None and _what_it_holds(earlier) == _what_it_holds(version)
+    unchanged = earlier is not None and _comparable(earlier) == _comparable(version)
     is_checked = unchanged and not written.built and "verify" not in run.job.rebuild
-    tasks = [] if is_checked else [Written(folder, each, written.layout) for each in written.files]
+    tasks = [] if is_checked else [WrittenFile(folder, each, written.layout) for each in written.files]
     check = partial(check_new_file, run.store, embedding_shards=run.recipe.output.embedding_shards)
     loads = list(zip(written.files, engine.map("verify", check, tasks), strict=False))
     for name, split in version.splits.items():
@@ -81,8 +81,12 @@ def _publish(run: Run, fingerprint: str) -> Publication:
     return publish(run.output, new, asked if trigger.is_cleared else job.started, job.claim)
 
 
-def _what_it_holds(version: Version) -> bytes:
-    """A version keeps the first names of its inputs and tokenizer. Loads follow from the files."""
+def _comparable(version: Version) -> bytes:
+    """Encode a version for comparison, without the parts that may differ between equal versions.
+
+    A version keeps the names that its inputs and tokenizer had when it was first made. The embedding loads
+    and the sidecars follow from the rest.
+    """
     inputs = [msgspec.structs.replace(each, name="", source=0) for each in version.inputs]
     splits = {name: Split(split.tally, split.files) for name, split in version.splits.items()}
     return msgspec.json.encode(
@@ -121,11 +125,12 @@ def _version(run: Run, written: WriteManifest) -> Version:
         splits,
         packed.mix,
         tokenizer=TokenizerName(model.name, model.revision) if model.name else None,
+        plugins=run.job.plugins,
     )
 
 
-def check_new_file(store: Store, written: Written, embedding_shards: int | None = None) -> Load | None:
-    """With `embedding_shards`, it counts the load of the rows that it reads back."""
+def check_new_file(store: Store, written: WrittenFile, embedding_shards: int | None = None) -> Load | None:
+    """Read a new row file back and check it. With `embedding_shards`, also return its embedding load."""
     load = None
     try:
         for rows in checked_rows(written):
@@ -134,13 +139,13 @@ def check_new_file(store: Store, written: Written, embedding_shards: int | None 
                 load = load + more if load else more
     except Unreadable as error:
         receipt = store.path("files", file_key(written.folder / written.file.file.name))
-        receipt.delete()  # or a rerun would take the file on trust
+        receipt.delete()  # otherwise a rerun would trust the bad file
         raise _not_published(str(error)) from None
     return load
 
 
 def _load_of(rows: Rows, layout: OutputLayout, shards: int) -> Load:
-    """Of the tokens that the model is given. Padding, and a token that is only a label, are not looked up."""
+    """Count the rows' embedding lookups. Padding, and a token that is only a label, are not looked up."""
     samples = rows.samples
     slots = samples.lengths - layout.profile.label_only_tokens
     ids = gather(samples.ids, samples.offsets[:-1], slots)

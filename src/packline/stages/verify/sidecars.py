@@ -1,9 +1,9 @@
-"""What a version holds beside its records and origins: a card, the vocabulary, and its format's listings."""
+"""Make a version's sidecar files: the dataset card, the vocabulary and the format's listings."""
 
 import hashlib
 
 from packline.chat.vocabulary import Vocabulary
-from packline.formats.base import Listed
+from packline.formats.base import ListedFile
 from packline.output.version import StoredFile, Version
 from packline.output.vocabulary_file import VOCABULARY, vocabulary_bytes
 from packline.report.card import render_card
@@ -20,7 +20,8 @@ def sidecars(run: Run, version: Version) -> dict[str, bytes]:
     }
     for name, split in version.splits.items():
         listed = [
-            Listed(each.file.name, each.file.size, each.tally.rows, each.tally.tokens) for each in split.files
+            ListedFile(each.file.name, each.file.size, each.tally.rows, each.tally.tokens)
+            for each in split.files
         ]
         files |= layout.file_format.listings(name, listed, layout.file_spec)
     return files

@@ -1,4 +1,4 @@
-"""Write: rows to one trainer's columns in one file format, with each sample's origin beside them."""
+"""Write: turn rows into one trainer's columns in one file format, with each sample's origin beside them."""
 
 import logging
 import re
@@ -11,17 +11,17 @@ import msgspec
 import numpy as np
 
 from packline.engines.base import Engine
-from packline.model.samples import Kind
+from packline.model.example import Kind
 from packline.model.splits import LEFT_OUT
 from packline.output.layout import OutputLayout
 from packline.output.version import MANIFEST, RowFile, Version
 from packline.packing.lengths import BIN_ENDS, summed
-from packline.runs.manifests import ExportManifest, PackManifest, WriteManifest
+from packline.packing.overflow import NO_LIMIT
+from packline.runs.manifests import PackManifest, WriteManifest
 from packline.runs.run import Run
 from packline.sources.rules import Rules
-from packline.stages.export.preflight import kinds_in
 from packline.stages.pack import packer_for, shuffle_seed
-from packline.stages.pack.limit import NO_LIMIT, limit_for, limit_of, read_limits
+from packline.stages.pack.limit import limit_for
 from packline.stages.write.file_plan import plan_files
 from packline.stages.write.row_file import FileTask, Receipt, check_or_write, states_of
 from packline.storage import Place
@@ -32,12 +32,12 @@ from packline.trainers.base import RowSpec
 
 log = logging.getLogger("packline")
 
-LOGIC = 3
+LOGIC = 4
 
 
 def settings(run: Run, packed: PackManifest) -> dict[str, Any]:
-    """Every setting that changes the records, given the inputs."""
-    recipe, tokenizer, limit = run.recipe, run.job.tokenizer, limit_of(run)
+    """Every setting that changes the output, given the inputs."""
+    recipe, tokenizer, limit = run.recipe, run.job.tokenizer, limit_for(run.recipe, run.kinds)
     sources = [
         _shown(rules) | source.model_dump(include={"split", "repeat"}, exclude_defaults=True)
         for source, rules in zip(recipe.sources, run.job.rules, strict=True)
@@ -65,7 +65,7 @@ def settings(run: Run, packed: PackManifest) -> dict[str, Any]:
 
 
 def layout_of(run: Run, packed: PackManifest) -> OutputLayout:
-    kinds, output = kinds_in(run.manifest("export", ExportManifest)), run.recipe.output
+    kinds, output = run.kinds, run.recipe.output
     length = limit_for(run.recipe, kinds).length
     rows = RowSpec(
         length=max(group.row_tokens for group in packed.shards) if length == NO_LIMIT else length,
@@ -77,7 +77,7 @@ def layout_of(run: Run, packed: PackManifest) -> OutputLayout:
         trainer=output.trainer,
         format=format_for(output.trainer, output.format),
         compression=output.compression,
-        pairs=Kind.CHOSEN in kinds,
+        pairs=Kind.PAIR in kinds,
         rows=rows,
         vocab_size=run.job.tokenizer.vocab_size,
         max_shard_size=output.max_shard_size,
@@ -109,7 +109,11 @@ def _shown(rules: Rules) -> dict[str, Any]:
 def write(run: Run, engine: Engine) -> WriteManifest:
     packed = run.manifest("pack", PackManifest)
     stems = _stems(run, packed)
-    fingerprint = digest("write", LOGIC, packed.fingerprint, settings(run, packed), stems)[:16]
+    described = settings(run, packed)
+    run.depends_on(described["output"], *(f"output.{key}" for key in described["output"]))
+    run.depends_on(packed.sources and stems, *(f"sources[{n}].name" for n in range(len(run.recipe.sources))))
+    plugins = run.depends_on(run.job.plugins, "a plugin")
+    fingerprint = digest("write", LOGIC, packed.fingerprint, described, stems, plugins)[:16]
     folder, layout = run.output.version(fingerprint), layout_of(run, packed)
     tasks = _plan(run, zip(stems, packed.shards, strict=True), layout, folder)
     run.lease.update(version=fingerprint, files=[name for task in tasks for name in task.names])
@@ -128,7 +132,7 @@ def write(run: Run, engine: Engine) -> WriteManifest:
 
 
 def _written_before(folder: Place, tasks: list[FileTask]) -> tuple[dict[str, RowFile], dict[str, RowFile]]:
-    """By name: the files that are untouched since they were written, and what all the known ones held."""
+    """Two maps by name: the row files untouched since they were written, and all the known row files."""
 
     def look(task: FileTask) -> tuple[RowFile, bool] | None:
         receipt = task.store.recall("files", task.key, Receipt)
@@ -146,7 +150,7 @@ def _written_before(folder: Place, tasks: list[FileTask]) -> tuple[dict[str, Row
 def _plan(
     run: Run, groups: Iterable[tuple[str, Shard]], layout: OutputLayout, folder: Place
 ) -> list[FileTask]:
-    """Each group comes with the stem of its files' names."""
+    """Make a task for each row file. `groups` pairs each group with the stem of its files' names."""
     tasks: list[FileTask] = []
     for stem, part in groupby(groups, itemgetter(0)):
         files = plan_files(run.store, [group for _, group in part], layout)
@@ -157,7 +161,7 @@ def _plan(
 
 
 def _stems(run: Run, packed: PackManifest) -> list[str]:
-    """For each group, how the names of its files start. Megatron splits a list of them at spaces."""
+    """The start of each group's file names. It has no spaces, since Megatron splits a list at spaces."""
     splits = [run.job.splits[number] for number in packed.splits]
     if not packed.sources:
         return splits
@@ -179,14 +183,17 @@ def _warn_of_large(files: list[RowFile], most_bytes: int) -> None:
 
 
 def _warn_beyond_context(run: Run, packed: PackManifest, layout: OutputLayout) -> None:
-    """Positions start again at each sample, so a row may be longer than the context, but no sample may."""
+    """Warn if a sample is longer than the model's context. A row may be: positions restart at each sample."""
     context = run.job.tokenizer.model.context
     if not context or layout.profile.whole_documents or layout.rows.length <= context:
         return
-    for shard in packed.limits:  # only those that may hold such a sample are read
+    for shard in packed.limits:  # read only the shards that may hold such a sample
         if shard.lengths and np.array(summed([shard.lengths.whole]))[context < BIN_ENDS].any():
-            kept, _, splits = read_limits(run.store, shard)
-            longest = int(kept[splits != LEFT_OUT].max(initial=0)) - layout.profile.label_only_tokens
+            limits = run.store.samples(shard)
+            longest = (
+                int(limits.lengths[limits["split"] != LEFT_OUT].max(initial=0))
+                - layout.profile.label_only_tokens
+            )
             if longest > context:
                 log.warning(
                     f"Some samples are longer than the model's context of {context:,} tokens: one has "

@@ -1,4 +1,4 @@
-"""Which rows go in which file. Sized as if nothing compressed, each file is named before it is written."""
+"""Plan which rows go in which file. Sizes assume no compression, so files can be named before writing."""
 
 import math
 from bisect import bisect_right
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from packline.model.rows import Rows
 from packline.output.layout import OutputLayout
-from packline.stages.tables import read_rows
 from packline.store.shards import Shard, Store
 
 # A small output gets a few files all the same, so that several cores can write and read it.
@@ -51,17 +51,17 @@ def _by_count(groups: list[Shard], layout: OutputLayout) -> list[list[RowRange]]
 
 
 def _by_size(store: Store, groups: list[Shard], layout: OutputLayout) -> list[list[RowRange]]:
-    """Files of whole groups. The driver reads a group, to cut it, only if it is too large for any file."""
+    """Plan files of whole groups. The driver reads a group only to cut one that is too large for a file."""
     spec = layout.file_spec
     room = layout.file_format.room(spec)
     per_token = room.per_value * len(spec.widths)  # no column has more than one value for a token
     pieces = []
     for group in groups:
-        tokens = group.tokens + layout.profile.label_only_tokens * group.records
+        tokens = group.tokens + layout.profile.label_only_tokens * group.samples
         if (cost := room.per_row * group.rows + per_token * tokens) <= room.total:
             pieces.append(_Piece([RowRange(group, 0, group.rows)], cost))
         else:
-            offsets = read_rows(next(store.batches(group))).offsets
+            offsets = Rows.from_batch(next(store.batches(group))).offsets
             pieces += _cut(group, room.per_row * np.arange(len(offsets)) + per_token * offsets, room.total)
 
     # Megatron can't split a file of a few documents, so a small last piece stays with the one before.
@@ -78,7 +78,7 @@ def _by_size(store: Store, groups: list[Shard], layout: OutputLayout) -> list[li
 
 
 def _cut(group: Shard, costs: NDArray[Any], most: int) -> Iterator[_Piece]:
-    """Into pieces of about one size. `costs` has the cost of all before each row, and then the total."""
+    """Cut a group into about equal pieces. `costs[n]` is the total cost of the group's first n rows."""
     start = 0
     while start < group.rows:
         left = costs[-1] - costs[start]

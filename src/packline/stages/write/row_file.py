@@ -1,7 +1,7 @@
-"""Write one record file with its origins and blocks, unless it is there, and leave a receipt in the store."""
+"""Write one row file with its origins and blocks, unless it exists, and leave a receipt in the store."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from packline.model.arrays import stretch_starts
-from packline.model.samples import Rows
+from packline.model.rows import Rows
 from packline.output.blocks import list_blocks
 from packline.output.layout import OutputLayout
-from packline.output.read_back import ORIGINS, problem_with_bytes
+from packline.output.origins import ORIGINS, origins_of
+from packline.output.read_back import problem_with_bytes
 from packline.output.version import RowFile, StoredFile
-from packline.stages.tables import read_rows
 from packline.stages.write.file_plan import RowRange
 from packline.storage import Place
 from packline.storage.documents import digest, sha256
@@ -32,11 +32,11 @@ class FileTask:
     layout: OutputLayout
     folder: Place
     name: str
-    number: int  # among the version's record files
+    number: int  # the file's position among the version's row files
 
     @property
     def names(self) -> list[str]:
-        """In the order of `RowFile.parts`."""
+        """The names of the row file and the files that go with it, in the order of `RowFile.parts`."""
         ours = (f"{kind}/{self.number:05d}.{kind}" for kind in ("origins", "blocks"))
         return [self.name, *self.layout.file_format.companions(self.name), *ours]
 
@@ -46,15 +46,15 @@ class FileTask:
 
 
 def file_key(file: Place) -> str:
-    """Of its receipt."""
+    """The store key of a row file's receipt."""
     return digest(str(file))
 
 
 class Receipt(msgspec.Struct):
-    """Kept in the store, so that a killed run keeps its finished files, and a rerun need not read them."""
+    """The store's note of a finished row file, so that a rerun need not write or read the file again."""
 
     written: RowFile
-    states: list[str | None]  # the identity of each of its parts, when they were last known to be right
+    states: list[str | None]  # the identity of each of `written.parts`, when last known to be right
 
 
 def states_of(task: FileTask) -> list[str | None]:
@@ -62,7 +62,7 @@ def states_of(task: FileTask) -> list[str | None]:
 
 
 def check_or_write(doubtful: tuple[FileTask, RowFile | None]) -> tuple[RowFile, bool]:
-    """The file, and whether it had to be written."""
+    """Write a row file unless an intact one exists. Returns the file, and whether it was written."""
     task, written = doubtful
     states = states_of(task)
     if written and None not in states and _intact(task, written):
@@ -81,17 +81,14 @@ def _intact(task: FileTask, written: RowFile) -> bool:
 
 def write_file(task: FileTask) -> RowFile:
     layout, trainer = task.layout, task.layout.profile
-    tally = Tally()  # counted from the samples, so that verify checks the trainer and the format against it
+    tally = Tally()  # counted from the samples, so that verify can check the trainer and format against it
 
     def batches(origins: pa.ipc.RecordBatchFileWriter) -> Iterator[pa.RecordBatch]:
         nonlocal tally
         for rows in _row_batches(task):
-            samples = rows.samples
-            slots = samples.lengths - trainer.label_only_tokens
-            columns = [rows.numbers + tally.rows, samples.inputs, samples.lines, slots, samples.contents]
-            origins.write_batch(pa.record_batch(columns, schema=ORIGINS))
+            origins.write_batch(origins_of(rows, tally.rows, trainer.label_only_tokens))
             tally += trainer.tally(rows)
-            yield trainer.columns(rows, layout.rows)
+            yield trainer.encode(rows, layout.rows)
 
     def stored(name: str, path: Path) -> StoredFile:
         return StoredFile(name, path.stat().st_size, sha256(path))
@@ -114,9 +111,11 @@ def write_file(task: FileTask) -> RowFile:
 
 def _row_batches(task: FileTask) -> Iterator[Rows]:
     for group, start, stop in task.stretches:
-        rows = read_rows(next(task.store.batches(group))).slice(start, stop)
+        rows = Rows.from_batch(next(task.store.batches(group))).slice(start, stop)
         padded = task.layout.profile.padded
         offsets = np.arange(len(rows) + 1) * task.layout.rows.length if padded else rows.offsets
         for ends in pairwise(stretch_starts(offsets, _BATCH_SLOTS)):
             some = rows.slice(*ends)
-            yield Rows(replace(some.samples, ids=some.samples.ids.astype(np.int32, copy=False)), some.numbers)
+            yield Rows(
+                some.samples.with_tokens(ids=some.samples.ids.astype(np.int32, copy=False)), some.numbers
+            )

@@ -1,17 +1,16 @@
-"""Whether an executor can do the driver's work: the same code, and the same files."""
+"""Check that an executor has the same code and libraries as the driver, and sees the same files."""
 
-import hashlib
 import logging
 import socket
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
-from importlib import metadata, resources
-from importlib.resources.abc import Traversable
+from functools import lru_cache
+from importlib import metadata
 from typing import NamedTuple
 
 from packline.errors import RecipeError
+from packline.registry import code_digest
 from packline.storage import Place
 from packline.storage.base import scratch_name
 
@@ -26,38 +25,24 @@ INSTALL = (
 _LIBRARIES = ("jinja2", "pyarrow", "sentencepiece", "tokenizers")
 
 
-class Need(NamedTuple):
+class SharedPlace(NamedTuple):
     """A place that executors must share with the driver."""
 
     what: str
-    file: Place  # one that the driver knows to be there
+    file: Place  # a file that the driver knows to exist
     writes: bool
 
 
-@cache
-def code_digest() -> str:
-    """A version number would miss an install from another commit."""
-
-    def sources(folder: Traversable) -> Iterator[bytes]:
-        for each in sorted(folder.iterdir(), key=lambda each: each.name):
-            if each.is_dir():
-                yield from sources(each)
-            elif each.name.endswith(".py"):
-                yield each.read_bytes().replace(b"\r\n", b"\n")
-
-    return hashlib.sha256(b"".join(sources(resources.files("packline")))).hexdigest()[:12]
-
-
 def require_code(drivers: str) -> None:
-    if code_digest() != drivers:
+    if code_digest("packline") != drivers:
         raise RecipeError(
             f"The executor on {socket.gethostname()} has another packline than the driver, in "
-            f"{sys.executable} (its code's digest is {code_digest()}, not {drivers}). {INSTALL}."
+            f"{sys.executable} (its code's digest is {code_digest('packline')}, not {drivers}). {INSTALL}."
         )
 
 
 @lru_cache(maxsize=4)
-def require_places(needs: tuple[Need, ...]) -> None:
+def require_places(needs: tuple[SharedPlace, ...]) -> None:
     for need in needs:
         if need.file.state() is None:
             raise RecipeError(
@@ -66,8 +51,8 @@ def require_places(needs: tuple[Need, ...]) -> None:
             )
 
 
-def inspect_executor(needs: Sequence[Need], batches: Iterable[object]) -> dict[str, str]:
-    """The check before any work. Returns the releases of its libraries."""
+def inspect_executor(needs: Sequence[SharedPlace], batches: Iterable[object]) -> dict[str, str]:
+    """Check an executor's access to the shared places before any work. Returns its library versions."""
     require_places(tuple(needs))
     for need in needs:
         if need.writes:

@@ -17,7 +17,7 @@ _MEANINGS = {
 }
 
 
-def doubts_about(report: Report) -> list[str]:
+def warnings_about(report: Report) -> list[str]:
     return [*_about_records(report), *_about_rows(report)]
 
 

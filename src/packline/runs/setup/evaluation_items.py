@@ -5,20 +5,20 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
 
 from packline.curation.leaks import LeakIndex
 from packline.curation.letters import letters_of
-from packline.curation.quotes import Kind, Wanted
-from packline.errors import PacklineError, RecipeError, Rejected
+from packline.curation.quotes import EvaluationItem, ItemKind
+from packline.errors import PacklineError, Problem, RecipeError, Rejected
 from packline.model import keys
 from packline.model.keys import ABSENT, Record, folded, key_in, keys_of, known_keys, value_at
 from packline.runs.manifests import Evaluations
 from packline.sources.files.base import FileOptions
 from packline.sources.files.detect import detect
-from packline.sources.json_parsing import parse_line
 from packline.sources.listing import list_files, state_of
 from packline.sources.schemas.messages import role_of
 from packline.sources.schemas.prompts import messages_in
@@ -28,12 +28,12 @@ from packline.storage.documents import digest, read_sealed
 if TYPE_CHECKING:
     from packline.recipe.curate import Evaluation
 
-EVALUATIONS = "evaluations"  # the name of the items among a run's manifests
+EVALUATIONS = "evaluations"  # the name of the items' file, beside the run's manifests
 
-MAX_CHARACTERS = 20_000_000  # every worker holds an index of them all
+MAX_CHARACTERS = 20_000_000  # in all the items together, since every worker holds an index of them
 
 _USUAL_COLUMNS = (*keys.MESSAGES, *keys.PROMPTS, "turns", "text")
-# These go by a column's folded name.
+# These patterns are matched against a column's folded name.
 _SOLUTIONS = re.compile(
     rf"(\w+_)?({'|'.join(keys.COMPLETIONS)}|reference|rationale|explanation|proof)s?(_text|_code)?"
     r"|code|patch|chosen|gold|ground_truth"
@@ -50,9 +50,9 @@ class Item(Struct, frozen=True, array_like=True, gc=False):
     id: str | None  # as JSON text
     column: str
     text: str
-    letters: int  # in a row, that make a match
-    kind: Kind = Kind.PROMPT
-    choices: tuple[str, ...] = ()  # of a multiple-choice question
+    letters: int  # how many consecutive letters make a match
+    kind: ItemKind = ItemKind.PROMPT
+    choices: tuple[str, ...] = ()  # the options, if the item is a multiple-choice question
 
 
 def find_items(given: list["Evaluation"], folder: str) -> tuple[Evaluations, list[Item]]:
@@ -75,9 +75,9 @@ def find_items(given: list["Evaluation"], folder: str) -> tuple[Evaluations, lis
                         )
                 paths.append(str(place))
         except PacklineError as error:
-            # No work has begun, so a bad file is the recipe's fault. Any narrower kind of error stays.
+            # No work has begun, so a bad file is the recipe's fault. A more specific error keeps its type.
             kind = RecipeError if type(error) is PacklineError else type(error)
-            raise kind(f"{key}: {error}") from None
+            raise kind(*(replace(problem, key=key) for problem in error.problems)) from None
         if len(items) == first:
             raise RecipeError(f"{key}: {paths[-1]} holds no text to look for. Check the path.")
         if unseen := set(evaluation.match) - {item.column for item in items[first:]}:
@@ -86,11 +86,11 @@ def find_items(given: list["Evaluation"], folder: str) -> tuple[Evaluations, lis
         columns.append(list(counts))
         listed = ", ".join(f"{name} ({count:,})" for name, count in counts.items())
         log.info(f"decontaminate: from {evaluation.path}, looking for {listed}")
-    return Evaluations(digest(_wanted(items), columns) if items else "", paths, columns), items
+    return Evaluations(digest(_indexed_items(items), columns) if items else "", paths, columns), items
 
 
 def _column_name(item: Item) -> str:
-    is_reply = item.kind == Kind.REFERENCE and item.column in _USUAL_COLUMNS
+    is_reply = item.kind == ItemKind.REFERENCE and item.column in _USUAL_COLUMNS
     return f"the replies in {item.column}" if is_reply else item.column
 
 
@@ -101,80 +101,81 @@ def read_items(place: Place) -> list[Item]:
 
 
 def index_of(items: list[Item]) -> LeakIndex:
-    return LeakIndex(_wanted(items))
+    return LeakIndex(_indexed_items(items))
 
 
-def _wanted(items: list[Item]) -> list[Wanted]:
-    """Records are numbered without their lines, so that how a file was saved changes no result."""
+def _indexed_items(items: list[Item]) -> list[EvaluationItem]:
+    """Convert items for the leak index.
+
+    Records are numbered consecutively, not by line, so that how a file was saved changes no result.
+    """
     numbers: dict[tuple[int, int], int] = {}
     records = [numbers.setdefault((item.file, item.line), len(numbers)) for item in items]
     return [
-        Wanted(item.text, item.letters, item.kind, item.choices, record, item.file)
+        EvaluationItem(item.text, item.letters, item.kind, item.choices, record, item.file)
         for item, record in zip(items, records, strict=True)
     ]
 
 
 def _items_in(place: Place, file: int, evaluation: "Evaluation") -> Iterator[Item]:
-    """An item that was skipped would leak unnoticed, so a bad line stops the run."""
+    """Yield a file's items. A bad line stops the run, since a skipped item would leak unnoticed."""
     state_of(place)  # refuses what is not a plain file
     options = FileOptions(evaluation.format, evaluation.encoding, columns=tuple(evaluation.match))
-    for number, line in enumerate(detect(place, options).lines(), 1):
-        try:
-            if not isinstance(line, bytes):
-                raise Rejected(*line)
-            record = parse_line(line) if line else None
-        except Rejected as error:
-            raise RecipeError(f"{place}, line {number}: {error.message}") from None
-        if record is None:
-            continue
+    for number, record in detect(place, options).records():
+        if isinstance(record, Rejected):
+            raise RecipeError(record.at(place, number))
         columns = evaluation.match or _USUAL_COLUMNS
         if all(value_at(record, column) is ABSENT for column in columns):
             wanted = " or ".join(map(repr, evaluation.match)) or "a usual key, such as 'question'"
+            problem = f"expected text under {wanted}, but the record has {keys_of(record)}."
             raise RecipeError(
-                f"{place}, line {number}: expected text under {wanted}, but the record has "
-                f"{keys_of(record)}. Name the columns to look for in `match`."
+                Problem(problem, "Name the columns to look for in `match`.", file=str(place), line=number)
             )
         record_id = json.dumps(record[key]) if (key := key_in(record, "id")) else None
-        found = _matched(record, evaluation.match) if evaluation.match else _usual(record, evaluation.letters)
+        found = (
+            _texts_to_match(record, evaluation.match)
+            if evaluation.match
+            else _default_texts(record, evaluation.letters)
+        )
         choices = tuple(text.text for text in _texts_like(record, _CHOICES))
         for column, text, kind in found:
-            offered = choices if kind == Kind.PROMPT and text not in choices else ()
+            offered = choices if kind == ItemKind.PROMPT and text not in choices else ()
             yield Item(file, number, record_id, column, text, evaluation.letters, kind, offered)
 
 
 class _Text(NamedTuple):
     column: str
     text: str
-    kind: Kind
+    kind: ItemKind
 
 
-def _matched(record: Record, columns: Sequence[str]) -> Iterator[_Text]:
-    """Of a chat, only what the user says."""
+def _texts_to_match(record: Record, columns: Sequence[str]) -> Iterator[_Text]:
+    """Yield the texts in the `match` columns. A chat's replies count only in a column of solutions."""
     for column in columns:
         is_solution = _SOLUTIONS.fullmatch(folded(column))
         for text in _texts_under(record, column):
-            if is_solution or text.kind != Kind.REFERENCE:
-                yield text._replace(kind=Kind.REFERENCE) if is_solution else text
+            if is_solution or text.kind != ItemKind.REFERENCE:
+                yield text._replace(kind=ItemKind.REFERENCE) if is_solution else text
 
 
-def _usual(record: Record, letters: int) -> list[_Text]:
-    """The prompt, and the solutions, passages and choices that are long enough for a match."""
+def _default_texts(record: Record, letters: int) -> list[_Text]:
+    """The default texts: the prompt, and any solutions, passages and choices long enough for a match."""
     texts = next(filter(None, (_texts_under(record, column) for column in _USUAL_COLUMNS)), [])
     others = _texts_like(record, _SOLUTIONS) + _texts_like(record, _PASSAGES)
-    if texts and texts[0].column in keys.LEADS:
+    if texts and texts[0].column in keys.INSTRUCTIONS:
         # As in a source, Alpaca's input belongs to the instruction before it.
-        rest = [each.text for column in ("input", "context") for each in _texts_under(record, column)]
+        rest = [each.text for column in keys.INPUTS for each in _texts_under(record, column)]
         texts[0] = texts[0]._replace(text="\n".join([texts[0].text, *rest]))
         others = [each for each in others if each.text not in rest]
     if choices := _texts_like(record, _CHOICES):
         names = "/".join(dict.fromkeys(each.column for each in choices))
-        others.append(_Text(names, "\n".join(each.text for each in choices), Kind.REFERENCE))
-    texts += [each._replace(kind=Kind.REFERENCE) for each in others]
+        others.append(_Text(names, "\n".join(each.text for each in choices), ItemKind.REFERENCE))
+    texts += [each._replace(kind=ItemKind.REFERENCE) for each in others]
     lengths = letters_of([each.text for each in texts]).lengths
     return [
         each
         for each, length in zip(texts, lengths, strict=True)
-        if each.kind != Kind.REFERENCE or length >= letters
+        if each.kind != ItemKind.REFERENCE or length >= letters
     ]
 
 
@@ -187,15 +188,15 @@ def _texts_under(record: Record, column: str) -> list[_Text]:
     has_asked = False
     for role, text in _texts_in(messages_in(value) or value, "user" if column == "turns" else ""):
         if text and role in ("", "user", "assistant"):  # a system prompt is no part of a question
-            asking = Kind.FOLLOW_UP if role and has_asked else Kind.PROMPT
-            kind = Kind.REFERENCE if role == "assistant" else asking
+            asking = ItemKind.FOLLOW_UP if role and has_asked else ItemKind.PROMPT
+            kind = ItemKind.REFERENCE if role == "assistant" else asking
             has_asked |= role == "user"
             texts.append(_Text(column, text.encode(errors="replace").decode(), kind))
     return texts
 
 
 def _texts_in(value: Any, role: str) -> list[tuple[str, str]]:
-    """Each text, after the role of its message if it is in a chat."""
+    """A (role, text) pair for each text in a value. A text outside any message gets `role`."""
     if type(value) is list:
         return [text for each in value for text in _texts_in(each, role)]
     if type(value) is not dict:

@@ -5,10 +5,13 @@ import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from typing import Any
 
-from packline.engines.spark.fitness import INSTALL
-from packline.errors import PacklineError, RecipeError, TransientError, disk_errors
+import msgspec
+
+from packline.engines.spark.executor_checks import INSTALL
+from packline.errors import PacklineError, Problem, RecipeError, TransientError, disk_errors
 
 _MARK = "packline task failed: "
 _SECRET_NAME = "(?i:secret|password|pwd|token|key|credential)"
@@ -18,7 +21,7 @@ _WRONG_PYTHON = re.compile(
 
 
 @contextmanager
-def carried() -> Iterator[None]:
+def sent_to_driver() -> Iterator[None]:
     """On an executor, encode a packline error as text, from which the driver rebuilds the error.
 
     The task must fail, so that Spark retries it and then ends the job. But only the text of a task's error
@@ -28,7 +31,12 @@ def carried() -> Iterator[None]:
         with disk_errors():
             yield
     except PacklineError as error:
-        raise RuntimeError(_MARK + json.dumps([type(error).__name__, *map(str, error.args)])) from None
+        # A driver of any release can read the list of lines. This release prefers the data that follows it.
+        lines, data = (
+            json.dumps([type(error).__name__, *error.args]),
+            json.dumps(list(map(asdict, error.problems))),
+        )
+        raise RuntimeError(f"{_MARK}{lines} {data.encode().hex()}") from None
 
 
 @contextmanager
@@ -65,9 +73,11 @@ def _follows_interrupt(error: BaseException | None) -> bool:
 
 
 def _decode_packline_error(text: str) -> PacklineError | None:
-    if not (found := re.search(rf'{_MARK}(\["\w+"(?:, "(?:[^"\\]|\\.)*")*\])', text)):
+    if not (found := re.search(rf'{_MARK}(\["\w+"(?:, "(?:[^"\\]|\\.)*")*\])( [0-9a-f]+)?', text)):
         return None
     name, *lines = json.loads(found[1])
+    if found[2]:
+        lines = msgspec.convert(json.loads(bytes.fromhex(found[2])), list[Problem])
     kinds = [PacklineError]
     for kind in kinds:
         kinds += kind.__subclasses__()

@@ -1,4 +1,4 @@
-"""Rows on their way from blocks to batches.
+"""The buffer that holds decoded rows until they are handed out in batches.
 
 A thread copies a block's rows to their places as soon as it has decoded them, while they are in the CPU's
 cache. Batches are then views, with no second copy.
@@ -7,7 +7,7 @@ cache. Batches are then views, with no second copy.
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,10 +30,12 @@ class Padded(NamedTuple):
 
     @staticmethod
     def filler(layout: OutputLayout, rows: int) -> "Padded":
-        """Rows of padding alone."""
-        widths, padding = layout.file_spec.widths, layout.profile.padding(layout.rows)
-        columns = {name: np.full((rows, width), padding[name], np.int32) for name, width in widths.items()}
-        return Padded(columns, dict.fromkeys(widths, np.zeros(rows, np.int64)))
+        """Make rows that hold only padding."""
+        specs = layout.profile.columns(layout.rows)
+        columns = {
+            name: np.full((rows, each.width), each.padding, each.dtype) for name, each in specs.items()
+        }
+        return Padded(columns, dict.fromkeys(specs, np.zeros(rows, np.int64)))
 
     @staticmethod
     def join(pieces: Sequence["Padded"]) -> "Padded":
@@ -46,8 +48,8 @@ class Padded(NamedTuple):
         )
 
 
-class Stretch:
-    """A window's rows, or some of them, in order."""
+class RowBuffer:
+    """Holds all or some of a window's rows, in reading order."""
 
     def __init__(
         self,
@@ -58,16 +60,16 @@ class Stretch:
     ) -> None:
         """`decode` takes the number of a block in the window."""
         self._decode, self._padding = decode, layout.profile.padding(layout.rows)
-        widths = layout.file_spec.widths
+        spec = layout.file_spec
         self.size = self.left = len(window.row_numbers)
         self._rows = Padded(
-            {name: _empty(self.size, width) for name, width in widths.items()},
-            {name: np.full(self.size, width) for name, width in widths.items()},
+            {name: _empty(self.size, width, spec.dtype(name)) for name, width in spec.widths.items()},
+            {name: np.full(self.size, width) for name, width in spec.widths.items()},
         )
-        # For each block, the places of its rows.
+        # For each block, the positions of its rows in the buffer.
         by_block = np.lexsort((window.row_numbers, window.block_numbers))
         groups = np.split(by_block, np.flatnonzero(np.diff(window.block_numbers[by_block], prepend=-1)))[1:]
-        # Each block's first place, in the order in which the blocks are needed.
+        # Each block's first position and the task that decodes it, in the order in which blocks are needed.
         self._filling: deque[tuple[int, Future[None]]] = deque()
         for places in sorted(groups, key=np.min):
             task = threads.submit(
@@ -76,7 +78,7 @@ class Stretch:
             self._filling.append((places.min(), task))
 
     def take(self, most: int) -> Padded:
-        """The next rows, as many as are left at most, once they are there."""
+        """Return up to `most` of the next rows, waiting until they have been decoded."""
         start = self.size - self.left
         stop = min(self.size, start + most)
         while self._filling and self._filling[0][0] < stop:
@@ -104,6 +106,6 @@ class Stretch:
             target[place, : stop - start] = column.values[start:stop]
 
 
-def _empty(rows: int, width: int) -> NDArray[np.int32]:
-    """Arrow's pool reuses its pages. NumPy would have the kernel clear new ones each time."""
-    return np.frombuffer(pa.allocate_buffer(4 * rows * width), np.int32).reshape(rows, width)
+def _empty(rows: int, width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Allocate from Arrow's pool, which reuses pages. With NumPy, the kernel clears new pages each time."""
+    return np.frombuffer(pa.allocate_buffer(dtype.itemsize * rows * width), dtype).reshape(rows, width)

@@ -1,0 +1,49 @@
+"""`packline verify`: check a finished output, wherever it has been copied to."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from packline.engines.local import LocalEngine
+from packline.engines.process import tune_process
+from packline.errors import PacklineError, Unreadable, one_line, version_errors
+from packline.output.names import find_version
+from packline.output.read_back import (
+    WrittenFile,
+    problem_with,
+    problem_with_bytes,
+)
+from packline.output.version import Version, read_version
+from packline.storage import Place
+
+
+def verify_output(output: str) -> None:
+    tune_process()
+    with version_errors(on_one_line=False):
+        version = read_version(folder := find_version(output))
+        tasks = [WrittenFile(folder, file, version.layout) for file in version.row_files]
+        scratch = Path(tempfile.gettempdir(), "unused")  # only a shuffle would make it
+        with closing(LocalEngine(None, scratch)) as engine:
+            problems = engine.map("verify", problem_with, tasks)
+        problems += [problem_with_bytes(folder, file) for file in version.other_files]
+        strays = list(_strays(folder, version))
+        if any(problems):
+            raise Unreadable(*strays, *filter(None, problems))
+        if strays:
+            raise PacklineError(*(f"{stray}." for stray in strays))
+    print(one_line(f"{folder} is intact, in all {len(version.stored_files):,} files."))
+    for name, split in version.splits.items():
+        print(f"{name}: {split.tally}")
+
+
+def _strays(folder: Place, version: Version) -> Iterator[str]:
+    """Describe each file that the version does not list, but that a trainer would mistake for a row file.
+
+    `datasets` reads the card's file patterns, and keeps its own caches here. MindFormers searches subfolders.
+    """
+    listed, file_format = {file.name for file in version.stored_files}, version.layout.file_format
+    starts = tuple(f"{split}-" for split in version.splits) if file_format.read_by_datasets else ""
+    for name in sorted({entry.name for entry in folder.walk()} - listed):
+        if name.startswith(starts) and name.endswith(file_format.suffix):
+            yield f"{folder / name} is not of this version, but a trainer may read it. Move it away"

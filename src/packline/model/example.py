@@ -1,0 +1,110 @@
+"""`Example`: the typed form of a record. Schemas make examples, and curation and templates read them."""
+
+import json
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from packline.errors import Rejected, is_unicode
+from packline.model.reasons import BAD_ENCODING
+
+ROLES = ("user", "assistant", "system", "developer", "tool")
+TrainOn = Literal["assistant", "last", "all"]
+SIDE_NAMES = ("chosen", "rejected")  # what users call a pair's two sides
+
+
+class Kind(IntEnum):
+    CHAT = 0
+    TEXT = 1  # the only kind that may be split across rows
+    PAIR = 2
+
+
+class ToolCall(Struct, frozen=True, gc=False):
+    name: str
+    arguments: dict[str, Any]
+    id: str | None = None
+    # The call without its arguments, kept if the record has extra keys or an unusual key order, because some
+    # templates print the whole call.
+    as_written: dict[str, Any] | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        """The call in OpenAI's form."""
+        function = {"name": self.name, "arguments": self.arguments}
+        if self.as_written:
+            return self.as_written | {"function": self.as_written["function"] | function}
+        return ({} if self.id is None else {"id": self.id}) | {"type": "function", "function": function}
+
+
+class Message(Struct, frozen=True, gc=False):
+    role: str
+    content: str | None = ""  # None in a reply that only calls tools. Empty if `parts` or `result` is set
+    parts: list[str] | None = None  # the content, if the record gave it as a list of texts
+    result: Any = None  # a tool's result, if the record gave it as a JSON object or list
+    reasoning: str | None = None
+    reasoning_key: str | None = None  # another name under which the template also gets the reasoning
+    tool_calls: list[ToolCall] | None = None
+    other_keys: dict[str, Any] | None = None  # such as `name`. They go to the template as they are
+    switched_off: bool = False  # a reply that is never trained
+    in_prompt: bool = False  # a reply inside a prompt, which only `train_on: all` trains
+
+    @property
+    def text(self) -> str:
+        """The content as one string, whichever form it has."""
+        if self.result is not None:
+            return json.dumps(self.result, ensure_ascii=False)
+        return "".join(self.parts) if self.parts else self.content or ""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a template gets only a role and a string."""
+        details = self.parts or self.tool_calls or self.other_keys
+        return not details and self.content is not None and self.result is None and self.reasoning is None
+
+
+class Example(Struct, frozen=True, gc=False):
+    """A chat, a preference pair or a text. A text is one message whose role is empty."""
+
+    messages: list[Message]  # in a pair, the whole chat of the chosen side
+    dispreferred: list[Message] | None = None  # the whole chat of a pair's other side
+    tools: str | None = None  # the tool definitions, kept as JSON text since they are free-form JSON Schema
+    label: float | None = None  # a score or a weight, say, for a trainer that writes a label for each sample
+    # These three come from the source's rules, and not from a schema.
+    id: str | None = None  # as JSON text, so that 7 and "7" stay apart
+    split: str | None = None  # the held-out split that the record's `split` column names
+    split_key: str | None = None  # the record's value under `curate.split_by`
+
+    @staticmethod
+    def of_text(text: str) -> "Example":
+        return Example([Message("", text)])
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.PAIR if self.dispreferred else Kind.CHAT if self.messages[0].role else Kind.TEXT
+
+    @property
+    def sides(self) -> list[list[Message]]:
+        """The chats that are rendered: two for a pair, and otherwise one."""
+        return [self.messages, self.dispreferred] if self.dispreferred else [self.messages]
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return tuple(message.role for message in self.messages)
+
+
+def map_strings(value: Any, change: Callable[[str], str], *, keys: bool) -> Any:
+    """A copy of JSON data with each string changed."""
+    if type(value) is str:
+        return change(value)
+    if type(value) is list:
+        return [map_strings(item, change, keys=keys) for item in value]
+    if type(value) is dict:
+        return {change(k) if keys else k: map_strings(v, change, keys=keys) for k, v in value.items()}
+    return value
+
+
+def require_unicode(text: str, what: str) -> None:
+    if not is_unicode(text):
+        half = next(letter for letter in text if not is_unicode(letter))
+        raise Rejected(BAD_ENCODING, f"{what} has half of a surrogate pair, {half!r}.", "Remove it.")

@@ -1,0 +1,38 @@
+"""The `.origins` file beside each row file, which traces every sample to its record."""
+
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from packline.model.arrays import Ints
+from packline.model.rows import Rows
+
+ORIGINS = pa.schema([(name, pa.int64()) for name in ("row", "input", "line", "tokens", "content")])
+
+
+def origins_of(rows: Rows, first_row: int, label_only: int) -> pa.RecordBatch:
+    samples = rows.samples
+    slots = samples.lengths - label_only
+    columns = [rows.numbers + first_row, samples["input"], samples["line"], slots, samples["content"]]
+    return pa.record_batch(columns, schema=ORIGINS)
+
+
+class OriginsReader:
+    """Reads origins in step with the rows, since the origins of tiny samples can outweigh their tokens."""
+
+    def __init__(self, file: pa.NativeFile | BinaryIO) -> None:
+        reader = pa.ipc.open_file(file)
+        self._batches = map(reader.get_batch, range(reader.num_record_batches))
+        self._held = np.zeros((len(ORIGINS), 0), np.int64)
+
+    def before(self, row: int) -> Ints:
+        """Take the unread origins of the samples before `row`, as the columns of `ORIGINS`."""
+        parts = [self._held]
+        while not (parts[-1][0, -1:] >= row).any() and (batch := next(self._batches, None)) is not None:
+            absent = np.zeros(len(batch), np.int64)  # release 0.1.0 wrote no `content`
+            columns = [batch[name] if name in batch.schema.names else absent for name in ORIGINS.names]
+            parts.append(np.array(list(map(np.asarray, columns)), np.int64))
+        held = np.hstack(parts) if len(parts) > 1 else self._held
+        taken, self._held = np.hsplit(held, [np.searchsorted(held[0], row)])
+        return taken

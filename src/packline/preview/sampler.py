@@ -1,0 +1,129 @@
+"""Take some of a recipe's records through the stages' own functions, with no store and no engine."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+import pyarrow as pa
+
+from packline.errors import Problem, RecipeError
+from packline.model.arrays import Ints
+from packline.model.example import Kind
+from packline.model.reasons import Note
+from packline.model.samples import Samples
+from packline.packing.overflow import Limit, Shortfall, apply_limit
+from packline.recipe.dates import Interval
+from packline.recipe.settings import Recipe
+from packline.runs.cluster import spark_engine
+from packline.runs.manifests import InputFile
+from packline.runs.setup.inputs import find_sources
+from packline.runs.setup.tokenizer_check import checked_encoder
+from packline.runs.setup.tokenizer_choice import choose
+from packline.sources.files.base import FilePart
+from packline.sources.files.chunks import Chunk, json_chunks
+from packline.sources.files.detect import detect
+from packline.sources.listing import state_of
+from packline.sources.reading import Reject, read_chunk
+from packline.sources.rules import RecordReader
+from packline.stages.export.preflight import what_is_lost
+from packline.stages.export.queries import some_rows
+from packline.stages.pack.limit import limit_for
+from packline.stages.tokenize.encoding import tokenize_examples
+from packline.storage import place_of
+
+T = TypeVar("T")
+
+_MOST_PARTS = 16
+
+
+class Trial(NamedTuple):
+    """What export, tokenize and the length limit make of one chunk."""
+
+    file: InputFile
+    has_lines: bool  # false for a query or the middle of a file, where line numbers are unknown
+    examples: pa.RecordBatch
+    rejects: list[Reject]  # from export
+    samples: Samples
+    notes: list[Note]  # from tokenize
+    limit: Limit
+    kept: Ints
+    shortfalls: list[Shortfall]
+
+
+class NeedsTemplate(RecipeError):
+    """The records are chats, and neither the tokenizer nor the recipe has a chat template."""
+
+
+class Sampler:
+    def __init__(self, recipe: Recipe, interval: Interval | None) -> None:
+        self.recipe = recipe
+        self.sources = find_sources(recipe, interval or Interval.today())
+        self.choice = choose(recipe)
+        self.encoder, self.facts = checked_encoder(self.choice)
+
+    def from_the_start(self, source: int, most_rows: int) -> Iterator[Trial]:
+        """Yield a source's records one at a time. `most_rows` limits only a query: files are read lazily."""
+        for file in sorted(self._files_of(source), key=lambda file: file.is_held_out):  # training data first
+            if query := self.sources.queries.get(source):
+                with closing(spark_engine(self.recipe)) as spark:
+                    rows = some_rows(spark, query, most_rows)
+                yield from self._trials(file, json_chunks(rows, 1), has_lines=False)
+            else:
+                yield from self._trials(file, self._whole(file).chunks(1), has_lines=True)
+
+    def from_all_over(self, source: int, size: int) -> Iterator[Trial]:
+        """Yield about `size` bytes of a source's files, in evenly spaced chunks."""
+        parts = [
+            (file, number == 0, part)
+            for file in _evenly_spaced(self._files_of(source))
+            for number, part in enumerate(self._whole(file).cut(state_of(place_of(file.path)).size, size))
+        ]
+        chosen = _evenly_spaced(parts)
+        for file, is_start, part in chosen:
+            yield from self._trials(file, islice(part.chunks(size // len(chosen)), 1), has_lines=is_start)
+
+    def _files_of(self, source: int) -> list[InputFile]:
+        return [file for file in self.sources.inputs if file.source == source]
+
+    def _whole(self, file: InputFile) -> FilePart:
+        state_of(place := place_of(file.path))  # refuses what is not a plain file
+        return detect(place, self.recipe.sources[file.source].file_options)
+
+    def _trials(self, file: InputFile, chunks: Iterable[Chunk], *, has_lines: bool) -> Iterator[Trial]:
+        reader, line = RecordReader(file.rules(self.sources.rules[file.source])), 1
+        for chunk in chunks:
+            examples, rejects = read_chunk(chunk, line, reader)
+            line += len(chunk)
+            if len(examples) or rejects:
+                kinds = self._checked_kinds(file, examples, has_lines)
+                samples, notes = tokenize_examples(
+                    self.encoder, examples, self.recipe.chat.train_on, fill=False
+                )
+                limit = limit_for(self.recipe, kinds)
+                yield Trial(
+                    file, has_lines, examples, rejects, samples, notes, limit, *apply_limit(samples, limit)
+                )
+
+    def _checked_kinds(self, file: InputFile, examples: pa.RecordBatch, has_lines: bool) -> set[Kind]:
+        """Return the kinds of these examples. Raise for any kind that export's own checks would refuse."""
+        kinds, lacks = examples["kind"].to_pylist(), self.choice.lacks(self.facts)
+        found = set(map(Kind, kinds))
+        for kind in sorted(found):
+            if problem := lacks.get(kind) or what_is_lost(self.recipe, kind):
+                error = NeedsTemplate if kind != Kind.TEXT and not self.choice.has_template else RecipeError
+                line = examples["line"][kinds.index(kind)].as_py() if has_lines else 0
+                raise error(Problem(problem, file=file.path, line=line))
+        require_one_kind(found, file)
+        return found
+
+
+def require_one_kind(kinds: set[Kind], file: InputFile) -> None:
+    if Kind.PAIR in kinds and len(kinds) > 1:
+        problem = "preference pairs can't share a recipe with other records."
+        raise RecipeError(Problem(problem, "Put them in files of their own.", file=file.path))
+
+
+def _evenly_spaced(items: Sequence[T]) -> list[T]:
+    count = min(len(items), _MOST_PARTS)
+    return [items[number * len(items) // count] for number in range(count)]

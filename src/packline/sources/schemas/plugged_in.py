@@ -1,0 +1,41 @@
+"""Run a plugin's schema, and check its examples by the same rules as packline's own schemas."""
+
+import math
+
+import msgspec
+
+from packline.errors import Rejected
+from packline.model.example import ROLES, Example
+from packline.model.keys import Record
+from packline.sources.schemas.base import Schema
+from packline.sources.schemas.messages import check_chat
+from packline.sources.schemas.pairs import paired
+from packline.sources.schemas.tools import read_tools
+
+
+def read_with_plugin(name: str, schema: Schema, record: Record) -> Example:
+    try:
+        made = schema.read(record)
+        if not isinstance(made, Example):
+            raise TypeError(f"it returned a {type(made).__name__}, not an Example")
+        example = msgspec.convert(msgspec.to_builtins(made), Example)  # checks the type of every field
+        if example.label is not None and not math.isfinite(example.label):
+            raise ValueError(f"its label is {example.label}")
+        if example.tools is not None:
+            example = msgspec.structs.replace(example, tools=read_tools(example.tools, wrap=False))
+    except (Rejected, OSError, MemoryError):
+        raise
+    except Exception as error:  # a plugin can fail in any way that Python can
+        problem = f"The schema {name} raised {type(error).__name__} ({error!s:.200})."
+        raise Rejected("schema_failed", problem, "Fix the record, or the plugin.") from None
+
+    if example.roles == ("",) and not example.dispreferred:
+        if not example.messages[0].content or example.messages[0].content.isspace():
+            raise Rejected("empty_text", "The text is blank.", "Remove the record.")
+        return example
+    for side in example.sides:
+        if unknown := [message.role for message in side if message.role not in ROLES]:
+            problem = f"The schema {name} gave the role {unknown[0]!r:.60}."
+            raise Rejected("unknown_role", problem, f"Use one of: {', '.join(ROLES)}.")
+        check_chat(side)
+    return paired(example, example.dispreferred) if example.dispreferred else example
