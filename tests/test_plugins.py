@@ -7,14 +7,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from packline.errors import Rejected
+from packline.errors import PacklineError, Rejected
+from packline.model.rows import Rows
 from packline.plugins import Example, Message, Schema
 from packline.sources.schemas.plugged_in import read_with_plugin
+from packline.trainers.base import RowSpec
+from packline.trainers.plugged_in import guarded
 from tests.docs.pages import blocks_of
-from tests.support import ROOT, need, need_spark, packline, python_of, read_lines, write_recipe
+from tests.support import ROOT, from_tokens, need, need_spark, packline, python_of, read_lines, write_recipe
 
 RECORDS = [{"ask": f"Why {n}", "reply": "So " * n, "stars": n % 5} for n in range(1, 31)] + [
     {"ask": "Q"},
@@ -171,6 +175,40 @@ def test_an_executor_without_the_plugin_stops_the_run(site, tmp_path, monkeypatc
         f"from the plugin rated 1.0, and the executor on {os.uname().nodename} does not have it"
         in done.stderr
     )
+
+
+def example_trainer(old, new):
+    code = blocks_of("plugins.md")[0].text
+    assert old in code
+    exec(code.replace(old, new), names := {"__name__": "rated"})
+    return guarded(names["Weighted"](), "The plugin")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('["label"], "float32")', '["label"])', r"`encode`: .*don't fit int32.* at line \d+ of rated"),
+        ('rows.samples["label"]', "rows.samples.ids", "has 5 values, and needs 2"),
+        ('dtype="float32"', 'dtype="float64"', "weight must be a list of float64"),
+        ('dtype="float32"', "padding=0.5", "`columns`: .*don't fit int32"),
+        (
+            '"labels": plugins.per_token',
+            '"label": plugins.per_token',
+            "columns must be input_ids, labels, weight",
+        ),
+        ("pa.record_batch(", "pa.table(", "must return a pyarrow.RecordBatch"),
+        ("spec.length, padding=spec.pad_id", "2", "each row of input_ids must have from 1 to 2 values"),
+        ("label=weights", "score=weights", "`decode`: .*need their `label`"),
+        ("ids=ids", "ids=nowhere", "`decode`: NameError"),
+    ],
+)
+def test_a_mistake_in_a_plugins_trainer_is_named(old, new, said):
+    samples = from_tokens(range(5), [1] * 5, [3, 2]).with_columns(label=[0.5, 1.0])
+    rows, spec, trainer = Rows(samples, np.arange(2)), RowSpec(4, False, 0, 1), example_trainer(old, new)
+    outline = Rows(samples.without("label"), np.arange(2))
+
+    with pytest.raises(PacklineError, match=f"The plugin failed in .*{said}"):
+        trainer.decode(trainer.encode(rows, spec), outline, spec)
 
 
 class Given(Schema):

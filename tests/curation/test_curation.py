@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from packline.curation import subsampling
 from packline.curation.content import Content
 from packline.curation.letters import letters_of, words_of
 from packline.curation.minhash import SHINGLES, band_keys, shingle_sets, similarities
 from packline.curation.splits import hashes_of, splits_of
+from packline.packing import random_subset as random_subset
 from tests.curation import plain
 
 
@@ -85,18 +85,18 @@ def test_splits_have_their_shares_and_never_change():
 @pytest.mark.parametrize("share", [0, 0.003, 0.5, 0.999])
 def test_a_subsample_fills_its_amount_whether_it_compares_all_numbers_or_few(monkeypatch, share):
     sizes = np.random.default_rng(5).integers(5, 400, 20_000)
-    numbers, amount = subsampling.random_numbers(np.arange(len(sizes)), "seed"), int(share * sizes.sum())
+    numbers, amount = random_subset.random_numbers(np.arange(len(sizes)), "seed"), int(share * sizes.sum())
 
     def drawn():
-        candidates = subsampling.cutoff_range(share, len(sizes))
+        candidates = random_subset.cutoff_range(share, len(sizes))
         near = (numbers >= candidates.start) & (numbers < candidates.stop)
-        steps = subsampling.cutoffs_to_fill(
+        steps = random_subset.cutoffs_to_fill(
             amount - sizes[numbers < candidates.start].sum(), numbers[near], sizes[near], candidates
         )
-        return subsampling.is_chosen(numbers, sizes, steps), near.sum()
+        return random_subset.is_chosen(numbers, sizes, steps), near.sum()
 
     plainly, compared = drawn()
-    monkeypatch.setattr(subsampling, "_MOST_COMPARED", 2000)
+    monkeypatch.setattr(random_subset, "_MOST_COMPARED", 2000)
     quickly, fewer = drawn()
 
     assert fewer < 2200 < compared

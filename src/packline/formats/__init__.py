@@ -2,7 +2,15 @@
 
 from packline.formats import arrow, mds, megatron, mindrecord, parquet, tfrecord
 from packline.formats.base import Format
-from packline.registry import Registry
+from packline.plugin_registry import Registry, guard_method
+
+
+def _guarded(file_format: Format, plugin: str) -> Format:
+    """`read` and `decode` get no guard, since they raise for a damaged file too."""
+    for method in ("room", "write", "how_to_load"):
+        guard_method(file_format, method, plugin)
+    return file_format
+
 
 FORMATS: Registry[Format] = Registry(
     "format",
@@ -15,4 +23,5 @@ FORMATS: Registry[Format] = Registry(
         "megatron": megatron.Megatron(),
         "mds": mds.Mds(),
     },
+    _guarded,
 )

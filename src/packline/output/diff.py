@@ -155,11 +155,13 @@ def _listed(
 ) -> list[ListedRecord]:
     vocabulary = read_vocabulary(*opened) if len(which) else None
     listed = []
-    for n, (_, place, split, row) in enumerate(zip(*(each[which].tolist() for each in records), strict=True)):
+    for n, (_, origin, split, row) in enumerate(
+        zip(*(each[which].tolist() for each in records), strict=True)
+    ):
         text = ""
         if vocabulary and n < _MOST_QUOTED:
-            text = _quoted(_samples_at(opened, splits[split], row, place), vocabulary)
-        file, line = divmod(place, 1 << _LINE_BITS)
+            text = _quoted(_samples_at(opened, splits[split], row, origin), vocabulary)
+        file, line = divmod(origin, 1 << _LINE_BITS)
         old_split = old_splits[n] if old_splits else None
         listed.append(
             ListedRecord(opened.version.input_names[file], line, splits[split], row, old_split, text)
@@ -167,11 +169,11 @@ def _listed(
     return listed
 
 
-def _samples_at(opened: OpenedVersion, split: str, row: int, place: int) -> list[Samples]:
-    """Read a record's first sample in this row, or both sides if the record is a pair."""
+def _samples_at(opened: OpenedVersion, split: str, row: int, origin: int) -> list[Samples]:
+    """Read the first sample in this row that came from `origin` (an input and a line), or a pair's two."""
     (file, in_file), layout = opened.version.splits[split].locate(row), opened.version.layout
     samples = rows_from(WrittenFile(opened.folder, file, layout), in_file, 1).samples
-    own = np.flatnonzero(samples["input"] << _LINE_BITS | samples["line"] == place)[: 1 + layout.pairs]
+    own = np.flatnonzero(samples["input"] << _LINE_BITS | samples["line"] == origin)[: 1 + layout.pairs]
     return [samples.slice(n, n + 1) for n in own.tolist()]
 
 

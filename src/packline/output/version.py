@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from packline.errors import PacklineError, Unreadable
 from packline.output.layout import OutputLayout
-from packline.registry import Plugin, installed_plugin
+from packline.plugin_registry import Plugin, installed_plugin
 from packline.sharding.load import ShardLoad
 from packline.storage import Place
 from packline.storage.documents import checksum, read_json, to_json

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from packline.plugin_registry import Registry
 from packline.recipe.problems import one_of, sentence
-from packline.registry import Registry
 from packline.sizes import parse_size
 from packline.storage import checked_location
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from packline.curation.subsampling import MAX_PASSES
 from packline.model.keys import FIELD_NAMED, MAPPABLE_FIELDS, OPTIONAL_FIELDS
+from packline.packing.random_subset import MAX_PASSES
 from packline.recipe.base import Location, Section, Text, Texts, name_in
 from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.problems import one_of

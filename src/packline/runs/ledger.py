@@ -59,6 +59,7 @@ _REMEDIES: dict[str, Words] = {
     BAD_ENCODING: "Set the source's `encoding`, or fix those records",
     NO_SPLIT_KEY: "Check curate.split_by, or give a source without that column a `split`",
     TRANSFORM_FAILED: "Fix the transform",
+    "schema_failed": "Fix the plugin, or those records",
     TEMPLATE_REFUSED: "Set chat.template to one that takes these chats",
     TEMPLATE_DROPPED: "Set chat.template to one that takes these chats",
 }

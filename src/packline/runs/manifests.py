@@ -9,7 +9,7 @@ from packline.model.splits import TRAIN
 from packline.output.layout import OutputLayout
 from packline.output.publishing import Claim, Publication
 from packline.output.version import RowFile, Share
-from packline.registry import Plugin
+from packline.plugin_registry import Plugin
 from packline.sources.rules import Rules
 from packline.store.shards import Shard
 from packline.tokenizers.model_config import ModelFacts

@@ -66,7 +66,10 @@ class Place(ABC):
         return self
 
     def settled_state(self) -> FileState | None:
-        """Return the file's state, after waiting if need be until any later write is sure to change it."""
+        """Return the file's size and timestamps.
+
+        If the file was just written, first wait for the clock to tick, so that a later write shows.
+        """
         return self.state()
 
     def each(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:

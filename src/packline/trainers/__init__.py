@@ -4,9 +4,10 @@ A trainer turns rows into named columns, and a format turns columns into bytes. 
 """
 
 from packline.formats import FORMATS
-from packline.registry import Registry
+from packline.plugin_registry import Registry
 from packline.trainers import generic, megatron, megatron_bridge, mindformers, trl, yizhao
 from packline.trainers.base import Trainer
+from packline.trainers.plugged_in import guarded
 
 TRAINERS: Registry[Trainer] = Registry(
     "trainer",
@@ -19,6 +20,7 @@ TRAINERS: Registry[Trainer] = Registry(
         "megatron": megatron.Megatron(),
         "megatron_bridge": megatron_bridge.MegatronBridge(),
     },
+    guarded,
 )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from packline.formats.base import require
 from packline.model.arrays import Ints, offsets_of
 from packline.model.rows import Rows
 from packline.model.samples import Samples
@@ -22,7 +23,16 @@ def values_of(batch: pa.RecordBatch, name: str) -> Values:
 
 
 def lists(values: NDArray[Any], offsets: NDArray[Any], dtype: str = "int32") -> pa.ListArray:
-    return pa.ListArray.from_arrays(offsets.astype(np.int32), values.astype(dtype, copy=False))
+    require(len(values) == offsets[-1], f"a column has {len(values):,} values, and needs {offsets[-1]:,}")
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), converted(np.asarray(values), dtype))
+
+
+def converted(values: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """Floats may be rounded, but no value may change on its way into an integer."""
+    result = values.astype(dtype, copy=False)
+    is_safe = result.dtype.kind == "f" or np.can_cast(values.dtype, dtype)
+    require(is_safe or np.array_equal(result, values), f"some values don't fit {dtype}. Give another dtype")
+    return result
 
 
 def per_token(rows: Rows, values: NDArray[Any], dtype: str = "int32") -> pa.ListArray:
@@ -79,8 +89,8 @@ class Grid:
         self._filled = (place >= length - used if pad_left else place < used).ravel()
         self._offsets = np.arange(len(used) + 1) * length
 
-    def place(self, padding: Mapping[str, float], **columns: NDArray[Any]) -> dict[str, pa.ListArray]:
-        """Pad each column's rows. Pass the trainer's `padding`, which `Reader` also fills batches with."""
+    def pad(self, padding: Mapping[str, float], **columns: NDArray[Any]) -> dict[str, pa.ListArray]:
+        """Lay each column's values out in padded rows. `padding` has each column's pad value."""
         return {name: self._padded(values, padding[name]) for name, values in columns.items()}
 
     def _padded(self, values: NDArray[Any], padding: float) -> pa.ListArray:
@@ -89,7 +99,7 @@ class Grid:
         return lists(column, self._offsets)
 
     def take(self, batch: pa.RecordBatch, name: str) -> Values:
-        """The inverse of `place`."""
+        """The inverse of `pad`."""
         return values_of(batch, name)[self._filled]
 
     def segments(self) -> Values:

@@ -33,7 +33,7 @@ class Generic(Trainer):
     def encode(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
         grid = Grid(rows.numbers, rows.samples.lengths, spec.length)
         return pa.record_batch(
-            grid.place(
+            grid.pad(
                 self.padding(spec),
                 input_ids=rows.samples.ids,
                 labels=unshifted_labels(rows.samples),

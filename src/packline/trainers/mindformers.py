@@ -44,14 +44,14 @@ class MindFormers(Trainer):
         grid = Grid(rows.numbers, slots, spec.length)
         ends = Grid(rows.numbers, np.ones_like(slots), self.columns(spec)["actual_seq_len"].width)
         padding = self.padding(spec)
-        tokens = grid.place(
+        tokens = grid.pad(
             padding,
             input_ids=inputs,
             labels=labels,
             loss_mask=labels != NO_LOSS,
             position_ids=grid.positions(),
         )
-        return pa.record_batch(tokens | ends.place(padding, actual_seq_len=rows.starts(slots) + slots))
+        return pa.record_batch(tokens | ends.pad(padding, actual_seq_len=rows.starts(slots) + slots))
 
     def decode(self, batch: pa.RecordBatch, rows: Rows, spec: RowSpec) -> Samples:
         grid = Grid(rows.numbers, rows.samples.lengths - 1, spec.length)

@@ -30,7 +30,7 @@ class Yizhao(Trainer):
         inputs, labels = shift(rows.samples)
         grid = Grid(rows.numbers, rows.samples.lengths - 1, spec.length, pad_left=not spec.packed)
         return pa.record_batch(
-            grid.place(
+            grid.pad(
                 self.padding(spec),
                 input_ids=inputs,
                 labels=labels,

@@ -18,7 +18,10 @@ _CONTROL_LENGTH = 1 << 32  # longer than any lead, so that no edge can pass a co
 
 
 class Plan(NamedTuple):
-    """How to encode and mask a text. Edge n of the spans is `distances[n]` bytes past `anchors[n]`."""
+    """How to encode a text and mask it.
+
+    Each start or end of a trained span is a control token (its anchor), and a distance in bytes after it.
+    """
 
     speller: "Speller"
     control_ids: Sequence[int]

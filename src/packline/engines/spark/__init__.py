@@ -14,7 +14,7 @@ from packline.engines.base import Parcel, R, T, U
 from packline.engines.spark import executor, sessions
 from packline.engines.spark.error_messages import explained
 from packline.engines.spark.executor_checks import SharedPlace, compare_libraries, inspect_executor
-from packline.registry import Plugin, code_digest
+from packline.plugin_registry import Plugin, code_digest
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

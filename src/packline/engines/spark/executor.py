@@ -12,7 +12,7 @@ from packline.engines.base import Parcel, R, T, U
 from packline.engines.process import freeze_imports
 from packline.engines.spark.error_messages import sent_to_driver
 from packline.engines.spark.executor_checks import require_code, require_places
-from packline.registry import require_plugins
+from packline.plugin_registry import require_plugins
 from packline.sizes import stretches
 
 # `target` is the index of the task, of the parcel's receiver, or of the task that gave the result.

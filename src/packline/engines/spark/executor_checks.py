@@ -10,7 +10,7 @@ from importlib import metadata
 from typing import NamedTuple
 
 from packline.errors import RecipeError
-from packline.registry import code_digest
+from packline.plugin_registry import code_digest
 from packline.storage import Place
 from packline.storage.base import scratch_name
 

@@ -14,11 +14,11 @@ from packline.formats import FORMATS
 from packline.output.folder import Output
 from packline.output.lease import LeaseInfo
 from packline.output.publishing import Claim, require_same_recipe
+from packline.plugin_registry import Plugin, require_plugins
 from packline.recipe import Recipe
 from packline.recipe.curate import possible_splits, unused_sources
 from packline.recipe.dates import Interval
 from packline.recipe.settings import file_of, folder_of, place_in, recipe_in, without_secrets
-from packline.registry import Plugin, require_plugins
 from packline.runs.manifests import Job, Trigger
 from packline.runs.run import Run, read_manifest
 from packline.runs.setup.evaluation_items import EVALUATIONS, find_items
@@ -95,9 +95,9 @@ def _plugins_of(recipe: Recipe) -> list[Plugin]:
 
 
 def resume(manifest: Place, engine: Mapping[str, Any]) -> Run:
-    """Reopen the run that committed this manifest.
+    """Reopen the run that wrote this manifest.
 
-    `engine` has the current Spark settings, since they may be secret or the cluster may have moved.
+    `engine` replaces the saved Spark settings, because secrets are not saved and the cluster may have moved.
     """
     job = read_manifest(manifest.parent / "job.json", Job)
     require_plugins(job.plugins, f"this machine ({socket.gethostname()})")

@@ -7,7 +7,7 @@ import msgspec
 from packline.errors import Rejected
 from packline.model.example import Example, require_unicode
 from packline.model.keys import COMPLETIONS, MESSAGES, TOOL_TEXTS, Record, known_keys
-from packline.registry import Registry
+from packline.plugin_registry import Registry
 from packline.sources.json_parsing import as_json
 from packline.sources.schemas.base import Schema, missing
 from packline.sources.schemas.chats import chat_example, text_of

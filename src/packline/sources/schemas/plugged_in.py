@@ -1,12 +1,16 @@
 """Run a plugin's schema, and check its examples by the same rules as packline's own schemas."""
 
 import math
+from typing import Any
 
 import msgspec
+import numpy as np
 
 from packline.errors import Rejected
 from packline.model.example import ROLES, Example
 from packline.model.keys import Record
+from packline.model.reasons import is_reject
+from packline.plugin_registry import described_fault
 from packline.sources.schemas.base import Schema
 from packline.sources.schemas.messages import check_chat
 from packline.sources.schemas.pairs import paired
@@ -18,15 +22,23 @@ def read_with_plugin(name: str, schema: Schema, record: Record) -> Example:
         made = schema.read(record)
         if not isinstance(made, Example):
             raise TypeError(f"it returned a {type(made).__name__}, not an Example")
-        example = msgspec.convert(msgspec.to_builtins(made), Example)  # checks the type of every field
+        example = msgspec.convert(
+            msgspec.to_builtins(made, enc_hook=_from_numpy), Example
+        )  # checks the type of every field
         if example.label is not None and not math.isfinite(example.label):
             raise ValueError(f"its label is {example.label}")
         if example.tools is not None:
             example = msgspec.structs.replace(example, tools=read_tools(example.tools, wrap=False))
-    except (Rejected, OSError, MemoryError):
+    except Rejected as error:
+        if is_reject(error.reason):
+            raise
+        raise Rejected(
+            "schema_failed", f"The schema {name} gave the reason {error.reason}, which packline reserves."
+        ) from None
+    except (OSError, MemoryError):
         raise
     except Exception as error:  # a plugin can fail in any way that Python can
-        problem = f"The schema {name} raised {type(error).__name__} ({error!s:.200})."
+        problem = f"The schema {name} raised {described_fault(error, schema)}."
         raise Rejected("schema_failed", problem, "Fix the record, or the plugin.") from None
 
     if example.roles == ("",) and not example.dispreferred:
@@ -39,3 +51,9 @@ def read_with_plugin(name: str, schema: Schema, record: Record) -> Example:
             raise Rejected("unknown_role", problem, f"Use one of: {', '.join(ROLES)}.")
         check_chat(side)
     return paired(example, example.dispreferred) if example.dispreferred else example
+
+
+def _from_numpy(value: Any) -> Any:
+    if not isinstance(value, np.generic):
+        raise TypeError(f"its example holds a {type(value).__name__}, which JSON can't")
+    return value.item()

@@ -61,7 +61,7 @@ class _Task(NamedTuple):
 
 
 def trait_settings(run: Run, *, compares_prompts: bool) -> list[TraitSettings]:
-    """The trait settings of each input, in the order of `Job.inputs`."""
+    """For each input file, the settings that decide its records' splits, leaks and dedup keys."""
     settings, names, evaluations = run.recipe.curate, run.job.splits, run.job.evaluations
     shares = tuple(settings.held_out.get(name, 0.0) for name in names[1:])
     evaluated = {place_of(path).real() for path in evaluations.paths}

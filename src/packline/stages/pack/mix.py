@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from packline.curation.subsampling import MAX_PASSES
 from packline.engines.base import Engine
 from packline.errors import PacklineError
 from packline.model.splits import TRAIN
 from packline.output.version import Share
+from packline.packing.random_subset import MAX_PASSES
 from packline.runs.manifests import ExportManifest
 from packline.runs.run import Run
 from packline.stages.pack.subsample import Quota, subsample

@@ -1,15 +1,16 @@
 """Find a schema, a trainer or a format by its name, among packline's own or in an installed plugin."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from msgspec import Struct
 
-from packline.errors import RecipeError
+from packline.errors import PacklineError, Problem, RecipeError
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -33,7 +34,11 @@ class Plugin(Struct, frozen=True):
 class Registry(Mapping[str, T], Generic[T]):
     """Schemas, trainers or formats by name. Built-in names win, so a plugin can't change their meaning."""
 
-    def __init__(self, kind: str, base: type, built_in: dict[str, T]) -> None:
+    def __init__(
+        self, kind: str, base: type, built_in: dict[str, T], guard: Callable[[T, str], T] | None = None
+    ) -> None:
+        """`guard` gets a plugin's object and its description, and returns the object with checks on it."""
+        self._guard = guard
         self.kind, self.built_in = kind, built_in
         self._base, self._loaded = base, dict(built_in)
 
@@ -46,7 +51,8 @@ class Registry(Mapping[str, T], Generic[T]):
                 raise RecipeError(
                     f"{_described(entry)} is not a subclass of packline.plugins.{self._base.__name__}."
                 )
-            self._loaded[name] = made  # type: ignore[assignment]
+            plugged_in = cast(T, made)
+            self._loaded[name] = self._guard(plugged_in, _described(entry)) if self._guard else plugged_in
         return self._loaded[name]
 
     def __contains__(self, name: object) -> bool:
@@ -119,6 +125,34 @@ def _load(entry: "EntryPoint") -> object:
             f"{_described(entry)} could not be loaded: {type(error).__name__} ({error!s:.200}). "
             "Fix the plugin, or install it again."
         ) from None
+
+
+def guard_method(owner: object, method: str, plugin: str, check: Callable[..., Any] | None = None) -> None:
+    """Make a fault in a plugin's method an error that names the plugin, the method and the line.
+
+    `check` gets the method's result and its arguments. It returns the result, or raises.
+    """
+    plain = getattr(owner, method)
+
+    def guarded(*arguments: Any) -> Any:
+        try:
+            result = plain(*arguments)
+            return check(result, *arguments) if check else result
+        except (PacklineError, OSError, MemoryError):
+            raise
+        except Exception as error:  # a plugin can fail in any way that Python can
+            problem = f"{plugin} failed in `{method}`: {described_fault(error, owner)}."
+            raise PacklineError(Problem(problem, "Fix the plugin.")) from None
+
+    setattr(owner, method, guarded)
+
+
+def described_fault(error: Exception, owner: object) -> str:
+    """The error, with the last line that it passed in the module that defines `owner`'s class."""
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for frame, line in frames if frame.f_globals.get("__name__") == type(owner).__module__]
+    where = f" at line {lines[-1]} of {type(owner).__module__}" if lines else ""
+    return f"{type(error).__name__} ({error!s:.200}){where}"
 
 
 def _described(entry: "EntryPoint") -> str:
