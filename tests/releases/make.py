@@ -23,6 +23,7 @@ from contextlib import closing, redirect_stdout
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
+from typing import get_args
 from unittest.mock import patch
 
 import pyarrow as pa
@@ -31,7 +32,7 @@ import packline
 from packline.cli import main
 from packline.engines.spark import SparkEngine
 from packline.engines.spark.sessions import Settings
-from packline.sources.files import COMPRESSIONS
+from packline.store.compression import Compression
 from tests.chat.small_templates import HIDDEN_RULE
 from tests.support import EXAMPLE_MODEL, ROOT, chat, read_lines, write_lines
 
@@ -39,7 +40,7 @@ from tests.support import EXAMPLE_MODEL, ROOT, chat, read_lines, write_lines
 FOLDER, HOST = Path("/tmp/packline-release"), "release.example"
 
 READER = {"batch_size": 2, "seed": 1, "epochs": 2}
-CODECS = [name for name in COMPRESSIONS if name != "auto"]
+CODECS = [name for name in get_args(Compression) if name != "auto"]
 
 CHATS, TEXTS, PAIRS = ({"name": name, "path": f"data/{name}.jsonl"} for name in ("chats", "texts", "pairs"))
 RECIPES = {
