@@ -20,6 +20,9 @@ from packline.formats import FORMATS
 from packline.model.example import Example, Kind, Message
 from packline.model.example_batch import Chats, batch_of
 from packline.model.samples import Samples
+from packline.sources.files.chunks import JsonChunk
+from packline.sources.reading import read_chunk
+from packline.sources.rules import RecordReader, Rules
 from packline.sources.schemas import read_record
 
 ROOT = Path(__file__).parent.parent
@@ -127,6 +130,20 @@ def as_chats(items):
     """What the encoder gets for some examples, records or texts."""
     read = {dict: read_record, str: Example.of_text, Example: lambda example: example}
     return Chats(batch_of([read[type(item)](item) for item in items]))
+
+
+def read_all(records, **rules):
+    """What a source with these rules makes of some records: examples, rejects and unused fields."""
+    reader = RecordReader(Rules(**rules))
+    batch, rejects = read_chunk(JsonChunk([json.dumps(each).encode() for each in records], 1), 1, reader)
+    return batch, rejects, reader.unused
+
+
+def read_with(record, **rules):
+    """The example that a source with these rules makes of a record. A reject is raised, with its hint."""
+    if rejects := read_all([record], **rules)[1]:
+        raise rejects[0].error
+    return RecordReader(Rules(**rules)).read(json.loads(json.dumps(record)))[0].result
 
 
 def encode(encoder, items, *arguments, **options):

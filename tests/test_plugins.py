@@ -14,6 +14,7 @@ import pytest
 from packline.errors import PacklineError, Rejected
 from packline.model.rows import Rows
 from packline.plugins import Example, Message, Schema
+from packline.sources.schemas.fields import Fields, Reading
 from packline.sources.schemas.plugged_in import read_with_plugin
 from packline.trainers.base import RowSpec
 from packline.trainers.plugged_in import guarded
@@ -211,6 +212,10 @@ def test_a_mistake_in_a_plugins_trainer_is_named(old, new, said):
         trainer.decode(trainer.encode(rows, spec), outline, spec)
 
 
+def read_given(example):
+    return read_with_plugin("given", Given(), {"example": example}, Fields({}, Reading()))
+
+
 class Given(Schema):
     def read(self, record):
         return record["example"]
@@ -235,7 +240,7 @@ QUESTION, REPLY, OTHER = Message("user", "Q"), Message("assistant", "A"), Messag
 )
 def test_a_plugins_example_is_held_to_the_usual_rules(example, reason):
     with pytest.raises(Rejected) as caught:
-        read_with_plugin("given", Given(), {"example": example})
+        read_given(example)
 
     assert caught.value.reason == reason
 
@@ -243,6 +248,6 @@ def test_a_plugins_example_is_held_to_the_usual_rules(example, reason):
 def test_the_replies_that_both_sides_of_a_plugins_pair_have_are_not_trained():
     start = [QUESTION, REPLY, QUESTION]
 
-    pair = read_with_plugin("given", Given(), {"example": Example([*start, REPLY], [*start, OTHER])})
+    pair = read_given(Example([*start, REPLY], [*start, OTHER]))
 
     assert [[each.switched_off for each in side] for side in pair.sides] == [[False, True, False, False]] * 2

@@ -19,9 +19,9 @@ def spellings(layout):
     return token_bytes(LAYOUTS[layout]())
 
 
-def picture(sample, template="plain", layout="byte_level", train_on="assistant", **settings):
+def picture(sample, template="plain", layout="byte_level", train_on="assistant", meant=(), **settings):
     """A chat, record or document as text, with «» around what is trained. Or why it was rejected."""
-    encoded = encode(encoder_for(template, layout, **settings), [sample], train_on)
+    encoded = encode(encoder_for(template, layout, **settings), [sample], train_on, meant)
     if encoded.rejected:
         return encoded.rejected[0].reason
     text, inside = b"", False
@@ -36,5 +36,5 @@ def filled_in(encoder, chats):
     """How many take the fast path."""
     chats = as_chats(chats)
     return sum(
-        len(filled.positions) for filled in encoder._shapes.fill(chats, ~chats.has_details, "assistant")
+        len(filled.positions) for filled in encoder._shapes(None).fill(chats, ~chats.has_details, "assistant")
     )

@@ -154,3 +154,29 @@ def test_it_never_overwrites_a_recipe(tmp_path, init):
 
     assert (status, (tmp_path / "recipe.yaml").read_text()) == (2, "mine")
     assert "--recipe" in said
+
+
+def test_it_lists_unused_fields_and_each_flag_that_it_offers_writes_a_recipe(tmp_path, init):
+    record = {"the story": "Five of twelve are sold.", "question": "Left?", "answer": "7", "url": "a/b"}
+    write_lines(tmp_path / "f.jsonl", [record, *[record | {"the story": None}] * 9])
+
+    status, _, said = init("f.jsonl")
+    flags = [shlex.split(each) for each in re.findall(r"`(--(?:columns|set 'sources.0.ignore).*?)`", said)]
+    printed = [init("f.jsonl", "--recipe", f"{n}.yaml", *each)[1] for n, each in enumerate(flags)]
+
+    assert (status, (tmp_path / "recipe.yaml").exists()) == (1, False)
+    assert "sold." in printed[0]
+    assert "Unused fields: url\n" in printed[0]
+    assert "Unused fields: the story, url\n" in printed[-1]
+    assert [packline.run(tmp_path / f"{n}.yaml").records["kept"] for n in range(2)] == [10] * 2
+
+
+def test_it_stops_where_the_run_would_on_typed_tokens_and_empty_prompts(tmp_path, init):
+    write_lines(tmp_path / "typed.jsonl", [{"text": "a</s>"}])
+    write_lines(tmp_path / "empty.jsonl", [chat("", "A")])
+
+    flag = re.search(r"`(--set .*?)`", init("typed.jsonl")[2])[1]
+
+    assert "every prompt in this source is empty" in init("empty.jsonl")[2]
+    assert init("typed.jsonl", *shlex.split(flag))[0] == 0
+    assert packline.run(tmp_path / "recipe.yaml").records["warnings"] == {}

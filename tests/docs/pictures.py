@@ -13,7 +13,7 @@ from packline.pipeline import STAGES
 from packline.sources.schemas import read_record
 from packline.trainers import trainer_in_format
 from packline.trainers.base import RowSpec, one_place_earlier
-from tests.support import ROOT, from_tokens, read_lines
+from tests.support import ROOT, from_tokens, read_all, read_lines
 
 _PADDING = ord(".")
 
@@ -98,3 +98,13 @@ def share(work, text):
 
 def reader_state(work, text):
     assert json.loads(text) | {"fingerprint": work.result.fingerprint} == work.names["state"]
+
+
+def unused_story(work, text):
+    [reject] = read_all([json.loads(text)])[1]
+
+    assert all(
+        f"`{line}`" in reject.error.message
+        for line in ("columns: {prompt: [story, question]}", "ignore: [story]")
+    )
+    assert read_all([json.loads(text)], ignore=["story"])[2] == ["level", "story"]

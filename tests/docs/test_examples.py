@@ -20,6 +20,7 @@ OTHER_CHECKS = {
     "airflow.md": {"export → ": pictures.stages},
     "curate.md": {"mix:": recipes.small_mix, "token_share": pictures.share},
     "data.md": {'"tools"': pictures.tool_chat, '"reason"': pictures.reject},
+    "fields.md": {'"story"': pictures.unused_story},
     "development.md": {"pipeline.py": pictures.source_folder},
     "output.md": {"latest.json": pictures.output_folder, "open_file": scripts.on_the_example},
     "plugins.md": dict.fromkeys(

@@ -24,7 +24,20 @@ _LINES = {
     "pairs.jsonl": [{"prompt": "Hi", "chosen": "Hello", "rejected": "Go away"}],
     "alpaca.json": [[{"instruction": "Add", "input": "2 and 2", "output": "4"}]],
     "rated.jsonl": [chat("Hi", "Hello", label=True, meta={"language": "en"})],
-    "mtbench101.jsonl": [{"id": 1, "history": [{"user": "Hi", "bot": "Hello"}]}],
+    "squad.json": [
+        {
+            "data": [
+                {
+                    "paragraphs": [
+                        {"context": "Hi", "qas": [{"id": 1, "question": "Who?", "answers": [{"text": "I"}]}]}
+                    ]
+                }
+            ]
+        }
+    ],
+    "both.json": [{"result": {"train": [chat("Hi", "Hello")], "test": [chat("Why", "So")]}}],
+    "stories.jsonl": [{"story": "Five of twelve are sold.", "question": "Left?", "answer": "7"}],
+    "formatted.jsonl": [{"text": "<|im_start|>Hi<|im_end|>"}],
     "prompts.csv": ["act,prompt", "Mechanic,Fix my bicycle."],
     "mgsm_ja.tsv": ["2たす2は?\t4", "3たす3は?\t6"],
     "my.jinja": [CHATML],

@@ -41,6 +41,7 @@ FROM_CURATE = ["curate", *FROM_PACK]
 EVERYTHING = ["export", *FROM_TOKENIZE]  # curate builds nothing unless it is asked for
 
 CSV = {"sources.0.path": "data.csv"}
+WRAPPED = {"path": "wrapped.json", "records": "a"}
 LEAKS = {"curate.decontaminate": [{"path": "data.csv"}]}
 SPLITS = {"curate.splits": {"validation": 0.3}}
 MIX = {"sources": [{"path": "data", "name": "a"}, {"path": "other.jsonl", "name": "b"}]}
@@ -60,6 +61,9 @@ KEYS = {
     "sources.order_by": ("prompt", EVERYTHING, QUERY),
     "sources.name": ("tickets", []),
     "sources.format": ("lines", EVERYTHING),
+    "sources.records": ("b", EVERYTHING, {"sources": [WRAPPED]}),
+    "sources.ignore": (["id"], EVERYTHING),
+    "sources.special_tokens": (["</s>"], FROM_TOKENIZE),
     "sources.encoding": ("cp1252", EVERYTHING, CSV),
     "sources.separator": (
         ";",
@@ -80,6 +84,7 @@ KEYS = {
     "curate.decontaminate.match": ("completion", FROM_CURATE, LEAKS),
     "curate.decontaminate.letters": (30, FROM_CURATE, LEAKS),
     "curate.decontaminate.format": ("lines", FROM_CURATE, LEAKS),
+    "curate.decontaminate.records": ("b", FROM_CURATE, {"curate.decontaminate": [WRAPPED]}),
     "curate.decontaminate.encoding": (
         "cp1252",
         FROM_CURATE,
@@ -157,6 +162,7 @@ def test_a_key_rebuilds_just_the_stages_that_it_decides(tmp_path, request, key):
     path = write_recipe(tmp_path, random_chats(6, most_words=4))
     write_lines(tmp_path / "other.jsonl", [chat("Q", "A")])
     write_lines(tmp_path / "data.csv", ["prompt,completion", 'Why; so,"café"', "Q; so,A"])
+    write_lines(tmp_path / "wrapped.json", [{"a": [chat("Q", "A")], "b": [chat("R", "B")]}])
     (tmp_path / "same.py").write_text("def same(record):\n    return record\n")
     (tmp_path / "odd.jinja").write_text(HIDDEN_RULE)
     (tmp_path / "other.json").write_text(json.dumps(byte_level_spec()))

@@ -37,9 +37,32 @@ BODIES = [
         {"prompt": "instruction", "completion": "a", "system": "s"},
     ),
 ]
-NAMES = [*sorted(keys.KNOWN | keys.MEANINGFUL), "ID", "Messages", "source", "key0", "a.b", 'a"b']
+NAMES = [
+    *sorted(keys.KNOWN | keys.MEANINGFUL),
+    "ID",
+    "Messages",
+    "source",
+    "key0",
+    "notes",
+    "image",
+    "a.b",
+    'a"b',
+]
 DEEP = json.loads("[" * 201 + "]" * 201)
-TEXTS = [None, "", " ", "\u3000\x1f", "x", "test", "de", "7.0", json.dumps(MESSAGES), " [1]"]
+TEXTS = [
+    None,
+    "",
+    " ",
+    "\u3000\x1f",
+    "x",
+    "test",
+    "de",
+    "7.0",
+    json.dumps(MESSAGES),
+    " [1]",
+    "a.png",
+    "so it goes " * 5,
+]
 VALUES = [*TEXTS, "\ud800", False, True, 0, 7, 1.0, 10**30, float("nan"), [], {}, {"a": [1]}, DEEP, SHAREGPT]
 ROLES = ["user", "assistant", "system", "developer", "tool", "human", "gpt", "User", "function_call", "robot"]
 
@@ -54,13 +77,18 @@ def table_chunk(records):
 
 
 def both_ways(chunk, rules):
+    unused = []
+
     def read():
-        examples, rejects = read_chunk(chunk, 5, RecordReader(rules))
+        examples, rejects = read_chunk(chunk, 5, reader := RecordReader(rules))
+        unused.append(reader.unused)
         return examples.to_pylist(), [reject.note for reject in rejects]
 
     fast = read()
     with patch.object(fast_path, "read_plain", lambda *_: fast_path.Plain(np.zeros(len(chunk), np.bool_))):
-        return fast, read()
+        usual = read()
+    assert unused[0] == unused[1]
+    return fast, usual
 
 
 def taken(chunk, rules):
@@ -89,12 +117,14 @@ def random_case(rng, values):
         "id": "a",
         "meta": {"lang": "en"},
         "label": None,
+        rng.choice(["notes", "passage", "remark", "image", "zeta"]): None,
     } | body
     first |= rng.choice([{}, {"split": "train"}])
     rules = Rules(
         schema=rng.choice([None] * 12 + ["messages", "text", "alpaca"]),
         columns=columns | rng.choice([{}] * 4 + [{"id": None}, {"id": "meta.lang"}, {"split": "id"}]),
         where=rng.choice([{}] * 3 + [{"meta.lang": ["en", 7]}, {"label": [True, None]}, {"day": [1]}]),
+        ignore=rng.choice([[]] * 6 + ["all", ["notes", "system"], ["input"]]),
         split_by=rng.choice([None] * 4 + ["id", "meta.lang"]),
         partition=rng.choice([{}] * 6 + [{"day": "1"}, {"split": "test"}, {"system": "S"}, {"id": "p"}]),
     )

@@ -100,3 +100,35 @@ def test_a_folder_that_lacks_a_shard_is_refused(tmp_path):
 
     make(tmp_path, "train-00001-of-00002.parquet")
     assert len(names_in(tmp_path)) == 3
+
+
+CODE = [f"src/{name}.py" for name in "abcdef"]
+
+
+def in_folder(folder, names, **options):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("{}")
+    return [name for _, name in list_files(str(folder), folder, **options)]
+
+
+@pytest.mark.parametrize(
+    ("read", "others"),
+    [
+        (["guide.md", "index.js"], ["package.json", "tsconfig.json", "node_modules/x/y.js", "logo.png"]),
+        (["a.md", "b.md"], ["package.json", "package-lock.json"]),
+        (["a.txt", "b.txt"], ["clean.py"]),
+        (["chats.jsonl"], [*CODE, "package.json", "notes.xlsx"]),
+        (["chats.json"], ["make.py", "notes.md", "config.json"]),
+    ],
+)
+def test_a_folder_of_code_or_notes_is_text_whatever_describes_its_project(tmp_path, read, others):
+    assert in_folder(tmp_path, read + others) == read
+
+
+def test_a_folder_of_code_with_a_fixture_stops_and_offers_both_readings(tmp_path):
+    with pytest.raises(RecipeError, match=r"`format: text`.*`format: json`"):
+        in_folder(tmp_path, [*CODE, "tests/case.json"])
+
+    assert in_folder(tmp_path, [], format="text") == CODE
+    assert in_folder(tmp_path, [], format="json") == ["tests/case.json"]

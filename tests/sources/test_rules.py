@@ -8,8 +8,7 @@ import yaml
 
 from packline import PacklineError, RecipeError
 from packline.errors import Rejected
-from packline.sources.rules import RecordReader, Rules
-from tests.support import chat, parquet_rows, read_lines, run, write_lines
+from tests.support import chat, parquet_rows, read_lines, read_with, run, write_lines
 
 PLAIN = {"prompt": "Q", "completion": "A"}
 PAIR = {"prompt": "Q", "chosen": "A", "rejected": "B"}
@@ -17,7 +16,7 @@ USER, GOOD, BAD = *chat("Q", "A")["messages"], {"role": "assistant", "content": 
 
 
 def read(record, **rules):
-    return RecordReader(Rules(**rules)).read(json.loads(json.dumps(record)))
+    return read_with(record, **rules)
 
 
 def reject_of(record, **rules):
@@ -31,7 +30,7 @@ def reject_of(record, **rules):
     [
         ({"question": "Q", "answer": "A"}, PLAIN),
         ({" Instruction": "Q", "INPUT": "", "Response": "A"}, PLAIN),
-        ({"input": "Q", "output": "A", "text": "Both, in some template"}, PLAIN),
+        ({"input": "Q", "output": "A", "text": "In: Q Out: A"}, PLAIN),
         ({"problem": "Q", "solution": 18}, PLAIN | {"completion": "18"}),
         ({"instruction": "Q", "input": "More", "output": "A"}, PLAIN | {"prompt": "Q\nMore"}),
         ({"instruction": "Q", "context": "More", "response": "A"}, PLAIN | {"prompt": "Q\nMore"}),
@@ -47,6 +46,11 @@ def reject_of(record, **rules):
         ({"prompt": "Q", "completion": json.dumps([GOOD])}, chat("Q", json.dumps([GOOD]))),
         ({"input": "Q", "context": "More", "output": "A"}, PLAIN | {"prompt": "Q\nMore"}),
         ({"instruction": "", "input": "Q", "output": "A"}, PLAIN),
+        ({"instruction": "Q", "input": [1, 2], "output": "A"}, chat("Q\n[1, 2]", "A")),
+        (
+            {"instruction": "Q", "input": json.dumps([USER]), "output": "A"},
+            chat(f"Q\n{json.dumps([USER])}", "A"),
+        ),
         ({"instruction": "Q", "output": "", "text": "Both"}, chat("Q", "")),
         (PLAIN | {"reasoning": "R"}, {"messages": [USER, GOOD | {"reasoning": "R"}]}),
         (
@@ -71,7 +75,7 @@ def test_the_usual_names_and_shapes_give_the_same_example(record, same):
     [
         ({"instruction": None, "input": "", "output": "A"}, "Expected a prompt"),
         ({"user": "u123", "input": "Q", "output": "A"}, "Either 'user' or 'input'"),
-        ({"question": "Q", "choices": ["a", "b"], "answer": 1}, "lack the record's choices"),
+        ({"question": "Q", "choices": ["a", "b"], "answer": 1}, "prompt: [question, choices]"),
         ({"problem": "Q", "solution": "So, 18", "answer": "18"}, "Either 'answer' or 'solution'"),
     ],
 )
@@ -97,7 +101,13 @@ def test_a_prompt_or_completion_is_never_guessed(record, said):
         ({"prompt": "Q", "chosen": [USER, GOOD], "rejected": [USER, BAD]}, {"completion": "chosen"}, PLAIN),
         (PAIR, {"completion": "chosen"}, PLAIN),
         ({"chosen": [USER, GOOD], "rejected": [USER, BAD]}, {"messages": "chosen"}, PLAIN),
-        (chat("Q", "A", body="T"), {"text": "body"}, {"text": "T"}),
+        (chat("Q", "A", body="Q: A"), {"text": "body"}, {"text": "Q: A"}),
+        ({"a": "Q", "b": None, "c": 7, "output": "A"}, {"prompt": ["a", "b", "c"]}, chat("Q\n\n7", "A")),
+        (
+            {"q": ["x", "y"], "output": ["A", "B"]},
+            {"prompt": "q", "completion": "output.0"},
+            chat("x\ny", "A"),
+        ),
     ],
 )
 def test_columns_outweigh_the_usual_names(record, columns, same):

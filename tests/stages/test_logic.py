@@ -17,6 +17,7 @@ import pytest
 
 from packline.formats import FORMATS
 from packline.output.version import read_version
+from packline.sources import rules
 from packline.sources.schemas import SCHEMAS
 from packline.stages.pack import limit
 from packline.storage import place_of
@@ -25,6 +26,7 @@ from packline.store.shards import SHARD_KINDS, Store
 from packline.trainers import TRAINERS
 from tests.chat.small_templates import with_tools
 from tests.conformance.chats import CHATS
+from tests.sources.schemas.saved_forms import FORMS, HERMES
 from tests.support import chat, random_chats, run, write_lines
 
 PINNED = Path(__file__).with_name("results.json")
@@ -42,6 +44,11 @@ LOGIC_IN = {
 LONG = "the chain is water and so blue " * 6
 SHAREGPT = {"conversations": [{"from": "human", "value": "Why"}, {"from": "gpt", "value": "So"}]}
 ALPACA = {"instruction": "Add", "input": "4 2", "output": 42, "history": [["Why", "So"]], "system": "Be"}
+OWN_SETTINGS = [
+    {"segments": [{"text": "Why", "label": False}, {"text": " so</s>", "label": True}]},
+    chat("Q", [{"text": "No", "train": False}, {"text": " so"}], enable_thinking=False, note="x"),
+    {"question": "Q", "answer": "A", "passage": LONG, "weight": 1},
+]
 RECORDS = {
     "chats": [
         *random_chats(24, most_words=6),
@@ -62,6 +69,7 @@ RECORDS = {
     ],
     "preference": [{"prompt": "Q" * n, "chosen": "So", "rejected": LONG[: 9 * n]} for n in range(1, 9)],
     "text": [{"text": LONG[: 17 * n]} for n in range(12)],
+    "saved": [*FORMS.values(), HERMES, *OWN_SETTINGS],
     "copies": [chat(LONG + end, "So") for end in ("a", "a", "b")] + [chat("Held out question", "So")],
 }
 CURATE = {"dedup": "near", "splits": {"validation": 0.2}, "decontaminate": [{"path": "leaks.jsonl"}]}
@@ -95,6 +103,11 @@ RECIPES = [
     ),
     recipe("text", pack={"strategy": "concat", "length": 16}),
     recipe("chats", chat={"train_on": "last"}),
+    recipe(
+        {"path": "saved.jsonl", "special_tokens": "all"},
+        pack={"length": 4096},
+        chat={"template": "tools.jinja"},
+    ),
     recipe({"path": "chats.jsonl", "repeat": 1.5, "where": {"id": [1, 2, 3, 4, 5]}}),
     recipe({"path": "table.csv"}, {"path": "table.parquet"}, {"path": "notes.txt", "format": "paragraphs"}),
     recipe("chats", "copies", {"path": "held.jsonl", "split": "test"}, curate=CURATE),
@@ -161,8 +174,8 @@ def test_no_key_gives_another_result_than_it_did(tmp_path):
     ("owner", "name", "change", "file"),
     [
         (
-            SCHEMAS["messages"],
-            "read",
+            rules,
+            "read_fields",
             lambda made: msgspec.structs.replace(made, messages=made.messages * 2),
             "export",
         ),

@@ -7,7 +7,7 @@ a second tokenizer encodes as the control tokens, and the typed strings are rest
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, lru_cache, partial
 
 from msgspec.structs import astuple, replace
@@ -23,6 +23,10 @@ _TAG = re.compile(r"[<\[〈〈|｜].+[>\]〉〉|｜]")
 # A model writes these tags itself, so inside a reply they stay control tokens.
 _REPLY_TAG = re.compile(
     r"(?!.*(result|response|output)).*(think|tool.?call|arg_key|arg_value)", re.IGNORECASE
+)
+
+_END = re.compile(
+    r"end.?of.?(text|turn|sentence)|im_end|\b(eos|eot(_id)?|end|return)\b|^</s>$", re.IGNORECASE
 )
 
 
@@ -48,39 +52,60 @@ def forged() -> Rejected:
 
 
 class TypedStrings:
-    def __init__(self, tokenizer: Tokenizer, controls: Iterable[str], templates: Sequence[Template]) -> None:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        controls: Iterable[str],
+        templates: Sequence[Template],
+        meant: Collection[str] = (),
+        end: str = "",
+    ) -> None:
+        """`meant` are the strings that the source means as tokens, and `end` is the tokenizer's end token."""
         self._added = tokenizer.added
         # The strings that data must not turn into tokens: the control tokens, and the unknown token.
         self.reserved = {*controls, *(text for text, t in self._added.items() if t.special and text.strip())}
+        self.meant = self.reserved.intersection(meant)
         stops = {stop for template in templates for stop in template.stops}
         self._plain_tag = Finder([tag for template in templates for tag in template.plain_tags])
         self._finder = Finder(self.reserved)
-        self._reserved = re.compile(any_of(self.reserved))
+        self.pattern = re.compile(any_of(self.reserved))
         self._in_replies = {text for text in self.reserved if _REPLY_TAG.match(text) and text not in stops}
-        self._hide_tools = lru_cache(16)(self._hide_json)
+        self._ends = sorted(text for text in self.meant if text in (*stops, end) or _END.search(text))
+        self._hidden_json = lru_cache(16)(self._hide_json)
 
     @cached_property
     def aliases(self) -> dict[str, str]:
         return {text: f"{RARE}a{self._added[text].id}z" for text in self.reserved}
 
-    def find(self, text: str) -> str | None:
-        """Return the first control string typed in a text that no template renders."""
-        match = self._finder.search(text)
-        if match:
-            _require_no_rare_word(text)
-        return match[0] if match else None
+    def typed_in(self, text: str) -> list[str]:
+        """The control strings in a text that no template has rendered, whether they are meant or not."""
+        if not self._finder.search(text):
+            return []
+        _require_no_rare_word(text)
+        return self.pattern.findall(text)
+
+    def with_meant_aliases(self, text: str) -> str:
+        return self.pattern.sub(
+            lambda match: self.aliases[match[0]] if match[0] in self.meant else match[0], text
+        )
+
+    def ending_of(self, text: str) -> str:
+        """The end token that is typed and meant at the end of a text, or ""."""
+        return next((end for end in self._ends if text.rstrip().endswith(end)), "")
 
     def hide(self, chat: Example) -> Example:
-        tools = chat.tools and self._hide_tools(chat.tools)
-        return replace(chat, messages=list(map(self._hide_message, chat.messages)), tools=tools)
+        tools = chat.tools and self._hidden_json(chat.tools)
+        variables = chat.variables and self._hidden_json(chat.variables)
+        messages = list(map(self._hide_message, chat.messages))
+        return replace(chat, messages=messages, tools=tools, variables=variables)
 
     def respell(self, text: str) -> str:
         """Swap the template's control strings for their aliases, and restore the typed strings."""
-        return mend(self._reserved.sub(lambda match: self.aliases[match[0]], text))
+        return mend(self.pattern.sub(lambda match: self.aliases[match[0]], text))
 
     def first_hidden(self, text: str) -> str | None:
         match = _BREAK.search(text)
-        found = match and self._reserved.match(mend(text[match.start() :]))
+        found = match and self.pattern.match(mend(text[match.start() :]))
         return found[0] if found else match and "a control string"
 
     def _hide_json(self, text: str) -> str:
@@ -92,9 +117,9 @@ class TypedStrings:
         if message.is_plain:
             return Message(message.role, content)
         parts = message.parts or []
-        if len(self._reserved.findall("".join(parts))) > sum(
-            len(self._reserved.findall(each)) for each in parts
-        ):
+        if len(self.pattern.findall("".join(parts))) > sum(len(self.pattern.findall(each)) for each in parts):
+            if message.parts_off:
+                raise Rejected("control_string", "A control token is typed across two parts.", "Reword it.")
             parts = ["".join(parts)]  # a control string is typed across two parts
         hide = partial(map_strings, change=self._hide, keys=True)
         return replace(
@@ -119,14 +144,14 @@ class TypedStrings:
             return text
         pieces, done = [], 0
         # Control strings may overlap, so the search goes on after the first character.
-        while match := self._reserved.search(text, done):
+        while match := self.pattern.search(text, done):
             start = match.start()
-            if in_reply and match[0] in self._in_replies:
+            if match[0] in self.meant or (in_reply and match[0] in self._in_replies):
                 pieces.append(text[done : match.end()])
                 done = match.end()
                 continue
             word = f"{RARE}h{text[start].encode().hex()}z"
-            if self._reserved.search(word):  # the special token is just a digit or a letter
+            if self.pattern.search(word):  # the special token is just a digit or a letter
                 raise Rejected(
                     "control_string", f"The chat contains the special token {match[0]}. Remove it."
                 )

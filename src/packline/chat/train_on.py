@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.model.example import TrainOn
+from packline.model.example import Example, TrainOn
 from packline.model.example_batch import Chats
 
 
@@ -21,3 +21,9 @@ def skipped_replies(roles: tuple[str, ...], context: tuple[int, ...], train_on: 
     if train_on == "all":  # the spans then mark what is not trained
         return tuple(index for index in replies if index not in context)
     return tuple(sorted({*context, *(replies[:-1] if train_on == "last" else ())}))
+
+
+def context_of(chat: Example, train_on: TrainOn) -> tuple[int, ...]:
+    """The positions of one chat's `context_replies`."""
+    flags = (each.switched_off or (each.in_prompt and train_on != "all") for each in chat.messages)
+    return tuple(index for index, is_context in enumerate(flags) if is_context)

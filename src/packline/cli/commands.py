@@ -40,13 +40,17 @@ def _setting(text: str) -> tuple[str, str]:
     return key.strip(), value
 
 
-def _columns(text: str) -> dict[str, str]:
+def _columns(text: str) -> dict[str, list[str]]:
+    """Each field with its columns. A field that is given several times gets several columns."""
     pairs = [each.partition("=") for each in re.split(r",(?=\s*\w+\s*=)", text)]
     if not all(field.strip() and column.strip() for field, _, column in pairs):
         raise argparse.ArgumentTypeError(
             f"expected pairs such as prompt=question,completion=answer, found {text!r}"
         )
-    return {field.strip(): column.strip() for field, _, column in pairs}
+    columns: dict[str, list[str]] = {}
+    for field, _, column in pairs:
+        columns.setdefault(field.strip(), []).append(column.strip())
+    return columns
 
 
 def _boolean(text: str) -> bool:
@@ -98,7 +102,7 @@ COMMANDS = {
             _flag(
                 "--columns",
                 "FIELD=COLUMN,…",
-                "as in prompt=question,completion=answer",
+                "as in prompt=question,completion=answer. Repeat a field to join columns",
                 type=_columns,
                 default={},
             ),

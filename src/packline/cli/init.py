@@ -13,18 +13,20 @@ from typing import Any
 import numpy as np
 
 from packline.chat.vocabulary import Vocabulary
-from packline.cli.recipe_text import recipe_lines
+from packline.cli.recipe_text import flow, recipe_lines
 from packline.cli.show_samples import show
 from packline.errors import PacklineError, RecipeError, Setting, disk_errors, one_line, spelled
 from packline.model.example import Kind
-from packline.model.reasons import BAD_ANSWER, TOO_LONG
+from packline.model.reasons import BAD_ANSWER, TOO_LONG, UNUSED_FIELD
 from packline.preview.records import first_kept
 from packline.preview.sampler import NeedsTemplate, Sampler
 from packline.preview.survey import Survey, survey
 from packline.recipe.loading import apply_overrides
 from packline.recipe.settings import MAX_LENGTH, Recipe, recipe_in
 from packline.runs.setup.tokenizer_choice import why_not_to_pack
+from packline.sources.columns import named_for
 from packline.sources.files import plain_name
+from packline.stages.export.preflight import why_fields_stop
 from packline.trainers import TRAINERS
 
 _SHORTEST_ROW, _TEXT_ROW = 512, 4096
@@ -55,7 +57,7 @@ def _each_warning_once() -> Iterator[None]:
 
 
 def init(
-    data: str, tokenizer: str, columns: dict[str, str], recipe: str, overrides: list[tuple[str, str]]
+    data: str, tokenizer: str, columns: dict[str, list[str]], recipe: str, overrides: list[tuple[str, str]]
 ) -> None:
     with _each_warning_once(), spelled(_as_flag), disk_errors():
         _write_recipe(data, tokenizer, columns, Path(recipe), dict(overrides))
@@ -64,25 +66,28 @@ def init(
 def _as_flag(setting: Setting) -> str:
     """Show a setting as a flag of this command, since there is no recipe to edit yet."""
     if setting.key == "columns":
-        return f"`--columns {shlex.quote(','.join(map('='.join, setting.value.items())))}`"
+        pairs = [f"{field}={column}" for field in setting.value for column in named_for(setting.value, field)]
+        return f"`--columns {shlex.quote(','.join(pairs))}`"
     if setting.key == "transform":
         return "a function, with `--set sources.0.transform=FILE.py:FUNCTION`,"
-    if setting.key in ("split", "encoding"):
-        return f"`--set sources.0.{setting.key}={setting.value}`"
-    return str(setting)
+    if setting.key in ("split", "encoding", "format", "records", "ignore", "special_tokens"):
+        value = flow(setting.value) if isinstance(setting.value, list) else setting.value
+        return f"`--set {shlex.quote(f'sources.0.{setting.key}={value}')}`"
+    return "" if setting.key == "source" else str(setting)
 
 
 def _write_recipe(
-    data: str, tokenizer: str, columns: Mapping[str, str], target: Path, overrides: Mapping[str, str]
+    data: str, tokenizer: str, columns: Mapping[str, list[str]], target: Path, overrides: Mapping[str, str]
 ) -> None:
     if target.exists():
         raise RecipeError(f"{target} exists. Remove it, or name another file with --recipe.")
     folder, name = target.absolute().parent, _name_of(data)
     source: dict[str, Any] = {"path": _from(folder, data)}
     if columns:
-        source["columns"] = {
-            field: int(each) if each.isdecimal() else each for field, each in columns.items()
+        given = {
+            field: [int(each) if each.isdecimal() else each for each in columns[field]] for field in columns
         }
+        source["columns"] = {field: each if each[1:] else each[0] for field, each in given.items()}
     keys: dict[str, Any] = {
         "name": name,
         "sources": [source],
@@ -124,6 +129,8 @@ def _write_recipe(
     print(text)
     show([shown], Vocabulary.of(sampler.encoder), shorten=True)
     advice = f"Wrote {target}. If that sample is right, go on with: packline run {shlex.quote(str(target))}"
+    if found.unused:
+        print("", one_line(f"Unused fields: {', '.join(sorted(found.unused))}"), sep="\n")
     print("", one_line(advice), sep="\n")
 
 
@@ -141,6 +148,10 @@ def _fit(keys: dict[str, Any], comments: dict[str, str], folder: Path) -> Survey
         if len(survey(recipe_in(folder, keys)).lengths) < len(found.lengths):  # some are unlabelled
             where[verdict] = [good, None]
         comments["sources.where"] = "any other value marks a bad answer"
+    elif stop := why_fields_stop(
+        found.rejected[UNUSED_FIELD], len(found.lengths), recipe_in(folder, keys).max_rejected
+    ):
+        raise PacklineError(found.firsts[UNUSED_FIELD], (*stop, " No recipe was written."))
     elif len(found.lengths) > found.rejected.total():
         return found
     else:

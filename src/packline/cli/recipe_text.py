@@ -22,13 +22,15 @@ def recipe_lines(keys: Mapping[str, Any], comments: Mapping[str, str], section: 
                 yield f"{key}:{comment}"
             yield from (f"  {line}" for line in recipe_lines(value, comments, f"{key}."))
         else:
-            yield f"{key}: {_flow(value)}{comment}"
+            yield f"{key}: {flow(value)}{comment}"
 
 
-def _flow(value: Any) -> str:
+def flow(value: Any) -> str:
     """Format a value as one line of YAML, with quotes only where needed."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(each)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{flow(key)}: {flow(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(flow, value)) + "]"
     is_plain = isinstance(value, str) and re.fullmatch(r"(\.{0,2}/|[^\W\d])[\w./-]*", value)
     if is_plain and value.lower() not in ("true", "false", "null"):
         return str(value)

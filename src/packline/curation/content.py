@@ -65,8 +65,9 @@ def contents_of(examples: pa.RecordBatch) -> list[Content]:
     if len(contents) > len(examples):
         sides = groupby(zip(chats.records.tolist(), contents, strict=True), itemgetter(0))
         contents = [reduce(_paired, (content for _, content in own)) for _, own in sides]
-    if labels := present(examples["label"]):
-        contents = [each._replace(details=(each.details, labels.get(n))) for n, each in enumerate(contents)]
+    for name in ("label", "variables"):
+        for n, value in present(examples[name]).items():
+            contents[n] = contents[n]._replace(details=(contents[n].details, value))
     return contents
 
 
@@ -84,7 +85,11 @@ def _detailed_content(chat: Example) -> Content:
     switched_off = [n for n, message in enumerate(chat.messages) if message.switched_off]
     in_prompt = [n for n, message in enumerate(chat.messages) if message.in_prompt]
     spelled, definitions = _tools(chat.tools) if chat.tools else ("", None)
-    details = (marks, definitions, switched_off, in_prompt)
+    details: tuple[Any, ...] = (marks, definitions, switched_off, in_prompt)
+    if parts_off := [
+        (n, each.parts, each.parts_off) for n, each in enumerate(chat.messages) if each.parts_off
+    ]:
+        details += (parts_off,)
     return Content(list(chat.roles), texts, spelled, details if any(details) else None)
 
 

@@ -2,7 +2,7 @@
 
 bits 61 and 62   the record's claim: its priority, which depends on its split
 bits 32 to 60    its shard
-bits 0 to 31     its line in that shard
+bits 0 to 31     its number in that shard
 """
 
 from typing import TypeVar
@@ -26,5 +26,5 @@ def shard_of(rank: N) -> N:
     return rank >> 32 & 0x1FFFFFFF
 
 
-def line_of(rank: N) -> N:
+def number_of(rank: N) -> N:
     return rank & 0xFFFFFFFF

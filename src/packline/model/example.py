@@ -1,7 +1,7 @@
 """`Example`: the typed form of a record. Schemas make examples, and curation and templates read them."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from packline.model.reasons import BAD_ENCODING
 
 ROLES = ("user", "assistant", "system", "developer", "tool")
 TrainOn = Literal["assistant", "last", "all"]
+MAX_TOOL_DEPTH = 32  # of tool data, since templates walk it with recursive macros
 SIDE_NAMES = ("chosen", "rejected")  # what users call a pair's two sides
 
 
@@ -19,6 +20,7 @@ class Kind(IntEnum):
     CHAT = 0
     TEXT = 1  # the only kind that may be split across rows
     PAIR = 2
+    SEGMENTS = 3  # a text of which only some parts are trained
 
 
 class ToolCall(Struct, frozen=True, gc=False):
@@ -48,6 +50,7 @@ class Message(Struct, frozen=True, gc=False):
     other_keys: dict[str, Any] | None = None  # such as `name`. They go to the template as they are
     switched_off: bool = False  # a reply that is never trained
     in_prompt: bool = False  # a reply inside a prompt, which only `train_on: all` trains
+    parts_off: list[int] | None = None  # the positions of the `parts` that are never trained
 
     @property
     def text(self) -> str:
@@ -70,6 +73,7 @@ class Example(Struct, frozen=True, gc=False):
     dispreferred: list[Message] | None = None  # the whole chat of a pair's other side
     tools: str | None = None  # the tool definitions, kept as JSON text since they are free-form JSON Schema
     label: float | None = None  # a score or a weight, say, for a trainer that writes a label for each sample
+    variables: str | None = None  # the record's own template variables, as a JSON object
     # These three come from the source's rules, and not from a schema.
     id: str | None = None  # as JSON text, so that 7 and "7" stay apart
     split: str | None = None  # the held-out split that the record's `split` column names
@@ -81,7 +85,9 @@ class Example(Struct, frozen=True, gc=False):
 
     @property
     def kind(self) -> Kind:
-        return Kind.PAIR if self.dispreferred else Kind.CHAT if self.messages[0].role else Kind.TEXT
+        if self.messages[0].role:
+            return Kind.PAIR if self.dispreferred else Kind.CHAT
+        return Kind.SEGMENTS if self.messages[0].parts else Kind.TEXT
 
     @property
     def sides(self) -> list[list[Message]]:
@@ -108,3 +114,20 @@ def require_unicode(text: str, what: str) -> None:
     if not is_unicode(text):
         half = next(letter for letter in text if not is_unicode(letter))
         raise Rejected(BAD_ENCODING, f"{what} has half of a surrogate pair, {half!r}.", "Remove it.")
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """The strings among the values of JSON data."""
+    if type(value) is str:
+        yield value
+    elif type(value) in (list, dict):
+        for each in value.values() if type(value) is dict else value:
+            yield from strings_in(each)
+
+
+def deeper_than(value: Any, depth: int) -> bool:
+    level: list[Any] = [value] if type(value) in (dict, list) else []
+    while level and (depth := depth - 1) >= 0:
+        children = (child for each in level for child in (each.values() if type(each) is dict else each))
+        level = [child for child in children if type(child) in (dict, list)]
+    return bool(level)

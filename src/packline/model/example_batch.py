@@ -17,6 +17,7 @@ from packline.model.example import Example, Kind, Message, ToolCall
 
 # Every character that Python's `str.strip` removes, for use with Arrow's functions.
 WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+HAS_TEXT = f"^[{WHITESPACE}]*[^{WHITESPACE}]"
 
 # Free-form data is JSON text, since a struct would give each value the keys of all the others.
 _JSON = pa.string()
@@ -53,6 +54,7 @@ _DETAILS = {
     "other_keys": _Field(_JSON, json.dumps, json.loads),
     "switched_off": _Field(pa.bool_()),
     "in_prompt": _Field(pa.bool_()),
+    "parts_off": _Field(pa.list_(pa.int32())),
 }
 _MESSAGE = pa.struct(
     [("role", pa.string()), ("content", pa.string()), *((name, each.type) for name, each in _DETAILS.items())]
@@ -61,18 +63,25 @@ _MESSAGE = pa.struct(
 _OF_RECORD = {
     "tools": _JSON,
     "label": pa.float64(),
+    "variables": _JSON,
     "id": _JSON,
     "split": pa.string(),
     "split_key": pa.string(),
 }
 
-# One row for each record. `line` counts from 0 at the start of the shard.
+# One row for each record. `line` counts from 0 at the start of the shard. `number` identifies the record in
+# its shard: it is the line, plus one for each earlier record that a transform added.
 EXAMPLES = pa.schema(
-    [("line", pa.int64()), ("kind", pa.uint8()), ("sides", pa.list_(pa.list_(_MESSAGE))), *_OF_RECORD.items()]
+    [
+        *[("number", pa.int64()), ("line", pa.int64()), ("kind", pa.uint8())],
+        ("sides", pa.list_(pa.list_(_MESSAGE))),
+        *_OF_RECORD.items(),
+    ]
 )
 
 
-def batch_of(examples: Sequence[Example], lines: Sequence[int] | None = None) -> pa.RecordBatch:
+def batch_of(examples: Sequence[Example], places: Sequence[tuple[int, int]] = ()) -> pa.RecordBatch:
+    """`places` has each example's number and line. By default, both are its position."""
     sides = [example.sides for example in examples]
     chats = [chat for each in sides for chat in each]
     messages = [message for chat in chats for message in chat]
@@ -83,7 +92,7 @@ def batch_of(examples: Sequence[Example], lines: Sequence[int] | None = None) ->
             fields[name] = [None if value is default else field.store(value) for value in values]
     return pa.record_batch(
         [
-            np.arange(len(examples)) if lines is None else np.array(lines, np.int64),
+            *(np.array(places, np.int64).T.copy() if places else [np.arange(len(examples))] * 2),
             np.array([example.kind for example in examples], np.uint8),
             _lists(list(map(len, sides)), _lists(list(map(len, chats)), _messages(fields))),
             *(list(map(attrgetter(name), examples)) for name in _OF_RECORD),
@@ -99,6 +108,7 @@ def plain_batch(
     chats = _lists(counts, _messages({"role": roles, "content": contents}))
     rest = (of_record.get(name, pa.nulls(len(lines), each)) for name, each in _OF_RECORD.items())
     columns = [
+        lines,
         lines,
         np.full(len(lines), kind, np.uint8),
         _lists(np.ones(len(lines), np.int64), chats),
@@ -131,8 +141,9 @@ class Chats:
         self.offsets = offsets_of(pc.list_value_length(chats).to_numpy())  # where each chat's messages start
         self.roles: pa.Array = self._messages.field("role")
         self.contents: pa.Array = self._messages.field("content").fill_null("")
-        self.is_text: NDArray[np.bool_] = (examples["kind"].to_numpy() == Kind.TEXT)[self.records]
+        self.is_text: NDArray[np.bool_] = np.isin(examples["kind"], [Kind.TEXT, Kind.SEGMENTS])[self.records]
         self.tools: dict[int, str] = present(examples["tools"].take(self.records))  # keyed by chat number
+        self.variables: dict[int, str] = present(examples["variables"].take(self.records))
 
     def __len__(self) -> int:
         return len(self.records)
@@ -145,6 +156,14 @@ class Chats:
     def with_any(self, messages: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """For each chat, whether any of its messages is flagged."""
         return np.diff(np.flatnonzero(messages).searchsorted(self.offsets)) > 0
+
+    def are_unprompted(self) -> NDArray[np.bool_]:
+        """For each record, whether it is a chat or a pair whose user has only blank messages."""
+        is_user = pc.equal(self.roles, "user").to_numpy(zero_copy_only=False)
+        has_text = pc.match_substring_regex(self.contents, HAS_TEXT).to_numpy(zero_copy_only=False)
+        is_blank = self.with_any(is_user) & ~self.with_any(is_user & (has_text | self.has("parts")))
+        is_first_side: NDArray[np.bool_] = np.diff(self.records, prepend=-1) != 0
+        return is_blank[is_first_side]
 
     def details(self) -> Iterator[tuple[str, dict[int, Any]]]:
         """Yield each optional field's name and its stored values by message. `content` lists only nulls."""
@@ -171,6 +190,8 @@ class Chats:
                 column[index] = field.load(value)
         messages, ends = list(map(Message, *columns)), pairwise(offsets_of(counts[chosen]).tolist())
         return [
-            Example(messages[start:end], tools=self.tools.get(position))
+            Example(
+                messages[start:end], tools=self.tools.get(position), variables=self.variables.get(position)
+            )
             for position, (start, end) in zip(np.flatnonzero(chosen).tolist(), ends, strict=True)
         ]

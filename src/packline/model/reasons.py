@@ -12,14 +12,19 @@ NO_SCHEMA = "not_a_chat"
 NO_SPLIT_KEY = "no_split_key"
 TRANSFORM_FAILED = "transform_failed"
 BAD_ANSWER = "bad_answer"  # this reason also stops the run
+UNUSED_FIELD = "unused_field"  # this reason stops the run unless it is rare in its source
+MEDIA = "media"
+UNSUPPORTED = "unsupported"
+NO_REPLY = "no_reply"
+NO_PROMPT = "no_prompt"
 BAD_PAIR = "bad_pair"
 TEMPLATE_REFUSED = "template_refused"
 TEMPLATE_DROPPED = "template_dropped"
 TOO_LONG = "too_long"
 NOTHING_TO_TRAIN = "nothing_to_train"
 
-# A filtered record is valid, but the recipe asks to leave it out.
-WHERE, TRANSFORM = SOURCE_FILTERS = ("where", "transform")
+# A filtered record is valid, but the recipe or its own switch asks to leave it out.
+WHERE, TRANSFORM, SWITCHED_OFF = SOURCE_FILTERS = ("where", "transform", "switched_off")
 CONTAMINATED, DUPLICATE, IN_HELD_OUT = CURATE_FILTERS = ("contaminated", "duplicate", "held_out")
 NOT_DRAWN = "not_drawn"
 FILTERS = (*SOURCE_FILTERS, *CURATE_FILTERS, NOT_DRAWN)
@@ -36,6 +41,7 @@ def is_reject(reason: str) -> bool:
 class Note(NamedTuple):
     """What happened to a record that was left out, truncated or given a warning."""
 
+    number: int  # the record's number in its shard. See `EXAMPLES`
     line: int  # counted from 0 at the start of the record's shard
     id: str | None  # the record's own id, as JSON text
     reason: str

@@ -8,6 +8,7 @@ that makes it and the trainer that writes it. The tokenize stage makes these col
     per sample   kind         the record's `Kind`
                  shares_row   1 if all the record's samples must be in one row, as a pair's two samples are
                  line, id     the record's line and id. Pack drops `id` and adds `input`, the file's number
+                 number       identifies the record in its shard, since a line may hold several. Pack drops it
                  content      a hash of the record's content, which identifies it in `packline diff`
                  label        the record's label. The column exists only if some record has a label
 """
@@ -50,9 +51,9 @@ class Samples:
         arrays = {name: pa.array(values) for name, values in columns.items()}
         return replace(self, per_sample={**self.per_sample, **arrays})
 
-    def without(self, column: str) -> "Samples":
+    def without(self, *columns: str) -> "Samples":
         return replace(
-            self, per_sample={name: each for name, each in self.per_sample.items() if name != column}
+            self, per_sample={name: each for name, each in self.per_sample.items() if name not in columns}
         )
 
     def __len__(self) -> int:

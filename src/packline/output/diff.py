@@ -128,10 +128,11 @@ def _records_of(opened: OpenedVersion, splits: list[str], by_content: bool) -> _
             parts.append(_Records(contents, inputs << _LINE_BITS | lines, numbers, rows + first_row))
             first_row += file.tally.rows
     samples = _Records(*map(np.concatenate, zip(*parts, strict=True)))
+    if by_content:  # a transform may have made several records of one line
+        firsts = np.unique(np.stack([samples.places, samples.contents]), axis=1, return_index=True)[1]
+        return _Records(*(column[firsts] for column in samples))
     places, firsts = np.unique(samples.places, return_index=True)
     records = _Records(*(column[firsts] for column in samples))
-    if by_content:
-        return records
     # A record's hash is the sum of its samples' hashes. Copies that a mix made count once.
     distinct = np.unique(np.stack([samples.places, samples.contents]), axis=1)
     return records._replace(contents=np.add.reduceat(distinct[1], np.searchsorted(distinct[0], places)))

@@ -66,7 +66,7 @@ def apply_limit(samples: Samples, limit: Limit) -> tuple[Ints, list[Shortfall]]:
     pair = "pair's prompt, with its longer reply," if limit.sides_apart else "pair, with both sides,"
     shortfalls = []
     for n in np.flatnonzero(too_long | ~trains | alike | unmasked).tolist():
-        what = {Kind.TEXT: "text", Kind.CHAT: "chat", Kind.PAIR: pair}[kinds[n]]
+        what = {Kind.TEXT: "text", Kind.SEGMENTS: "text", Kind.CHAT: "chat", Kind.PAIR: pair}[kinds[n]]
         lengths = f"The {what} has {needed[n]:,} tokens, and a row holds {limit.length:,}."
         if too_long[n] and limit.overflow != "truncate":
             remedy = "split or truncate" if kinds[n] == Kind.TEXT else "truncate"

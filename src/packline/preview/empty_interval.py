@@ -57,10 +57,8 @@ def _has_a_record(recipe: Recipe, number: int, interval: Interval) -> bool:
 
 def _is_wanted(reader: RecordReader, record: Record | Rejected) -> bool:
     """Whether a record passes the filters. A reject does, so that a day of broken records fails the run."""
-    try:
-        return isinstance(record, Rejected) or bool(reader.read(record))
-    except Rejected as error:
-        return error.reason not in FILTERS
+    results = [record] if isinstance(record, Rejected) else [each.result for each in reader.read(record)]
+    return not all(isinstance(each, Rejected) and each.reason in FILTERS for each in results)
 
 
 def _is_blank(place: Place) -> bool:

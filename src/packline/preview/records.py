@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from packline.errors import PacklineError, Problem
-from packline.model.reasons import SOURCE_FILTERS, Note
+from packline.model.reasons import SOURCE_FILTERS
 from packline.model.samples import Samples
-from packline.packing.overflow import Shortfall
 from packline.preview.sampler import Sampler
 from packline.runs.ledger import CHECK_THE_PATHS
 
@@ -48,20 +47,23 @@ def first_kept(sampler: Sampler) -> Previewed:
 
 def _records_of(sampler: Sampler, source: int, most_rows: int) -> Iterator[Previewed]:
     for trial in sampler.from_the_start(source, most_rows):
-        file, examples, kept = trial.file, trial.examples, trial.kept
-        line = trial.rejects[0].line if trial.rejects else examples["line"][0].as_py()
-        place = f"{file.path}, line {line}" if trial.has_lines else f"{file.path}, a row"
-        by_column = (
-            len(examples) and not sampler.recipe.sources[source].split and examples["split"][0].as_py()
-        )
-        split = by_column or (file.is_held_out and file.split)
-        notes: list[Note | Shortfall] = [
-            *(reject.note for reject in trial.rejects),
-            *trial.notes,
-            *trial.shortfalls,
-        ]
-        yield Previewed(
-            f"{place} ({split} split)" if split else place,
-            trial.samples.take(np.flatnonzero(kept), kept[kept > 0]),
-            [(note.reason, note.message) for note in notes],
-        )
+        file, examples = trial.file, trial.examples
+        # A trial has one line, but a transform may make several records of it.
+        found = zip(*examples.select(["number", "line", "split"]).to_pydict().values(), strict=True)
+        records = [*found, *((reject.number, reject.line, None) for reject in trial.rejects)]
+        notes: dict[int, list[tuple[str, str]]] = {number: [] for number, _, _ in records}
+        for note in [*(reject.note for reject in trial.rejects), *trial.notes]:
+            notes[note.number].append((note.reason, note.message))
+        numbers = trial.samples["number"]
+        for sample, reason, message in trial.shortfalls:
+            notes[numbers[sample]].append((reason, message))
+        for number, line, by_column in sorted(records):
+            place = f"{file.path}, line {line}" if trial.has_lines else f"{file.path}, a row"
+            by_column = not sampler.recipe.sources[source].split and by_column
+            split = by_column or (file.is_held_out and file.split)
+            own = np.flatnonzero((numbers == number) & (trial.kept > 0))
+            yield Previewed(
+                f"{place} ({split} split)" if split else place,
+                trial.samples.take(own, trial.kept[own]),
+                notes[number],
+            )

@@ -30,6 +30,7 @@ from packline.stages.export.preflight import what_is_lost
 from packline.stages.export.queries import some_rows
 from packline.stages.pack.limit import limit_for
 from packline.stages.tokenize.encoding import tokenize_examples
+from packline.stages.tokenize.special_tokens import meant_by
 from packline.storage import place_of
 
 T = TypeVar("T")
@@ -49,6 +50,7 @@ class Trial(NamedTuple):
     limit: Limit
     kept: Ints
     shortfalls: list[Shortfall]
+    unused: list[str]  # the unused fields of the file's records so far
 
 
 class NeedsTemplate(RecipeError):
@@ -98,11 +100,23 @@ class Sampler:
             if len(examples) or rejects:
                 kinds = self._checked_kinds(file, examples, has_lines)
                 samples, notes = tokenize_examples(
-                    self.encoder, examples, self.recipe.chat.train_on, fill=False
+                    self.encoder,
+                    examples,
+                    self.recipe.chat.train_on,
+                    meant_by(self.recipe.sources[file.source]),
+                    fill=False,
                 )
                 limit = limit_for(self.recipe, kinds)
                 yield Trial(
-                    file, has_lines, examples, rejects, samples, notes, limit, *apply_limit(samples, limit)
+                    file,
+                    has_lines,
+                    examples,
+                    rejects,
+                    samples,
+                    notes,
+                    limit,
+                    *apply_limit(samples, limit),
+                    reader.unused,
                 )
 
     def _checked_kinds(self, file: InputFile, examples: pa.RecordBatch, has_lines: bool) -> set[Kind]:
@@ -111,7 +125,11 @@ class Sampler:
         found = set(map(Kind, kinds))
         for kind in sorted(found):
             if problem := lacks.get(kind) or what_is_lost(self.recipe, kind):
-                error = NeedsTemplate if kind != Kind.TEXT and not self.choice.has_template else RecipeError
+                error = (
+                    NeedsTemplate
+                    if kind in (Kind.CHAT, Kind.PAIR) and not self.choice.has_template
+                    else RecipeError
+                )
                 line = examples["line"][kinds.index(kind)].as_py() if has_lines else 0
                 raise error(Problem(problem, file=file.path, line=line))
         require_one_kind(found, file)

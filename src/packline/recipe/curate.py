@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from packline.model.splits import TRAIN
 from packline.recipe.base import Location, Section, Text, Texts, name_in
 from packline.recipe.problems import one_of
-from packline.recipe.source import Encoding, Source, split_name
+from packline.recipe.source import Encoding, Records, Source, split_name
 from packline.sources.files import ENDINGS
 from packline.sources.split_names import HELD_OUT_SPLITS
 
@@ -60,6 +60,7 @@ class Evaluation(Section):
     match: Texts = []
     letters: int = Field(default=50, ge=20, le=500)
     format: Annotated[str, name_in(ENDINGS)] | None = None
+    records: Records | None = None
     encoding: Encoding | None = None
 
 

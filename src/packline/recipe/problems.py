@@ -65,10 +65,13 @@ def one_of(found: Any, choices: Collection[str]) -> str:
     return f"{found!r:.80} is not one of: {', '.join(choices)}{suggestion}"
 
 
+_FREE_FORM = frozenset(["where", "args", "columns", "ignore", "special_tokens"])  # keys of a source
+
+
 def takes_text(model: type[BaseModel], key: Key) -> bool:
     """Whether a string given for this key is used as it is, rather than parsed as YAML."""
     kind = _type_at(model, key)
-    takes_any = key[:2] == ("chat", "variables") or key[2:3] in (("where",), ("args",), ("columns",))
+    takes_any = key[:2] == ("chat", "variables") or not _FREE_FORM.isdisjoint(key[2:3])
     is_share = _type_at(model, key[:-1]) == dict[str, float]
     if get_origin(kind) in (dict, list) or takes_any or is_share:
         return False

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from packline.model.keys import FIELD_NAMED, MAPPABLE_FIELDS, OPTIONAL_FIELDS
+from packline.model.keys import FIELD_NAMED, JOINABLE_FIELDS, MAPPABLE_FIELDS, OPTIONAL_FIELDS, folded
 from packline.packing.random_subset import MAX_PASSES
 from packline.recipe.base import Location, Section, Text, Texts, name_in
 from packline.recipe.dates import Interval, fill_dates
@@ -18,7 +18,7 @@ from packline.sources.schemas import SCHEMAS
 
 _DATE = re.compile(r"\{\{\s*(ds|data_interval_)")
 # The keys that only some kinds of source take.
-_ONLY_WITH = dict.fromkeys(["format", "encoding", "separator", "header", "quotes"], ("path",)) | {
+_ONLY_WITH = dict.fromkeys(["format", "records", "encoding", "separator", "header", "quotes"], ("path",)) | {
     "args": ("sql",),
     "order_by": ("table", "sql"),
 }
@@ -56,27 +56,50 @@ def _separator(text: str) -> str:
     return text
 
 
-def _columns(columns: dict[str, Any]) -> dict[str, str | int | None]:
-    fields: dict[str, str | int | None] = {}
-    for name, column in columns.items():
+def _columns(columns: dict[str, Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, given in columns.items():
         if (field := FIELD_NAMED.get(name.lower())) is None:
             raise ValueError(
                 f"packline's field comes first, as in {{prompt: question}}. {one_of(name, MAPPABLE_FIELDS)}"
             )
-        column = int(column) if type(column) is str and re.fullmatch(r"[1-9]\d{0,3}", column) else column
-        if type(column) is int and column < 1:
-            raise ValueError(f"{name} is {column}, but columns count from 1")
-        is_left_out = column is None and field in OPTIONAL_FIELDS
-        if not is_left_out and not (column and type(column) in (str, int)):
-            raise ValueError(f"expected a column's name or number for {name}, found {column!r:.40}")
         if field in fields:
             raise ValueError(f"{name} means {field}, which is given twice. Keep one")
-        fields[field] = column
+        if given is None and field in OPTIONAL_FIELDS:
+            fields[field] = None
+            continue
+        named = [_column(each, name) for each in (given if given and type(given) is list else [given])]
+        if len(named) > 1 and field not in JOINABLE_FIELDS:
+            raise ValueError(f"{name} takes one column. Only these take a list: {', '.join(JOINABLE_FIELDS)}")
+        fields[field] = named if len(named) > 1 else named[0]
     if "text" in fields and (others := fields.keys() - {"text", "id", "split"}):
         raise ValueError(f"a text has no {min(others)}. Keep one of the two")
     if "completion" in fields and (others := fields.keys() & {"chosen", "rejected"}):
         raise ValueError(f"a record has a completion or {min(others)}, not both. Keep one")
     return fields
+
+
+def _column(column: Any, name: str) -> str | int:
+    column = int(column) if type(column) is str and re.fullmatch(r"[1-9]\d{0,3}", column) else column
+    if type(column) is int and column < 1:
+        raise ValueError(f"{name} is {column}, but columns count from 1")
+    if not (column and isinstance(column, str | int)) or type(column) is bool:
+        raise ValueError(f"expected a column's name or number for {name}, found {column!r:.40}")
+    return column
+
+
+def _words_or_list(*words: str) -> AfterValidator:
+    """Accept one of these words, or else a list of names. One name may stand without brackets."""
+
+    def check(value: Any) -> Any:
+        if value is None or value in words:
+            return value
+        names = value if type(value) is list else [value]
+        if not all(type(each) in (str, int) and each != "" for each in names):
+            raise ValueError(f"expected a list of texts, or {' or '.join(words)}, found {value!r:.40}")
+        return list(map(str, names))
+
+    return AfterValidator(check)
 
 
 def _values(value: Any, what: str) -> list[Any]:
@@ -123,6 +146,9 @@ def split_name(name: str) -> str:
 
 
 Encoding = Annotated[Text, AfterValidator(_encoding)]
+Records = Annotated[
+    Text, BeforeValidator(lambda name: str(name) if type(name) is int else name)
+]  # a sheet: 2024
 
 
 class Source(Section):
@@ -133,12 +159,15 @@ class Source(Section):
     order_by: Texts = []
     name: Text | None = None
     format: Annotated[str, name_in(ENDINGS)] | None = None
+    records: Records | None = None
     encoding: Encoding | None = None
     separator: Annotated[Text, AfterValidator(_separator)] | None = None
     header: bool | None = None
     quotes: bool | None = None
     schema_: Annotated[str, name_in(SCHEMAS)] | None = Field(None, alias="schema")
     columns: Annotated[dict[str, Any], AfterValidator(_columns)] = {}
+    ignore: Annotated[Any, _words_or_list("all")] = None
+    special_tokens: Annotated[Any, _words_or_list("all", "none")] = None
     where: Annotated[dict[str, Any], BeforeValidator(_where)] = {}
     transform: Annotated[Text, AfterValidator(_function)] | None = None
     split: Annotated[str, AfterValidator(split_name)] | None = None
@@ -154,13 +183,23 @@ class Source(Section):
         for key, needs in _ONLY_WITH.items():
             if getattr(self, key) not in (None, []) and kinds[0] not in needs:
                 raise ValueError(f"{key} goes with {' or '.join(needs)}, not with {kinds[0]}. Remove it")
+        mapped = {folded(str(column)) for column in self.named_columns}
+        for name in self.ignore if type(self.ignore) is list else []:
+            if folded(name) in mapped:
+                raise ValueError(f"{name!r:.60} is both in columns and in ignore. Keep one")
         return self
+
+    @property
+    def named_columns(self) -> list[str | int]:
+        lists = (each if type(each) is list else [each] for each in self.columns.values() if each)
+        return [column for each in lists for column in each]
 
     @property
     def file_options(self) -> FileOptions:
         # With a transform, `columns` names the keys of its result.
-        named = [] if self.transform else [column for column in self.columns.values() if column]
-        return FileOptions(self.format, self.encoding, self.separator, self.header, self.quotes, tuple(named))
+        named = () if self.transform else tuple(self.named_columns)
+        layout = self.format, self.encoding, self.separator, self.header, self.quotes
+        return FileOptions(*layout, named, self.records, has_transform=bool(self.transform))
 
 
 def is_dated(source: Source) -> bool:

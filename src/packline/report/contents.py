@@ -16,6 +16,7 @@ class SourceCounts(NamedTuple):
     records: RecordCounts
     tokens: int  # the tokens of the source's kept records, counting each record once
     is_unused: bool  # the recipe gives it a weight or a `repeat` of 0
+    unused_fields: list[str]
 
 
 class ShownSample(NamedTuple):

@@ -25,12 +25,16 @@ from packline.model.reasons import (
     NOT_DRAWN,
     NOTHING_TO_TRAIN,
     SOURCE_FILTERS,
+    SWITCHED_OFF,
     TEMPLATE_DROPPED,
     TEMPLATE_REFUSED,
     TOO_LONG,
+    TRANSFORM,
     TRANSFORM_FAILED,
     TRUNCATED,
+    UNUSED_FIELD,
     WARNING_REASONS,
+    WHERE,
     is_reject,
 )
 from packline.model.splits import TRAIN
@@ -38,6 +42,7 @@ from packline.output.version import RecordCounts
 from packline.runs.manifests import ExportManifest, Manifest
 from packline.runs.match_messages import Matches
 from packline.runs.run import Run
+from packline.sources.rules import MOST_LISTED
 from packline.storage.documents import write_json
 from packline.store.shards import Shard
 
@@ -56,6 +61,7 @@ _REMEDIES: dict[str, Words] = {
     TOO_LONG: ("Raise ", _LENGTH, " or set pack.overflow to truncate"),
     NOTHING_TO_TRAIN: ("Raise ", _LENGTH, " or fix those records"),
     NO_SCHEMA: "Tell packline what those records hold",
+    UNUSED_FIELD: "Tell packline what that field holds",
     BAD_ENCODING: "Set the source's `encoding`, or fix those records",
     NO_SPLIT_KEY: "Check curate.split_by, or give a source without that column a `split`",
     TRANSFORM_FAILED: "Fix the transform",
@@ -65,7 +71,8 @@ _REMEDIES: dict[str, Words] = {
 }
 
 # For each reason to filter a record, the setting that asked for it.
-_ASKED_BY = dict.fromkeys(SOURCE_FILTERS, "the source's `where` and `transform`") | {
+_ASKED_BY = dict.fromkeys([WHERE, TRANSFORM], "the source's `where` and `transform`") | {
+    SWITCHED_OFF: "the records' own switches, or name that field in the source's `ignore`",
     CONTAMINATED: "curate.decontaminate",
     DUPLICATE: "curate.dedup",
     IN_HELD_OUT: "the held-out sources, which have the same prompts",
@@ -79,6 +86,7 @@ CHECK_THE_PATHS = ("Check the paths ", Setting("sources", "under `sources`"), ".
 class Counts(msgspec.Struct):
     records: RecordCounts
     sources: list[tuple[RecordCounts, int]]  # each source's counts, and how many of its tokens are kept
+    unused: list[list[str]]  # each source's unused fields
 
 
 def _count(shards: list[tuple[Shard, ...]]) -> RecordCounts:
@@ -118,7 +126,11 @@ class Ledger:
         return cls(run, tokens, after=after)
 
     def counts(self) -> Counts:
-        return Counts(self.records, list(self.by_source().values()))
+        unused: list[set[str]] = [set() for _ in self._run.recipe.sources]
+        for origin, (exported, *_) in zip(self._origins, self._shards, strict=True):
+            unused[self._run.job.inputs[origin.input].source].update(exported.unused)
+        listed = [sorted(names)[:MOST_LISTED] for names in unused]
+        return Counts(self.records, list(self.by_source().values()), listed)
 
     def is_cut(self, input_number: int, line: int) -> bool:
         found = bisect_right(self._origins, (input_number, line), key=msgspec.structs.astuple) - 1
@@ -135,16 +147,16 @@ class Ledger:
 
     def entries(self, source: int | None = None) -> Iterator[dict[str, Any]]:
         """Yield an entry for each record that was left out, cut or warned about, in input order."""
-        matches = Matches(self._run, self._origins)
+        matches = Matches(self._run, self._origins, [exported for exported, *_ in self._shards])
         for origin, stages in zip(self._origins, self._shards, strict=True):
             if source not in (None, self._run.job.inputs[origin.input].source):
                 continue
             file = self._run.job.inputs[origin.input].path
-            left_out = -1  # a line that curate left out. The tokenizer's notes on that line are skipped
-            for note in heapq.merge(*map(self._run.store.notes, stages), key=lambda note: note.line):
-                if note.line == left_out:
+            left_out = -1  # a record that curate left out. The tokenizer's notes on that record are skipped
+            for note in heapq.merge(*map(self._run.store.notes, stages), key=lambda note: note.number):
+                if note.number == left_out:
                     continue
-                left_out = note.line if note.reason in CURATE_FILTERS else -1
+                left_out = note.number if note.reason in CURATE_FILTERS else -1
                 entry = {"file": file, "line": origin.first_line + note.line}
                 entry |= {"reason": note.reason, "message": matches.message_of(note)}
                 yield entry if note.id is None else entry | {"id": json.loads(note.id)}
@@ -216,7 +228,8 @@ class Ledger:
         if records.rejected:
             remedy = _REMEDIES.get(Counter(records.rejected).most_common()[0][0], "Fix those records")
         else:
-            remedy = "Check its " + " and its ".join(f"`{reason}`" for reason in records.filtered)
+            asked = ("switches" if reason == SWITCHED_OFF else f"`{reason}`" for reason in records.filtered)
+            remedy = "Check its " + " and its ".join(asked)
         raise PacklineError(failure, *lines, self._listed(*words_in(remedy), ", or remove the source"))
 
     def _too_many(self, rejected: int, wanted: int) -> PacklineError:
@@ -250,8 +263,8 @@ class Ledger:
 
 def _without_filtered(run: Run, tokens: Shard, assigned: Shard) -> Shard:
     """The shard of tokens, with counts that cover only the records that curate keeps."""
-    left_out = {note.line for note in run.store.notes(assigned)} if tokens.notes else set()
-    notes = Counter(note.reason for note in run.store.notes(tokens) if note.line not in left_out)
+    left_out = {note.number for note in run.store.notes(assigned)} if tokens.notes else set()
+    notes = Counter(note.reason for note in run.store.notes(tokens) if note.number not in left_out)
     rejected = sum(count for reason, count in notes.items() if is_reject(reason))
     return msgspec.structs.replace(tokens, notes=dict(notes), records=assigned.records - rejected)
 

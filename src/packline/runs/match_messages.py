@@ -2,14 +2,18 @@
 
 import json
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
+
+import numpy as np
 
 from packline.curation.openings import Overlap
-from packline.curation.ranks import line_of, shard_of
+from packline.curation.ranks import number_of, shard_of
+from packline.model.arrays import Ints
 from packline.model.reasons import CONTAMINATED, DUPLICATE, IN_HELD_OUT, Note
 from packline.runs.manifests import Origin
 from packline.runs.run import Run
 from packline.runs.setup.evaluation_items import EVALUATIONS, Item, read_items
+from packline.store.shards import Shard
 
 _SHARING = {
     Overlap.LINE: "It is read from the same line as",
@@ -21,8 +25,9 @@ _SHARING = {
 
 
 class Matches:
-    def __init__(self, run: Run, origins: Sequence[Origin]) -> None:
-        self._run, self._origins = run, origins
+    def __init__(self, run: Run, origins: Sequence[Origin], exported: Sequence[Shard]) -> None:
+        self._run, self._origins, self._exported = run, origins, exported
+        self._lines = lru_cache(64)(self._read_lines)
 
     @cached_property
     def _items(self) -> list[Item]:
@@ -45,8 +50,18 @@ class Matches:
         return f"It repeats {place}." if similarity is None else f"It is {similarity:.0%} like {place}."
 
     def _record(self, rank: int, record_id: str | None) -> str:
-        origin = self._origins[shard_of(rank)]
-        return _place(self._run.job.inputs[origin.input].path, origin.first_line + line_of(rank), record_id)
+        shard, number = shard_of(rank), number_of(rank)
+        origin, line = self._origins[shard], number
+        if self._exported[shard].added:
+            numbers, lines = self._lines(shard)
+            line = int(lines[numbers.searchsorted(number)])
+        return _place(self._run.job.inputs[origin.input].path, origin.first_line + line, record_id)
+
+    def _read_lines(self, shard: int) -> tuple[Ints, Ints]:
+        """The number and the line of each record in an export shard."""
+        batches = list(self._run.store.batches(self._exported[shard]))
+        numbers, lines = (np.concatenate([each[name] for each in batches]) for name in ("number", "line"))
+        return numbers, lines
 
 
 def _place(file: str, line: int, record_id: str | None) -> str:

@@ -93,7 +93,8 @@ def _accounts(run: Run, counts: Counts) -> Accounts:
         folder=str(run.folder),
         records=records,
         sources=[
-            SourceCounts(_name(run, n), *each, n in run.job.unused) for n, each in enumerate(counts.sources)
+            SourceCounts(_name(run, n), *each, n in run.job.unused, counts.unused[n])
+            for n, each in enumerate(counts.sources)
         ],
         rejects=_first_entries(run.folder / REJECTS, records.rejected | records.filtered),
         cuts=_first_entries(run.folder / CUTS, {TRUNCATED: records.truncated}),

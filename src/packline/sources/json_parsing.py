@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from packline.errors import Rejected
+from packline.model.example import deeper_than
 from packline.model.keys import ROLE_AND_CONTENT, Record
 from packline.model.reasons import BROKEN_JSON, NO_SCHEMA
 from packline.sources.limits import MAX_RECORD_BYTES, not_utf8, too_deep, too_large
@@ -68,11 +69,3 @@ def fault_of(line: bytes) -> str | None:
 
 def _is_message(value: Any) -> bool:
     return type(value) is dict and any(value.keys() >= set(keys) for keys in ROLE_AND_CONTENT)
-
-
-def deeper_than(value: Any, depth: int) -> bool:
-    level: list[Any] = [value] if type(value) in (dict, list) else []
-    while level and (depth := depth - 1) >= 0:
-        children = (child for each in level for child in (each.values() if type(each) is dict else each))
-        level = [child for child in children if type(child) in (dict, list)]
-    return bool(level)

@@ -10,7 +10,8 @@ from typing import Any
 
 from packline.errors import NoFiles, PacklineError, RecipeError
 from packline.model.splits import TRAIN
-from packline.sources.files import ENDINGS, format_named, plain_name
+from packline.sources.data_files import data_among
+from packline.sources.files import ENDINGS
 from packline.sources.lake_tables import refuse_tables
 from packline.sources.split_names import split_of_value
 from packline.storage import FileState, Place, place_of
@@ -21,7 +22,8 @@ _WILDCARD = re.compile(r"[*?[]")
 # The names of files and folders that tools leave beside the data.
 _NOT_DATA = re.compile(
     r"(readme|licen[sc]e|notice|copying|changelog)(\.(md|txt))?|dataset_infos?\.json"
-    r"|_(success|metadata|common_metadata|temporary|spark_metadata|(started|committed)_\d+)|__macosx|__pycache__",
+    r"|_(success|metadata|common_metadata|temporary|spark_metadata|(started|committed)_\d+)|__macosx|__pycache__"
+    r"|node_modules|~\$.*",
     re.IGNORECASE,
 )
 
@@ -71,7 +73,7 @@ def list_files(
     worst_first = sorted(named | walked, key=_route_order, reverse=True)
     routes = {file.parent.real() / file.name: file for file in worst_first}
     found = {file for file in routes.values() if not re.search(skip, str(file))}
-    files = sorted((found & named) | _data_among(found - named, format))
+    files = sorted((found & named) | data_among(found - named, format, root))
     refuse_tables([root, *files], listings)
     if not files:
         endings = ENDINGS[format] if format else [each[0] for each in ENDINGS.values()]
@@ -113,24 +115,6 @@ def _check_series(files: list[Place]) -> None:
                 f"{start}-…-of-{count:05d} has only {len(found):,} of its {count:,} files. Copy the "
                 "rest, or give a glob to read just these."
             )
-
-
-def _data_among(files: set[Place], format: str | None) -> set[Place]:
-    """Pick the data files among a folder's files, by their extensions.
-
-    The first of these kinds that is present wins: the given format, any known format but text, text, and
-    names with no extension. Any file could be read as text, so this order keeps notes beside the records from
-    counting as data.
-    """
-    named = {file: format_named(file.name) for file in files}
-    texts = {file for file in files if named[file] == "text"}
-    tiers = [
-        {file for file in files if format and plain_name(file.name).endswith(ENDINGS[format])},
-        {file for file in files if named[file]} - texts,
-        texts,
-        {file for file in files if "." not in plain_name(file.name)},
-    ]
-    return next(filter(None, tiers), set())
 
 
 def _split_glob(pattern: Place, listings: _Listings) -> tuple[Place, list[str]]:

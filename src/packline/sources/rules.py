@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
@@ -14,36 +14,53 @@ from packline.model import keys
 from packline.model.example import Example
 from packline.model.keys import (
     ABSENT,
-    MAPPABLE_FIELDS,
-    OPTIONAL_FIELDS,
     SPLIT_COLUMN,
     Record,
+    is_missing,
     key_in,
     keys_of,
-    known_keys,
     value_at,
 )
-from packline.model.reasons import NO_SCHEMA, NO_SPLIT_KEY, TRANSFORM, WHERE
+from packline.model.reasons import NO_SPLIT_KEY, TRANSFORM, WHERE
+from packline.sources.columns import Columns, Mapped, all_named, mapped, named_for
 from packline.sources.json_parsing import as_json
-from packline.sources.schemas import SCHEMAS, read_record
-from packline.sources.schemas.column_hints import remedy_for
-from packline.sources.schemas.messages import ends_on_reply
-from packline.sources.schemas.prompts import listed
+from packline.sources.schemas import SCHEMAS, read_fields
+from packline.sources.schemas.field_names import Meaning, meaning_of
+from packline.sources.schemas.fields import Fields, Reading
+from packline.sources.schemas.unused import Doubt, doubts_about, rejection
 from packline.sources.split_names import split_of_value
 from packline.sources.transform import Function, Transform, loaded
 
+MOST_LISTED = 200  # unused fields of one source
+
+_FLAGS = (*keys.VERDICTS, *keys.SWITCHES)
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 Scalar = str | int | float | bool | None
 
 
+class Interpreted(NamedTuple):
+    example: Example
+    reading: Reading
+    doubts: list[Doubt]  # the unused fields that could change what is trained
+
+
+class Outcome(NamedTuple):
+    """What became of one record. A transform may make several records of one line."""
+
+    id: str | None  # as JSON text
+    result: Example | Rejected
+    record: Record | None = None  # as `columns` and the schema got it, if it came that far
+
+
 class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
     schema: str | None = None
-    columns: dict[str, str | None] = {}  # maps packline's field to a column, or to None to omit it
+    columns: Columns = {}
     where: dict[str, list[Scalar]] = {}
     transform: Transform | None = None
     split_by: str | None = None
     partition: dict[str, str | None] = {}  # the partition columns in the file's path, with their values
+    ignore: list[str] | Literal["all"] = []
 
     def for_file(self, name: str) -> "Rules":
         """Add the partition columns that Spark and Hive write as folders in a path, such as `label=true`."""
@@ -59,14 +76,41 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
     def columns_used(self, names: Sequence[str]) -> set[str]:
         """Which of a table's columns these rules can read. The others need not be decoded."""
         table = dict.fromkeys(names)
-        found = {column: _keys_for(table, column) for column in self.columns.values() if column}
+        found = {column: _keys_for(table, column) for column in all_named(self.columns)}
         # If no schema fits, the error suggests a mapping, which needs the values of all the columns.
-        fits = all(found.values()) and keys.names_a_schema([*map(keys.folded, names), *self.columns])
+        fits = all(found.values()) and keys.names_a_schema([*map(keys.usual_name, names), *self.columns])
         if self.transform or self.schema not in (None, *SCHEMAS.built_in) or not fits:
             return set(names)
         named = [*found, *self.where, *filter(None, [self.split_by]), "id", SPLIT_COLUMN]
-        meaningful = {name for name in names if keys.folded(name) in keys.MEANINGFUL}
-        return meaningful.union(*(_keys_for(table, column) for column in named))
+        wanted = set(filter(self._may_matter, names))
+        return wanted.union(*(_keys_for(table, column) for column in named))
+
+    def _may_matter(self, name: str) -> bool:
+        if keys.folded(name) in self.ignored:
+            return False
+        is_checked = self.ignore != "all" and meaning_of(name) is not Meaning.METADATA
+        return is_checked or keys.usual_name(name) in keys.MEANINGFUL
+
+    @property
+    def ignored(self) -> Collection[str]:
+        return () if self.ignore == "all" else list(map(keys.folded, self.ignore))
+
+    def mapped(self, record: Record) -> Mapped:
+        """Apply `columns`, and remove any verdict or switch that `where` has already checked."""
+        if checked := [key_in(record, each) for each in self.where if keys.usual_name(each) in _FLAGS]:
+            named = {key_in(record, column) for column in all_named(self.columns)}
+            record = {key: value for key, value in record.items() if key not in checked or key in named}
+        return mapped(record, self.columns)
+
+    def interpret(self, record: Record) -> Interpreted:
+        """Apply `columns` and the schema. Raises `Rejected` if the record fits no schema."""
+        given, reading = self.mapped(record), Reading(self.ignored)
+        reading.set_aside += given.set_aside
+        example = read_fields(Fields(given.record, reading, paths=given.paths), given.record, self.schema)
+        if self.ignore == "all":
+            return Interpreted(example, reading, [])
+        is_named = not self.columns.keys().isdisjoint(["completion", "chosen", "messages"])
+        return Interpreted(example, reading, doubts_about(example, reading, reply_is_named=is_named))
 
 
 def _keys_for(record: Record, column: str) -> set[str]:
@@ -74,7 +118,7 @@ def _keys_for(record: Record, column: str) -> set[str]:
 
 
 def id_as_json(value: Any) -> str | None:
-    if value is None or value is ABSENT or value != value:  # only NaN differs from itself
+    if is_missing(value):
         return None
     return str(value) if type(value) is int else escaped(as_json(value))  # `str` is just a shortcut
 
@@ -82,43 +126,78 @@ def id_as_json(value: Any) -> str | None:
 class RecordReader:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
-        self.id_column = rules.columns.get("id", "id")
-        self._split = rules.columns.get(SPLIT_COLUMN, SPLIT_COLUMN)
+        columns: Columns = {"id": "id", SPLIT_COLUMN: SPLIT_COLUMN, **rules.columns}
+        self.id_column, self._split = (
+            next(iter(named_for(columns, each)), None) for each in ("id", SPLIT_COLUMN)
+        )
         self._transform: Function | None = None
-        self.seen: set[str] = set()  # the names in `columns` that some record has had
-        self.record_id: str | None = None  # the id of the last record read, as JSON text
+        self.unseen = set(all_named(rules.columns))  # the names in `columns` that no record has had so far
+        self._unused: set[str] = set()
+        self.added = 0  # how many more records than lines the transform has given so far
+        read_here = filter(None, [self.id_column, self._split, rules.split_by, *rules.where])
+        self._read_here = set(map(keys.folded, read_here))
 
     @contextmanager
     def ready(self) -> Iterator[None]:
         with loaded(self.rules.transform) if self.rules.transform else nullcontext() as self._transform:
             yield
 
-    def read(self, record: Record) -> Example:
-        """Turn a record into an example. Raises `Rejected` if the record is rejected or filtered."""
+    def read(self, record: Record) -> list[Outcome]:
         if self.rules.partition:
             record = self.rules.partition | record
-        self.record_id = self._id_of(record)
-        split_key, split = self.split_values(record)
-        if self._transform:
-            if (changed := self._transform(record)) is None:
-                raise Rejected(TRANSFORM, "The transform returned None.")
-            record, self.record_id = changed, self._id_of(changed) or self.record_id
-            split_key, split = self._split_key_of(changed) or split_key, self._split_value(changed) or split
-        split = split_of_value(split)
+        record_id = self._id_of(record)
+        self.unseen.discard(self.id_column if record_id else None)
         try:
-            example = read_record(self.mapped(record), self.rules.schema)
+            split_key, split = self.split_values(record)
+            if self._transform is None:
+                return [self._outcome(record, record_id, split_key, split)]
+            if not (made := self._transform(record)):
+                raise Rejected(TRANSFORM, "The transform gave no record.")
         except Rejected as error:
-            if error.reason != NO_SCHEMA:
-                raise
-            raise Rejected(NO_SCHEMA, error.problem.text, remedy_for(record)) from None
-        if self.rules.split_by and not (split_key or split):
-            raise Rejected(
-                NO_SPLIT_KEY,
-                f"Expected a value under {self.rules.split_by!r}, for curate.split_by. The record has "
-                f"{keys_of(record)}.",
-                field=self.rules.split_by,
+            return [Outcome(record_id, error.with_traceback(None))]
+        return [
+            self._outcome(
+                each,
+                self._id_of(each) or record_id,
+                self._split_key_of(each) or split_key,
+                self._split_value(each) or split,
             )
-        return msgspec.structs.replace(example, id=self.record_id, split=split, split_key=split_key)
+            for each in made
+        ]
+
+    def _outcome(self, record: Record, record_id: str | None, split_key: str | None, split: Any) -> Outcome:
+        self.note_columns(record)
+        try:
+            example, reading, doubts = self.rules.interpret(record)
+            if doubts:
+                raise rejection(doubts)
+        except Rejected as error:
+            return Outcome(record_id, error.with_traceback(None), record)
+        split = split_of_value(split)
+        if self.rules.split_by and not (split_key or split):
+            problem = (
+                f"Expected a value under {self.rules.split_by!r}, for curate.split_by. The record has "
+                f"{keys_of(record)}."
+            )
+            return Outcome(record_id, Rejected(NO_SPLIT_KEY, problem, field=self.rules.split_by))
+        self.note_unused([each.path for each in reading.unused()])
+        example = msgspec.structs.replace(example, id=record_id, split=split, split_key=split_key)
+        return Outcome(record_id, example, record)
+
+    def note_columns(self, record: Record) -> None:
+        if self.unseen:
+            self.unseen = {column for column in self.unseen if value_at(record, column) is ABSENT}
+
+    def note_unused(self, paths: Iterable[str]) -> None:
+        self._unused.update(paths)
+        if len(self._unused) > 10 * MOST_LISTED:  # keys that are data, such as ids, have no end
+            self._unused = set(self.unused)
+
+    @property
+    def unused(self) -> list[str]:
+        """The first of the fields, by name, that kept records have and that nothing uses."""
+        paths = {escaped(path[:200]) for path in self._unused if keys.folded(path) not in self._read_here}
+        return sorted(paths)[:MOST_LISTED]
 
     def split_values(self, record: Record) -> tuple[str | None, Any]:
         """The record's `curate.split_by` key and `split` value. Raises `Rejected` if `where` filters it."""
@@ -132,12 +211,15 @@ class RecordReader:
         return set().union(*(_keys_for(record, column) for column in columns))
 
     def _split_value(self, record: Record) -> Any:
-        return self._value(record, self._split) if self._split else None
+        if self._split is None or (value := value_at(record, self._split)) is ABSENT:
+            return None
+        self.unseen.discard(self._split)
+        return value
 
     def _split_key_of(self, record: Record) -> str | None:
         """The split key as text, so that 7 in JSON, "7" in CSV and 7.0 from pandas are the same key."""
         value = value_at(record, self.rules.split_by) if self.rules.split_by else None
-        if value is None or value is ABSENT or value != value:  # only NaN differs from itself
+        if is_missing(value):
             return None
         text = value if type(value) is str else json.dumps(value, sort_keys=True)
         return escaped(re.sub(r"^(-?\d+)\.0+$", r"\1", text.strip()))
@@ -145,52 +227,12 @@ class RecordReader:
     def _id_of(self, record: Record) -> str | None:
         return id_as_json(value_at(record, self.id_column)) if self.id_column else None
 
-    def _value(self, record: Record, column: str) -> Any:
-        if (value := value_at(record, column)) is ABSENT:
-            return None
-        self.seen.add(column)
-        return value
-
     def _require_wanted(self, record: Record) -> None:
         for column, wanted in self.rules.where.items():
             found = value_at(record, column)
-            if not any(_matches_where(None if found is ABSENT else found, each) for each in wanted):
+            if not any(_matches_where(None if is_missing(found) else found, each) for each in wanted):
                 shown = f"not among {keys_of(record)}" if found is ABSENT else f"{json.dumps(found):.60}"
                 raise Rejected(WHERE, f"{column!r} is {shown}.", field=column)
-
-    def mapped(self, record: Record) -> Record:
-        """The record with the source's `columns` under packline's own names."""
-        columns, where = self.rules.columns, self.rules.where
-        if not columns and not where:
-            return record
-        fields = {field: self._value(record, column) for field, column in columns.items() if column}
-        for field, value in fields.items():
-            if value is None and field not in OPTIONAL_FIELDS:
-                problem = f"Expected a value under {columns[field]!r}, but the record has {keys_of(record)}."
-                raise Rejected(NO_SCHEMA, problem, field=columns[field] or "")
-        # Remove each mapped column, except the id and the split, and any verdict that `where` has checked.
-        used = {
-            key_in(record, column)
-            for field, column in columns.items()
-            if column and field not in ("id", SPLIT_COLUMN)
-        }
-        used |= {key_in(record, column) for column in where if keys.folded(column) in keys.VERDICTS}
-        outweighed = {name for field in columns for name in MAPPABLE_FIELDS[field]}
-        rest = known_keys({key: value for key, value in record.items() if key not in used})
-        # Nothing is added to a mapped prompt, unless it is an Alpaca instruction, which `input` follows.
-        if "prompt" in fields and (
-            "input" in fields or keys.folded(columns["prompt"] or "") == "instruction"
-        ):
-            fields["instruction"] = fields.pop("prompt")
-            outweighed -= set() if "input" in columns else set(keys.INPUTS)
-        # If one side of a pair is mapped to `messages`, the other side is ignored.
-        sides = {"chosen", "rejected"}
-        if "messages" in fields and sides.isdisjoint(columns) and not sides <= rest.keys():
-            outweighed |= {*keys.CHOSEN, *keys.DISPREFERRED}
-        # Drop a chat that ends with a reply. Otherwise it would be trained instead of the mapped completion.
-        if "completion" in fields:
-            outweighed |= {key for key in keys.MESSAGES if ends_on_reply(listed(rest.get(key), key))}
-        return {key: value for key, value in rest.items() if key not in outweighed} | fields
 
 
 def _matches_where(found: Any, wanted: Scalar) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from packline.errors import Problem, RecipeError, of_source
 from packline.model.splits import TRAIN
-from packline.sources.files import plain_name
+from packline.sources.files import is_document
 
 # `datasets` knows all these words but holdout and heldout. A name with both held-out splits counts as test.
 _WORDS = {
@@ -24,14 +24,6 @@ _SPLIT_OF_WORD = {
 
 
 TO_TRAIN_ON_ALL = ("To train on all of this source, add ", of_source("split", TRAIN, " to it"), ".")
-
-# A file like this is one document, and its name is a title: test_io.py and dev-guide.md name no split.
-_DOCUMENT = re.compile(
-    r".*\.(md|mdx|markdown|rst|adoc|org|tex|html?|css|scss|vue|svelte|[cm]?[jt]sx?|py[ix]?|ipynb|r|jl|m|mm"
-    r"|[ch](c|h|pp|xx)?|cu|cs|fs|go|rs|zig|swift|dart|java|kts?|scala|groovy|gradle|clj|el|lisp|hs|ml|lean"
-    r"|exs?|erl|rb|php|pl|pm|lua|sh|bash|zsh|ps1|bat|sql|sol|s?v|vhd|f90|asm|proto|cmake|mk|tf|ya?ml|toml"
-    r"|ini|cfg|xml)"
-)
 
 
 def splits_in(name: str) -> list[str]:
@@ -60,7 +52,7 @@ def splits_of_files(names: list[str]) -> list[str | None]:
     splits = []
     for name in names:
         *folders, file = name.split("/")
-        if not _DOCUMENT.fullmatch(plain_name(file)):
+        if not is_document(file):  # a document's name is a title: test_io.py and dev-guide.md name no split
             split = _split_of_file(name, folders, file)
         else:  # a project's test/ folder is part of its code, unless there is a train/ folder beside it
             split = _SPLIT_OF_WORD.get(folders[0].lower()) if folders and has_training_folder else None

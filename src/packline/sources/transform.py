@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.abc import SourceLoader
 from importlib.machinery import ModuleSpec
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,7 +23,9 @@ from packline.model.keys import Record, keys_of
 from packline.model.reasons import TRANSFORM_FAILED
 from packline.sources.transform_dependencies import Tracker
 
-Function = Callable[[Record], Record | None]
+MOST_RECORDS = 100_000  # that a transform may make of one
+
+Function = Callable[[Record], list[Record]]
 
 
 class Transform(Struct, frozen=True):
@@ -178,17 +181,22 @@ def _function(transform: Transform) -> Callable[[Record], Any]:
 
 
 def _guarded(function: Callable[[Record], Any], transform: Transform) -> Function:
-    def call(record: Record) -> Record | None:
+    def call(record: Record) -> list[Record]:
         try:
-            result = _plain(function(record))
+            result = function(record)
+            several = isinstance(result, list | tuple | Iterator)
+            results = [_plain(each) for each in (islice(result, MOST_RECORDS + 1) if several else [result])]
         except (OSError, MemoryError, ImportError) as error:  # the machine's fault, so not a reject
             raise RecipeError(f"The transform raised {_described(error, transform)}. Fix it.") from None
         except (Exception, SystemExit) as error:
             given = f", on a record with {keys_of(record)}" if isinstance(error, KeyError) else ""
             raise _failed(f"raised {_described(error, transform)}{given}") from None
-        if result is not None and type(result) is not dict:
-            raise _failed(f"returned a {type(result).__name__}, not a dict or None")
-        return result
+        if len(results) > MOST_RECORDS:
+            raise _failed(f"gave over {MOST_RECORDS:,} records for one")
+        for each in results:
+            if each is not None and type(each) is not dict:
+                raise _failed(f"gave a {type(each).__name__}, not a dict or None")
+        return [each for each in results if each is not None]
 
     return call
 

@@ -37,7 +37,11 @@ _KINDS_OF_0_1_0 = ("mask", "unfillable")
 KINDS = (*SHARD_KINDS, "tokenizer", *_DOCUMENT_KINDS, *_KINDS_OF_0_1_0)
 
 _NOTES = pa.schema(
-    [("line", pa.int64()), ("id", pa.string()), ("reason", pa.string()), ("message", pa.string())]
+    [
+        ("number", pa.int64()),
+        ("line", pa.int64()),
+        *((name, pa.string()) for name in ("id", "reason", "message")),
+    ]
 )
 _NOTES_PER_BATCH = 10_000
 _ENDINGS = (".arrow", ".notes.arrow")
@@ -64,7 +68,10 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     lines_digest: str = ""  # a digest of those lines, independent of the rules that they were read with
     kinds: tuple[int, ...] = ()  # the kinds of example in the shard
     labelled: int = 0  # how many examples have a label
-    columns: tuple[str, ...] = ()  # the columns that the recipe names and that some record had
+    added: int = 0  # how many more records than lines a transform gave
+    unprompted: int = 0  # how many chats have only blank prompts
+    unseen: tuple[str, ...] = ()  # the columns that the recipe names and that no record had
+    unused: tuple[str, ...] = ()  # the fields that kept records have and that nothing uses
     held_out: dict[str, int] = {}  # how many records their `split` column holds out, by split
     dependencies: tuple[Dependency, ...] = ()  # what a transform used. Any change makes the shard stale
 
@@ -133,7 +140,10 @@ class Store:
 
     def notes(self, shard: Shard) -> Iterator[Note]:
         for batch in _read(self.files(shard)[1], shard.checksums[1]) if shard.notes else []:
-            yield from map(Note, *(column.to_pylist() for column in batch.columns))
+            columns = {"number": batch["line"]} | dict(zip(batch.schema.names, batch.columns, strict=True))
+            yield from map(
+                Note, *(column.to_pylist() for column in columns.values())
+            )  # 0.1.0 stored no number
 
     def check(self, shard: Shard) -> None:
         for file, expected in zip(self.files(shard), shard.checksums, strict=True):
@@ -182,7 +192,7 @@ class ShardWriter:
         self._data.write_batch(batch if self._codec == "none" else to_frame(batch, self._codec))
 
     def note(self, note: Note) -> None:
-        """Notes must come in the order of their lines."""
+        """Notes must come in the order of their numbers."""
         self._pending.append(note)
         self.reasons[note.reason] += 1
         if len(self._pending) == _NOTES_PER_BATCH:

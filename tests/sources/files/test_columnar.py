@@ -11,7 +11,8 @@ from tests.support import built, parquet_rows, read_lines, run
 
 WRITERS = {"f.parquet": pq.write_table, "f.arrow": pyarrow.feather.write_feather}
 RECORDS = [
-    {"Q": f"Why {n}", "A": "So", "meta": {"n": n}, "ID": n, "system": None, "blob": b"\xff"} for n in range(9)
+    {"Q": f"Why {n}", "A": "So", "meta": {"n": n}, "ID": n, "system": None, "embedding": b"\xff"}
+    for n in range(9)
 ]
 COLUMNS = {"prompt": "q", "completion": "a"}
 
@@ -20,14 +21,15 @@ COLUMNS = {"prompt": "q", "completion": "a"}
 @pytest.mark.parametrize(
     ("rules", "unused"),
     [
-        (Rules(columns=COLUMNS), {"meta", "blob"}),
-        (Rules(columns=COLUMNS, where={"meta.n": [1]}), {"blob"}),
-        (Rules(columns=COLUMNS, split_by="blob"), {"meta"}),
+        (Rules(columns=COLUMNS), {"embedding"}),
+        (Rules(columns=COLUMNS, ignore=["Meta"]), {"meta", "embedding"}),
+        (Rules(columns=COLUMNS, where={"meta.n": [1]}, ignore="all"), {"embedding"}),
+        (Rules(columns=COLUMNS, split_by="embedding", ignore="all"), {"meta"}),
         (Rules(), set()),  # the error's hint needs all the values
         (Rules(columns=COLUMNS | {"prompt": "typo"}), set()),
     ],
 )
-def test_only_the_columns_in_use_are_decoded(tmp_path, name, rules, unused):
+def test_only_the_columns_that_are_used_or_checked_are_decoded(tmp_path, name, rules, unused):
     WRITERS[name](pa.Table.from_pylist(RECORDS), tmp_path / name)
 
     [chunk] = part_of(tmp_path / name).chunks(1 << 20, rules.columns_used)
@@ -40,7 +42,7 @@ def test_a_file_that_is_saved_again_with_other_unused_values_rebuilds_nothing(tm
     source, table = {"path": "f.parquet", "columns": COLUMNS}, pa.Table.from_pylist(RECORDS)
     pq.write_table(table, tmp_path / "f.parquet")
     first = run(tmp_path, sources=[source])
-    pq.write_table(table.set_column(5, "blob", [[b"x"] * 9]), tmp_path / "f.parquet", compression="zstd")
+    pq.write_table(table.set_column(5, "embedding", [[b"x"] * 9]), tmp_path / "f.parquet", compression="zstd")
     same = run(tmp_path, sources=[source])
     pq.write_table(table.set_column(1, "A", [["Sp"] * 9]), tmp_path / "f.parquet")
 

@@ -179,7 +179,7 @@ def test_any_changed_byte_of_an_arrow_stream_fails_by_name_or_loses_no_row(tmp_p
 @pytest.mark.parametrize(
     ("name", "data", "said"),
     [
-        ("f.csv", b"PK\x03\x04....", "Excel workbook"),
+        ("f.csv", b"PK\x03\x04....", "zip archive"),
         ("f.jsonl", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("f.json", b'```json\n[{"text": "a"}]\n```\n', "line 1: the file is not json.*```json"),
         ("f.json", b'// made today\n[{"text": "a"}]\n', "line 1: the file is not json.*// made"),
@@ -331,3 +331,16 @@ def test_arrows_types_become_what_json_would_hold(tmp_path):
             [None, None, None, None, "y", "\udc80"],
             [[], {"j": None}, None, None, "x", None],
         ]
+
+
+@pytest.mark.parametrize("unit", ['"A line."\n\n', "word ", "茶"])
+def test_a_text_is_one_record_up_to_the_limit_on_its_own_bytes_and_is_then_split(tmp_path, unit):
+    book = unit * (MAX_RECORD_BYTES // len(unit.encode()))
+
+    [whole] = records_in(save(tmp_path / "a.txt", book))
+    pieces = [each["text"] for each in records_in(save(tmp_path / "b.txt", book + unit))]
+
+    assert whole["text"] == book
+    assert "".join(pieces) == book + unit
+    assert len(pieces) > 2
+    assert {piece.strip()[: len(unit.strip())] for piece in pieces} == {unit.strip()}

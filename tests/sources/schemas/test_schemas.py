@@ -5,12 +5,11 @@ import random
 import pytest
 
 from packline.errors import Rejected
-from packline.model.example import Kind
+from packline.model.example import MAX_TOOL_DEPTH, Kind
 from packline.sources.files.chunks import JsonChunk
 from packline.sources.reading import read_chunk
 from packline.sources.rules import RecordReader, Rules
 from packline.sources.schemas import read_record
-from packline.sources.schemas.tools import MAX_DEPTH
 from tests.conformance.chats import A1, A2, CHATS, Q1, Q2, TOOLS, parts, say
 from tests.support import chat, turns
 
@@ -183,17 +182,16 @@ def nested(depth):
         (replying(content="A", audio={"id": "x"}), "media", "audio"),
         ({"messages": [Q1, CALL, say("tool", [{"type": "image"}])]}, "media", "message 3"),
         (chat("Q", "A", images=["a.png"]), "media", "images"),
-        (replying(content=[{"type": "tool_use"}]), "unsupported", "tool_use"),
+        (replying(content=[{"type": "server_tool_use"}]), "unsupported", "server_tool_use"),
         (replying(content="A", tool_responses=[{}]), "unsupported", "tool_responses"),
         (chat("Q", "A", documents=[{}]), "unsupported", "documents"),
-        (chat("Q", "A", chat_template_kwargs={"a": 1}), "unsupported", "chat_template_kwargs"),
+        (chat("Q", "A", chat_template_kwargs={"eos_token": "x"}), "unsupported", "chat_template_kwargs"),
         ({"system": "S", "messages": [say("system", "T"), Q1, A1]}, "unsupported", "system"),
         (replying(content=[{"type": "text"}]), "bad_content", "'text'"),
         (replying(content="A", thinking="x", reasoning="y"), "bad_content", "reasoning"),
         (replying(content="A", weight=0.5), "bad_switch", "weight: 0.5"),
         (replying(content="A", train="no"), "bad_switch", "train: 'no'"),
         (replying(content="A", weight=1, loss=False), "bad_switch", "loss: False"),
-        (replying(content="A", reasoning_details=[{}]), "unsupported", "reasoning_details"),
         (chat("Q", "A", kto_tag=False), "bad_answer", "kto_tag"),
         (PAIR | {"messages": [Q2]}, "unsupported", "another 'prompt'"),
         (
@@ -205,7 +203,7 @@ def nested(depth):
         (replying(tool_calls=[FUNCTION | {"arguments": "{'a': 1}"}]), "bad_tool_data", "not valid JSON"),
         (replying(tool_calls=[FUNCTION | {"arguments": "[1]"}]), "bad_tool_data", "JSON object"),
         (
-            replying(tool_calls=[FUNCTION | {"arguments": json.dumps(nested(MAX_DEPTH + 1))}]),
+            replying(tool_calls=[FUNCTION | {"arguments": json.dumps(nested(MAX_TOOL_DEPTH + 1))}]),
             "too_deep",
             "32",
         ),

@@ -55,7 +55,12 @@ def test_one_prompt_never_lands_in_two_splits(tmp_path):
     "record",
     [
         lambda n: chat("Hello", "Hi", f"Why {n}", "So"),
-        lambda n: {"messages": [{"role": "assistant", "content": f"Poem {n}"}]},
+        lambda n: {
+            "messages": [
+                {"role": "system", "content": "Rhyme"},
+                {"role": "assistant", "content": f"Poem {n}"},
+            ]
+        },
         lambda n: {"text": f"Poem {n}"},
         lambda n: {"prompt": f"Why {n}", "chosen": "A", "rejected": "B"},
     ],

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from packline.chat.fast_path.grouping import CORE, cores_of, groups_of, without_triggers
 from packline.chat.fast_path.slots import MOST_SLOTS, slot, split_at_slots
 from packline.chat.fast_path.trace import Trace
-from packline.chat.masking.anchors import Anchored, Renderer
-from packline.chat.templates.base import RARE
+from packline.chat.masking.anchors import Anchored, Controls
+from packline.chat.templates.base import RARE, Template
 from packline.chat.train_on import context_replies, skipped_replies
 from packline.errors import Rejected
 from packline.model.arrays import Ints
@@ -46,10 +46,10 @@ class _Shape(NamedTuple):
 
 
 class Shapes:
-    def __init__(self, renderer: Renderer, reserved: Collection[str]) -> None:
+    def __init__(self, template: Template, controls: Controls, reserved: Collection[str]) -> None:
         """`reserved` are the strings that must be hidden before rendering."""
-        self._renderer = renderer
-        self._tags = frozenset([*reserved, *renderer.template.plain_tags, *renderer.template.stops])
+        self._template, self._controls = template, controls
+        self._tags = frozenset([*reserved, *template.plain_tags, *template.stops])
         self._shape = lru_cache(_MAX_SHAPES)(self._build)
         self._finder = lru_cache(_MAX_SHAPES)(self._build_finder)
 
@@ -77,9 +77,10 @@ class Shapes:
         contents = [outline.replace(CORE, slot(index)) for index, outline in enumerate(outlines)]
         trace = Trace()
         try:
-            anchored = self._renderer.anchored(Example(list(map(Message, roles, contents))), skipped, trace)
+            rendered = self._template.render(Example(list(map(Message, roles, contents))), skipped, trace)
         except Rejected:
             return None  # rendering each chat in full will report the reason
+        anchored = self._controls.anchor(rendered.text, rendered.spans)
         trace.search(anchored.text, self._tags)
         return _Shape(anchored, trace, self._finder(frozenset(trace.triggers))) if trace.is_complete else None
 

@@ -2,11 +2,9 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from packline.chat.templates.base import Template, Watcher
-from packline.model.example import Example
 from packline.tokenizers.base import any_of
 
 
@@ -27,25 +25,19 @@ class Anchored(NamedTuple):
     control_ids: Sequence[int]
     anchors: Sequence[int]
     leads: Sequence[str]
-    lost_reasoning: bool = False
 
 
-class Renderer:
-    def __init__(self, template: Template, controls: Mapping[str, int]) -> None:
-        self.template = template
-        self._controls = controls
-        self._control = re.compile(any_of(controls))
+class Controls:
+    """The control tokens, as one tokenizer spells them."""
 
-    def anchored(
-        self, chat: Example, skipped: Collection[int] = (), watcher: Watcher | None = None
-    ) -> Anchored:
-        text, spans, lost_reasoning = self.template.render(chat, skipped, watcher)
-        controls = list(self._control.finditer(text))
+    def __init__(self, ids: Mapping[str, int]) -> None:
+        self.ids, self.pattern = ids, re.compile(any_of(ids))
+
+    def anchor(self, text: str, spans: Iterable[Sequence[int]]) -> Anchored:
+        controls = list(self.pattern.finditer(text))
         ends = [match.end() for match in controls]
         starts = [0, *(match.start() for match in controls)]
         edges = [edge for span in spans for edge in span]
         anchors = [bisect_right(ends, edge) for edge in edges]
         leads = [text[starts[anchor] : edge] for anchor, edge in zip(anchors, edges, strict=True)]
-        return Anchored(
-            text, [self._controls[match[0]] for match in controls], anchors, leads, lost_reasoning
-        )
+        return Anchored(text, [self.ids[match[0]] for match in controls], anchors, leads)

@@ -124,6 +124,7 @@ class MarkedChat:
         self.definitions = definitions(tools)
         self.marks = _Marks(self.definitions.marks)
         self._splits_thinking = splits_thinking
+        self.content_marks: dict[int, range] = {}  # the numbers of the marks in each message's parts
         self.messages = [self._mark(message, index) for index, message in enumerate(messages)]
 
     def _mark(self, message: Message, index: int) -> Message:
@@ -148,7 +149,7 @@ class MarkedChat:
         content = "the result" if message.role == "tool" else "the text"
         if message.is_plain:
             return Message(message.role, mark_content(message.text))
-        return replace(
+        marked = replace(
             message,
             content=message.content and mark_content(message.content),
             other_keys={
@@ -157,9 +158,11 @@ class MarkedChat:
             },
             tool_calls=list(map(mark_call, message.tool_calls or [])),
             reasoning=mark_values(message.reasoning, _REASONING),
-            parts=list(map(mark_content, message.parts or [])),
             result=mark_values(message.result, content),
         )
+        first, parts = len(self.marks), list(map(mark_content, message.parts or []))
+        self.content_marks[index] = range(first, len(self.marks))
+        return replace(marked, parts=parts)
 
 
 class MarkedText:
@@ -191,13 +194,13 @@ class MarkedText:
             if what != _REASONING:
                 raise self._dropped(what, index)
         for name, what in self._chat.definitions.names:
-            if not _appears(name, self.text):
+            if not appears(name, self.text):
                 raise self._dropped(what, _DEFINITIONS)
         for index, message in enumerate(self._chat.messages):
             around = self._around(index) if message.tool_calls else ""
             for call in message.tool_calls or []:
                 for name in call.arguments:
-                    if not _appears(name, around):
+                    if not appears(name, around):
                         raise self._dropped(f"the argument {name!r:.60} of a call", index)
 
     def _dropped(self, what: str, index: int) -> Rejected:
@@ -223,6 +226,11 @@ class MarkedText:
         matches = self._matches[bisect_left(self._ends, start + 1) : bisect_right(self._ends, end)]
         return set(map(self._message_of, matches))
 
+    def ends_of_content(self, index: int) -> list[int]:
+        """Where each marked piece of a message's content ends, in the text without markers."""
+        numbers = self._chat.content_marks[index]
+        return [self.unmarked(match.end()) for match in self._matches if int(match[1]) in numbers]
+
     def unmarked(self, position: int) -> int:
         """Convert a position in the marked text to a position in the text without markers."""
         return position - _WIDTH * bisect_right(self._ends, position)
@@ -235,5 +243,5 @@ def dropped(what: str) -> Rejected:
     )
 
 
-def _appears(name: str, text: str) -> bool:
+def appears(name: str, text: str) -> bool:
     return name in text or any(json.dumps(name, ensure_ascii=on)[1:-1] in text for on in (False, True))

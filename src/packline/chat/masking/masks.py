@@ -1,6 +1,5 @@
 """Turn anchored texts into ids, with a trained flag for each token."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from functools import lru_cache
 from itertools import chain
@@ -9,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.chat.masking.anchors import Anchored
+from packline.chat.masking.anchors import Anchored, Controls
 from packline.tokenizers import Tokenizer
-from packline.tokenizers.base import Ids, any_of
+from packline.tokenizers.base import Ids
 
 _PAST_ANY_END = 1 << 60
 _CONTROL_LENGTH = 1 << 32  # longer than any lead, so that no edge can pass a control token
@@ -28,29 +27,28 @@ class Plan(NamedTuple):
     anchors: Sequence[int]
     distances: Sequence[int]
     inverted: bool = False  # if true, everything outside the spans is trained
-    framed: bool = False  # if true, `frame` adds the start and end tokens, since no template wrote them
+    # Whether `frame` adds the start tokens and the end token, since no template wrote them.
+    needs_start: bool = False
+    needs_end: bool = False
 
 
 class Speller:
     """Makes plans for one tokenizer, given the way that tokenizer spells the control tokens."""
 
-    def __init__(self, tokenizer: Tokenizer, controls: Mapping[str, int], lengths: NDArray[np.int64]) -> None:
+    def __init__(self, tokenizer: Tokenizer, controls: Controls, lengths: NDArray[np.int64]) -> None:
         self.tokenizer = tokenizer
-        self.document = Plan(self, (), (), (), inverted=True, framed=True)
-        self._control = re.compile(any_of(controls))
-        self._controls = controls
+        self.document = Plan(self, (), (), (), inverted=True, needs_start=True, needs_end=True)
+        self.controls = controls
         self._lengths = lengths
         self._measured = lru_cache(256)(self._measure)
         self._head = max(map(len, tokenizer.added), default=0) + 2  # longer than any added token
 
-    def plan(
-        self, anchored: Anchored, leads: Sequence[str] = (), *, inverted: bool = False, framed: bool = False
-    ) -> Plan:
+    def plan(self, anchored: Anchored, leads: Sequence[str] = (), *, inverted: bool = False) -> Plan:
         """Make the plan for a text. `leads`, if given, replace the text's own leads."""
         anchors, distances = anchored.anchors, list(map(self._distance, leads or anchored.leads))
         if len(anchors) % 2:
             anchors, distances = [*anchors, 0], [*distances, _PAST_ANY_END]
-        return Plan(self, anchored.control_ids, anchors, distances, inverted, framed)
+        return Plan(self, anchored.control_ids, anchors, distances, inverted)
 
     def _distance(self, lead: str) -> int:
         """The length of a lead after its control string, as the tokenizer sees it."""
@@ -63,13 +61,13 @@ class Speller:
 
         An "x" is appended so that the lead's trailing whitespace is not treated as the end of a text.
         """
-        control = self._control.match(lead)
+        control = self.controls.pattern.match(lead)
         rest = lead[control.end() :] if control else lead
         if not rest or (control and rest.isspace() and self.tokenizer.added[control[0]].rstrip):
             return 0
         ids = self.tokenizer.encode([lead + "x"])[0]
         if control:
-            ids = ids[int(np.argmax(ids == self._controls[control[0]])) + 1 :]
+            ids = ids[int(np.argmax(ids == self.controls.ids[control[0]])) + 1 :]
         return int(self._lengths[ids].sum()) - 1
 
 
@@ -93,7 +91,7 @@ class Masker:
         """Join the ids and mark the spans. Returns None if the control tokens differ from the plans'."""
         if not plans:
             return Tokens(np.zeros(0, np.int32), np.zeros(0, np.bool_), np.zeros(0, np.int64))
-        _, control_ids, anchors, distances, inverted, _ = zip(*plans, strict=True)
+        _, control_ids, anchors, distances, inverted, *_ = zip(*plans, strict=True)
         ids, lengths = np.concatenate(encodings), _counts(encodings)
         ends = np.cumsum(lengths)
         sizes = np.zeros(len(ids) + 1, np.int64)  # a 0, and then each token's length
@@ -136,14 +134,16 @@ def _joined(lists: Iterable[Iterable[int]]) -> NDArray[np.int64]:
     return np.fromiter(chain.from_iterable(lists), np.int64)
 
 
-def frame(tokens: Tokens, framed: Sequence[bool], start_ids: Sequence[int], end_id: int) -> Tokens:
-    """Put the start tokens before each `framed` sample, and a trained end token after it."""
-    ends = np.cumsum(tokens.lengths)
-    chosen = np.array(framed)
-    places = np.column_stack([*[ends - tokens.lengths] * len(start_ids), ends])[chosen].ravel()
-    count = int(chosen.sum())
+def frame(tokens: Tokens, plans: Sequence[Plan], start_ids: Sequence[int], end_id: int) -> Tokens:
+    """Put the start tokens before each sample that needs them, and a trained end token after it."""
+    ends, count = np.cumsum(tokens.lengths), len(start_ids)
+    places = np.column_stack([*[ends - tokens.lengths] * count, ends])
+    needed = np.column_stack(
+        [*[[plan.needs_start for plan in plans]] * count, [plan.needs_end for plan in plans]]
+    )
+    columns = np.nonzero(needed)[1]
     return Tokens(
-        np.insert(tokens.ids, places, np.tile([*start_ids, end_id], count)),
-        np.insert(tokens.trained, places, np.tile([False] * len(start_ids) + [True], count)),
-        tokens.lengths + chosen * (len(start_ids) + 1),
+        np.insert(tokens.ids, places[needed], np.array([*start_ids, end_id])[columns]),
+        np.insert(tokens.trained, places[needed], columns == count),
+        tokens.lengths + needed.sum(axis=1),
     )

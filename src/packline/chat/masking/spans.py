@@ -6,13 +6,15 @@ prompt, through the first stop string after the reply's last marker.
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
+from typing import Any
 
 from msgspec.structs import replace
 
 from packline.chat.control_strings import control_tokens, forged
+from packline.chat.masking.holes import find_holes
 from packline.chat.masking.markers import MARKER, THINK_TAGS, MarkedChat, MarkedText, dropped
 from packline.chat.masking.unmarking import Unmarking
 from packline.chat.templates.base import MessageDict, Rendered, Watcher
@@ -29,7 +31,7 @@ from packline.tokenizers import Tokenizer
 class JinjaTemplate:
     def __init__(self, renderer: JinjaRenderer, tokenizer: Tokenizer, stops: Sequence[str]) -> None:
         """`stops` are the stop strings that are known beforehand, such as the end token."""
-        self._renderer = renderer
+        self._renderer, self._tokenizer, self._known_stops = renderer, tokenizer, stops
         self._dialect = Dialect(renderer)
         self._splits_thinking = any("</think>" in constant for constant in renderer.constants)
         try:
@@ -53,6 +55,10 @@ class JinjaTemplate:
                 "If this one ends a reply with ordinary text, list that in chat.stops."
             ) from None
 
+    def with_variables(self, variables: Mapping[str, Any]) -> "JinjaTemplate":
+        # A variable may change the generation prompt or a stop, so all of that is learned again.
+        return JinjaTemplate(self._renderer.with_variables(variables), self._tokenizer, self._known_stops)
+
     def _probe(self, messages: Sequence[Message], tools: Tools = None, *, prompt: bool = False) -> str:
         return self._renderer.text(self._dialect.adapt(messages), tools, prompt=prompt)
 
@@ -62,6 +68,8 @@ class JinjaTemplate:
     def render(
         self, chat: Example, skipped: Collection[int] = (), watcher: Watcher | None = None
     ) -> Rendered:
+        if "tool_plan" not in self._renderer.source:
+            chat = replace(chat, messages=list(map(_with_plan_as_reasoning, chat.messages)))
         marked = MarkedChat(chat.messages, chat.tools, splits_thinking=self._splits_thinking)
         given, given_marked = self._dialect.adapt(chat.messages), self._dialect.adapt(marked.messages)
         unmarking = Unmarking(watcher)
@@ -86,7 +94,13 @@ class JinjaTemplate:
             (found.unmarked(start), found.unmarked(end))
             for start, end in self._spans(marked, given_marked, found, skipped, unmarking)
         ]
-        return Rendered(real + closer, spans, found.lost_reasoning)
+        holes = []
+        for index, message in enumerate(chat.messages):
+            if message.parts_off:
+                if (own := find_holes(message, real, found.ends_of_content(index))) is None:
+                    raise _unplaced(f"The template rewrites a part of message {index + 1}.")
+                holes += own
+        return Rendered(real + closer, spans, found.lost_reasoning, holes)
 
     def _require_printed(
         self, given: list[MessageDict], index: int, tools: Tools, real: str, watcher: Watcher | None
@@ -208,6 +222,14 @@ class JinjaTemplate:
             return prompt
         _, shows, tail = prompt.rpartition(marker[0])
         return tail if shows else None
+
+
+def _with_plan_as_reasoning(message: Message) -> Message:
+    """Cohere keeps the reasoning before a call under `tool_plan`, which only its own templates print."""
+    if not message.other_keys or message.reasoning or not message.other_keys.get("tool_plan"):
+        return message
+    other_keys = dict(message.other_keys)
+    return replace(message, reasoning=other_keys.pop("tool_plan"), other_keys=other_keys)
 
 
 def _is_blank(reply: Message) -> bool:

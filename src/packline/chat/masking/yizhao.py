@@ -1,7 +1,9 @@
 """YiZhao's chat format."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
+from packline.chat.masking.holes import holes_at
 from packline.chat.masking.markers import dropped
 from packline.chat.templates.base import Rendered, Watcher
 from packline.errors import RecipeError
@@ -30,6 +32,9 @@ class YizhaoTemplate:
                 "lacks. Use YiZhao's rank file with `tokenizer.preset: yizhao`."
             )
 
+    def with_variables(self, variables: Mapping[str, Any]) -> "YizhaoTemplate":
+        return self
+
     def reads(self, key: str) -> bool:
         return key in TOOL_TEXTS
 
@@ -42,7 +47,7 @@ class YizhaoTemplate:
         tags = [_TAGS.get(role, _TAGS["system"]) for role in (*chat.roles, "user")]
         parts = [*_START, tags[0]]
         end = sum(map(len, parts))
-        spans = []
+        spans, holes = [], []
         for index, (message, next_tag) in enumerate(zip(chat.messages, tags[1:], strict=True)):
             tool_keys = ["tool_calls"] if message.tool_calls else filter(self.reads, message.other_keys or {})
             if key := next(iter(tool_keys), None):
@@ -51,4 +56,5 @@ class YizhaoTemplate:
             start, end = end, end + len(message.text) + len(next_tag)
             if message.role == "assistant" and index not in skipped:
                 spans.append((start, end))
-        return Rendered("".join(parts), spans, any(message.reasoning for message in chat.messages))
+            holes += holes_at(message, start)
+        return Rendered("".join(parts), spans, any(message.reasoning for message in chat.messages), holes)

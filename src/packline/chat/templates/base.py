@@ -1,7 +1,7 @@
 """What every chat template provides."""
 
 import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from packline.model.example import Example
@@ -24,6 +24,9 @@ class Rendered(NamedTuple):
     text: str
     spans: list[tuple[int, int]]
     lost_reasoning: bool = False
+    holes: Sequence[
+        tuple[int, int]
+    ] = ()  # the parts that are switched off, also in replies that have no span
 
 
 class Watcher(Protocol):
@@ -45,6 +48,9 @@ class Template(Protocol):
     controls: dict[str, int]  # the control strings and their ids
     stops: list[str]  # the strings that can end a reply
     plain_tags: list[str]  # tags that the template writes, but that the tokenizer has no token for
+
+    def with_variables(self, variables: Mapping[str, Any]) -> "Template":
+        """The template with these variables set, over any that the recipe sets."""
 
     def reads(self, key: str) -> bool:
         """Whether this key in a message's `other_keys` can change the rendering."""

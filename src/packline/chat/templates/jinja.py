@@ -1,5 +1,6 @@
 """Run a Jinja chat template the way transformers does, in a sandbox."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
@@ -43,6 +44,11 @@ class JinjaRenderer:
         self.constants = sorted(constants)
         self._variables = {"documents": None, **variables}
         self._usual_tools = usual_tools
+
+    def with_variables(self, variables: Mapping[str, Any]) -> "JinjaRenderer":
+        changed = copy.copy(self)  # shares the compiled template
+        changed._variables = self._variables | dict(variables)
+        return changed
 
     def text(
         self,

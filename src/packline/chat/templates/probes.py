@@ -1,5 +1,6 @@
 """Small chats that reveal how a template behaves. Each text is a word that no template contains."""
 
+import json
 from typing import Any
 
 from packline.chat.templates.base import RARE
@@ -38,3 +39,6 @@ RESULT = Message("tool", word(6), other_keys={"name": "look", "tool_call_id": _C
 
 
 PLAIN_CHAT = Example([Message("user", "Question"), Message("assistant", "Answer")])
+
+
+TOOL_CHAT = Example([QUESTION, CALL, RESULT, say("assistant", 4)], tools=json.dumps(TOOLS))

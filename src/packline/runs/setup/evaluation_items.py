@@ -20,8 +20,7 @@ from packline.runs.manifests import Evaluations
 from packline.sources.files.base import FileOptions
 from packline.sources.files.detect import detect
 from packline.sources.listing import list_files, state_of
-from packline.sources.schemas.messages import role_of
-from packline.sources.schemas.prompts import messages_in
+from packline.sources.schemas.shapes import messages_in, role_of
 from packline.storage import Place, place_of
 from packline.storage.documents import digest, read_sealed
 
@@ -120,7 +119,9 @@ def _indexed_items(items: list[Item]) -> list[EvaluationItem]:
 def _items_in(place: Place, file: int, evaluation: "Evaluation") -> Iterator[Item]:
     """Yield a file's items. A bad line stops the run, since a skipped item would leak unnoticed."""
     state_of(place)  # refuses what is not a plain file
-    options = FileOptions(evaluation.format, evaluation.encoding, columns=tuple(evaluation.match))
+    options = FileOptions(
+        evaluation.format, evaluation.encoding, columns=tuple(evaluation.match), records=evaluation.records
+    )
     for number, record in detect(place, options).records():
         if isinstance(record, Rejected):
             raise RecipeError(record.at(place, number))
@@ -203,7 +204,9 @@ def _texts_in(value: Any, role: str) -> list[tuple[str, str]]:
         return [(role, str(value))] if type(value) in (str, int, float) else []
     if speaker := role_of(value):
         message = known_keys(value)
-        parts = _texts_in(message.get("content") or message.get("value"), speaker)
+        parts = _texts_in(
+            next(filter(None, map(message.get, ("content", "value", "parts", "message"))), None), speaker
+        )
         return [(speaker, "\n".join(text for _, text in parts))]
     if "text" in value or (role and "type" in value):  # a part of a message may be an image
         return _texts_in(value.get("text"), role)

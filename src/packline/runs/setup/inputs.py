@@ -13,6 +13,7 @@ from packline.runs.cluster import spark_settings
 from packline.runs.manifests import InputFile
 from packline.runs.run import Query
 from packline.runs.setup.held_out_files import with_splits
+from packline.sources.columns import Columns
 from packline.sources.lake_tables import refuse_tables
 from packline.sources.listing import list_files
 from packline.sources.rules import Rules
@@ -45,9 +46,12 @@ def rules_of(recipe: Recipe, number: int) -> Rules:
     source = recipe.sources[number]
     with about(f"sources[{number}].transform"):
         transform = read_transform(source.transform, folder_of(recipe)) if source.transform else None
-    columns = {field: None if column is None else str(column) for field, column in source.columns.items()}
+    columns: Columns = {
+        field: list(map(str, named)) if type(named) is list else named and str(named)
+        for field, named in source.columns.items()
+    }
     split_by = recipe.curate.split_by if recipe.curate.held_out and not source.split else None
-    return Rules(source.schema_, columns, source.where, transform, split_by)
+    return Rules(source.schema_, columns, source.where, transform, split_by, ignore=source.ignore or [])
 
 
 def files_of(recipe: Recipe, number: int, interval: Interval) -> list[InputFile]:

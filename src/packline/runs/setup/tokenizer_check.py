@@ -45,7 +45,7 @@ class TokenizerChoice(NamedTuple):
     def lacks(self, facts: EncoderFacts) -> dict[int, str]:
         """For each kind of example that can't be encoded, the reason."""
         no_end = f"the tokenizer {self.name} names no end token to put after this. Set tokenizer.eos_token."
-        problems: dict[int, str] = {} if facts.has_end else {Kind.TEXT: no_end}
+        problems: dict[int, str] = {} if facts.has_end else {Kind.TEXT: no_end, Kind.SEGMENTS: no_end}
         for kind in (Kind.CHAT, Kind.PAIR):
             if not self.has_template:
                 problems[kind] = (

@@ -7,6 +7,8 @@ The fast path may filter a record, but never rejects one. It leaves any doubtful
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,7 +20,7 @@ from numpy.typing import NDArray
 from packline.errors import Rejected
 from packline.model.arrays import Ints, offsets_of, sums
 from packline.model.example import Kind
-from packline.model.example_batch import WHITESPACE, plain_batch
+from packline.model.example_batch import HAS_TEXT, WHITESPACE, plain_batch
 from packline.model.keys import ABSENT, value_at
 from packline.sources.fast_path.json_columns import json_columns
 from packline.sources.fast_path.plan import PLAIN_ROLES, Columns, KeyPlan, plan_for
@@ -26,11 +28,15 @@ from packline.sources.fast_path.table_columns import table_columns
 from packline.sources.files.chunks import Chunk, JsonChunk
 from packline.sources.rules import RecordReader, id_as_json
 from packline.sources.schemas.messages import MAX_MESSAGES
+from packline.sources.schemas.unused import Beside, suspects
 from packline.sources.split_names import split_of_value
 
 _ROLE_NAMES, _ROLES = zip(*PLAIN_ROLES.items(), strict=True)
-_HAS_TEXT = f"^[{WHITESPACE}]*[^{WHITESPACE}]"
-_HAS_NO_LIST = f"^[{WHITESPACE}]*[^{WHITESPACE}[]"  # a prompt that starts with a bracket may hold messages
+_HAS_NO_LIST = f"^[{WHITESPACE}]*[^{WHITESPACE}[]"  # a text that starts with a bracket may hold messages
+_IS_LOGGED = (
+    rf"(?is)^[{WHITESPACE}]*\{{.*(messages|contents|input|finish_?reason)"  # a request or a response, as JSON
+)
+_BESIDE = {"chat": Beside.CHAT, "text": Beside.TEXT, "completion": Beside.QUESTION}
 
 
 class Plain(NamedTuple):
@@ -63,7 +69,10 @@ def read_plain(chunk: Chunk, first_line: int, reader: RecordReader) -> Plain:
             *(each if type(each) is tuple else (None, None) for each in outcomes), strict=True
         )
         of_record |= {"split_key": list(split_keys), "split": list(splits)}
+    is_plain = _without_doubts(columns, plan, reader, is_plain)
     is_done[columns.lines[is_plain]] = True
+    if is_plain.any():
+        reader.note_columns(rules.partition | sample)
     kind = Kind.TEXT if plan.form == "text" else Kind.CHAT
     examples = plain_batch(lines, kind, counts, roles, contents, **of_record)
     return Plain(is_done, examples if is_plain.all() else examples.filter(is_plain), filtered)
@@ -74,12 +83,13 @@ def _messages(columns: Columns, plan: KeyPlan) -> tuple[Ints, pa.Array, pa.Array
     count, is_plain = len(columns.lines), columns.is_plain
     if plan.form == "text":
         (texts,) = columns.bodies
-        return np.ones(count, np.int64), pa.repeat("", count), texts, is_plain & _matches(texts, _HAS_TEXT)
+        return np.ones(count, np.int64), pa.repeat("", count), texts, is_plain & _matches(texts, HAS_TEXT)
     if plan.form == "completion":
         by_record = np.arange(2 * count).reshape(2, -1).T.ravel()
         roles = pa.array(["user", "assistant"]).take(np.arange(2 * count) % 2)
         prompts, completions, *inputs = columns.bodies
         is_plain = is_plain & _matches(prompts, _HAS_NO_LIST) & _matches(completions, _HAS_NO_LIST)
+        is_plain &= ~_matches(prompts, _IS_LOGGED) & ~_matches(completions, _IS_LOGGED)
         for more in inputs:  # Alpaca's input follows the instruction
             prompts = pc.if_else(
                 _matches(more, "(?s)."), pc.binary_join_element_wise(prompts, more, "\n"), prompts
@@ -90,8 +100,36 @@ def _messages(columns: Columns, plan: KeyPlan) -> tuple[Ints, pa.Array, pa.Array
     roles, offsets = pa.array(_ROLES).take(pc.index_in(names, pa.array(_ROLE_NAMES))), offsets_of(counts)
     is_sound = _flags(roles.is_valid()) & _flags(contents.is_valid())
     is_reply = np.append(False, _flags(pc.equal(roles, "assistant")))  # indexed by message number, from 1
-    is_whole = (counts > 0) & (counts <= MAX_MESSAGES) & is_reply[offsets[1:]]
+    has_prompt = sums(is_reply[1:].astype(np.int64), offsets) < counts
+    is_whole = has_prompt & (counts <= MAX_MESSAGES) & is_reply[offsets[1:]]
     return counts, roles, contents, is_plain & is_whole & (sums(is_sound.astype(np.int64), offsets) == counts)
+
+
+def _without_doubts(
+    columns: Columns, plan: KeyPlan, reader: RecordReader, is_plain: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Leave each record with a suspect field to the slow path, and note the unused fields of the others."""
+    partition, beside, ignored = reader.rules.partition, _BESIDE[plan.form], reader.rules.ignored
+    values = {
+        key: columns.values_of(key) if key in plan.keys else [None] * len(is_plain)
+        for key in plan.unused
+        if key != plan.id or key in plan.checked
+    }
+    values |= {key: [value] * len(is_plain) for key, value in partition.items() if key in values}
+    for key in plan.checked:
+
+        @lru_cache(1024, typed=True)  # labels repeat
+        def is_clear(value: Any, key: str = key) -> bool:
+            return not any(suspects(key, value, beside, ignored))
+
+        clear = [
+            (is_clear.__wrapped__ if type(each) in (list, dict) else is_clear)(each) for each in values[key]
+        ]
+        is_plain = is_plain & np.array(clear, np.bool_)
+    reader.note_unused(
+        key for key, column in values.items() if any(each is not None for each in compress(column, is_plain))
+    )
+    return is_plain
 
 
 def _matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:

@@ -39,6 +39,9 @@ def json_columns(chunk: JsonChunk, plan: KeyPlan) -> Columns | None:
     def values(key: str) -> list[Any]:
         return list(map(attrgetter(f"key{plan.keys.index(key)}"), records))
 
+    def values_or_nulls(key: str) -> list[Any]:
+        return [None if each is msgspec.UNSET else each for each in values(key)]
+
     bodies, counts = list(map(values, plan.bodies)), []
     if plan.form == "chat":
         messages, counts = list(chain.from_iterable(bodies[0])), list(map(len, bodies[0]))
@@ -48,8 +51,9 @@ def json_columns(chunk: JsonChunk, plan: KeyPlan) -> Columns | None:
         np.ones(len(lines), np.bool_),
         [pa.array(each, pa.string()) for each in bodies],
         np.array(counts, np.int64),
-        [None if each is msgspec.UNSET else each for each in values(plan.id)] if plan.id else [],
+        values_or_nulls(plan.id) if plan.id else [],
         list(map(values, plan.split_keys)),
+        values_or_nulls,
     )
 
 

@@ -1,6 +1,6 @@
 """Work out, from one record and the source's rules, which keys make a plain example."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,13 +11,14 @@ from packline.errors import Rejected
 from packline.model import keys
 from packline.model.arrays import Ints
 from packline.model.keys import Record
+from packline.sources.columns import all_named
 from packline.sources.rules import RecordReader
-from packline.sources.schemas.messages import ROLE_NAMED
+from packline.sources.schemas.field_names import Meaning, meaning_of
+from packline.sources.schemas.shapes import ROLE_NAMED
 
 _MOST_KEYS = 64
 
-# A `function_call` message holds a call, and not a text.
-PLAIN_ROLES = {name: role for name, role in ROLE_NAMED.items() if name != "function_call"}
+PLAIN_ROLES = {name: role for name, role in ROLE_NAMED.items() if name not in keys.CALLING_ROLES}
 
 
 class KeyPlan(NamedTuple):
@@ -28,6 +29,8 @@ class KeyPlan(NamedTuple):
     nulls: tuple[str, ...]  # the keys that could change the example, and so must be null or missing
     id: str | None
     split_keys: tuple[str, ...]  # the keys that `RecordReader.split_values` reads
+    unused: tuple[str, ...]  # the keys that no schema reads, including the partition columns
+    checked: tuple[str, ...]  # the unused keys whose values could make a record doubtful
 
 
 class Columns(NamedTuple):
@@ -39,24 +42,36 @@ class Columns(NamedTuple):
     counts: Ints  # for chats, the number of messages in each
     ids: list[Any]
     split_values: list[list[Any]]  # a column for each of the plan's `split_keys`
+    values_of: Callable[[str], list[Any]]  # any other key's column, with None where a record lacks the key
 
 
 def plan_for(sample: Record, reader: RecordReader) -> KeyPlan | None:
     """Make a plan from one record, or return None if that record is not plain."""
     rules, record = reader.rules, reader.rules.partition | sample
-    is_nested = any("." in (column or "") and column not in sample for column in rules.columns.values())
+    is_nested = any("." in column and column not in sample for column in all_named(rules.columns))
+    is_joined = any(isinstance(named, list) for named in rules.columns.values())
     # With two spellings of one key, which of them counts would differ from record to record.
-    if is_nested or len(sample) > _MOST_KEYS or len(set(map(keys.folded, record))) < len(record):
+    if (
+        is_nested
+        or is_joined
+        or len(sample) > _MOST_KEYS
+        or len(set(map(keys.usual_name, record))) < len(record)
+    ):
         return None
     # Map a record whose values are its own keys. The result shows which key each field comes from.
     try:
-        sources = keys.known_keys(reader.mapped({key: (key,) for key in record}))
+        mapped = rules.mapped({key: (key,) for key in record})
     except Rejected:
         return None
-    fields = {name: key[0] for name, key in sources.items() if key and keys.folded(name) in keys.MEANINGFUL}
+    sources = {name: key[0] for name, key in keys.known_keys(mapped.record).items() if key}
+    fields = {
+        name: key
+        for name, key in sources.items()
+        if name in keys.MEANINGFUL and keys.folded(key) not in rules.ignored
+    }
     filled = {name: key for name, key in fields.items() if record[key] is not None}
     found = _form_of(filled, sample, rules.schema)
-    if found is None or not rules.partition.keys().isdisjoint(fields.values()):
+    if found is None or not rules.partition.keys().isdisjoint([*fields.values(), *sample]):
         return None
     form, bodies = found
     nulls = tuple(key for name, key in fields.items() if name not in filled)
@@ -68,7 +83,16 @@ def plan_for(sample: Record, reader: RecordReader) -> KeyPlan | None:
         return None
     first = sample[bodies[0]][0] if form == "chat" else None
     message_keys = keys.ROLE_AND_CONTENT[type(first) is dict and first.get("from") is not None]
-    return KeyPlan(form, tuple(sample), bodies, message_keys, nulls, id_key, split_keys)
+    unused = {key: False for key in sources.values() if key not in fields.values()}
+    unused |= {each.path: each.is_harmless for each in mapped.set_aside}
+    checked = tuple(
+        key
+        for key, is_harmless in unused.items()
+        if not (is_harmless or rules.ignore == "all" or meaning_of(key) is Meaning.METADATA)
+    )
+    return KeyPlan(
+        form, tuple(sample), bodies, message_keys, nulls, id_key, split_keys, tuple(unused), checked
+    )
 
 
 def _form_of(

@@ -1,5 +1,7 @@
 """Take the plan's columns from a table, without leaving Arrow."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -42,10 +44,12 @@ def table_columns(chunk: TableChunk, plan: KeyPlan) -> Columns | None:
             each.validate(full=True)  # a file's string column may hold invalid UTF-8
     except pa.ArrowInvalid:
         return None
-    ids = python_values(column(plan.id)) if plan.id else []
-    return Columns(
-        chunk.lines, is_plain, bodies, counts, ids, [python_values(column(key)) for key in plan.split_keys]
-    )
+
+    def values(key: str) -> list[Any]:
+        return python_values(column(key))
+
+    ids = values(plan.id) if plan.id else []
+    return Columns(chunk.lines, is_plain, bodies, counts, ids, list(map(values, plan.split_keys)), values)
 
 
 def _is_null(column: pa.Array) -> NDArray[np.bool_]:

@@ -1,5 +1,7 @@
 """The formats of source files. `detect` finds a file's format, and each format yields chunks."""
 
+import re
+
 # Each value of `format`, with the endings that its files usually have.
 ENDINGS = {
     "jsonl": ("jsonl", ".ndjson", ".jsonlines"),
@@ -8,6 +10,7 @@ ENDINGS = {
     "tsv": (".tsv", ".tab"),
     "parquet": (".parquet", ".pq"),
     "arrow": (".arrow", ".arrows", ".feather"),
+    "xlsx": (".xlsx", ".xlsm"),
     **dict.fromkeys(["text", "paragraphs", "lines"], (".txt", ".text", ".md")),
 }
 # Each compression, with the pattern of a file's first bytes and its usual endings.
@@ -29,3 +32,16 @@ def plain_name(name: str) -> str:
 def format_named(name: str) -> str | None:
     """The format that a file's name suggests, or None."""
     return next((each for each, endings in ENDINGS.items() if plain_name(name).endswith(endings)), None)
+
+
+_DOCUMENT = re.compile(
+    r".*\.(md|mdx|markdown|rst|adoc|org|tex|html?|css|scss|vue|svelte|[cm]?[jt]sx?|py[ix]?|ipynb|r|jl|m|mm"
+    r"|[ch](c|h|pp|xx)?|cu|cs|fs|go|rs|zig|swift|dart|java|kts?|scala|groovy|gradle|clj|el|lisp|hs|ml|lean"
+    r"|exs?|erl|rb|php|pl|pm|lua|sh|bash|zsh|ps1|bat|sql|sol|s?v|vhd|f90|asm|proto|cmake|mk|tf|ya?ml|toml"
+    r"|ini|cfg|xml)"
+)
+
+
+def is_document(name: str) -> bool:
+    """Whether a file's name is that of source code, a page or notes, which are each one text."""
+    return _DOCUMENT.fullmatch(plain_name(name)) is not None

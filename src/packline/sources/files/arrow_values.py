@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from packline.errors import Rejected
-from packline.sources.json_parsing import MAX_DEPTH, deeper_than, parse_json
+from packline.model.example import deeper_than
+from packline.sources.json_parsing import MAX_DEPTH, parse_json
 
 # Stands for bytes that are not text, such as an image. It rejects a record only if that field is used.
 _NOT_TEXT = "\udc80"

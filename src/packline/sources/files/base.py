@@ -27,6 +27,8 @@ class FileOptions(Struct, frozen=True, omit_defaults=True):
     header: bool | None = None
     quotes: bool | None = None
     columns: tuple[str | int, ...] = ()  # the columns that the recipe names, which help to find a header
+    records: str | None = None
+    has_transform: bool = False  # a transform gets a JSON document whole, unless `records` is set
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,6 @@
 """Parquet, which is cut among tasks by rows, and Arrow's file and stream formats."""
 
 import math
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +12,7 @@ import pyarrow.parquet as pq
 
 from packline.sources.files.base import ColumnChoice, FilePart
 from packline.sources.files.chunks import Chunk, arrow_chunks
-from packline.sources.files.decoding import SourceFile, as_file, damaged, reading
+from packline.sources.files.decoding import damaged, reading, seekable
 
 # A row group can only be decoded from its start, so tasks that share a group repeat some work.
 _MOST_TASKS_PER_GROUP = 16
@@ -77,7 +75,7 @@ class ParquetPart(FilePart):
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
-        with _seekable(self.file) as file, reading(self.file.place, "Parquet"):
+        with seekable(self.file) as file, reading(self.file.place, "Parquet"):
             # Without a buffer, a whole column of a row group would be read at once.
             yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
 
@@ -87,7 +85,7 @@ class ArrowFile(FilePart):
     is_stream: bool = False
 
     def chunks(self, size: int, choose_columns: ColumnChoice = set) -> Iterator[Chunk]:
-        with _seekable(self.file) as file, reading(self.file.place, "Arrow"):
+        with seekable(self.file) as file, reading(self.file.place, "Arrow"):
             reader = pa.ipc.open_stream(file) if self.is_stream else pa.ipc.open_file(file)
             names = reader.schema.names
             chosen = choose_columns(names)
@@ -103,12 +101,3 @@ class ArrowFile(FilePart):
             file.seek(-len(_END_OF_STREAM), 1)
             if file.read(len(_END_OF_STREAM) + 1) != _END_OF_STREAM:
                 raise damaged(self.file.place, "it does not end with Arrow's end mark")
-
-
-@contextmanager
-def _seekable(source: SourceFile) -> Iterator[IO[bytes]]:
-    with tempfile.TemporaryFile() if source.compression else source.place.open() as file:
-        if source.compression:
-            shutil.copyfileobj(as_file(source.blocks()), file)
-            file.seek(0)
-        yield file

@@ -18,7 +18,7 @@ from packline.sources.limits import MAX_RECORD_BYTES, not_utf8
 log = logging.getLogger("packline")
 
 _SEPARATORS = "\t;|,"  # on a tie, the first wins, since it is rarer in prose
-_ROWS_LOOKED_AT = 200
+ROWS_LOOKED_AT = 200
 _MOST_TITLE_ROWS = 20
 _NAME = re.compile(r"[^\W\d][\w .:/()#-]{0,39}")
 
@@ -42,6 +42,17 @@ def find_table(file: SourceFile, head: bytes, options: FileOptions, usual: str |
     if not (is_claimed or _is_table(table, options)):
         return None
     return _layout(file, table, options, usual) if table.rows else Delimited(file)
+
+
+def layout_of_rows(file: SourceFile, rows: list[Row], options: FileOptions) -> Delimited:
+    """Find the layout of a table whose cells are apart already, as in a sheet."""
+    width = max(map(_width, rows))
+    rows = [row._replace(cells=[*(row.cells or []), *[""] * (width - _width(row))]) for row in rows]
+    return _layout(file, _Table(",", rows, width, 1, _named_row(rows, options)), options, None)
+
+
+def names_columns(rows: list[Row], options: FileOptions) -> bool:
+    return _named_row(rows, options) is not None
 
 
 def _best_cut(head: bytes, options: FileOptions, usual: str | None) -> _Table:
@@ -77,7 +88,7 @@ def _cut(text: str, separator: str, options: FileOptions) -> _Table:
         rows: list[Row] = []
         # Bad quotes may mean a wrong separator, the end of the head, or an error that the run will report.
         with suppress(BadQuotes):
-            rows.extend(islice(filter(_filled, found), _ROWS_LOOKED_AT))
+            rows.extend(islice(filter(_filled, found), ROWS_LOOKED_AT))
         return rows
 
     rows = max(

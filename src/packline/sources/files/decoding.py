@@ -6,11 +6,13 @@ import io
 import json
 import lzma
 import re
+import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import pyarrow as pa
 
@@ -137,3 +139,12 @@ def reading(place: Place, kind: str) -> Iterator[None]:
 def damaged(place: Place, why: str, line: int = 0) -> PacklineError:
     remedy = "The file is cut short or damaged, so copy or export it again."
     return PacklineError(Problem(f"{why}.", remedy, file=str(place), line=line))
+
+
+@contextmanager
+def seekable(source: SourceFile) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile() if source.compression else source.place.open() as file:
+        if source.compression:
+            shutil.copyfileobj(as_file(source.blocks()), file)
+            file.seek(0)
+        yield file

@@ -7,25 +7,31 @@ import msgspec
 
 from packline.errors import PacklineError, Problem, of_source
 from packline.model.reasons import BROKEN_JSON
-from packline.sources.files import COMPRESSED_ENDINGS, format_named
+from packline.sources.files import COMPRESSED_ENDINGS, format_named, is_document
 from packline.sources.files.base import HOLE, FileOptions, FilePart
 from packline.sources.files.columnar import ArrowFile, ParquetPart
 from packline.sources.files.csv_header import find_table
 from packline.sources.files.decoding import SourceFile, damaged, head_of
 from packline.sources.files.json_arrays import JsonArray
+from packline.sources.files.json_documents import JsonDocument, find_document, not_a_document
 from packline.sources.files.jsonl import JsonLines
 from packline.sources.files.text import Paragraphs, TextLines, WholeText
+from packline.sources.files.workbooks import Sheet, find_sheet, is_workbook
 from packline.sources.json_parsing import fault_of
 from packline.storage import Place
 
 _TEXTS = {"text": WholeText, "paragraphs": Paragraphs, "lines": TextLines}
 _SEPARATORS = {"csv": ",", "tsv": "\t"}
 _OTHER_KINDS = [
-    (rb"PK\x03\x04", "a zip archive or an Excel workbook", "Unpack it, or save it as CSV."),
+    (rb"PK\x03\x04", "a zip archive, or a damaged workbook", "Unpack it, or copy it again."),
     (rb"(?s:.){257}ustar *\0|7z\xbc\xaf|Rar!\x1a", "an archive", "Unpack it."),
     (rb"\x1f\x8b|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18", "compressed twice, or with LZ4", "Unpack it."),
     (rb"ORC(?s:.){0,200}\0|Obj\x01", "ORC or Avro", "Read it through Spark, with `sql:`."),
-    (rb"%PDF-|\xd0\xcf\x11\xe0", "a PDF or Office document", "Save it as text or CSV."),
+    (
+        rb"%PDF-|\xd0\xcf\x11\xe0",
+        "a PDF, or an old or locked Office document",
+        "Save it as text, CSV or .xlsx.",
+    ),
     (rb"version https://git-lfs", "a Git LFS pointer, not the data", "Run `git lfs pull`."),
 ]
 _LINES_LOOKED_AT = 50
@@ -33,6 +39,13 @@ _LINES_LOOKED_AT = 50
 
 def detect(place: Place, options: FileOptions) -> FilePart:
     """Detect the file's format, and return the whole file as one part."""
+    part = _detect(place, options)
+    if options.records is not None and not isinstance(part, Sheet | JsonDocument):
+        raise not_a_document(part.file, "this file is neither")
+    return part
+
+
+def _detect(place: Place, options: FileOptions) -> FilePart:
     file = SourceFile.of(place)
     head = head_of(file.blocks())
     claimed = options.format or format_named(place.name)
@@ -40,10 +53,14 @@ def detect(place: Place, options: FileOptions) -> FilePart:
         return ParquetPart(file)
     if head.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
         return ArrowFile(file, is_stream=head[0] == 0xFF)
+    if head.startswith(b"PK\x03\x04") and is_workbook(file):
+        return find_sheet(file, options)
     for start, kind, remedy in _OTHER_KINDS:
         if re.match(start, head):
             raise PacklineError(Problem(f"the file is {kind}.", remedy, file=str(place)))
-    is_binary_name = claimed in ("parquet", "arrow") or place.name.lower().endswith(COMPRESSED_ENDINGS)
+    is_binary_name = claimed in ("parquet", "arrow", "xlsx") or place.name.lower().endswith(
+        COMPRESSED_ENDINGS
+    )
     if is_binary_name and not file.compression and len(head) < 4:
         raise damaged(place, f"it has only {len(head)} bytes")
 
@@ -63,7 +80,9 @@ def detect(place: Place, options: FileOptions) -> FilePart:
     if options.format in _TEXTS:
         return _TEXTS[options.format](lined)
     if options.format not in _SEPARATORS and (json := _json(lined, head, claimed in ("json", "jsonl"))):
-        return json
+        return _document(json, head, options) or json
+    if claimed is None and is_document(place.name) and not (options.separator or options.columns):
+        return WholeText(lined)  # lines of code can look like a table's rows
     if options.format in (None, *_SEPARATORS):
         if options.format == "tsv":
             options = msgspec.structs.replace(options, separator=options.separator or "\t")
@@ -81,6 +100,16 @@ def detect(place: Place, options: FileOptions) -> FilePart:
     )
 
 
+def _document(part: FilePart, head: bytes, options: FileOptions) -> JsonDocument | None:
+    """The records inside the file's object, if the file may be one JSON document that wraps its records."""
+    if not head.lstrip().startswith(b"{"):
+        return None
+    is_one_line = isinstance(part, JsonLines) and b"\n" not in head.strip()
+    is_lined = (options.format or format_named(part.file.place.name)) == "jsonl"
+    may_wrap = (isinstance(part, JsonArray) or is_one_line) and not (is_lined or options.has_transform)
+    return find_document(part.file, options) if may_wrap or options.records is not None else None
+
+
 def _json(file: SourceFile, head: bytes, is_claimed: bool) -> FilePart | None:
     lines = [line for line in head.splitlines() if line.strip()][:_LINES_LOOKED_AT]
     if not lines:
@@ -96,6 +125,13 @@ def _json(file: SourceFile, head: bytes, is_claimed: bool) -> FilePart | None:
     is_open = bool(re.match(rb'\{\s*"', start)) and not whole[0]
     # JSON Lines records are not indented. In a multi-line object, line 2 is indented or starts with a key.
     if is_open and len(lines) > 1 and re.match(rb'\s+\S|"', lines[1]) and not objects[1]:
+        return JsonArray(file, in_array=False)
+    # A script may write {"data": [ and then a record on each line.
+    if (
+        is_open
+        and re.match(rb"[^{]*\{[^{]*[\[{]\s*$", lines[0])
+        and any(line.rstrip().endswith(b",") or line.startswith(b"]") for line in lines[1:3])
+    ):
         return JsonArray(file, in_array=False)
     if objects[0] or is_open or 2 * sum(objects) > len(lines):
         return JsonLines(file)

@@ -5,44 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
-import numpy as np
 
 from packline.errors import PacklineError, Problem
 from packline.model.reasons import BROKEN_JSON
 from packline.sources.files.base import ColumnChoice, FilePart
 from packline.sources.files.chunks import Chunk, Line, json_chunks
 from packline.sources.files.decoding import damaged
+from packline.sources.files.json_members import Scanner
 from packline.sources.json_parsing import fault_of
 from packline.sources.limits import MAX_RECORD_BYTES, too_large
 
-_MARKS = np.zeros(256, np.bool_)
-_MARKS[list(b'"[]{},')] = True
-_STEPS = np.zeros(256, np.int8)
-_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
-
 _check = msgspec.json.Decoder(msgspec.Raw).decode
-
-
-class _Scanner:
-    """Finds the brackets and commas that give JSON its structure, block by block."""
-
-    def __init__(self) -> None:
-        self.depth, self.in_string, self._escaped = 0, False, False
-
-    def marks(self, block: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each bracket and comma outside a string: its position, its byte, and the depth after it."""
-        block = b"_" + block[1:] if self._escaped else block
-        block = block.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-        self._escaped = block.endswith(b"\\")
-        data = np.frombuffer(block, np.uint8)
-        places = np.flatnonzero(_MARKS[data])
-        is_quote = data[places] == ord('"')
-        inside = np.logical_xor.accumulate(is_quote) ^ self.in_string
-        places = places[~inside & ~is_quote]
-        depths = self.depth + np.cumsum(_STEPS[data[places]], dtype=np.int64)
-        self.in_string = bool(inside[-1]) if len(inside) else self.in_string
-        self.depth = int(depths[-1]) if len(depths) else self.depth
-        return places, data[places], depths
 
 
 @dataclass(frozen=True)
@@ -53,10 +26,12 @@ class JsonArray(FilePart):
         return json_chunks(self._lines(), size)
 
     def _lines(self) -> Iterator[Line]:
-        scanner = _Scanner()
-        line, record = 1, 1  # where the current piece starts
+        return self._split(self.file.text_blocks(), 1)
+
+    def _split(self, blocks: Iterator[bytes], line: int) -> Iterator[Line]:
+        scanner, record = Scanner(), 1  # `line` and `record` are where the current piece starts
         piece, breaks, is_outside = b"", 0, self.in_array
-        for block in filter(None, self.file.text_blocks()):
+        for block in filter(None, blocks):
             start = 0
             for end, skip, leaves in self._cuts(scanner, block):
                 more, start = block[start:end], end + skip
@@ -73,7 +48,7 @@ class JsonArray(FilePart):
         if piece.strip():
             self._checked(piece, line, record, is_outside=True)
 
-    def _cuts(self, scanner: _Scanner, block: bytes) -> Iterator[tuple[int, int, bool]]:
+    def _cuts(self, scanner: Scanner, block: bytes) -> Iterator[tuple[int, int, bool]]:
         """For each piece: its end, the bytes to skip after it, and whether the next is outside the array."""
         places, marks, depths = scanner.marks(block)
         is_comma = marks == ord(",")
@@ -92,7 +67,7 @@ class JsonArray(FilePart):
         if is_outside:
             problem = f"{piece.strip()[:40].decode(errors='replace')!r} stands outside the JSON"
         elif len(piece) > MAX_RECORD_BYTES:
-            return too_large("The record", "Split it, or put the records in one top-level array.")
+            return too_large("The record", "Split it. If it holds the records, set the source's `records`.")
         elif _is_broken(piece):
             problem = f"record {record:,} is not valid JSON"
         else:

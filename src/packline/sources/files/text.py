@@ -6,8 +6,10 @@ from itertools import groupby, repeat
 
 from packline.sources.files.base import HOLE, ColumnChoice, FilePart, split_lines
 from packline.sources.files.chunks import Cells, Chunk, string_chunks
-from packline.sources.files.decoding import damaged, head_of
+from packline.sources.files.decoding import damaged
 from packline.sources.limits import MAX_RECORD_BYTES, not_utf8, too_large
+
+_PIECE_BYTES = 4 << 20  # a text takes some sixty times its size in memory while it is tokenized
 
 
 @dataclass(frozen=True)
@@ -16,8 +18,16 @@ class WholeText(FilePart):
         return string_chunks(["text"], self._lines(), size)
 
     def _lines(self) -> Iterator[Cells]:
-        if text := head_of(self.file.text_blocks(), MAX_RECORD_BYTES + 1):
-            yield self._record(text, 1, "The file", "Set the source's `format` to paragraphs or lines.")
+        """Yield the text. A text that is too large for one record is split, at paragraphs where it can be."""
+        text, limit, line = b"", MAX_RECORD_BYTES, 1
+        for block in self.file.text_blocks():
+            text += block
+            while len(text) > limit:
+                end, limit = _end_of_piece(text), 2 * _PIECE_BYTES
+                yield self._record(text[:end], line, "The text", "")
+                text, line = text[end:], line + text.count(b"\n", 0, end)
+        if text:
+            yield self._record(text, line, "The file", "")
 
     def _record(self, text: bytes, line: int, what: str, remedy: str) -> Cells:
         if HOLE in text:
@@ -58,3 +68,11 @@ class Paragraphs(WholeText):
 
 def _open_ended(text: bytes) -> bytes:
     return text.removesuffix(b"\n").removesuffix(b"\r")
+
+
+def _end_of_piece(text: bytes) -> int:
+    for mark in (b"\n\n", b"\n\r\n", b"\n", b" "):
+        if (at := text.rfind(mark, _PIECE_BYTES // 2, _PIECE_BYTES)) >= 0:
+            return at + len(mark) * (mark != b" ")  # a space belongs to the word after it
+    # Don't cut a character, whose later bytes start with the bits 10.
+    return next((at for at in range(_PIECE_BYTES, _PIECE_BYTES - 4, -1) if text[at] >> 6 != 2), _PIECE_BYTES)

@@ -6,89 +6,99 @@ import msgspec
 
 from packline.errors import Rejected
 from packline.model.example import Example, require_unicode
-from packline.model.keys import COMPLETIONS, MESSAGES, TOOL_TEXTS, Record, known_keys
+from packline.model.keys import CHOSEN, COMPLETIONS, DISPREFERRED, PROMPTS, TOOL_TEXTS, Record
+from packline.model.reasons import NO_REPLY, UNSUPPORTED
 from packline.plugin_registry import Registry
 from packline.sources.json_parsing import as_json
-from packline.sources.schemas.base import Schema, missing
-from packline.sources.schemas.chats import chat_example, text_of
-from packline.sources.schemas.completions import Completions
-from packline.sources.schemas.messages import ends_on_reply
-from packline.sources.schemas.pairs import Pairs, is_pair
+from packline.sources.schemas.base import Schema
+from packline.sources.schemas.chats import read_chat
+from packline.sources.schemas.completions import calls_key, read_completion
+from packline.sources.schemas.fields import Fields, Reading
+from packline.sources.schemas.logs import logged_key, put_in_usual_shape
+from packline.sources.schemas.pairs import is_pair, read_pair
 from packline.sources.schemas.plugged_in import read_with_plugin
-from packline.sources.schemas.prompts import listed, prompt_of
+from packline.sources.schemas.shapes import ends_on_reply, is_chat, structure_in
+from packline.sources.schemas.switches import require_switched_on
+from packline.sources.schemas.texts import has_segments, is_pretraining, read_text
+from packline.sources.schemas.unused import doubts_about, rejection
 
 
-class MessageLists(Schema):
+class _BuiltIn(Schema):
+    def __init__(self, name: str) -> None:
+        self._name = name
+
     def read(self, record: Record) -> Example:
-        if type(record.get("messages")) is not list:
-            raise missing("a list under 'messages' or 'conversations'", record)
-        if is_pair(record):
-            raise Rejected("unsupported", "The record is a preference pair, and only chats are read here.")
-        return chat_example(record["messages"], record)
+        return read_record(record, self._name)
 
 
-class Texts(Schema):
-    def read(self, record: Record) -> Example:
-        text = record.get("text")
-        if type(text) is not str:
-            raise missing("a string under 'text'", record)
-        if not text or text.isspace():
-            raise Rejected("empty_text", "The text is blank.", "Remove the record.", field="text")
-        return Example.of_text(text)
+def _read_only_chat(record: Fields) -> Example:
+    if type(record.get("messages")) is not list and not (record.get("messages") and logged_key(record)):
+        raise record.missing("a list under 'messages' or 'conversations'")
+    if is_pair(record):
+        raise Rejected(UNSUPPORTED, "The record is a preference pair, and only chats are read here.")
+    return read_chat(record)
 
 
-SCHEMAS: Registry[Schema] = Registry(
-    "schema",
-    Schema,
-    {
-        **dict.fromkeys(["messages", "sharegpt"], MessageLists()),
-        **dict.fromkeys(["prompt_completion", "alpaca"], Completions()),
-        "preference": Pairs(),
-        "text": Texts(),
-    },
-)
+_READERS = {
+    **dict.fromkeys(["messages", "sharegpt"], _read_only_chat),
+    **dict.fromkeys(["prompt_completion", "alpaca"], read_completion),
+    "preference": read_pair,
+    "text": read_text,
+}
+SCHEMAS: Registry[Schema] = Registry("schema", Schema, {name: _BuiltIn(name) for name in _READERS})
 
 
 def read_record(record: Record, schema: str | None = None) -> Example:
-    """Read a record with the named schema, or else with the schema that the record's keys suggest."""
-    if schema is None or schema in SCHEMAS.built_in:
-        record = _with_usual_keys(record)
-        example = SCHEMAS.built_in[schema or _schema_of(record)].read(record)
+    """Read a record with the named schema, or else with the schema that the record's keys suggest.
+
+    Raises `Rejected` if the record can't be used, or has an unused field that could change what is trained.
+    """
+    reading = Reading()
+    example = read_fields(Fields(record, reading), record, schema)
+    if doubts := doubts_about(example, reading):
+        raise rejection(doubts)
+    return example
+
+
+def read_fields(fields: Fields, record: Record, schema: str | None) -> Example:
+    """Read `fields`, which is a view of `record`. Afterwards, its reading knows what is unused."""
+    if schema is None or schema in _READERS:
+        require_switched_on(fields)
+        put_in_usual_shape(fields)
+        example = _READERS[schema or _schema_of(fields)](fields)
+        if schema == "text":  # the recipe has chosen the text over the record's other forms
+            for name in ("messages", *PROMPTS, *COMPLETIONS, *CHOSEN, *DISPREFERRED):
+                fields.set_aside(name)
     else:
-        example = read_with_plugin(schema, SCHEMAS[schema], record)
+        example = read_with_plugin(schema, SCHEMAS[schema], record, fields)
     _require_unicode(example)
     return example
 
 
-def _schema_of(record: Record) -> str:
-    """Choose a schema from the record's keys. A key whose value is null counts as missing."""
+def _schema_of(record: Fields) -> str:
+    """Choose a schema from the record's keys."""
     if is_pair(record):
         return "preference"
     messages = record.get("messages")
-    # If the chat already ends with a reply, a completion in the same record is a copy of that reply.
-    if messages and ends_on_reply(messages):
+    if is_pretraining(messages):
+        return "text"
+    if messages and (ends_on_reply(messages) or logged_key(record)):
         return "messages"
-    answers = [record[key] for key in COMPLETIONS if record.get(key) is not None]
+    if logged_key(record) or calls_key(record):
+        return "prompt_completion"
+    answers = [record.get(key) for key in COMPLETIONS if key in record]
     if messages:
-        return "prompt_completion" if any(answers) else "messages"
+        return "prompt_completion" if any(each or each == 0 for each in answers) else "messages"
     # In a record with a text and no prompt, a number under `target` or `answer` is just a label.
     has_answer = any(each != "" and type(each) is str for each in answers)
-    if has_answer or (answers and (not record.get("text") or any(map(text_of, prompt_of(record))))):
+    if has_answer or (answers and (not record.get("text") or any(map(record.get, PROMPTS)))):
         return "prompt_completion"
-    if record.get("text") is not None:
+    if "text" in record or has_segments(record):
         return "text"
-    raise missing("'messages', 'text', a prompt with its completion, or 'chosen' with 'rejected'", record)
-
-
-def _with_usual_keys(given: Record) -> Record:
-    """The record with its keys in their usual spelling, and any chat as a list under `messages`."""
-    record: Record = known_keys(given)
-    if type(messages := record.get("messages")) is list and messages:
-        return record
-    for key in MESSAGES:
-        if (value := listed(record.get(key), key)) and (type(value) is list or key != MESSAGES[-1]):
-            return {name: each for name, each in record.items() if name not in MESSAGES} | {"messages": value}
-    return record | {"messages": []} if record.get("messages") == "[]" else record
+    if key := next((key for key in PROMPTS if is_chat(structure_in(record.get(key)))), None):
+        path = record.path_of(key)
+        raise Rejected(NO_REPLY, f"The record has a prompt under {path!r}, but no reply to train on.")
+    raise record.missing("'messages', 'text', a prompt with its completion, or 'chosen' with 'rejected'")
 
 
 def _require_unicode(example: Example) -> None:
@@ -97,6 +107,7 @@ def _require_unicode(example: Example) -> None:
         msgspec.json.encode(example)  # far quicker than the search below, which says where the half is
         return
     require_unicode(example.tools or "", "A tool's definition")
+    require_unicode(example.variables or "", "A template variable")
     for side in example.sides:
         for number, message in enumerate(side, 1):
             tool_texts = list(map((message.other_keys or {}).get, TOOL_TEXTS))

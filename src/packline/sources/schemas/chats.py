@@ -1,15 +1,24 @@
-"""Read a chat: a list of messages, and the system prompt and tools that a record may hold beside it."""
+"""Read a chat: its messages, and what a record may hold beside them, such as a system prompt and tools."""
 
 import json
 import math
 from typing import Any
 
+from msgspec.structs import replace
+
 from packline.errors import Rejected, Setting
-from packline.model.example import Example
-from packline.model.keys import MEDIA, SYSTEMS, TOOL_LISTS, UNSUPPORTED, VERDICTS, Record, known_keys
-from packline.model.reasons import BAD_ANSWER
-from packline.sources.schemas.base import missing
-from packline.sources.schemas.messages import media, read_messages, role_of, unsupported
+from packline.model.example import Example, Message
+from packline.model.keys import HISTORIES, REASONING, SYSTEMS, TOOL_LISTS, VARIABLES, VERDICTS
+from packline.model.reasons import BAD_ANSWER, NO_PROMPT, NO_REPLY
+from packline.sources.json_parsing import as_json
+from packline.sources.schemas.base import unsupported
+from packline.sources.schemas.calls import embedded_json
+from packline.sources.schemas.fields import Fields
+from packline.sources.schemas.logs import logged_reply
+from packline.sources.schemas.messages import MAX_MESSAGES, read_messages, too_many_messages
+from packline.sources.schemas.parts import read_parts
+from packline.sources.schemas.shapes import holds_parts, listed, structure_in
+from packline.sources.schemas.switches import as_flag, with_listed_switches
 from packline.sources.schemas.tools import read_tools
 
 # Maps each spelling of a bad verdict to the good value. `label: 0` is not listed, since it may be a class.
@@ -17,42 +26,155 @@ _GOOD_VERDICTS: dict[str, dict[str, int]] = {
     "label": {"false": True},
     "kto_tag": {"false": True, "0": 1, "0.0": 1},
 }
+# Under a reasoning key, these say how the reply was made. They are not the reasoning.
+_FLAGS = frozenset(
+    [
+        "on",
+        "off",
+        "true",
+        "false",
+        "yes",
+        "no",
+        "enabled",
+        "disabled",
+        "auto",
+        "none",
+        "minimal",
+        "low",
+        "medium",
+        "high",
+        "0",
+        "1",
+    ]
+)
+_NOT_VARIABLES = ("messages", "tools", "documents", "add_generation_prompt")
 
-_BESIDE_MESSAGES = frozenset([*TOOL_LISTS, *SYSTEMS, *MEDIA, *UNSUPPORTED, *VERDICTS])
+_BESIDE_MESSAGES = frozenset([*TOOL_LISTS, *SYSTEMS, *VERDICTS, *VARIABLES, "chat_template_kwargs"])
 
 
-def chat_example(messages: list[Any], record: Record) -> Example:
-    if _BESIDE_MESSAGES.isdisjoint(record):
-        return Example(read_messages(messages))
-    for key in (*MEDIA, *UNSUPPORTED):
-        if record.get(key) and record[key] not in ("[]", "{}"):
-            raise media(f"'{key}'") if key in MEDIA else unsupported(f"'{key}'")
+def read_chat(record: Fields) -> Example:
+    messages = with_listed_switches(turns_under(record, "messages", "user"), record) + logged_reply(record)
+    return chat_example(with_reasoning(with_history(messages, record), record), record)
+
+
+def chat_example(messages: list[Message], record: Fields) -> Example:
+    """Make an example of these messages, with the record's system prompt, tools and template variables."""
+    tools = variables = None
+    if not _BESIDE_MESSAGES.isdisjoint(record.values):
+        _require_good_verdict(record)
+        messages, variables = _with_system(messages, record), _variables(record)
+        if key := next(filter(record.take, TOOL_LISTS), None):
+            # OpenAI's older `functions` and other formats list bare functions. Templates expect a wrapper.
+            tools = read_tools(record, key, wrap=key == "functions" or record.reading.is_translated)
+    check_chat(messages)
+    if record.reading.is_translated:
+        messages = list(map(_as_from_openai, messages))
+    return Example(messages, tools=tools, variables=variables)
+
+
+def check_chat(messages: list[Message]) -> None:
+    if len(messages) > MAX_MESSAGES:
+        raise too_many_messages()
+    replies = [message.role for message in messages].count("assistant")
+    if not replies:
+        raise Rejected(NO_REPLY, "The chat has no assistant message, so there is nothing to train on.")
+    if replies == len(messages):
+        raise Rejected(NO_PROMPT, "The chat has only assistant messages, so they answer no prompt.")
+
+
+def _as_from_openai(message: Message) -> Message:
+    """Other formats wrap every text in a list, so one part there means what a string means in OpenAI's."""
+    if message.parts and len(message.parts) == 1 and not message.parts_off:
+        return replace(message, content=message.parts[0], parts=None)
+    return message
+
+
+def _require_good_verdict(record: Fields) -> None:
     for key in VERDICTS:
         verdict = str(record.get(key)).strip().lower()
         if good := _GOOD_VERDICTS[key].get(verdict):
             where = Setting("where", f"`where: {{{key}: {json.dumps(good)}}}` to the source", {key: good})
             remedy = ("To train on the good ones only, add ", where, ".")
             raise Rejected(BAD_ANSWER, f"'{key}' is {verdict}, which marks a bad answer.", remedy, field=key)
-    if system := next(filter(None, map(record.get, SYSTEMS)), None):
-        first = {"role": "system", "content": system}
-        if not messages or role_of(messages[0]) != "system":
-            messages = [first, *messages]
-        elif text_of(first) != text_of(messages[0]):
-            raise unsupported("both 'system' and another system message")
-    read = read_messages(messages)
-    # ShareGPT and OpenAI's older `functions` list bare functions, where templates expect the newer form.
-    wrap = not record.get("tools") or "from" in known_keys(messages[-1])
-    return Example(read, tools=read_tools(record.get("tools") or record.get("functions") or None, wrap=wrap))
 
 
-def turns_under(record: Record, key: str, role: str) -> list[Any]:
-    """The messages under a key. A string there is one message with this role."""
-    value = as_text(record.get(key))
+def _with_system(messages: list[Message], record: Fields) -> list[Message]:
+    if (key := next(filter(record.take, SYSTEMS), None)) is None:
+        return messages
+    if holds_parts(parsed := structure_in(record.get(key))):  # a table keeps the parts as JSON text
+        record.values[key] = parsed
+    holder, name = (
+        (record.open(key), "parts") if type(parsed) is dict and holds_parts(parsed) else (record, key)
+    )
+    if holder is not record:
+        holder.take("role")
+    if type(given := holder.take(name)) is list:
+        system = [Message("system", parts=read_parts(holder, name, f"'{key}'").texts or None)]
+    else:
+        system = read_messages([{"role": "system", "content": given}], record.reading, record.path_of(key))
+    if not messages or messages[0].role != "system":
+        return system + messages
+    if not repeats(system, messages[:1]):
+        raise unsupported(f"both '{key}' and another system message")
+    return messages
+
+
+def _variables(record: Fields) -> str | None:
+    variables = {key: record.take(key) for key in VARIABLES if record.get(key) not in (None, "")}
+    if "enable_thinking" in variables:
+        if (flag := as_flag(given := variables["enable_thinking"])) is None:
+            raise Rejected("bad_switch", f"'enable_thinking' is {given!r:.40}.", "Give true or false.")
+        variables["enable_thinking"] = flag
+    if given := structure_in(record.take("chat_template_kwargs")):
+        if type(given) is not dict:
+            raise unsupported("a 'chat_template_kwargs' that is not an object")
+        for name, value in embedded_json(given, "'chat_template_kwargs'").items():
+            if value is not None and (name in _NOT_VARIABLES or name.endswith("_token")):
+                raise unsupported(f"{name!r:.40} in 'chat_template_kwargs'")
+            if value is not None and variables.setdefault(name, value) != value:
+                raise unsupported(f"two different values for {name!r}")
+    return as_json(dict(sorted(variables.items()))) if variables else None
+
+
+def with_reasoning(messages: list[Message], record: Fields) -> list[Message]:
+    """Give the last reply the reasoning that stands beside it, unless that reply has its own."""
+    for key in REASONING:
+        if type(text := record.get(key)) is not str or not text or text.strip().lower() in _FLAGS:
+            continue
+        last = max((n for n, each in enumerate(messages) if each.role == "assistant"), default=None)
+        if last is not None and not messages[last].reasoning and "</think>" not in messages[last].text:
+            name = key if key == "reasoning" else None
+            reply = replace(messages[last], reasoning=record.take(key), reasoning_key=name)
+            return [*messages[:last], reply, *messages[last + 1 :]]
+    return messages
+
+
+def with_history(messages: list[Message], record: Fields) -> list[Message]:
+    """Put the record's earlier exchanges before the messages, unless the messages start with them already."""
+    if (key := record.first(HISTORIES)) is None:
+        return messages
+    if type(given := listed(record.take(key), key) or []) is not list:
+        raise record.missing(f"a list of [prompt, reply] pairs under '{key}'")
+    items = []
+    for each in given:
+        if type(each) is list and len(each) == 2:
+            items += [{"role": "user", "content": each[0]}, {"role": "assistant", "content": each[1]}]
+        else:
+            items.append(each)
+    history = read_messages(items, record.reading, record.path_of(key))
+    start = int(bool(messages) and messages[0].role == "system")  # a system prompt still comes first
+    is_copy = "messages" in record and texts_of(messages[start:][: len(history)]) == texts_of(history)
+    return messages if is_copy else messages[:start] + history + messages[start:]
+
+
+def turns_under(record: Fields, key: str, role: str) -> list[Message]:
+    """Take the messages under a key. A string there is one message with this role."""
+    value = as_text(record.take(key))
     if type(value) is str:
-        return [{"role": role, "content": value}]
-    if not value or type(value) not in (list, dict):
-        raise missing(f"a string or messages under '{key}'", record)
-    return value if type(value) is list else [value]
+        return [Message(role, value)]
+    if type(value) not in (list, dict) or (not value and key != "messages"):
+        raise record.missing(f"a string or messages under '{key}'")
+    return read_messages(value if type(value) is list else [value], record.reading, record.path_of(key))
 
 
 def as_text(value: Any) -> Any:
@@ -60,15 +182,9 @@ def as_text(value: Any) -> Any:
     return repr(value) if type(value) is int or (type(value) is float and math.isfinite(value)) else value
 
 
-def repeats(some: list[Any], messages: list[Any]) -> bool:
-    return set(map(text_of, some)) <= set(map(text_of, messages))
+def repeats(some: list[Message], messages: list[Message]) -> bool:
+    return set(texts_of(some)) <= set(texts_of(messages))
 
 
-def text_of(message: Any) -> str:
-    """The text of a message that has not been validated yet, for comparing with another message."""
-    message = known_keys(message)
-    content = message.get("content") or message.get("value") if type(message) is dict else None
-    parts = content if type(content) is list else [content or ""]
-    return "".join(
-        str(known_keys(part).get("text") if type(part) is dict else part) for part in parts
-    ).strip()
+def texts_of(messages: list[Message]) -> list[str]:
+    return [message.text.strip() for message in messages]

@@ -5,46 +5,83 @@ from typing import Any
 from msgspec.structs import replace
 
 from packline.errors import Rejected
-from packline.model.example import Example
-from packline.model.keys import CHOICES, PROMPTS, REASONING, Record
-from packline.sources.schemas.base import A_TRANSFORM, Schema, missing
-from packline.sources.schemas.chats import chat_example, repeats, turns_under
-from packline.sources.schemas.messages import role_of
-from packline.sources.schemas.prompts import completion_key, history_of, messages_in, prompt_of
+from packline.model.example import Example, Message
+from packline.model.keys import PROMPTS, ROLE_AND_CONTENT, known_keys
+from packline.model.reasons import NO_SCHEMA
+from packline.sources.json_parsing import as_json
+from packline.sources.schemas.calls import read_calls
+from packline.sources.schemas.chats import chat_example, repeats, turns_under, with_history, with_reasoning
+from packline.sources.schemas.fields import Fields
+from packline.sources.schemas.logs import logged_key, logged_reply
+from packline.sources.schemas.prompts import completion_key, take_prompt
+from packline.sources.schemas.shapes import is_call, messages_in, role_of, structure_in
+from packline.sources.schemas.switches import with_listed_switches
 
-_BESIDE_REPLY = frozenset([*REASONING, "tool_calls"])
-
-
-class Completions(Schema):
-    def read(self, record: Record) -> Example:
-        key = completion_key(record)
-        history, prompt, completion = history_of(record), prompt_of(record), _completion(record, key)
-        if not prompt:
-            raise missing(f"a prompt before '{key}'", record)
-        if key != "completion" and type(next(filter(None, map(record.get, CHOICES)), None)) in (list, dict):
-            remedy = ("Add them with ", A_TRANSFORM, ".")
-            raise Rejected(
-                "unsupported", "The prompt would lack the record's choices.", remedy, field="choices"
-            )
-        if role_of(completion[0]) in ("system", "user") and repeats(prompt, completion):
-            prompt = []  # the completion is the whole chat
-        example = chat_example(history + prompt + completion, record)
-        messages, end = example.messages, len(example.messages) - len(completion)
-        for n in range(end - len(prompt), end):
-            if messages[n].role == "assistant":
-                messages[n] = replace(messages[n], in_prompt=True)
-        return example
+_MOST_WORDS_OF_A_RESULT = 3
 
 
-def _completion(record: Record, key: str) -> list[Any]:
+def read_completion(record: Fields) -> Example:
+    key = logged_key(record) or completion_key(record) or calls_key(record) or "completion"
+    has_printed_prompt = any(messages_in(record.get(name)) for name in PROMPTS if name != "input")
+    if not (prompt := take_prompt(record)):
+        raise record.missing(f"a prompt before '{key}'")
+    if not record.reading.question:
+        _require_no_result(record, key)
+    completion = logged_reply(record) or _completion(record, key, has_printed_prompt)
+    if completion[0].role in ("system", "user") and repeats(prompt, completion):
+        prompt = []  # the completion is the whole chat
+    prompt = [replace(each, in_prompt=True) if each.role == "assistant" else each for each in prompt]
+    messages = with_listed_switches(with_history(prompt + completion, record), record)
+    return chat_example(with_reasoning(messages, record), record)
+
+
+def calls_key(record: Fields) -> str | None:
+    """The key of a reply that is only a list of calls, such as xLAM's `answers`."""
+    return next((key for key in ("answers", "tool_calls") if _are_calls(structure_in(record.get(key)))), None)
+
+
+def _are_calls(value: Any) -> bool:
+    return type(value) is list and bool(value) and all(map(is_call, value))
+
+
+def _require_no_result(record: Fields, key: str) -> None:
+    """Beside a list of messages, data sets for RL keep the result that a grader looks for, but no reply."""
+    value = record.get(key)
+    is_short = type(value) in (str, int, float) and len(str(value).split()) <= _MOST_WORDS_OF_A_RESULT
+    if key in ("target", "targets") or (key in ("answer", "solution") and is_short):
+        path = record.path_of(key)
+        problem = (
+            f"The chat has no reply, and {path!r}, which is {value!r:.60}, may be only a grader's result."
+        )
+        raise Rejected(NO_SCHEMA, problem, field=path)
+
+
+def _completion(record: Fields, key: str, has_printed_prompt: bool) -> list[Message]:
+    value = record.get(key)
+    if key == calls_key(record) or (record.get("tools") and _are_calls(value)):
+        record.values[key] = structure_in(value)
+        return [Message("assistant", None, tool_calls=read_calls(record, key, "the reply"))]
     # A reply may itself be JSON, so it is read as a list of messages only if the prompt is one too.
-    if (messages := messages_in(record.get(key))) and any(messages_in(record.get(name)) for name in PROMPTS):
-        return messages
+    if has_printed_prompt and (messages := messages_in(value)):
+        record.values[key] = messages
+    elif type(value) is list and value and not any(type(each) in (dict, list) for each in value):
+        path = record.path_of(key)
+        problem = f"{path!r} is a list, {as_json(value):.80}, and a reply is one text."
+        raise Rejected(NO_SCHEMA, problem, field=path)
+    elif type(value) is bool or (type(value) in (dict, list) and value and not _holds_messages(value)):
+        record.values[key] = as_json(value)
     turns = turns_under(record, key, "assistant")
-    if type(record[key]) is str and not _BESIDE_REPLY.isdisjoint(record):
-        turns[0] |= {
-            name: record[name]
-            for name in _BESIDE_REPLY
-            if type(record.get(name)) in (str, list) and record[name]
-        }
+    if not turns:
+        raise record.missing(f"a reply under '{key}'")
+    if type(value) is str and record.get("tool_calls") and type(record.get("tool_calls")) in (str, list):
+        turns[0] = replace(turns[0], tool_calls=read_calls(record, "tool_calls", "the reply") or None)
     return turns
+
+
+def _holds_messages(value: Any) -> bool:
+    """Whether an answer is one or more messages, and not data such as {"name": "Ann", "role": "nurse"}."""
+    items = [known_keys(each) for each in (value if type(value) is list else [value])]
+    return any(
+        role_of(each) or (type(each) is dict and any(each.keys() >= set(keys) for keys in ROLE_AND_CONTENT))
+        for each in items
+    )

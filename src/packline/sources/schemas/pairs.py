@@ -1,44 +1,44 @@
 """Read a preference pair as two chats, in which only the replies that differ may be trained."""
 
 import json
-import re
-from itertools import chain, repeat
+from itertools import chain, repeat, takewhile
 from typing import Any
 
 from msgspec.structs import replace
 
 from packline.errors import Rejected, words_in
 from packline.model.example import SIDE_NAMES, Example, Message
-from packline.model.keys import CHOSEN, DISPREFERRED, Record, known_keys
+from packline.model.keys import CHOSEN, DISPREFERRED, known_keys
 from packline.model.reasons import BAD_PAIR
-from packline.sources.schemas.base import Schema, missing
-from packline.sources.schemas.chats import chat_example, repeats, text_of, turns_under
-from packline.sources.schemas.messages import role_of
-from packline.sources.schemas.prompts import history_of, messages_in, prompt_of
+from packline.model.transcripts import is_transcript, turns_of_transcript
+from packline.sources.schemas.chats import chat_example, repeats, texts_of, turns_under, with_history
+from packline.sources.schemas.fields import Fields
+from packline.sources.schemas.prompts import completion_key, take_prompt
+from packline.sources.schemas.shapes import ends_on_reply, is_chat, messages_in, role_of, structure_in
 
 _NAMES = frozenset([*CHOSEN, *DISPREFERRED])
-_SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
 
 
-def is_pair(record: Record) -> bool:
+def is_pair(record: Fields) -> bool:
     """Whether the record has a chosen or rejected side. A boolean, a number or "" does not count."""
-    return not _NAMES.isdisjoint(record) and any(
-        type(record.get(key)) in (str, list, dict) and record[key] != "" for key in _NAMES
+    return not _NAMES.isdisjoint(record.values) and any(
+        type(record.get(key)) in (str, list, dict) and record.get(key) != "" for key in _NAMES
     )
 
 
-class Pairs(Schema):
-    def read(self, record: Record) -> Example:
-        record = _in_usual_shape(record)
-        sides = [turns_under(record, key, "assistant") for key in SIDE_NAMES]
-        prompt = history_of(record) + _shared_start(record, *sides)
-        chats = []
-        for number, side in enumerate(sides):
-            try:
-                chats.append(chat_example(prompt + side, record))
-            except Rejected as error:
-                raise on_side(number, error) from None
-        return paired(chats[0], chats[1].messages)
+def read_pair(record: Fields) -> Example:
+    sides, holders = _take_sides(record)
+    prompt = _shared_start(record, *sides)
+    chats = []
+    for number, side in enumerate(sides):
+        try:
+            _require_one_reply(side)
+            chats.append(chat_example(with_history(prompt + side, record), holders[number]))
+        except Rejected as error:
+            raise on_side(number, error) from None
+    if (chats[0].tools, chats[0].variables) != (chats[1].tools, chats[1].variables):
+        raise Rejected(BAD_PAIR, "The two sides have different tools or variables.", "Give both the same.")
+    return paired(chats[0], chats[1].messages)
 
 
 def paired(chosen: Example, dispreferred: list[Message]) -> Example:
@@ -79,47 +79,69 @@ def _comparable(message: Message) -> tuple[Any, ...]:
     return message.role, "".join(message.parts or [message.content or ""]), message.reasoning or "", spelled
 
 
-def _in_usual_shape(record: Record) -> Record:
-    """The record with its sides under `chosen` and `rejected`, and any messages as lists."""
-    sides = {
-        names[0]: record[name]
-        for names in (CHOSEN, DISPREFERRED)
-        for name in reversed(names)
-        if record.get(name) is not None
-    }
-    # OpenAI's files keep the chat and its tools under `input`.
-    if type(given := known_keys(record.get("input"))) is dict and "messages" in given:
-        record = record | {"input": None} | given
-    texts = [side for side in sides.values() if type(side) is str]
-    if len(texts) == 2 and all(text.startswith("\n\nHuman:") for text in texts):  # as in Anthropic's data
-        sides = {key: _transcript(side) for key, side in sides.items()}
-    elif len(texts) == 2 and all(map(messages_in, texts)):
-        sides = {key: messages_in(side) for key, side in sides.items()}
-    return record | sides
+def _take_sides(record: Fields) -> tuple[list[list[Message]], list[Fields]]:
+    """Each side's messages, and the object that holds that side's system prompt and tools."""
+    chosen, dispreferred = record.first(CHOSEN), record.first(DISPREFERRED) or "rejected"
+    if chosen is None and dispreferred in record:
+        # ms-swift keeps the chosen side where any chat or completion would be.
+        is_whole = ends_on_reply(record.get("messages"))
+        chosen = "messages" if is_whole else completion_key(record)
+    keys = [chosen or "chosen", dispreferred]
+    values = list(map(record.get, keys))
+    if all(type(value) is str and is_transcript(value) for value in values):
+        return [turns_of_transcript(record.take(key)) for key in keys], [record, record]
+    # A reply may itself be JSON, so strings are parsed only if both hold messages.
+    parsed = [messages_in(value) or structure_in(value) for value in values]
+    if all(is_chat(each) or role_of(each) or _is_record(each) for each in parsed):
+        record.values.update(zip(keys, parsed, strict=True))
+    sides, holders = [], []
+    for number, key in enumerate(keys):
+        holder = record.open(key) if _is_record(record.get(key)) else record
+        try:
+            sides.append(turns_under(holder, key if holder is record else "messages", "assistant"))
+            if not sides[-1]:
+                raise record.missing(f"a reply under '{key}'")
+        except Rejected as error:
+            raise on_side(number, error) from None
+        for name in ("system", "tools") if holder is not record else ():
+            if name in record and name not in holder:
+                holder.values[name] = record.take(name)
+        holders.append(holder)
+    if chosen == "messages":
+        del record.values["messages"]
+        if sides[1][0].role in ("assistant", "tool"):  # it takes the place of the chat's last turn
+            own = len(list(takewhile(lambda each: each.role in ("assistant", "tool"), reversed(sides[0]))))
+            is_one_reply = len(sides[1]) == 1
+            sides[1] = sides[0][: -1 if is_one_reply else -own] + sides[1]
+    return sides, holders
 
 
-def _transcript(text: str) -> list[Any]:
-    _, *parts = _SPEAKER.split(text)
-    return [{"role": role, "content": said} for role, said in zip(parts[::2], parts[1::2], strict=True)]
+def _is_record(value: Any) -> bool:
+    return type(value) is dict and is_chat(known_keys(value).get("messages"))
 
 
-def _shared_start(record: Record, chosen: list[Any], dispreferred: list[Any]) -> list[Any]:
+def _require_one_reply(side: list[Message]) -> None:
+    """A side that lists several answers to one prompt would train them as one long answer."""
+    last = list(takewhile(lambda each: each.role == "assistant", reversed(side)))
+    if sum(bool(each.text.strip()) and not each.tool_calls for each in last) > 1:
+        raise Rejected(BAD_PAIR, f"It ends with {len(last)} replies in a row.", "Make a pair for each.")
+
+
+def _shared_start(record: Fields, chosen: list[Message], dispreferred: list[Message]) -> list[Message]:
     """The messages to put before both sides. Datasets often repeat a side or its prompt; copies are cut."""
-    prompt = prompt_of(record)
+    prompt = take_prompt(record)
     if not prompt:
         if len(chosen) == 1:
-            raise missing("a 'prompt' before 'chosen' and 'rejected'", record)
+            raise record.missing("a 'prompt' before 'chosen' and 'rejected'")
         return []
-    if role_of(chosen[0]) in ("assistant", "tool"):
+    if chosen[0].role in ("assistant", "tool"):
         for side in (chosen, dispreferred):
-            if role_of(prompt[-1]) == "assistant" and list(map(text_of, prompt[-len(side) :])) == list(
-                map(text_of, side)
-            ):
+            if prompt[-1].role == "assistant" and texts_of(prompt[-len(side) :]) == texts_of(side):
                 return prompt[: -len(side)]
         return prompt
     if repeats(prompt, chosen + dispreferred):
         return []
-    if role_of(prompt[-1]) == "user":
+    if prompt[-1].role == "user":
         raise Rejected(
             BAD_PAIR, "'chosen' is a whole chat, with another question than the prompt.", "Keep one."
         )

@@ -1,5 +1,6 @@
 """Run a plugin's schema, and check its examples by the same rules as packline's own schemas."""
 
+import json
 import math
 from typing import Any
 
@@ -8,16 +9,20 @@ import numpy as np
 
 from packline.errors import Rejected
 from packline.model.example import ROLES, Example
-from packline.model.keys import Record
+from packline.model.keys import Record, key_in, usual_name
 from packline.model.reasons import is_reject
 from packline.plugin_registry import described_fault
 from packline.sources.schemas.base import Schema
-from packline.sources.schemas.messages import check_chat
+from packline.sources.schemas.chats import check_chat
+from packline.sources.schemas.fields import Fields, Reading
 from packline.sources.schemas.pairs import paired
+from packline.sources.schemas.texts import checked_text
 from packline.sources.schemas.tools import read_tools
 
 
-def read_with_plugin(name: str, schema: Schema, record: Record) -> Example:
+def read_with_plugin(name: str, schema: Schema, record: Record, fields: Fields) -> Example:
+    for key in list(fields.values) if schema.fields is None else map(usual_name, schema.fields):
+        fields.take(key_in(fields.values, key) or key)
     try:
         made = schema.read(record)
         if not isinstance(made, Example):
@@ -28,7 +33,10 @@ def read_with_plugin(name: str, schema: Schema, record: Record) -> Example:
         if example.label is not None and not math.isfinite(example.label):
             raise ValueError(f"its label is {example.label}")
         if example.tools is not None:
-            example = msgspec.structs.replace(example, tools=read_tools(example.tools, wrap=False))
+            tools = read_tools(Fields({"tools": example.tools}, Reading()), "tools", wrap=False)
+            example = msgspec.structs.replace(example, tools=tools)
+        if example.variables is not None and type(json.loads(example.variables)) is not dict:
+            raise ValueError("its variables are not a JSON object")
     except Rejected as error:
         if is_reject(error.reason):
             raise
@@ -42,9 +50,7 @@ def read_with_plugin(name: str, schema: Schema, record: Record) -> Example:
         raise Rejected("schema_failed", problem, "Fix the record, or the plugin.") from None
 
     if example.roles == ("",) and not example.dispreferred:
-        if not example.messages[0].content or example.messages[0].content.isspace():
-            raise Rejected("empty_text", "The text is blank.", "Remove the record.")
-        return example
+        return checked_text(example)
     for side in example.sides:
         if unknown := [message.role for message in side if message.role not in ROLES]:
             problem = f"The schema {name} gave the role {unknown[0]!r:.60}."

@@ -1,60 +1,23 @@
-"""Find a record's prompt, completion and history under their usual names, including Alpaca's."""
-
-import ast
-import json
-import re
-from contextlib import suppress
-from typing import Any
+"""Find a record's prompt and completion under their usual names, including Alpaca's."""
 
 from packline.errors import Rejected
-from packline.model.keys import COMPLETIONS, INPUTS, INSTRUCTIONS, PROMPTS, Record, keys_of
-from packline.model.reasons import BROKEN_JSON, NO_SCHEMA
-from packline.sources.json_parsing import MAX_DEPTH, deeper_than, parse_json
-from packline.sources.limits import too_deep
-from packline.sources.schemas.base import missing
+from packline.model.example import Message
+from packline.model.keys import COMPLETIONS, INPUTS, INSTRUCTIONS, PROMPTS, keys_of
+from packline.model.reasons import NO_SCHEMA
+from packline.sources.json_parsing import as_json
+from packline.sources.schemas.base import unsupported
 from packline.sources.schemas.chats import as_text, repeats, turns_under
-from packline.sources.schemas.messages import role_of, unsupported
-
-_LIST = re.compile(r"\s*\[\s*[\[({\]]")
-_LONGEST_REPR = 1 << 20  # Python's parser needs hundreds of bytes of memory for each character
+from packline.sources.schemas.fields import Fields
+from packline.sources.schemas.shapes import messages_in
 
 
-def listed(value: Any, key: str) -> Any:
-    """If the value is a string that holds a list, parse it: as JSON, or as the repr that pandas writes."""
-    if type(value) is not str or not _LIST.match(value):
-        return value
-    try:
-        found = parse_json(value)
-    except json.JSONDecodeError as error:
-        try:
-            printed = value.strip()[:_LONGEST_REPR].replace("}\n {", "}, {")  # NumPy prints no commas
-            found = json.loads(json.dumps(ast.literal_eval(printed)))
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            problem = f"{error.msg} at character {error.pos + 1}"
-            raise Rejected(
-                BROKEN_JSON, f"The text under '{key}' is not valid JSON ({problem}).", "Fix it.", field=key
-            ) from None
-    if deeper_than(found, MAX_DEPTH):
-        raise too_deep(f"'{key}'", MAX_DEPTH)
-    return found
-
-
-def messages_in(value: Any) -> list[Any] | None:
-    """Parse a string that holds only a list of messages. Returns None for any other value."""
-    if type(value) is str and _LIST.match(value):
-        with suppress(Rejected):
-            if all(map(role_of, found := listed(value, ""))):
-                return list(found) or None
-    return None
-
-
-def completion_key(record: Record) -> str:
+def completion_key(record: Fields) -> str | None:
     if record.get("output") and record.get("instruction") and not record.get("completion"):
         return "output"
-    return _one_of(COMPLETIONS, record, "completion") or "completion"
+    return _one_of(COMPLETIONS, record, "completion")
 
 
-def prompt_of(record: Record) -> list[Any]:
+def take_prompt(record: Fields) -> list[Message]:
     """The messages before a completion or a pair's sides. If `messages` is set, `prompt` must repeat them."""
     if record.get("messages"):
         messages = turns_under(record, "messages", "user")
@@ -63,47 +26,35 @@ def prompt_of(record: Record) -> list[Any]:
         return messages
     # In a record with all of Alpaca's keys, `prompt` only repeats them inside some template.
     is_alpaca = record.get("instruction") and completion_key(record) == "output"
+    if is_alpaca and str(record.get("instruction")).strip() in str(record.get("prompt")):
+        record.set_aside("prompt")
     has_lead = any(record.get(name) not in (None, "") for name in INSTRUCTIONS)
     names = tuple(name for name in PROMPTS if name != "input" or not (has_lead or record.get(name) == ""))
     if (key := "instruction" if is_alpaca else _one_of(names, record, "prompt")) is None:
         return []
-    start = as_text(record[key])
-    more = {
-        name: as_text(record[name])
-        for name in INPUTS
-        if name != key and record.get(name) not in (None, "", [])
-    }
-    if key == "prompt":  # `input` is added after `prompt`, unless the prompt already contains it
-        rest = more.get("input")
-        more = {"input": rest} if type(start) is type(rest) is str and rest not in start else {}
-    if not more:
-        return messages_in(start) or turns_under(record, key, "user")
-    if any(type(each) is not str for each in (start, *more.values())):
-        raise missing(f"strings under '{key}' and '{next(iter(more))}'", record)
-    return [{"role": "user", "content": "\n".join([start, *more.values()])}]
+    start = as_text(record.take(key))
+    record.values[key] = start = messages_in(start) or start
+    if type(start) is not str:
+        return turns_under(record, key, "user")
+    if key != "input" and type(data := record.get("input")) in (list, dict, bool) and data not in ([], {}):
+        record.values["input"] = as_json(data)
+    more = {name: text for name in INPUTS if name != key and type(text := as_text(record.get(name))) is str}
+    for name in more:
+        record.take(name)
+    # A key that is named `prompt` may hold its input already.
+    more = {name: text for name, text in more.items() if text and not (key == "prompt" and text in start)}
+    record.reading.question = list(map(record.path_of, [key, *more]))
+    return [Message("user", "\n".join([start, *more.values()]))]
 
 
-def history_of(record: Record) -> list[Any]:
-    """Alpaca's earlier exchanges, as messages."""
-    history = listed(record.get("history"), "history") or []
-    if type(history) is not list:
-        raise missing("a list of [prompt, reply] pairs under 'history'", record)
-    messages = []
-    for each in history:
-        if type(each) is list and len(each) == 2:
-            messages += [{"role": "user", "content": each[0]}, {"role": "assistant", "content": each[1]}]
-        else:
-            messages.append(each)
-    return messages
-
-
-def _one_of(names: tuple[str, ...], record: Record, field: str) -> str | None:
+def _one_of(names: tuple[str, ...], record: Fields, field: str) -> str | None:
     """Find the key that holds a field. packline's own name wins. Two aliases that disagree are rejected."""
-    present = [name for name in names if record.get(name) is not None]
-    filled = [name for name in present if record[name] != ""] or present
-    rivals = [name for name in filled if record[name] != record[filled[0]]]
+    present = [name for name in names if name in record]
+    filled = [name for name in present if record.get(name) != ""] or present
+    rivals = [name for name in filled if record.get(name) != record.get(filled[0])]
     if rivals and filled[0] != field:
-        raise Rejected(
-            NO_SCHEMA, f"Either '{filled[0]}' or '{rivals[0]}' could be the {field}, among {keys_of(record)}."
+        problem = (
+            f"Either '{filled[0]}' or '{rivals[0]}' could be the {field}, among {keys_of(record.values)}."
         )
+        raise Rejected(NO_SCHEMA, problem)
     return next(iter(filled), None)

@@ -1,95 +1,101 @@
-"""Read tool definitions and calls. JSON in a string means the same as the value itself."""
+"""Read tool definitions. Those in another provider's form are put in OpenAI's, which templates expect."""
 
-import json
+import re
+from collections.abc import Iterator
 from typing import Any
 
-from packline.errors import Rejected
-from packline.model.example import ToolCall
-from packline.model.keys import ARGUMENTS, known_keys
-from packline.sources.json_parsing import as_json, deeper_than, parse_json
-from packline.sources.limits import too_deep
+from packline.model.keys import known_keys
+from packline.sources.json_parsing import as_json
+from packline.sources.schemas.calls import as_list, embedded_json, names_no_function
+from packline.sources.schemas.fields import Fields, Unused
 
-MAX_DEPTH = 32  # templates walk this data with recursive macros
+_SCHEMA_KEYS = ("parameters", "input_schema", "parameters_json_schema", "parameter_definitions")
+_WRAPPERS = ("function_declarations", "tool_spec", "cache_point")  # Gemini's and Bedrock's
+_USUAL_KEYS = frozenset(["type", "function", "name", "description", "parameters", "strict"])
+# Gemini writes JSON Schema's types in capitals, and Cohere and xLAM write Python's.
+_TYPES = {name.upper(): name for name in ("object", "array", "string", "integer", "number", "boolean")}
+_TYPES |= {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
+_TYPES |= {"list": "array", "dict": "object"}
 
-_OTHER_CALL_KEYS = {"id", "call_id", "index", "type", "function", "name"}
 
-
-def read_tools(tools: Any, *, wrap: bool) -> str | None:
-    """Return the tool definitions as JSON text. With `wrap`, a bare function is put in OpenAI's form."""
-    tools = _as_list(tools, "The list of tools")
-    for number, tool in enumerate(tools):
-        tools[number] = tool = _with_known_keys(embedded_json(tool, f"Tool {number + 1}"))
-        function = _function_of(tool, f"Tool {number + 1}")
-        if wrap and function is tool:
-            tools[number] = {"type": "function", "function": tool}
+def read_tools(holder: Fields, key: str, *, wrap: bool) -> str | None:
+    """Return the definitions under a key as JSON text. With `wrap`, a bare function gets OpenAI's wrapper."""
+    tools = []
+    for number, (tool, foreign) in enumerate(_unpacked(holder, key), 1):
+        function = known_keys(tool.get("function") or tool) if type(tool) is dict else None
+        if (
+            type(function) is not dict
+            or type(function.get("name")) is not str
+            or not function["name"].strip()
+        ):
+            raise names_no_function(f"Tool {number}")
+        if foreign:
+            tools.append({"type": "function", "function": _translated(foreign)})
+            continue
+        # The template gets any other key too, but may not print it.
+        for name in sorted((tool.keys() | function.keys()) - _USUAL_KEYS):
+            path = f"{holder.path_of(key)}.{name if name in tool else f'function.{name}'}"
+            holder.reading.set_aside.append(Unused(path, True, is_harmless=True))
+        if not tool.get("function"):
+            tools.append({"type": "function", "function": function} if wrap else function)
+        else:
+            tools.append(tool | {"function": function})
     return as_json(tools) if tools else None
 
 
-def read_calls(calls: Any, place: str) -> list[ToolCall]:
-    return [_read_call(call, f"A call in {place}") for call in _as_list(calls, f"The call in {place}")]
+def _unpacked(holder: Fields, key: str) -> Iterator[tuple[Any, Fields | None]]:
+    """Each definition, with its fields if it is in another provider's form."""
+    for number, given in enumerate(as_list(holder.take(key), "The list of tools"), 1):
+        tool = known_keys(given := embedded_json(given, f"Tool {number}"))
+        if type(tool) is not dict:
+            raise names_no_function(f"Tool {number}")
+        if name := next(filter(tool.get, _WRAPPERS), None):
+            wrapper = holder.open(key, given)
+            for each in as_list(wrapper.take(name), f"Tool {number}") if name != "cache_point" else []:
+                yield known_keys(each), wrapper.open(name, each) if type(each) is dict else None
+        elif not tool.get("function") and (_is_foreign(tool) or "answers" in holder):  # xLAM has `answers`
+            yield tool, holder.open(key, given)
+        else:
+            yield tool, None
 
 
-def _read_call(call: Any, what: str) -> ToolCall:
-    call = _with_known_keys(embedded_json(call, what))
-    function = _function_of(call, what)
-    given = {key: value for key, value in (call | function).items() if value not in (None, "")}
-    key = next((key for key in ARGUMENTS if key in given), None)
-    if key is None and (other := sorted(given.keys() - _OTHER_CALL_KEYS)):
-        raise _bad(f"{what} has {other[0]!r:.40}, but no 'arguments'. Put them under that key.")
-    arguments = embedded_json(given[key], f"{what} has arguments whose text") if key else {}
-    if type(arguments) is not dict:
-        raise _bad(f"{what} has the arguments {arguments!r:.60}. Make them a JSON object.")
-
-    def without_arguments(part: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in part.items() if value is not None and name not in ARGUMENTS}
-
-    if function is call:
-        call, function = {"id": call.get("id")}, {"name": call["name"]}
-    written = without_arguments(call) | {
-        "type": call.get("type") or "function",
-        "function": without_arguments(function),
-    }
-    name, call_id = function["name"], call["id"] if type(call.get("id")) is str else None
-    usual = ([("id", call_id)] if call_id is not None else []) + [
-        ("type", "function"),
-        ("function", {"name": name}),
-    ]
-    return ToolCall(name, arguments, call_id, None if list(written.items()) == usual else written)
+def _is_foreign(function: dict[str, Any]) -> bool:
+    """Whether a bare function is Anthropic's, MCP's or Cohere's, or from OpenAI's Responses."""
+    return function.get("type") == "function" or any(function.get(key) for key in _SCHEMA_KEYS[1:])
 
 
-def _with_known_keys(holder: Any) -> Any:
-    """Normalize the keys of a tool or call and of its function. Parameters and arguments are left alone."""
-    holder = known_keys(holder)
-    has_function = type(holder) is dict and "function" in holder
-    return holder | {"function": known_keys(holder["function"])} if has_function else holder
-
-
-def _function_of(holder: Any, what: str) -> dict[str, Any]:
-    function = holder.get("function") or holder if type(holder) is dict else None
-    if type(function) is not dict or type(function.get("name")) is not str or not function["name"].strip():
-        raise _bad(
-            f'{what} names no function. Write it as {{"type": "function", "function": {{"name": …}}}}.'
-        )
+def _translated(tool: Fields) -> dict[str, Any]:
+    tool.take("type")
+    function = {key: tool.take(key) for key in ("name", "description") if key in tool}
+    if key := tool.first(_SCHEMA_KEYS):
+        schema = tool.take(key)
+        if type(schema) is dict and schema.keys() == {"json"}:  # Bedrock's wrapper
+            schema = embedded_json(schema["json"], f"The schema of {function['name']!r:.60}")
+        function["parameters"] = _with_usual_types(_as_schema(schema))
     return function
 
 
-def _as_list(value: Any, what: str) -> list[Any]:
-    value = embedded_json(value, what)
-    return list(value) if type(value) is list else [] if value is None else [value]
+def _as_schema(schema: Any) -> Any:
+    """Put JSON Schema around parameters that are listed by name alone."""
+    is_listed = type(schema) is dict and all(type(each) is dict for each in schema.values())
+    if not is_listed or "properties" in schema:
+        return schema
+    properties = {
+        name: {key: value for key, value in each.items() if key != "required" or type(value) is not bool}
+        for name, each in schema.items()
+    }
+    required = [name for name, each in schema.items() if each.get("required") is True]
+    return {"type": "object", "properties": properties} | ({"required": required} if required else {})
 
 
-def embedded_json(value: Any, what: str) -> Any:
-    if type(value) is str:
-        try:
-            value = parse_json(value)
-        except json.JSONDecodeError as error:
-            raise _bad(
-                f"{what} is not valid JSON ({error.msg} at character {error.pos + 1}). Fix it."
-            ) from None
-    if deeper_than(value, MAX_DEPTH):
-        raise too_deep(what, MAX_DEPTH)
-    return value
-
-
-def _bad(message: str) -> Rejected:
-    return Rejected("bad_tool_data", message)
+def _with_usual_types(schema: Any) -> Any:
+    if type(schema) is list:
+        return list(map(_with_usual_types, schema))
+    if type(schema) is not dict:
+        return schema
+    usual = dict(schema)
+    if type(name := schema.get("type")) is str:
+        usual["type"] = _TYPES.get(re.sub(", optional$", "", name), name)
+    if type(properties := schema.get("properties")) is dict:
+        usual["properties"] = {name: _with_usual_types(each) for name, each in properties.items()}
+    return usual | {key: _with_usual_types(schema[key]) for key in ("items", "anyOf") if key in schema}

@@ -24,9 +24,9 @@ from packline.stages.curate.traits import trait_settings, traits_key, traits_of
 from packline.storage.documents import digest
 from packline.store.shards import Shard
 
-LOGIC = 3
+LOGIC = 4
 
-ASSIGNMENTS = pa.schema([("line", pa.int64()), ("split", pa.uint8())])  # one entry for each record
+ASSIGNMENTS = pa.schema([("number", pa.int64()), ("split", pa.uint8())])  # one entry for each record
 
 log = logging.getLogger("packline")
 
@@ -126,10 +126,10 @@ def _write_assignments(task: tuple[str, ShardRecords]) -> Shard:
 
     records, splits = np.array(sorted(left_out), np.int64), traits["split"].to_numpy().copy()
     splits[records] = LEFT_OUT
-    places = traits.select(["line", "id"]).take(records).to_pydict().values()
+    places = traits.select(["number", "line", "id"]).take(records).to_pydict().values()
     with part.store.writer("assignments", key, ASSIGNMENTS) as writer:
-        for record, line, record_id in zip(records.tolist(), *places, strict=True):
+        for record, number, line, record_id in zip(records.tolist(), *places, strict=True):
             reason, match = left_out[record]
-            writer.note(Note(line, record_id, reason, json.dumps(match)))
-        writer.write(pa.record_batch([traits["line"], splits], schema=ASSIGNMENTS))
+            writer.note(Note(number, line, record_id, reason, json.dumps(match)))
+        writer.write(pa.record_batch([traits["number"], splits], schema=ASSIGNMENTS))
         return writer.commit(len(traits) - len(left_out))

@@ -18,7 +18,7 @@ import pyarrow as pa
 from packline.curation.content import contents_of
 from packline.curation.edits import are_copies, outlines
 from packline.curation.minhash import BANDS, SHINGLES, difference_keys, shingle_sets, similarities
-from packline.curation.ranks import line_of, shard_of
+from packline.curation.ranks import number_of, shard_of
 from packline.model.arrays import Ints, joined, offsets_of, stretch_starts
 from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
 from packline.stages.curate.shard_records import STAYS, UNDECIDED, VERDICTS, ShardRecords, with_verdicts
@@ -118,13 +118,13 @@ def _requests(part: ShardRecords, links: Sequence[StepResult]) -> tuple[Ints, In
 
 
 def _texts(part: ShardRecords, ranks: Ints) -> pa.RecordBatch:
-    """The `_TEXTS` of the shard's records with these ranks, in line order."""
+    """The `_TEXTS` of the shard's records with these ranks, in the shard's order."""
     if not len(ranks):
         return joined([], _TEXTS)
-    lines, traits = line_of(ranks), part.read_traits()
-    traits = traits.filter(np.isin(traits["line"].to_numpy(), lines))
+    numbers, traits = number_of(ranks), part.read_traits()
+    traits = traits.filter(np.isin(traits["number"].to_numpy(), numbers))
     batches = (
-        each.filter(np.isin(each["line"].to_numpy(), lines)) for each in part.store.batches(part.examples)
+        each.filter(np.isin(each["number"].to_numpy(), numbers)) for each in part.store.batches(part.examples)
     )
     compared = [
         pa.record_batch([outlines(contents), *shingle_sets(contents)], schema=_COMPARED)
@@ -201,6 +201,6 @@ def _decide(search: _Search, stayers: pa.RecordBatch) -> tuple[pa.RecordBatch, i
     staying = np.concatenate([ranks[stays], stayers["rank"].to_numpy()])
     likenesses = likenesses.filter(np.isin(likenesses["keeper"].to_numpy(), staying))
     going, earliest = np.unique(likenesses["rank"].to_numpy(), return_index=True)
-    records = traits["line"].to_numpy().searchsorted(line_of(going))
+    records = traits["number"].to_numpy().searchsorted(number_of(going))
     verdicts = with_verdicts(verdicts, records, likenesses.take(earliest).select(VERDICTS.names))
     return verdicts, int(np.count_nonzero(verdicts["keeper"].to_numpy() == UNDECIDED))

@@ -2,7 +2,7 @@
 
 Each record has a rank, and of two copies the one with the lower rank is kept:
 
-    bits 61 and 62: its claim | bits 32 to 60: its shard | bits 0 to 31: its line in that shard
+    bits 61 and 62: its claim | bits 32 to 60: its shard | bits 0 to 31: its number in that shard
 """
 
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class ShardRecords:
             splits = np.where(is_pinned, splits, self._splits_by(openings_in(traits)))
             traits = traits.set_column(traits.schema.get_field_index("split"), "split", pa.array(splits))
         claims = np.select([is_pinned, splits != 0], [PINNED, HELD_OUT], self.claim)
-        ranks = claims << 61 | self.number << 32 | traits["line"].to_numpy()
+        ranks = claims << 61 | self.number << 32 | traits["number"].to_numpy()
         return traits.append_column("rank", pa.array(ranks))
 
     def _splits_by(self, openings: Openings) -> NDArray[np.uint8]:

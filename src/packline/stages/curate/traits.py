@@ -21,12 +21,12 @@ from packline.storage import Place, place_of
 from packline.storage.documents import digest
 from packline.store.shards import Shard, Store
 
-LOGIC = 3
+LOGIC = 4
 
 # One entry for each record. A split is given by its index in `Job.splits`.
 TRAITS = pa.schema(
     [
-        *[("line", pa.int64()), ("id", pa.string()), ("split", pa.uint8())],
+        *[("number", pa.int64()), ("line", pa.int64()), ("id", pa.string()), ("split", pa.uint8())],
         ("is_pinned", pa.bool_()),  # held out by its source, its file's name or its column, and not by a hash
         ("openings", pa.large_list(pa.uint64())),  # `openings`, `sizes` and `setup` come from `Openings`
         ("sizes", pa.large_list(pa.uint8())),
@@ -140,6 +140,7 @@ def _traits(examples: pa.RecordBatch, asked: TraitSettings, index: LeakIndex | N
         pa.LargeListArray.from_arrays(openings.offsets, each) for each in (openings.hashes, openings.sizes)
     )
     columns = [
+        examples["number"],
         examples["line"],
         examples["id"],
         splits,

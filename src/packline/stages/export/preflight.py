@@ -1,14 +1,17 @@
 """Check that the recipe suits the records that export found, before any is tokenized."""
 
 import logging
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
-from packline.errors import PacklineError, Problem, RecipeError
+from packline.errors import PacklineError, Problem, RecipeError, Setting
 from packline.model.example import Kind
-from packline.model.reasons import BAD_ANSWER
-from packline.runs.manifests import ExportManifest
+from packline.model.reasons import BAD_ANSWER, UNUSED_FIELD
+from packline.runs.manifests import ExportManifest, Origin
 from packline.runs.run import Run, trainer_for
+from packline.sources.columns import named_for
+from packline.store.shards import Shard
 from packline.trainers import TRAINERS, format_for
 
 if TYPE_CHECKING:
@@ -28,7 +31,7 @@ def what_is_lost(recipe: "Recipe", kind: Kind) -> str | None:
         )
     if kind == Kind.TEXT or trainer_for(recipe, [kind]).keeps_mask:
         return None
-    what = "chat" if kind == Kind.CHAT else "preference pair"
+    what = {Kind.CHAT: "chat", Kind.PAIR: "preference pair", Kind.SEGMENTS: "text in segments"}[kind]
     culprit, remedy = (
         (
             f"{format_for(name, recipe.output.format)} format",
@@ -44,20 +47,54 @@ def what_is_lost(recipe: "Recipe", kind: Kind) -> str | None:
 
 
 def check_sources(run: Run, exported: ExportManifest) -> None:
-    """Fail on an answer marked as bad, or a column that no record has. Either would spoil training."""
-    seen: dict[int, set[str]] = {}
+    """Fail on what would spoil training, even if few records show it or `max_rejected` allows it."""
+    by_source: dict[int, list[tuple[Shard, Origin]]] = {}
     for shard, origin in zip(exported.shards, exported.origins, strict=True):
-        file = run.job.inputs[origin.input]
-        if BAD_ANSWER in shard.notes:
-            note = next(note for note in run.store.notes(shard) if note.reason == BAD_ANSWER)
-            raise PacklineError(Problem(note.message, file=file.path, line=origin.first_line + note.line))
-        if shard.records:
-            seen.setdefault(file.source, set()).update(shard.columns)
-    for number, columns in seen.items():
-        for field, column in run.job.rules[number].columns.items():
-            if column and column not in columns:
+        by_source.setdefault(run.job.inputs[origin.input].source, []).append((shard, origin))
+    for number, own in by_source.items():
+        shards = [shard for shard, _ in own]
+        kept = sum(shard.records for shard in shards)
+        if any(BAD_ANSWER in shard.notes for shard in shards):
+            raise PacklineError(first_note(run, own, BAD_ANSWER))
+        doubtful = sum(shard.notes.get(UNUSED_FIELD, 0) for shard in shards)
+        if stop := why_fields_stop(doubtful, kept, run.recipe.max_rejected):
+            raise PacklineError(first_note(run, own, UNUSED_FIELD), (*stop, " Nothing was published."))
+        columns = run.job.rules[number].columns
+        named = [(field, column) for field in columns for column in named_for(columns, field)]
+        for field, column in named:
+            if kept and all(column in shard.unseen for shard in shards):
                 key, remedy = f"sources[{number}].columns.{field}", "Check its spelling, or remove it."
                 raise RecipeError(Problem(f"no record has {column!r}.", remedy, key=key, field=column))
+        file = run.job.inputs[own[0][1].input].path
+        check_prompts(sum(shard.unprompted for shard in shards), kept, file)
+
+
+def first_note(run: Run, shards: Iterable[tuple[Shard, Origin]], reason: str) -> Problem:
+    shard, origin = next(each for each in shards if reason in each[0].notes)
+    note = next(note for note in run.store.notes(shard) if note.reason == reason)
+    return Problem(note.message, file=run.job.inputs[origin.input].path, line=origin.first_line + note.line)
+
+
+def why_fields_stop(doubtful: int, kept: int, max_rejected: float) -> tuple[str | Setting, ...]:
+    """Why a source with this many `unused_field` rejects must stop. Empty if they are few enough."""
+    if doubtful <= min(max_rejected, 0.5) * (doubtful + kept):
+        return ()
+    counted = f"{doubtful:,} of {doubtful + kept:,} records in this source have such a field."
+    if doubtful > kept:
+        return (counted,)
+    share = math.ceil(100 * doubtful / (doubtful + kept)) / 100
+    return counted, " To go on without those records, set ", Setting("max_rejected"), f" to {share:g}."
+
+
+def check_prompts(unprompted: int, kept: int, file: str) -> None:
+    if unprompted and unprompted == kept:
+        remedy = (
+            "Name the column that holds the prompt in the source's `columns`. To train on the replies alone, "
+            "name their column as `text`."
+        )
+        raise PacklineError(Problem("every prompt in this source is empty.", remedy, file=file))
+    if unprompted:
+        log.warning(f"{file}: {unprompted:,} of {kept:,} chats in this source have an empty prompt.")
 
 
 def check_kinds(run: Run, exported: ExportManifest) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from packline.model.example_batch import EXAMPLES
+from packline.model.example_batch import EXAMPLES, Chats
 from packline.runs.run import Run
 from packline.sizes import stretches
 from packline.sources.files.arrow_values import digest_of_rows
@@ -17,7 +17,7 @@ from packline.sources.transform import tracker_of
 from packline.storage.documents import digest
 from packline.store.shards import Shard, Store
 
-LOGIC = 6
+LOGIC = 7
 
 
 class Exported(NamedTuple):
@@ -54,7 +54,7 @@ class Exporter:
         if stored and not change:
             return Exported(stored, built=False)
         transform, reader = self.rules.transform, RecordReader(self.rules)
-        lines, labelled, outcome = 0, 0, ""
+        lines, labelled, unprompted, outcome = 0, 0, 0, ""
         kinds: Counter[int] = Counter()
         held_out: Counter[str] = Counter()
         with self.store.writer("export", key, EXAMPLES) as writer:
@@ -66,6 +66,7 @@ class Exporter:
                 kinds.update(examples["kind"].to_numpy().tolist())
                 held_out.update(examples["split"].drop_null().to_pylist())
                 lines, labelled = lines + len(chunk), labelled + len(examples["label"].drop_null())
+                unprompted += int(Chats(examples).are_unprompted().sum())
                 # Later keys cover the transform's output, since a transform may depend on anything.
                 if transform:
                     outcome = digest(outcome, digest_of_rows(examples), dict(writer.reasons))
@@ -76,7 +77,10 @@ class Exporter:
                 lines_digest=lines_digest,
                 kinds=tuple(sorted(kinds)),
                 labelled=labelled,
-                columns=tuple(sorted(reader.seen)),
+                added=reader.added,
+                unprompted=unprompted,
+                unseen=tuple(sorted(reader.unseen)),
+                unused=tuple(reader.unused),
                 held_out=dict(sorted(held_out.items())),
                 dependencies=tracker_of(transform).dependencies() if transform else (),
             )
@@ -88,7 +92,9 @@ def exporter_for(run: Run, source: int, rules: Rules) -> Exporter:
     name, portable, size = f"sources[{source}]", rules.portable(), run.recipe.shards.source_size
     keys = [
         run.depends_on(
-            portable, *(f"{name}.{key}" for key in ("schema", "columns", "where")), "curate.split_by"
+            portable,
+            *(f"{name}.{key}" for key in ("schema", "columns", "ignore", "where")),
+            "curate.split_by",
         ),
         run.depends_on(portable.transform, f"the transform of {name}"),
         run.depends_on(SCHEMAS.plugin(rules.schema), "a schema's plugin"),

@@ -27,7 +27,7 @@ from packline.store.shards import Amount, Shard, Store
 if TYPE_CHECKING:
     from packline.recipe import Recipe
 
-LOGIC = 5
+LOGIC = 6
 
 
 @dataclass(frozen=True)
@@ -76,22 +76,28 @@ def limit_shards(run: Run, engine: Engine, limit: Limit) -> list[Shard]:
 def _limit_shard(task: _Task) -> Shard:
     """Write one shard's limits. Its notes include the tokenizer's, except on records that curate left out."""
     samples = task.store.samples(task.tokens)
-    lines, ids = samples["line"], samples.per_sample["id"]
+    numbers, lines, ids = samples["number"], samples["line"], samples.per_sample["id"]
     splits, filtered = np.zeros(len(samples), np.uint8), set()
     if task.assignments:
-        assigned, by_line = (
+        assigned, own_splits = (
             column.to_numpy() for column in next(task.store.batches(task.assignments)).columns
         )
-        splits, filtered = by_line[assigned.searchsorted(lines)], set(assigned[by_line == LEFT_OUT].tolist())
+        splits, filtered = (
+            own_splits[assigned.searchsorted(numbers)],
+            set(assigned[own_splits == LEFT_OUT].tolist()),
+        )
     kept, shortfalls = apply_limit(samples, task.limit)
     lengths = measure(samples, np.where(splits == LEFT_OUT, -1, kept), task.stop_ids)
     splits[kept == 0] = LEFT_OUT
-    own = (Note(int(lines[n]), ids[n].as_py(), reason, message) for n, reason, message in shortfalls)
-    notes = heapq.merge(task.store.notes(task.tokens), own, key=lambda note: note.line)
+    own = (
+        Note(int(numbers[n]), int(lines[n]), ids[n].as_py(), reason, message)
+        for n, reason, message in shortfalls
+    )
+    notes = heapq.merge(task.store.notes(task.tokens), own, key=lambda note: note.number)
     limits = Samples.of(kept, samples.records).with_columns(
         kind=samples["kind"], shares_row=samples["shares_row"], split=splits
     )
-    wanted = (note for note in notes if note.line not in filtered)
+    wanted = (note for note in notes if note.number not in filtered)
     return write_limits(
         task.store, ("limit", task.key), limits, wanted, task.limit.label_only, task.splits, lengths
     )

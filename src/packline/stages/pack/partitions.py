@@ -61,7 +61,9 @@ class ShardPass:
         """The samples at these positions of the outline, with `line` now counting from 1 in the file."""
         limits = self.store.samples(self.drawn or self.limits)
         indices = in_split(limits, self.split)[order]
-        samples = self.store.samples(self.tokens).without("id").take(indices, limits.lengths[indices])
+        samples = (
+            self.store.samples(self.tokens).without("id", "number").take(indices, limits.lengths[indices])
+        )
         inputs = np.full(len(samples), self.origin.input)
         return samples.with_columns(input=inputs, line=samples["line"] + self.origin.first_line)
 

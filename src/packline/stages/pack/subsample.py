@@ -112,9 +112,12 @@ def _write_limits(found: tuple[_Task, list[Cutoff]]) -> Shard:
 def _notes(task: _Task, dropped: Ints) -> Iterator[Note]:
     """A note for each record that is dropped, in place of any that the length limit gave that record."""
     columns = task.store.samples(task.tokens).per_sample
-    ids = dict(zip(*(columns[name].take(dropped).to_pylist() for name in ("line", "id")), strict=True))
+    numbers, *places = (columns[name].take(dropped).to_pylist() for name in ("number", "line", "id"))
+    left_out = dict(zip(numbers, zip(*places, strict=True), strict=True))
     setting = "weight in pack.mix" if task.quota.by_tokens else "`repeat`"
     message = f"Its source's {setting} takes less than one pass, and this record was not drawn."
-    others = (note for note in task.store.notes(task.limits) if note.line not in ids)
-    own = (Note(line, record_id, NOT_DRAWN, message) for line, record_id in ids.items())
-    return heapq.merge(own, others, key=lambda note: note.line)
+    others = (note for note in task.store.notes(task.limits) if note.number not in left_out)
+    own = (
+        Note(number, line, record_id, NOT_DRAWN, message) for number, (line, record_id) in left_out.items()
+    )
+    return heapq.merge(own, others, key=lambda note: note.number)
