@@ -359,7 +359,7 @@ def test_the_fast_path_equals_real_rendering(names):
 @pytest.mark.parametrize("variables", ["{}", '{"enable_thinking": false}'])
 def test_the_usual_templates_need_no_check_of_each_chat(name, variables):
     for roles in ("user", "assistant"), ("system", "user", "assistant", "user", "assistant"):
-        shape = encoder_of(name, variables)._shapes._shape(roles, (), ("x",) * len(roles))
+        shape = encoder_of(name, variables)._shapes(None)._shape(roles, (), ("x",) * len(roles))
 
         assert not shape.trace.checks
         assert shape.triggers.firsts == ["<"]

@@ -83,6 +83,17 @@ def asks(prompt, completion, **more):
             },
             [{"completion": "expected_answers"}],
         ),
+        ({"query": "SELECT 1 FROM legs", "question": ASKED}, [asks("question", "query")]),
+        ({"question": [ASKED, ASKED], "answer": [SAID, SAID]}, []),
+        ({"story": PROSE, "questions": [ASKED], "answers": {"input_text": ["eight"]}}, []),
+        ({"ctx_a": ASKED, "ctx": ASKED + SAID, "endings": [SAID, PROSE], "label": "1"}, []),
+        (chat(ASKED, SAID, system="Be brief.", context=PROSE), [{"system": ["system", "context"]}]),
+        (
+            chat(
+                ASKED, SAID, metadata='{"tools": [{"name": "f", "description": "Counts", "parameters": {}}]}'
+            ),
+            [{"tools": "metadata.tools"}],
+        ),
         ({"1": ASKED, "2": "8"}, [asks(1, 2)]),
         ({"messages": [REPLY]}, [{"text": "messages.0.content"}]),
     ],

@@ -28,7 +28,7 @@ _TOOLS, _CALL, _RESULT = (
 )
 # The sentences of Hermes's and Qwen's system prompts that explain the tags. Each template has its own.
 _ABOUT_TAGS = re.compile(
-    r"# Tools$|You are a function calling AI model|You may call one or more functions|.*XML tags"
+    r"# Tools$|You are a function calling AI model|You may call one or more functions|.*(XML|within\s+) tags"
     r"|Don't make assumptions about what values|Here are the available tools|.*pydantic model json schema"
 )
 _SENTENCE = re.compile(r"(?<=[.:] )(?=[A-Z])|(?<=\n)")

@@ -26,6 +26,7 @@ DISPREFERRED = (
 VERDICTS = ("label", "kto_tag")
 TOOL_LISTS = ("tools", "functions")
 VARIABLES = ("enable_thinking", "reasoning_effort")  # each is a template variable of the same name
+STOP_REASONS = ("finish_reason", "stop_reason", "done_reason")  # say why a model stopped writing
 REQUESTS = ("request", "body", "responses_create_params", "input")  # a log may keep the chat in one of these
 SPLIT_COLUMN = "split"
 
@@ -56,8 +57,17 @@ _USUAL_IN_RECORDS = (
 # Every key that a schema may read from a record. The fast path and `Rules.columns_used` rely on this set.
 MEANINGFUL = frozenset(
     [
-        *(*_USUAL_IN_RECORDS, *VARIABLES, *REQUESTS, "chat_template_kwargs", "segments", "answers"),
+        *(
+            *_USUAL_IN_RECORDS,
+            *VARIABLES,
+            *REQUESTS,
+            *STOP_REASONS,
+            "chat_template_kwargs",
+            "segments",
+            "answers",
+        ),
         *("instructions", "contents", "steps", "agent", "tool_config", "choices", "candidates", "message"),
+        *("config", "previous_response_id"),
     ]
 )
 # The keys that show a row to be a table's header.
@@ -71,7 +81,7 @@ KNOWN = frozenset(
 _OF_APIS = (
     *("function_response", "function_declarations", "parameters_json_schema", "inline_data", "file_data"),
     *("tool_use", "tool_use_id", "tool_result", "tool_spec", "input_schema", "reasoning_text"),
-    *("finish_reason", "stop_reason", "cache_point"),
+    "cache_point",
 )
 # The keys that are recognized in any letter case, with or without their underscores, at any depth.
 _BY_LETTERS = {name.replace("_", ""): name for name in (*MEANINGFUL, *KNOWN, *_OF_APIS)}

@@ -57,7 +57,13 @@ def survey(recipe: Recipe) -> Survey:
             typing += [(trial.file.path, line) for line in lines]
             typed += typed_tokens(sampler.encoder, [trial.examples])
     if is_mostly_typed(recipe.sources[0], len(typing), len(found.lengths)):
-        raise mostly_typed(len(typing), len(found.lengths), list(dict.fromkeys(typed)), *typing[0])
+        raise mostly_typed(
+            len(typing),
+            len(found.lengths),
+            list(dict.fromkeys(typed)),
+            *typing[0],
+            are_chats=Kind.CHAT in found.kinds,
+        )
     if unprompted == read:
         check_prompts(unprompted, read, sampler.sources.inputs[0].path)
     return found

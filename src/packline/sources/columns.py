@@ -1,5 +1,6 @@
 """Apply a source's `columns`: put the user's columns under packline's own names."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from packline.errors import Rejected
@@ -11,6 +12,7 @@ from packline.model.keys import (
     SPLIT_COLUMN,
     Record,
     is_missing,
+    key_in,
     keys_of,
     step_in,
     usual_name,
@@ -49,9 +51,17 @@ def all_named(columns: Columns) -> list[str]:
     return [column for field in columns for column in named_for(columns, field)]
 
 
+def opened(record: Record, named: Iterable[str]) -> Record:
+    """The record, with any JSON text that one of these columns reaches into parsed."""
+    outer = [key_in(record, name.partition(".")[0]) for name in named if "." in name and name not in record]
+    return record | {key: structure_in(record[key]) for key in outer if key} if outer else record
+
+
 def mapped(record: Record, columns: Columns) -> Mapped:
     if not columns:
         return Mapped(record, {}, [])
+    record = opened(record, all_named(columns))
+
     paths = {
         field: named[0]
         for field in columns

@@ -11,6 +11,8 @@ _PROJECT_FILE = re.compile(
     r"(package(-lock)?|npm-shrinkwrap|[jt]sconfig(\..+)?|composer|deno|bower|lerna|nx|turbo|biome|renovate|angular"
     r"|vercel|manifest|book|docs|mint|settings|appsettings(\..+)?|launch|tasks|cmakepresets|(.+[._-])?config)\.json"
 )
+_NOTES = (".markdown", ".mdx", ".rst", ".org", ".adoc")
+_NOT_WRITTEN = (".ipynb", ".min.js", ".min.css")  # a program made these
 _FEWEST_DOCUMENTS, _DOCUMENTS_PER_TABLE = 5, 3
 
 
@@ -21,8 +23,8 @@ def data_among(files: set[Place], format: str | None, folder: Place) -> set[Plac
     extension. Any file could be read as text, so this order keeps notes beside the records from being read.
     """
     named = {file: format_named(file.name) for file in files}
-    notes = {file for file in files if named[file] == "text"}
-    code = {file for file in files - notes if is_document(file.name) and not file.name.endswith(".ipynb")}
+    notes = {file for file in files if named[file] == "text" or plain_name(file.name).endswith(_NOTES)}
+    code = {file for file in files - notes if is_document(file.name) and not file.name.endswith(_NOT_WRITTEN)}
     described = {file for file in files if _PROJECT_FILE.fullmatch(file.name.lower())}
     # A script or two beside many notes is more likely what made them than a part of them.
     texts = notes | code if len(code) >= len(notes) or (described and code) else notes

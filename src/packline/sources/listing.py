@@ -23,7 +23,7 @@ _WILDCARD = re.compile(r"[*?[]")
 _NOT_DATA = re.compile(
     r"(readme|licen[sc]e|notice|copying|changelog)(\.(md|txt))?|dataset_infos?\.json"
     r"|_(success|metadata|common_metadata|temporary|spark_metadata|(started|committed)_\d+)|__macosx|__pycache__"
-    r"|node_modules|~\$.*",
+    r"|node_modules|site-packages|~\$.*",
     re.IGNORECASE,
 )
 

@@ -22,7 +22,7 @@ from packline.model.keys import (
     value_at,
 )
 from packline.model.reasons import NO_SPLIT_KEY, TRANSFORM, WHERE
-from packline.sources.columns import Columns, Mapped, all_named, mapped, named_for
+from packline.sources.columns import Columns, Mapped, all_named, mapped, named_for, opened
 from packline.sources.json_parsing import as_json
 from packline.sources.schemas import SCHEMAS, read_fields
 from packline.sources.schemas.field_names import Meaning, meaning_of
@@ -186,6 +186,8 @@ class RecordReader:
 
     def note_columns(self, record: Record) -> None:
         if self.unseen:
+            record = opened(record, self.unseen)
+
             self.unseen = {column for column in self.unseen if value_at(record, column) is ABSENT}
 
     def note_unused(self, paths: Iterable[str]) -> None:

@@ -125,3 +125,9 @@ def test_a_damaged_workbook_fails_by_name(tmp_path):
     for path in (cut_inside, tmp_path / "b.xlsx"):
         with pytest.raises(PacklineError, match=rf"{path.name}.*damaged"):
             records_in(path)
+
+
+def test_the_lower_row_of_a_header_of_two_names_the_columns(tmp_path):
+    rows = [["Input", None, "Output"], ["Context", "Question", "Answer"], ["C", "Q", "A"]]
+
+    assert records_in(workbook(tmp_path / "f.xlsx", Sheet=rows)) == [dict(zip(*rows[1:], strict=True))]

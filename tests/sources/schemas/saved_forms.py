@@ -44,7 +44,7 @@ OPENAI = {
         say("assistant", ANSWER, reasoning_content=LAST_THOUGHT),
     ],
 }
-_REQUEST = OPENAI | {"model": "m", "temperature": 0.2, "messages": OPENAI["messages"][:-1]}
+_REQUEST = OPENAI | {"model": "m", "tool_choice": "auto", "messages": OPENAI["messages"][:-1]}
 _RESPONSE = {
     "id": "r1",
     "choices": [{"index": 0, "finish_reason": "stop", "message": OPENAI["messages"][-1] | {"refusal": None}}],
@@ -127,7 +127,7 @@ _GEMINI_SCHEMA = json.loads(
 )
 GEMINI = {
     "systemInstruction": {"parts": [{"text": SYSTEM}]},
-    "tools": [{"functionDeclarations": [NAMED | {"parameters": _GEMINI_SCHEMA}]}],
+    "tools": [{"functionDeclarations": [NAMED | {"parameters": _GEMINI_SCHEMA | {"enum": None}}]}],
     "generationConfig": {"temperature": 0.2},
     "contents": [
         {"role": "user", "parts": [{"text": QUESTION}]},

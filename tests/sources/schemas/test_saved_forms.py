@@ -90,6 +90,47 @@ def test_a_json_result_is_printed_as_its_text_would_be():
             chat("Q", '{"é": [1, null], "role": "nurse"}'),
         ),
         ({"question": "Q", "answer": [{"name": "Ann"}]}, chat("Q", '[{"name": "Ann"}]')),
+        (
+            {
+                "request": chat("Q"),
+                "response": {"finish_reason": "COMPLETE", "message": say("assistant", "A")},
+            },
+            chat("Q", "A"),
+        ),
+        (
+            {"request": {"message": "Q"}, "response": {"text": "A", "finish_reason": "COMPLETE"}},
+            chat("Q", "A"),
+        ),
+        (
+            {"request": {"prompt": "Q"}, "response": {"choices": [{"text": "A", "finish_reason": "stop"}]}},
+            chat("Q", "A"),
+        ),
+        (
+            {
+                "contents": [{"parts": [{"text": "Q"}]}, {"role": "model", "parts": [{"text": "A"}]}],
+                "config": {"system_instruction": "S"},
+            },
+            chat("Q", "A", system="S"),
+        ),
+        (
+            chat("Q", "A", response=say("assistant", "B", type="message")),
+            chat("Q", [{"type": "text", "text": "A", "train": False}, {"type": "text", "text": "B"}]),
+        ),
+        (
+            {
+                "conversations": [
+                    {"from": "human", "value": "Q"},
+                    {"from": "function_call", "value": '<think>R</think> {"name": "f"}'},
+                ]
+            },
+            {
+                "messages": [
+                    say("user", "Q"),
+                    say("assistant", None, thinking="R", tool_calls=[{"name": "f"}]),
+                ]
+            },
+        ),
+        (chat("Q", "A", choices=[{"message": say("assistant", "A")}]), chat("Q", "A")),
         ({"question": "Q", "answer": False}, chat("Q", "false")),
         ({"instruction": "Q", "input": float("nan"), "output": "A", "system": float("nan")}, chat("Q", "A")),
         (
@@ -124,6 +165,16 @@ def test_the_rejected_reply_of_swift_takes_the_place_of_the_last():
             "media",
             "inline_data",
         ),
+        ({"prompt": "Q", "response": "A", "finish_reason": "length"}, "cut_off", "length"),
+        ({"request": chat("Q"), "response": {"error": {"message": "Slow down"}}}, "no_reply", "Slow down"),
+        (
+            chat("Q", response=json.dumps({"status_code": 429, "body": {"error": "Slow down"}})),
+            "no_reply",
+            "Slow down",
+        ),
+        (chat("Q", response={"status_code": 500}), "not_a_chat", "'response'"),
+        (chat("Q", response='data: {"choices": []}'), "unsupported", "stream"),
+        ({"input": "Q", "output": "A", "previous_response_id": "r1"}, "unsupported", "previous_response_id"),
         ({"messages": [say("assistant", "A")]}, "no_prompt", "only assistant"),
         (chat("Q", "A", "R", "B", loss_mask=[1, 0, 1]), "bad_switch", "3 switches"),
         (chat("Q", "A", loss_mask=[0, 0.5]), "bad_switch", "0.5"),

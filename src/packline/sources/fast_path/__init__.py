@@ -33,9 +33,8 @@ from packline.sources.split_names import split_of_value
 
 _ROLE_NAMES, _ROLES = zip(*PLAIN_ROLES.items(), strict=True)
 _HAS_NO_LIST = f"^[{WHITESPACE}]*[^{WHITESPACE}[]"  # a text that starts with a bracket may hold messages
-_IS_LOGGED = (
-    rf"(?is)^[{WHITESPACE}]*\{{.*(messages|contents|input|finish_?reason)"  # a request or a response, as JSON
-)
+# A text that may be a request or a response.
+_IS_LOGGED = rf"(?is)^[{WHITESPACE}]*\{{.*(messages|contents|input|_?reason|error)|^(data|event): "
 _BESIDE = {"chat": Beside.CHAT, "text": Beside.TEXT, "completion": Beside.QUESTION}
 
 

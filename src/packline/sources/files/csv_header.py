@@ -135,6 +135,9 @@ def _named_row(rows: list[Row], options: FileOptions) -> int | None:
     for number, (row, names) in enumerate(zip(rows, named, strict=False)):
         if not ((wanted and wanted <= names) or names_a_schema(names)):
             continue
+        # In a header of two rows, the upper one names groups of columns.
+        if any(names_a_schema(lower) and len(lower) > len(names) for lower in named[number + 1 : number + 2]):
+            continue
         is_first_full = all(_last_filled(above) < max(2, _last_filled(row)) for above in rows[:number])
         # If columns are given by number, the rows above this one could be records.
         if _numbers(options) and not (is_first_full or _is_set_apart(rows[number - 1], row)):
@@ -151,7 +154,7 @@ def _layout(file: SourceFile, table: _Table, options: FileOptions, usual: str | 
     start = table.named if table.named is not None else _first_row(table, options)
     first, separator = table.rows[start], table.separator
     if start:
-        skipped = table.rows[0].text.strip()
+        skipped = table.rows[0].text.strip() or _filled(table.rows[0])[0]
         log.info(f"{file.place}: the table starts on line {first.line}, below {skipped!r:.60}")
     if not _is_header(file, table, first, options):
         if separator not in (usual or separator, options.separator):

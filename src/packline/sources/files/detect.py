@@ -79,10 +79,10 @@ def _detect(place: Place, options: FileOptions) -> FilePart:
     lined = replace(file, returns_end_lines=b"\r" in head and b"\n" not in head)
     if options.format in _TEXTS:
         return _TEXTS[options.format](lined)
+    if claimed is None and is_document(place.name) and not (options.separator or options.columns):
+        return WholeText(lined)  # code can look like JSON, or like a table's rows
     if options.format not in _SEPARATORS and (json := _json(lined, head, claimed in ("json", "jsonl"))):
         return _document(json, head, options) or json
-    if claimed is None and is_document(place.name) and not (options.separator or options.columns):
-        return WholeText(lined)  # lines of code can look like a table's rows
     if options.format in (None, *_SEPARATORS):
         if options.format == "tsv":
             options = msgspec.structs.replace(options, separator=options.separator or "\t")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from packline.errors import Rejected, Setting, Words
 from packline.model.example import Example, Kind
-from packline.model.keys import ABSENT, Record, value_at
+from packline.model.keys import ABSENT, MAPPABLE_FIELDS, Record, usual_name, value_at
 from packline.model.reasons import MEDIA, NO_PROMPT, NO_REPLY, NO_SCHEMA, UNSUPPORTED, UNUSED_FIELD, is_reject
 from packline.sources.columns import Columns, all_named, named_for
 from packline.sources.hints.guesses import guesses, paths_in
@@ -21,6 +21,7 @@ from packline.sources.schemas.unused import Doubt, Holds
 SAMPLE_SIZE = 20  # of the rejected records, and of the kept ones
 
 _MOST_TRIED, _MOST_SHOWN = 12, 6
+_MOST_UNKNOWN_TEXTS = 2  # with more, they are unlikely to all belong in one place
 _CONTENT_FIELDS = ("messages", "prompt", "input", "completion", "chosen", "rejected", "text")
 _FIELD_FOR = {
     Holds.SYSTEM: "system",
@@ -137,7 +138,10 @@ def _completed(trial: _Trial, rules: Rules) -> Iterator[Rules]:
     order = list(dict.fromkeys(path for record in trial.rejected for path in paths_in(record)))
     switches = [each for each in doubts if each.holds is Holds.SWITCH and not each.in_message]
     # Text under an unknown name may come before the reply, or be the reasoning that leads to it.
-    has_prose = first.example.kind == Kind.CHAT and any(each.holds is Holds.PROSE for each in doubts)
+    prose = [each for each in doubts if each.holds is Holds.PROSE] if first.example.kind != Kind.TEXT else []
+    if len(prose) > _MOST_UNKNOWN_TEXTS:
+        return
+    has_prose = bool(prose) and first.example.kind == Kind.CHAT
     for prose_is_reasoning in [False, True][: 1 + has_prose]:
         added: dict[str, list[Doubt]] = {}
         for doubt in (each for each in doubts if each not in switches):
@@ -174,8 +178,11 @@ def _extended(
             leads = "instruction" in asked[0].lower()
             new = [*(asked + more if leads else more + asked), *sorted(choices, key=order.index)]
             columns.pop("input", None)
-        elif field == "text":
-            own = named_for(columns, field) or [path for path in order if path.lower() == "text"]
+        elif field in ("text", "system", "reasoning"):  # these add to what the record has already
+            names = ["text"] if field == "text" else MAPPABLE_FIELDS[field]
+            own = named_for(columns, field) or [
+                each for each in order if usual_name(each) in names and each not in new
+            ]
             new = sorted(own + new, key=lambda path: order.index(path) if path in order else 0)
         columns[field] = _one_or_list(new if field in ("prompt", "text", "system", "reasoning") else new[:1])
     return columns

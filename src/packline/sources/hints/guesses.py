@@ -58,12 +58,13 @@ class _Leaf(NamedTuple):
     words: int = 0  # the most that a record of the sample has here
 
 
-def paths_in(record: Record) -> list[str]:
-    """The paths of a record's values, in the record's order."""
+def paths_in(value: Any) -> list[str]:
+    """The paths of an object's values, in the object's order."""
+    items = value.items() if type(value) is dict else ()
     return [
         path
-        for key, value in record.items()
-        for path in [key, *(f"{key}.{each}" for each in (paths_in(value) if type(value) is dict else []))]
+        for key, each in items
+        for path in [key, *(f"{key}.{inner}" for inner in paths_in(structure_in(each)))]
     ]
 
 
@@ -76,8 +77,9 @@ def guesses(sample: Sequence[Record], *, has_prompt: bool) -> Iterator[Columns]:
         for leaf in sorted(found.values(), key=lambda leaf: order.get(leaf.path.partition(".")[0], 0))
     ][:_MOST_LEAVES]
     asking = [leaf.name for leaf in leaves if leaf.meaning is Meaning.PROMPT]
-    if len(set(asking)) < len(asking):
-        return  # a question in each of several objects, which are a chat's turns
+    has_several = any(leaf.meaning is Meaning.PROMPT and _is_texts(leaf.value) for leaf in leaves)
+    if has_several or len(set(asking)) < len(asking):
+        return  # several questions, which take a transform
     chats = [leaf for leaf in leaves if is_chat(leaf.value)]
     whole = [leaf for leaf in chats if ends_on_reply(leaf.value)]
     texts = [leaf for leaf in leaves if leaf not in chats and not _is_constant(leaf, sample)]
@@ -111,8 +113,13 @@ def guesses(sample: Sequence[Record], *, has_prompt: bool) -> Iterator[Columns]:
         elif _rank(reply) >= 0:
             for prompt in prompts[:2]:
                 yield {"prompt": prompt.path, "completion": reply.path}
-    if not replies and not chats:
+    # A reply or choices in a form that no column can name would be left behind.
+    if not replies and not chats and {Meaning.REPLY, Meaning.CHOICES}.isdisjoint(_named_in(sample[0])):
         yield from _without_names(texts)
+
+
+def _named_in(record: Record) -> Iterator[Meaning]:
+    return (meaning_of(key) for key, value in record.items() if type(value) in (list, dict))
 
 
 def _leaves(holder: Record, path: str, outer: str, depth: int) -> Iterator[_Leaf]:
@@ -154,6 +161,10 @@ def _meaning_of_end(name: str) -> Meaning:
     return meaning_of("".join(words_of(name)[-1:]))
 
 
+def _is_texts(value: Any) -> bool:
+    return type(value) is list and len(value) > 1 and type(value[0]) is str
+
+
 def _is_constant(leaf: _Leaf, sample: Sequence[Record]) -> bool:
     """Whether a short value with no telling name is the same in every record, as a data set's name is."""
     is_slight = leaf.meaning is Meaning.UNKNOWN and leaf.words < 2 and len(sample) > 4
@@ -174,7 +185,8 @@ def _rank(leaf: _Leaf) -> int:
 
 def _prompts(texts: list[_Leaf]) -> list[_Leaf]:
     for meaning in (Meaning.PROMPT, Meaning.PASSAGE, Meaning.UNKNOWN, Meaning.CHOICES, Meaning.LABEL):
-        if found := [leaf for leaf in texts if leaf.meaning is meaning]:
+        is_label = meaning is Meaning.LABEL
+        if found := [leaf for leaf in texts if leaf.meaning is meaning and (leaf.words > 1 or not is_label)]:
             found = [leaf for leaf in found if _meaning_of_end(leaf.name) is meaning] or found
             others = [leaf for leaf in texts if leaf.meaning in (meaning, Meaning.PASSAGE) and leaf.words > 1]
             return [leaf for leaf in found if leaf.words > 1] or others or found
@@ -213,6 +225,8 @@ def _without_names(texts: list[_Leaf]) -> Iterator[Columns]:
     if len(two := sorted(likeliest, key=texts.index)) == 2:
         # Collections of prompts keep them under `prompt`, as the thing to be written.
         asks = [leaf.meaning is Meaning.PROMPT and leaf.name.lower() != "prompt" for leaf in two]
+        if all(asks) and two[0].name.lower() == "query":  # beside a question, a query is its answer in SQL
+            two.reverse()
         if asks != [False, True]:
             yield {"prompt": two[0].path, "completion": two[1].path}
         if two[0].meaning is not Meaning.PROMPT and two[1].words:

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from packline.errors import Rejected, Setting
 from packline.model.example import Example, Message
-from packline.model.keys import HISTORIES, REASONING, SYSTEMS, TOOL_LISTS, VARIABLES, VERDICTS
+from packline.model.keys import HISTORIES, REASONING, STOP_REASONS, SYSTEMS, TOOL_LISTS, VARIABLES, VERDICTS
 from packline.model.reasons import BAD_ANSWER, NO_PROMPT, NO_REPLY
 from packline.sources.json_parsing import as_json
 from packline.sources.schemas.base import unsupported
 from packline.sources.schemas.calls import embedded_json
 from packline.sources.schemas.fields import Fields
 from packline.sources.schemas.logs import logged_reply
-from packline.sources.schemas.messages import MAX_MESSAGES, read_messages, too_many_messages
+from packline.sources.schemas.messages import MAX_MESSAGES, read_messages, require_finished, too_many_messages
 from packline.sources.schemas.parts import read_parts
 from packline.sources.schemas.shapes import holds_parts, listed, structure_in
 from packline.sources.schemas.switches import as_flag, with_listed_switches
@@ -49,12 +49,29 @@ _FLAGS = frozenset(
 )
 _NOT_VARIABLES = ("messages", "tools", "documents", "add_generation_prompt")
 
-_BESIDE_MESSAGES = frozenset([*TOOL_LISTS, *SYSTEMS, *VERDICTS, *VARIABLES, "chat_template_kwargs"])
+_BESIDE_MESSAGES = frozenset(
+    [*TOOL_LISTS, *SYSTEMS, *VERDICTS, *VARIABLES, *STOP_REASONS, "chat_template_kwargs"]
+)
 
 
 def read_chat(record: Fields) -> Example:
-    messages = with_listed_switches(turns_under(record, "messages", "user"), record) + logged_reply(record)
+    messages, logged = (
+        with_listed_switches(turns_under(record, "messages", "user"), record),
+        logged_reply(record),
+    )
+    last = messages[-1] if logged and messages and messages[-1].role == "assistant" else None
+    if last and (last.text, last.tool_calls) == (logged[0].text, logged[0].tool_calls):
+        messages.pop()  # the program that kept the log had appended the reply already
+    elif last and not last.tool_calls:
+        logged[0] = _after_prefill(messages.pop(), logged[0])
+    messages += logged
     return chat_example(with_reasoning(with_history(messages, record), record), record)
+
+
+def _after_prefill(start: Message, reply: Message) -> Message:
+    """A request may end with a reply's first words. The model then wrote only the rest."""
+    parts = [start.text, *(reply.parts or [reply.text])]
+    return replace(reply, content="", parts=parts, parts_off=[0, *(n + 1 for n in reply.parts_off or [])])
 
 
 def chat_example(messages: list[Message], record: Fields) -> Example:
@@ -62,6 +79,7 @@ def chat_example(messages: list[Message], record: Fields) -> Example:
     tools = variables = None
     if not _BESIDE_MESSAGES.isdisjoint(record.values):
         _require_good_verdict(record)
+        require_finished(record, "the record")
         messages, variables = _with_system(messages, record), _variables(record)
         if key := next(filter(record.take, TOOL_LISTS), None):
             # OpenAI's older `functions` and other formats list bare functions. Templates expect a wrapper.

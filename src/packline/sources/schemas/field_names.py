@@ -26,7 +26,7 @@ _WORDS = {
         reward rank vote count length size token logprob embedding vector perplexity date time timestamp
         datetime created updated added at year version license licence copyright canary citation title
         headline author username email model dataset keyword tag feedback critique rubric criteria criterion
-        judgment judgement avatar icon logo thumbnail html test""",
+        judgment judgement avatar icon logo thumbnail html test column distractor""",
     Meaning.ADDRESS: "url uri link href path file filename filepath",
     Meaning.LABEL: """source category subcategory type kind topic subtopic subject domain label class language
         lang task difficulty level name description note comment remark intent knowledge genre style skill
@@ -36,8 +36,9 @@ _WORDS = {
     Meaning.SYSTEM: "system persona",
     Meaning.PROMPT: "prompt instruction question query problem stem user human ask",
     Meaning.PASSAGE: """passage context article story paragraph document doc body text content background
-        evidence fact table schema input premise hypothesis sentence transcript dialogue dialog abstract""",
-    Meaning.CHOICES: "choice option ending alternative distractor",
+        evidence fact table schema input premise hypothesis sentence transcript dialogue dialog abstract
+        code definition""",
+    Meaning.CHOICES: "choice option ending alternative",
     Meaning.REASONING: "reasoning thinking thought think cot rationale explanation analysis scratchpad",
     Meaning.REPLY: """completion output response answer solution assistant target reply bot generation truth
         reference gold correct summary highlight chosen rejected""",

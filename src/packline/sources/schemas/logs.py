@@ -1,12 +1,14 @@
 """Find the chat in a record that is saved as some provider's request, with or without the response to it."""
 
+import re
 from typing import Any
 
 from packline.errors import Rejected
 from packline.model.example import Message
 from packline.model.keys import COMPLETIONS, HISTORIES, INSTRUCTIONS, MESSAGES, PROMPTS, REQUESTS, known_keys
-from packline.model.reasons import UNSUPPORTED
-from packline.sources.schemas.base import A_TRANSFORM
+from packline.model.reasons import NO_REPLY, UNSUPPORTED
+from packline.sources.json_parsing import as_json
+from packline.sources.schemas.base import A_TRANSFORM, unsupported
 from packline.sources.schemas.fields import Fields
 from packline.sources.schemas.messages import read_messages, require_finished
 from packline.sources.schemas.shapes import (
@@ -19,6 +21,7 @@ from packline.sources.schemas.shapes import (
     structure_in,
 )
 
+_IN_RESPONSE = re.compile(r'"(finish_?reason|stop_?reason|error)"', re.IGNORECASE)
 _ITEM_TYPES = ("message", *ROLE_OF_ITEM)
 _OF_OTHER_SHAPES = frozenset(
     [
@@ -41,15 +44,22 @@ def put_in_usual_shape(record: Fields) -> None:
         return
     # After an instruction, `input` is the text to work on, even if it looks like a chat.
     has_lead = any(map(record.get, INSTRUCTIONS))
+    is_log = False
     for key in () if any(map(record.get, MESSAGES)) else REQUESTS:
         if not (has_lead and key == "input") and _is_request(request := structure_in(record.get(key)), key):
             record.absorb(key, request)
+            is_log = True
+    if record.get("previous_response_id"):
+        raise unsupported("a 'previous_response_id' in place of the earlier turns")
+    config = known_keys(record.get("config"))  # where Google's SDK takes these
+    if type(config) is dict and "contents" in record and config.keys() & {"system_instruction", "tools"}:
+        record.absorb("config")
     _move_chat(record)
     for key in ("tool_config", "agent", "choices", "candidates"):  # a table may keep these as JSON text
         if key in record:
             record.values[key] = structure_in(record.get(key))
-    if "response" in record and any(map(record.get, ("messages", "input", "prompt"))):
-        _open_response(record)
+    if "response" in record and any(map(record.get, ("messages", "input", "prompt", "message"))):
+        _open_response(record, is_log=is_log or bool(record.get("messages")))
     for holder, key in (("tool_config", "tools"), ("agent", "tool_definitions")):
         has_tools = type(inner := record.get(holder)) is dict and inner.get(key)
         if has_tools and not record.get("tools") and key in (opened := record.open(holder)):
@@ -57,7 +67,8 @@ def put_in_usual_shape(record: Fields) -> None:
 
     if "input" in record and not (has_lead or record.get("messages")):
         _move_input(record)
-    if "message" in record and "chat_history" in record and not record.first(("messages", *PROMPTS)):
+    is_cohere = "message" in record and (is_log or "chat_history" in record)
+    if is_cohere and not record.first(("messages", *PROMPTS)):
         record.adopt("prompt", record, "message")  # Cohere's request
     if (name := record.first(HISTORIES)) and not record.first(("messages", "text", *PROMPTS)):
         record.adopt("messages", record, name)
@@ -80,8 +91,8 @@ def _move_input(record: Fields) -> None:
 def _is_request(value: Any, key: str) -> bool:
     if type(value := known_keys(value)) is not dict:
         return False
-    has_text_input = key != "input" and type(value.get("input")) is str
-    return has_text_input or any(is_chat(value.get(name)) for name in ("messages", "contents", "input"))
+    has_text = key != "input" and any(type(value.get(name)) is str for name in ("input", "prompt", "message"))
+    return has_text or any(is_chat(value.get(name)) for name in ("messages", "contents", "input"))
 
 
 def _move_chat(record: Fields) -> None:
@@ -103,19 +114,35 @@ def _move_chat(record: Fields) -> None:
     record.values["messages"] = value
 
 
-def _open_response(record: Fields) -> None:
+def _open_response(record: Fields, *, is_log: bool) -> None:
+    """Bring a server's response to the top. In a log, anything else in an object there is no reply."""
     response = record.get("response")
-    # A reply may be JSON text, so a string counts as a response only if it says that it is one.
-    if type(response) is str and ('"finish_reason"' in response or '"finishReason"' in response):
+    if type(response) is str and response.startswith(("data: {", "event: ")):
+        raise unsupported("a response that is a stream of events")
+    # A reply may be JSON text, so a string counts as a response only if it looks like one.
+    if type(response) is str and _IN_RESPONSE.search(response):
         response = structure_in(response)
     if type(response) is not dict:
         return
-    if _reply_key(known_keys(response.get("body"))) and "body" not in record:  # OpenAI's batches
+    body = known_keys(
+        response["body"] if type(response.get("body")) is dict else response
+    )  # OpenAI's batches
+    if is_log and body.get("error"):
+        problem = f"The request failed, with {as_json(body['error']):.80}."
+        raise Rejected(NO_REPLY, problem, "Remove the record.", field="response")
+    if _reply_key(body):
         record.absorb("response", response)
-        if "body" in record:
+        if type(response.get("body")) is dict and "body" in record:
             record.absorb("body")
-    elif _reply_key(known_keys(response)):
-        record.absorb("response", response)
+    elif role_of(body.get("message")) or (type(body.get("text")) is str and "finish_reason" in body):
+        opened = record.open("response", response)  # Cohere and Ollama
+        require_finished(opened, "the response")
+        if key := opened.first(("message", "text")):
+            record.adopt("response", opened, key)
+    elif role_of(response):
+        record.values["response"] = response
+    elif is_log and type(record.get("response")) is dict:
+        raise record.missing("a reply under 'response', and not an object that packline doesn't know")
 
 
 def _reply_key(response: Any) -> str | None:
@@ -139,7 +166,10 @@ def _reply_key(response: Any) -> str | None:
 def logged_key(record: Fields) -> str | None:
     """The key of the reply that a server gave to the record's chat, or None."""
     response = record.get("response")
-    if type(response) is dict and role_of(response) and ("stop_reason" in response or "type" in response):
+    is_message = type(response) is dict and role_of(response)
+    if is_message and (
+        "stop_reason" in response or "type" in response or record.path_of("response") != "response"
+    ):
         return "response"  # Anthropic's response is itself a message
     return _reply_key(record.values)
 
@@ -147,7 +177,7 @@ def logged_key(record: Fields) -> str | None:
 def logged_reply(record: Fields) -> list[Message]:
     if (key := logged_key(record)) is None:
         return []
-    require_finished(record, "the response")
+    require_finished(record, "the response", "status")
     holder, given = record, record.take(key)
     if key in ("choices", "candidates"):
         if len(given) > 1:

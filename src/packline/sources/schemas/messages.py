@@ -1,6 +1,7 @@
 """Read a list of messages. Each item is read by its own shape, so no format needs to be named."""
 
 import json
+import re
 from enum import Enum, auto
 from typing import Any
 
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from packline.errors import Rejected
 from packline.model.example import ROLES, Message, ToolCall
-from packline.model.keys import CALLING_ROLES, CALLS, REASONING, SYSTEMS, TOOL_TEXTS, keys_of
+from packline.model.keys import CALLING_ROLES, CALLS, REASONING, STOP_REASONS, SYSTEMS, TOOL_TEXTS, keys_of
 from packline.model.reasons import NO_SCHEMA
 from packline.sources.schemas.base import A_TRANSFORM, unsupported
 from packline.sources.schemas.calls import bad_tool_data, embedded_json, read_call, read_calls
@@ -21,6 +22,7 @@ MAX_MESSAGES = 4096
 
 _CONTENTS = ("content", "value", "message", "text", "refusal")
 _ADDRESS_KEYS = ("name", "tool_call_id")
+_THOUGHT = re.compile(r"\s*<think>(.*?)</think>", re.DOTALL)
 _CUT_OFF = ("length", "max_tokens", "incomplete", "content_filter", "content_filtered", "safety")
 
 
@@ -61,9 +63,9 @@ def too_many_messages() -> Rejected:
     return Rejected("too_large", f"The chat has over {MAX_MESSAGES:,} messages.", "Split it.")
 
 
-def require_finished(holder: Fields, place: str) -> None:
+def require_finished(holder: Fields, place: str, *more_keys: str) -> None:
     """Reject a logged reply that the server cut off, since its stop token would be trained mid-sentence."""
-    for key in ("finish_reason", "stop_reason", "status"):
+    for key in (*STOP_REASONS, *more_keys):
         if type(why := holder.get(key)) is str and why.lower() in _CUT_OFF:
             problem = f"The {key} of {place} is {why}, so the reply was cut off."
             raise Rejected("cut_off", problem, "Remove the record.", field=holder.path_of(key))
@@ -98,12 +100,18 @@ def _read_item(item: Fields, place: str) -> tuple[list[Message], _Piece]:
         take_switch(item, place, counts=False)
         return _read_message(item, role, place), _Piece.WHOLE
 
-    require_finished(item, place)
+    require_finished(item, place, "status")
     is_off = not take_switch(item, place)
     # ATIF marks the steps that were copied from another run, and those that no model wrote.
     is_off |= bool(item.take("is_copied_context")) | (item.take("llm_call_count") == 0)
     name, content_key = str(name).strip().lower(), _content_key(item)
     if name in CALLING_ROLES:
+        # LLaMA-Factory puts the reasoning before the call's JSON.
+        if thought := _THOUGHT.match(str(item.get(content_key))):
+            item.values |= {
+                "reasoning_content": thought[1].strip(),
+                content_key: thought.string[thought.end() :],
+            }
         calls = read_calls(item, content_key, place) if item.take(content_key) else []
         item.reading.is_translated = True
         piece = _Piece.CALL if name == "tool_call" else _Piece.WHOLE

@@ -15,7 +15,7 @@ _USUAL_KEYS = frozenset(["type", "function", "name", "description", "parameters"
 # Gemini writes JSON Schema's types in capitals, and Cohere and xLAM write Python's.
 _TYPES = {name.upper(): name for name in ("object", "array", "string", "integer", "number", "boolean")}
 _TYPES |= {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
-_TYPES |= {"list": "array", "dict": "object"}
+_TYPES |= dict.fromkeys(["list", "List", "Tuple"], "array") | dict.fromkeys(["dict", "Dict"], "object")
 
 
 def read_tools(holder: Fields, key: str, *, wrap: bool) -> str | None:
@@ -52,11 +52,18 @@ def _unpacked(holder: Fields, key: str) -> Iterator[tuple[Any, Fields | None]]:
         if name := next(filter(tool.get, _WRAPPERS), None):
             wrapper = holder.open(key, given)
             for each in as_list(wrapper.take(name), f"Tool {number}") if name != "cache_point" else []:
+                each = _without_nulls(each) if name == _WRAPPERS[0] else each  # Google's SDK dumps every key
                 yield known_keys(each), wrapper.open(name, each) if type(each) is dict else None
         elif not tool.get("function") and (_is_foreign(tool) or "answers" in holder):  # xLAM has `answers`
             yield tool, holder.open(key, given)
         else:
             yield tool, None
+
+
+def _without_nulls(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if type(value) is list else value
 
 
 def _is_foreign(function: dict[str, Any]) -> bool:
@@ -95,7 +102,7 @@ def _with_usual_types(schema: Any) -> Any:
         return schema
     usual = dict(schema)
     if type(name := schema.get("type")) is str:
-        usual["type"] = _TYPES.get(re.sub(", optional$", "", name), name)
+        usual["type"] = _TYPES.get(re.sub(r"\[.*|, (optional|default).*", "", name), name)
     if type(properties := schema.get("properties")) is dict:
         usual["properties"] = {name: _with_usual_types(each) for name, each in properties.items()}
     return usual | {key: _with_usual_types(schema[key]) for key in ("items", "anyOf") if key in schema}

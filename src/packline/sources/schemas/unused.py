@@ -75,7 +75,7 @@ _MEDIA = re.compile(
     re.IGNORECASE,
 )
 _LETTERED = re.compile(r"\(?[A-Ja-j][.):]")
-_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{2}|(?<!\S)[^\w\s]{0,2}[^\W\d_]")
+_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{2}|(?<![\w\-./:@'’=?&%#~+\\])[^\W\d_]")
 _MOST_ITEMS = 64  # only this many items of a list are looked at
 
 
@@ -94,6 +94,8 @@ def suspects(
         return
     if (value := structure_in(value)) in ("", [], {}):
         return
+    if beside is Beside.TEXT and name.lower() == "code":  # a task, and the code that solves it
+        meaning = Meaning.REPLY
     holds = _holds(name, meaning, value, beside, in_container)
     # A question that is an object may be used in part, so its own fields say more.
     if holds and not (holds is Holds.PASSAGE and meaning is Meaning.PROMPT and type(value) is dict):
@@ -120,11 +122,13 @@ def _holds(name: str, meaning: Meaning, value: Any, beside: Beside, in_container
     if beside is not Beside.TEXT:
         if (meaning is Meaning.MEDIA and as_flag(value) is None) or any(map(_MEDIA.match, texts)):
             return Holds.MEDIA
-        if meaning is Meaning.CHOICES and (type(value) is not dict or _lists_choices(name, value)):
+        if meaning is Meaning.CHOICES and _lists_choices(name, value):
             return Holds.CHOICES
     if in_container:
         if type(items[0]) is dict and is_tool(items[0]):
             return Holds.TOOLS
+        if meaning is Meaning.SYSTEM and len(words_of(name)) > 1 and beside is not Beside.TEXT:
+            return Holds.SYSTEM if _words_in(value) >= _SENTENCE else None
         is_passage = beside is not Beside.TEXT and not _SURE_PASSAGES.isdisjoint(words_of(name)[-1:])
         return Holds.PASSAGE if is_passage and _words_in(value) >= _SENTENCE else None
     if name in _TEMPLATE_INPUTS and type(value) is list and beside is not Beside.TEXT:
@@ -155,9 +159,11 @@ def _is_switch(name: str, value: Any, beside: Beside) -> bool:
     return not (as_flag(value) and words_of(name)[-1] in ("weight", "scale"))
 
 
-def _lists_choices(name: str, value: dict[str, Any]) -> bool:
-    """Whether an object holds choices, and not the options of a request."""
-    return name.lower() != "options" or all(len(key) == 1 or key in ("text", "label") for key in value)
+def _lists_choices(name: str, value: Any) -> bool:
+    """Whether a field holds choices, and not the options of a request or the one choice that was made."""
+    if type(value) is dict and name.lower() == "options":
+        return all(len(key) == 1 or key in ("text", "label") for key in value)
+    return type(value) is list or not name.lower().endswith(("choice", "option"))
 
 
 def _by_shape(item: dict[str, Any]) -> Holds | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from packline.chat.encoder import Meant
 from packline.engines.base import Engine
-from packline.model.example import TrainOn
+from packline.model.example import Kind, TrainOn
 from packline.model.reasons import TYPED_CONTROL
 from packline.model.samples import Samples
 from packline.runs.manifests import ExportManifest, Manifest
@@ -84,7 +84,14 @@ def _check_typed(run: Run, source: int, exported: ExportManifest, shards: dict[i
         batches = (
             batch for n in list(typing)[:_SHARDS_SEARCHED] for batch in run.store.batches(exported.shards[n])
         )
-        raise mostly_typed(count, records, typed_tokens(encoder, batches), note.file, note.line)
+        raise mostly_typed(
+            count,
+            records,
+            typed_tokens(encoder, batches),
+            note.file,
+            note.line,
+            are_chats=Kind.CHAT in exported.shards[first].kinds,
+        )
 
 
 def _tokenize_shard(task: _Task) -> Shard:

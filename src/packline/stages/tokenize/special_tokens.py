@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from packline.chat.encoder import Encoder, Meant
 from packline.curation.content import contents_of
-from packline.errors import PacklineError, Problem, Setting, of_source
+from packline.errors import PacklineError, Problem, Setting, Words, of_source
 from packline.recipe.source import Source
 
 _MOST_NAMED = 20
@@ -29,15 +29,18 @@ def typed_tokens(encoder: Encoder, batches: Iterable[pa.RecordBatch]) -> list[st
     return list(dict.fromkeys(token for text in texts for token in reserved.findall(text)))
 
 
-def mostly_typed(typing: int, records: int, tokens: list[str], file: str, line: int) -> PacklineError:
+def mostly_typed(
+    typing: int, records: int, tokens: list[str], file: str, line: int, *, are_chats: bool
+) -> PacklineError:
     value = json.dumps(tokens, ensure_ascii=False) if 0 < len(tokens) <= _MOST_NAMED else "all"
     text = (
         f"{typing:,} of {records:,} records in this source type special tokens, such as "
         f"{' and '.join(tokens[:2]) or 'this one does'}. Typed tokens are encoded as ordinary text."
     )
-    remedy = (
+    remedy: Words = (
         *("If they are meant as tokens, add ", of_source("special_tokens", value)),
         *(Setting("source", " to the source"), ". If they are only text, add "),
         *(of_source("special_tokens", "none"), "."),
+        *([" Prompts that are formatted already also need chat.template: none."] if are_chats else []),
     )
     return PacklineError(Problem(text, remedy, file=file, line=line))
