@@ -18,6 +18,7 @@ _FLAGS = {
     "tokenizer.preset": "",
     "sources[0].path": "--ori_data_file_path",
     "sources": "in --ori_data_file_path",
+    "source": " to the source of a recipe for `packline run`, as this command has no such flag",
     "pack.length": "--seq_length",
     "engine.workers": "--num_proc",
     "max_rejected": "--max_rejected",
@@ -46,7 +47,14 @@ def convert(
             strategy = "in_order" if aggregated_multitask else "none"
             recipe = Recipe(
                 name="yizhao",
-                sources=[{"path": ori_data_file_path, "format": "jsonl", "schema": "messages"}],
+                sources=[
+                    {
+                        "path": ori_data_file_path,
+                        "format": "jsonl",
+                        "schema": "messages",
+                        "special_tokens": "none",
+                    }
+                ],
                 tokenizer={"path": vocab_file, "preset": "yizhao"},
                 pack={"length": seq_length, "strategy": strategy, "overflow": "truncate"},
                 output={"path": aside, "trainer": "yizhao", "max_shard_size": _ONE_FILE_BYTES},
