@@ -31,6 +31,9 @@ class Setting:
         return self.words or self.key
 
 
+# Follows a suggested line. A command that has no recipe can word this differently.
+TO_THE_SOURCE = Setting("source", " to the source")
+
 Words = str | tuple[str | Setting, ...]
 Spelling = Callable[[Setting], str]
 

@@ -31,9 +31,8 @@ from packline.tokenizers import TokenizerFiles, build_tokenizer
 from packline.tokenizers.base import Ids
 from packline.tokenizers.named import NamedTokens
 
-Meant = (
-    tuple[str, ...] | Literal["all"]
-)  # the special tokens that a source means as tokens when it types them
+# The special tokens that a source means as tokens when it types them.
+Meant = tuple[str, ...] | Literal["all"]
 
 _Draft = tuple[str, Plan, dict[str, str]]  # a text that is ready to encode, its plan and its warnings
 

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from packline.chat.vocabulary import Vocabulary
-from packline.cli.recipe_text import flow, recipe_lines
+from packline.cli.recipe_text import recipe_lines
 from packline.cli.show_samples import show
 from packline.errors import PacklineError, RecipeError, Setting, disk_errors, one_line, spelled
 from packline.model.example import Kind
 from packline.model.reasons import BAD_ANSWER, TOO_LONG, UNUSED_FIELD
+from packline.model.yaml_text import as_yaml
 from packline.preview.records import first_kept
 from packline.preview.sampler import NeedsTemplate, Sampler
 from packline.preview.survey import Survey, survey
@@ -71,7 +72,7 @@ def _as_flag(setting: Setting) -> str:
     if setting.key == "transform":
         return "a function, with `--set sources.0.transform=FILE.py:FUNCTION`,"
     if setting.key in ("split", "encoding", "format", "records", "ignore", "special_tokens"):
-        value = flow(setting.value) if isinstance(setting.value, list) else setting.value
+        value = as_yaml(setting.value) if isinstance(setting.value, list) else setting.value
         return f"`--set {shlex.quote(f'sources.0.{setting.key}={value}')}`"
     return "" if setting.key == "source" else str(setting)
 

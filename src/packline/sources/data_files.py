@@ -2,7 +2,7 @@
 
 import re
 
-from packline.errors import Problem, RecipeError, Setting, of_source
+from packline.errors import TO_THE_SOURCE, Problem, RecipeError, of_source
 from packline.sources.files import ENDINGS, format_named, is_document, plain_name
 from packline.storage import Place
 
@@ -45,7 +45,7 @@ def data_among(files: set[Place], format: str | None, folder: Place) -> set[Plac
             *(
                 "To read the first kind, add ",
                 of_source("format", "text"),
-                Setting("source", " to the source"),
+                TO_THE_SOURCE,
             ),
             *(". To read the second, add ", of_source("format", named[first] or ""), "."),
         )

@@ -98,11 +98,16 @@ def _xz_blocks(file: BinaryIO) -> Iterator[bytes]:
 
 
 def head_of(blocks: Iterator[bytes], size: int = HEAD_BYTES) -> bytes:
-    head = b""
     with closing(blocks):  # type: ignore[type-var]
-        while len(head) < size and (block := next(blocks, None)) is not None:
-            head += block
-    return head[:size]
+        return first_bytes(blocks, size)[:size]
+
+
+def first_bytes(blocks: Iterator[bytes], size: int) -> bytes:
+    """Join whole blocks until there are at least `size` bytes, or no more blocks."""
+    head = b""
+    while len(head) < size and (block := next(blocks, None)) is not None:
+        head += block
+    return head
 
 
 def as_file(blocks: Iterator[bytes]) -> BinaryIO:

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from packline.errors import PacklineError, Problem, Setting
+from packline.errors import TO_THE_SOURCE, PacklineError, Problem, Setting
 from packline.model import keys
 from packline.model.keys import names_a_schema, usual_name
+from packline.model.yaml_text import as_yaml
 from packline.sources.files.base import FileOptions
 from packline.sources.files.chunks import Line
-from packline.sources.files.decoding import SourceFile, damaged
+from packline.sources.files.decoding import SourceFile, damaged, first_bytes
 from packline.sources.files.json_arrays import JsonArray
 from packline.sources.files.json_members import Members
 from packline.sources.limits import MAX_RECORD_BYTES
@@ -40,36 +41,28 @@ class JsonDocument(JsonArray):
         try:
             blocks, line = _value_at(self.file, self.path)
             for piece in self._split(blocks, line) if self.in_array else self._keyed(blocks, line):
-                is_object = isinstance(piece, bytes) and piece.startswith(b"{")
-                yield _with_members(self.shared, piece) if isinstance(piece, bytes) and is_object else piece
+                yield _with_members(self.shared, piece)
         except ValueError:
             raise damaged(self.file.place, "an object in the JSON has a value with no key") from None
 
     def _keyed(self, blocks: Iterator[bytes], line: int) -> Iterator[Line]:
         members = Members(blocks)
         for number, (key, value) in enumerate(members, 1):
-            piece = self._checked(_head(value, MAX_RECORD_BYTES + 1), line + members.breaks, number, False)
+            piece = self._checked(
+                first_bytes(value, MAX_RECORD_BYTES + 1), line + members.breaks, number, False
+            )
             if isinstance(piece, bytes) and piece.startswith(b"["):
                 piece = b'{"messages": %b}' % piece
-            is_object = isinstance(piece, bytes) and piece.startswith(b"{")
-            record_id = b'"id": ' + json.dumps(key).encode()
-            yield _with_members(record_id, piece) if isinstance(piece, bytes) and is_object else piece
+            yield _with_members(b'"id": ' + json.dumps(key).encode(), piece)
         if not (members.is_closed and members.is_last):
             raise damaged(self.file.place, "the JSON is not one whole object", line + members.breaks)
 
 
-def _with_members(members: bytes, record: bytes) -> bytes:
+def _with_members(members: bytes, record: Line) -> Line:
     """Put members at the start of an object. Of two members with one key, the later one counts."""
-    if not members:
+    if not (members and isinstance(record, bytes) and record.startswith(b"{")):
         return record
     return b"{" + members + (b"" if record[1:].lstrip().startswith(b"}") else b",") + record[1:]
-
-
-def _head(blocks: Iterator[bytes], size: int) -> bytes:
-    head = b""
-    while len(head) < size and (block := next(blocks, None)) is not None:
-        head += block
-    return head
 
 
 def _value_at(file: SourceFile, path: Path) -> tuple[Iterator[bytes], int]:
@@ -120,7 +113,7 @@ class _Document:
         if path not in self._objects:
             own = self.member(path) if path else None
             members = Members(iter([own.head]) if own and own.is_whole else _value_at(self._file, path)[0])
-            read = (_Member(key, _head(value, _HEAD_BYTES)) for key, value in members)
+            read = (_Member(key, first_bytes(value, _HEAD_BYTES)) for key, value in members)
             found = list(islice(read, _MOST_MEMBERS))
             if len(found) == _MOST_MEMBERS and not _is_keyed(found):
                 found += read
@@ -286,6 +279,5 @@ def _choices(candidates: list[_Candidate]) -> tuple[str | Setting, ...]:
 def choice_of_records(names: list[str]) -> tuple[str | Setting, ...]:
     words: list[str | Setting] = []
     for name in names[:12]:
-        spelled = name if re.fullmatch(r"[^\W\d][\w.]*", name) else json.dumps(name, ensure_ascii=False)
-        words += [" or " if words else "Add ", Setting("records", f"`records: {spelled}`", name)]
-    return (*words, Setting("source", " to the source"), ".")
+        words += [" or " if words else "Add ", Setting("records", f"`records: {as_yaml(name)}`", name)]
+    return (*words, TO_THE_SOURCE, ".")

@@ -1,17 +1,17 @@
 """Suggest the lines of a source that would read some rejected records. Each is tried on a sample first."""
 
 import difflib
-import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from msgspec.structs import replace
 
-from packline.errors import Rejected, Setting, Words
+from packline.errors import TO_THE_SOURCE, Rejected, Setting, Words
 from packline.model.example import Example, Kind
 from packline.model.keys import ABSENT, MAPPABLE_FIELDS, Record, usual_name, value_at
 from packline.model.reasons import MEDIA, NO_PROMPT, NO_REPLY, NO_SCHEMA, UNSUPPORTED, UNUSED_FIELD, is_reject
+from packline.model.yaml_text import as_yaml
 from packline.sources.columns import Columns, all_named, named_for
 from packline.sources.hints.guesses import guesses, paths_in
 from packline.sources.rules import Interpreted, Rules
@@ -40,7 +40,7 @@ def may_have_hint(error: Rejected) -> bool:
 def remedy_for(error: Rejected, rejected: Sequence[Record], kept: Sequence[Record], rules: Rules) -> Words:
     """The remedy for records that have the same keys and the same error."""
     trial = _Trial(rejected, kept)
-    doubts = list(trial.doubts(rules))
+    doubts = trial.doubts(rules)
     found: dict[str, Rules] = {}
     for tried in islice(_candidates(trial, rules, error.reason, bool(doubts)), _MOST_TRIED):
         if trial.passes(tried):
@@ -53,10 +53,10 @@ def remedy_for(error: Rejected, rejected: Sequence[Record], kept: Sequence[Recor
     for number, tried in enumerate(list(found.values())[:_MOST_SHOWN]):
         words += [" or " if number else "If that is what it means, add ", _setting("columns", tried.columns)]
         words += [" with ", _setting("ignore", tried.ignore)] if tried.ignore != rules.ignore else []
-    words += [Setting("source", " to the source"), ". "] if found else []
+    words += [TO_THE_SOURCE, ". "] if found else []
     if doubts and trial.passes(ignoring := _ignoring(rules, doubts)):
         words += ["To train without it, add ", _setting("ignore", ignoring.ignore)]
-        words += [". "] if found else [Setting("source", " to the source"), ". "]
+        words += [". "] if found else [TO_THE_SOURCE, ". "]
     if not words and error.reason in (NO_REPLY, NO_PROMPT):
         return ""
     return (
@@ -74,8 +74,8 @@ class _Trial:
     def read(self, rules: Rules) -> list[Interpreted]:
         return [found for record in self.rejected if isinstance(found := _read(rules, record), Interpreted)]
 
-    def doubts(self, rules: Rules) -> Iterator[Doubt]:
-        return iter({each.path: each for found in self.read(rules) for each in found.doubts}.values())
+    def doubts(self, rules: Rules) -> list[Doubt]:
+        return list({each.path: each for found in self.read(rules) for each in found.doubts}.values())
 
     def passes(self, rules: Rules) -> bool:
         """Whether these rules keep most of the rejected records and all the others, and leave no doubt."""
@@ -131,7 +131,7 @@ def _corrected(sample: Sequence[Record], columns: Columns) -> Columns | None:
 
 def _completed(trial: _Trial, rules: Rules) -> Iterator[Rules]:
     """Yield the rules, extended in each way that makes use of the fields that they leave in doubt."""
-    if not (doubts := list(trial.doubts(rules))):
+    if not (doubts := trial.doubts(rules)):
         yield rules
         return
     first = next(each for each in trial.read(rules) if each.doubts)
@@ -197,14 +197,13 @@ def _ignoring(rules: Rules, doubts: list[Doubt]) -> Rules:
 
 
 def _setting(key: str, value: object) -> Setting:
-    return Setting(key, f"`{key}: {_yaml(value)}`", value)
+    return Setting(key, f"`{key}: {as_yaml(_with_numbers(value))}`", value)
 
 
-def _yaml(value: object) -> str:
+def _with_numbers(value: object) -> object:
+    """Give a column that has only a number as that number, which needs no quotes."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{field}: {_yaml(each)}" for field, each in value.items()) + "}"
+        return {field: _with_numbers(each) for field, each in value.items()}
     if isinstance(value, list):
-        return "[" + ", ".join(map(_yaml, value)) + "]"
-    is_plain = isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,3}|[^\W\d][\w.]*", value)
-    is_word = str(value).lower() in ("true", "false", "null", "yes", "no", "on", "off")
-    return str(value) if is_plain and not is_word else json.dumps(value, ensure_ascii=False)
+        return list(map(_with_numbers, value))
+    return int(value) if isinstance(value, str) and re.fullmatch(r"[1-9][0-9]{0,3}", value) else value

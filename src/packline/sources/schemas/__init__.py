@@ -1,4 +1,15 @@
-"""Turn a record into an `Example`: a chat, a prompt with its completion, a preference pair or a text."""
+"""Turn a record into an `Example`: a chat, a prompt with its completion, a preference pair or a text.
+
+The modules, in the order in which a record meets them:
+
+    fields                             wraps the record, and notes which of its fields are used
+    logs                               finds the chat inside a request and its response
+    chats, completions, pairs, texts   the four schemas. `prompts` serves two of them
+    messages, parts, calls, tools      read what is inside a chat. `switches` says what is trained
+    unused, field_names                decide whether a field that is left over matters
+
+`shapes` recognizes what a value holds, and `plugged_in` runs a plugin's schema.
+"""
 
 from contextlib import suppress
 

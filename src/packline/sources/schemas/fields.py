@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from packline.errors import Rejected
-from packline.model.keys import Record, folded, is_known, keys_of, odd_spellings
+from packline.model.keys import Record, folded, is_known, is_missing, keys_of, odd_spellings
 from packline.model.reasons import NO_SCHEMA
 
 
@@ -48,11 +48,7 @@ class Fields:
     ) -> None:
         """`paths` says where each key came from, for the keys that a source's `columns` has filled."""
         self.reading, self.path, self.in_message, self._given = reading, path, in_message, given
-        self.values = {
-            key: value
-            for key, value in given.items()
-            if value is not None and (type(value) is not float or value == value)
-        }
+        self.values = {key: value for key, value in given.items() if not is_missing(value)}
         self._paths = dict(paths or ())
         if odd := odd_spellings(given):
             self._paths |= {name: self.path_of(key) for key, name in odd.items()}

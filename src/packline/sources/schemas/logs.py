@@ -124,15 +124,14 @@ def _open_response(record: Fields, *, is_log: bool) -> None:
         response = structure_in(response)
     if type(response) is not dict:
         return
-    body = known_keys(
-        response["body"] if type(response.get("body")) is dict else response
-    )  # OpenAI's batches
+    has_body = type(response.get("body")) is dict  # as in OpenAI's batches
+    body = known_keys(response["body"] if has_body else response)
     if is_log and body.get("error"):
         problem = f"The request failed, with {as_json(body['error']):.80}."
         raise Rejected(NO_REPLY, problem, "Remove the record.", field="response")
     if _reply_key(body):
         record.absorb("response", response)
-        if type(response.get("body")) is dict and "body" in record:
+        if has_body and "body" in record:
             record.absorb("body")
     elif role_of(body.get("message")) or (type(body.get("text")) is str and "finish_reason" in body):
         opened = record.open("response", response)  # Cohere and Ollama

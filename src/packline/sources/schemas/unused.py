@@ -53,6 +53,10 @@ class Doubt(NamedTuple):
     holds: Holds
     in_message: bool = False
 
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
 
 # How many words make a value count as text: under a telling name, and under any other.
 _PHRASE, _SENTENCE, _PARAGRAPH = 2, 4, 12
@@ -195,7 +199,7 @@ def doubts_about(example: Example, reading: Reading, *, reply_is_named: bool = F
     ]
     if not found:
         return found
-    letters = [each for each in found if len("".join(words_of(each.path.rpartition(".")[2]))) == 1]
+    letters = [each for each in found if len("".join(words_of(each.name))) == 1]
     if len(letters) == 1 and _words_in(letters[0].value) < _SENTENCE:  # a lone `a` is no choice
         found.remove(letters[0])
     used = _Used(example)
@@ -245,7 +249,7 @@ def _is_cleared(doubt: Doubt, used: _Used, beside: Beside, reply_is_named: bool)
     texts = list(_said_in(doubt.value))
     if doubt.holds is Holds.REPLY and beside is not Beside.TEXT and not doubt.in_message:
         # Another answer is harmless, unless it may be the fuller one.
-        is_reference = not _REFERENCES.isdisjoint(words_of(doubt.path.rpartition(".")[2]))
+        is_reference = not _REFERENCES.isdisjoint(words_of(doubt.name))
         is_shorter = all(len(text) <= len(used.reply) or count_words(text) < _SENTENCE for text in texts)
         if reply_is_named or (is_reference and (beside is Beside.CHAT or is_shorter)):
             return True
@@ -290,6 +294,6 @@ def rejection(doubts: list[Doubt]) -> Rejected:
     problem = f"packline does not use {first.path!r:.100}, which seems to hold {first.holds}: {shown}."
     if others:
         problem += f" The same goes for {', '.join(others[:10])}{', …' * (len(others) > 10)}."
-    is_for_template = first.path.rpartition(".")[2] in _TEMPLATE_INPUTS and type(first.value) is list
+    is_for_template = first.name in _TEMPLATE_INPUTS and type(first.value) is list
     reason = MEDIA if first.holds is Holds.MEDIA else UNSUPPORTED if is_for_template else UNUSED_FIELD
     return Rejected(reason, problem, field=first.path)

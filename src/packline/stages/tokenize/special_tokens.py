@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from packline.chat.encoder import Encoder, Meant
 from packline.curation.content import contents_of
-from packline.errors import PacklineError, Problem, Setting, Words, of_source
+from packline.errors import TO_THE_SOURCE, PacklineError, Problem, Words, of_source
 from packline.recipe.source import Source
 
 _MOST_NAMED = 20
@@ -39,7 +39,7 @@ def mostly_typed(
     )
     remedy: Words = (
         *("If they are meant as tokens, add ", of_source("special_tokens", value)),
-        *(Setting("source", " to the source"), ". If they are only text, add "),
+        *(TO_THE_SOURCE, ". If they are only text, add "),
         *(of_source("special_tokens", "none"), "."),
         *([" Prompts that are formatted already also need chat.template: none."] if are_chats else []),
     )
