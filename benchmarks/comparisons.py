@@ -52,6 +52,8 @@ class Comparison:
     ratios: list[Ratio]
     # A short time needs more runs to settle.
     repeats: int = 1
+    # The sides write different samples on purpose. So times are for each token, and outputs aren't compared.
+    per_token: bool = False
 
 
 class Missing(Exception):
@@ -122,14 +124,35 @@ def mistral(inputs: Inputs) -> Comparison:
 
 def tools(inputs: Inputs) -> Comparison:
     folder = folder_of(inputs, "tools", "chats with tools, in OpenAI's form,")
-    if remedy := unbuilt("material"):
-        raise Missing(remedy)
-    tokenizer = write_qwen3(inputs.tokenizer, inputs.scratch / "qwen3")
+    tokenizer = qwen3_for(inputs)
     recipe = (folder, tokenizer, CHAT_SETTINGS + inputs.settings)
     return Comparison(
         f"Tool chats under the Qwen3 template, {size_of(folder)}",
         [packline("packline", *recipe), trl(folder, tokenizer)],
         [Ratio("trl", "packline", at_least=5)],
+    )
+
+
+def agents(inputs: Inputs) -> Comparison:
+    folder, tokenizer = folder_of(inputs, "agents", "agent traces"), qwen3_for(inputs)
+    is_large = len(files_in(folder)) > 1
+    return Comparison(
+        f"Agent traces under the Qwen3 template, {size_of(folder)}",
+        [packline("packline", folder, tokenizer, CHAT_SETTINGS + inputs.settings), trl(folder, tokenizer)],
+        [Ratio("trl", "packline", at_least=2 if is_large else 1)],
+    )
+
+
+def reasoning(inputs: Inputs) -> Comparison:
+    folder, tokenizer = (
+        folder_of(inputs, "reasoning", "chats with several reasoned replies"),
+        qwen3_for(inputs),
+    )
+    return Comparison(
+        f"Reasoned chats under the Qwen3 template, {size_of(folder)}",
+        [packline("packline", folder, tokenizer, CHAT_SETTINGS + inputs.settings), trl(folder, tokenizer)],
+        [Ratio("trl", "packline")],
+        per_token=True,
     )
 
 
@@ -150,7 +173,7 @@ def start(_: Inputs) -> Comparison:
     )
 
 
-COMPARISONS = {build.__name__: build for build in (chats, text, mistral, tools, start)}
+COMPARISONS = {build.__name__: build for build in (chats, text, mistral, tools, agents, reasoning, start)}
 
 
 def packline(
@@ -179,11 +202,18 @@ def trl(corpus: Path, tokenizer: Path) -> Side:
     return Side("trl", "peer", lambda empty: [[*script, empty, WORKERS, *files_in(corpus)]], unbuilt("torch"))
 
 
-def write_qwen3(tokenizer: Path, folder: Path) -> Path:
+def qwen3_for(inputs: Inputs) -> Path:
+    if remedy := unbuilt("material"):
+        raise Missing(remedy)
+    return write_qwen3(inputs.tokenizer, inputs.scratch / "qwen3")
+
+
+def write_qwen3(tokenizer: Path, folder: Path, more_tags: Sequence[str] = ()) -> Path:
     """The tokenizer with Qwen3's template and tags. As in Qwen3, those are tokens, but not special."""
     spec = json.loads((tokenizer / "tokenizer.json").read_bytes())
     first_id = 1 + max(*spec["model"]["vocab"].values(), *(each["id"] for each in spec["added_tokens"]))
-    tags = [tag for tag in QWEN_TAGS if all(tag != each["content"] for each in spec["added_tokens"])]
+    known = {each["content"] for each in spec["added_tokens"]}
+    tags = [tag for tag in dict.fromkeys([*QWEN_TAGS, *more_tags]) if tag not in known]
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
     spec["added_tokens"] += [{"id": id, "content": tag, **flags} for id, tag in enumerate(tags, first_id)]
     folder.mkdir()

@@ -2,8 +2,9 @@
 
     python benchmarks/speed.py CORPUS_FOLDER
 
-The corpus has JSON Lines in `chat/`, `text/` and `tools/`. Every side gets the same two cores, and an empty
-folder for its caches. packline's time is that of the whole process. A peer's leaves out its imports.
+The corpus has JSON Lines in `chat/`, `text/`, `tools/`, `agents/` and `reasoning/`. Every side gets the same
+two cores, and an empty folder for its caches. packline's time is that of the whole process. A peer's leaves
+out its imports.
 A missed target is only shown, but a difference that nothing explains makes the exit status 1.
 """
 
@@ -37,6 +38,7 @@ class Results:
     peak_bytes: int = 0
     rows: int | None = None
     files: list[str] = field(default_factory=list)
+    tokens: int = 0
 
     @property
     def seconds(self) -> float:
@@ -53,10 +55,11 @@ class Results:
         if self.side.kind == "peer":
             output = json.loads(printed.splitlines()[-1])
             seconds, self.rows, self.files = output["seconds"], output["rows"], output["files"]
+            self.tokens = output.get("tokens", 0)
         elif self.side.kind == "packline":
             (self.folder / "run.json").write_text(printed)
             output = json.loads(printed)["splits"]["train"]
-            self.rows, self.files = output["rows"], output["files"]
+            self.rows, self.files, self.tokens = output["rows"], output["files"], output["tokens"]
         self.times.append(seconds)
 
     def _fresh_commands(self) -> list[Command]:
@@ -129,6 +132,12 @@ def compare(comparison: Comparison, runs: int, without: list[str], scratch: Path
     results = run_sides(sides, runs * comparison.repeats, scratch)
     show_sides(results)
     show_targets(results, comparison.ratios)
+    if comparison.per_token:
+        for name, each in results.items():
+            print(
+                f"  {name:15}{each.tokens:,} tokens, {each.seconds / each.tokens * 1e6:.2f} s for a million"
+            )
+        return True
     verdicts = [
         agrees(results[first.name], results[side.name]) for side in sides[1:] if side.kind != "process"
     ]

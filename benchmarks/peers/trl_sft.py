@@ -1,4 +1,4 @@
-"""TRL's preparation of chats, with packing and loss on the replies alone. Prints seconds, rows and files.
+"""TRL's preparation of chats, with packing and loss on the replies alone. Prints its time and its output.
 
     python benchmarks/peers/trl_sft.py TOKENIZER_FOLDER LENGTH SCRATCH_FOLDER WORKERS FILE...
 
@@ -64,7 +64,8 @@ def main(tokenizer_folder: str, length: str, scratch: str, workers: str, *files:
     trainer = TimedTrainer(LlamaForCausalLM(tiny), settings, train_dataset=chats, processing_class=tokenizer)
     rows = trainer.train_dataset
     written = [each["filename"] for each in rows.cache_files]
-    print(json.dumps({"seconds": loading_seconds + trainer.seconds, "rows": len(rows), "files": written}))
+    seconds, tokens = loading_seconds + trainer.seconds, sum(map(sum, rows["seq_lengths"]))
+    print(json.dumps({"seconds": seconds, "rows": len(rows), "tokens": tokens, "files": written}))
 
 
 if __name__ == "__main__":

@@ -75,5 +75,14 @@ def files_for(name):
 
 
 @cache
-def encoder_of(name, variables="{}"):
-    return Encoder(files_for(name), Settings(source_of(name), variables=variables))
+def encoder_of(name, variables="{}", split_turns="auto"):
+    return Encoder(files_for(name), Settings(source_of(name), variables=variables, split_turns=split_turns))
+
+
+@cache
+def their_tokenizer(name):
+    from tokenizers import Tokenizer
+    from transformers import PreTrainedTokenizerFast
+
+    files = files_for(name)
+    return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(files.model.decode()), **files.named)

@@ -1,47 +1,36 @@
 """Every original template in the trl wheel, judged by transformers. Runs in its environment."""
 
-import datetime
 import json
 import random
 import re
 from functools import cache
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 from packline.chat.templates.dialect import as_dict
 from tests.chat.pictures import filled_in
-from tests.conformance.chats import CHATS, TOOLS, call, parts, result, say
-from tests.conformance.families import FAMILIES, FOLDER, NAMES, encoder_of, family_of, files_for, source_of
+from tests.conformance.chats import CHATS, REASONED, TOOLS, call, in_tags, parts, result, say
+from tests.conformance.families import (
+    FAMILIES,
+    FOLDER,
+    NAMES,
+    encoder_of,
+    family_of,
+    files_for,
+    source_of,
+    their_tokenizer,
+)
 from tests.conformance.pinned import assert_pinned
-from tests.support import ROOT, encode, need, turns
+from tests.support import ROOT, encode, turns
 from tests.tokenizers.samples import token_bytes
 
 pytestmark = pytest.mark.conformance
 
-
-@pytest.fixture(autouse=True)
-def transformers_on_our_date(monkeypatch):
-    need(NAMES, "the trl wheel's templates, which `make test-slow` fetches")
-    need(find_spec("transformers"), "the transformers environment, in which `make test-slow` runs this")
-    from transformers.utils import chat_template_utils
-
-    class Then(datetime.datetime):
-        @classmethod
-        def now(cls):
-            return cls(2025, 1, 1)
-
-    monkeypatch.setattr(chat_template_utils, "datetime", Then)
-
-
-@cache
-def their_tokenizer(name):
-    from tokenizers import Tokenizer
-    from transformers import PreTrainedTokenizerFast
-
-    files = files_for(name)
-    return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(files.model.decode()), **files.named)
+RECORDS = CHATS | {
+    "reasoning_field": REASONED["one"],
+    "think_tags": {"messages": in_tags(REASONED["one"]["messages"])},
+}
 
 
 def their_encoding(name, record, source, **options):
@@ -76,7 +65,7 @@ def as_text(content):
 
 @cache
 def ours(name, kind):
-    return encode(encoder_of(name), [CHATS[kind]], fill=False)
+    return encode(encoder_of(name), [RECORDS[kind]], fill=False)
 
 
 @cache
@@ -92,7 +81,13 @@ def runs(name, ids, trained):
 
 
 def prints(name, thought):
-    return thought in str(runs(name, *ours(name, "reasoning_field")[:2]))
+    record = {
+        "messages": [
+            each | {"thinking": each.get("reasoning_content", "")}
+            for each in REASONED["three"]["messages"][1:5]
+        ]
+    }
+    return thought in their_tokenizer(name).decode(their_encoding(name, record, source_of(name))["input_ids"])
 
 
 def test_the_wheel_has_the_templates_that_the_docs_list():
@@ -167,10 +162,8 @@ def test_replies_and_their_stops_are_trained_and_nothing_else(kind):
         rest = "".join(text for text, is_trained in pieces if not is_trained)
 
         assert not re.search("Question|System|Result|4242|Definition", "".join(trained)), name
-        assert not re.search("Answer|Argument|Thought", rest), name
-        assert ("Thought1" in json.dumps(CHATS[kind]) and "Thought1" not in "".join(trained)) == bool(
-            encoded.warnings
-        )
+        assert not re.search("Answer|Argument", rest), name
+        assert not encoded.warnings, name
         for text in trained:
             assert text.endswith(family.stops), (name, text)
             assert re.search("Answer|Argument", text), (name, text)
@@ -208,7 +201,7 @@ def test_random_logs_are_masked_right_or_rejected():
             if not encoded.rejected:
                 accepted += 1
                 trained = [text for text, is_trained in runs(name, *encoded[:2]) if is_trained]
-                found, wanted = (set(re.findall(r"Answer\d+", str(each))) for each in (trained, record))
+                found, wanted = (sorted(re.findall(r"Answer\d+", str(each))) for each in (trained, record))
                 assert found == wanted, (name, record)
                 for text in trained:
                     assert text.endswith(family_of(name).stops), (name, record)
@@ -250,7 +243,9 @@ def twin_difference(name, kind):
     """What only we train and what only the twin trains, whitespace aside. None if their texts differ."""
     if not (FOLDER / f"{name}_training.jinja").exists() or ours(name, kind).rejected:
         return None
-    twin = their_encoding(name, CHATS[kind], source_of(f"{name}_training"), return_assistant_tokens_mask=True)
+    twin = their_encoding(
+        name, RECORDS[kind], source_of(f"{name}_training"), return_assistant_tokens_mask=True
+    )
     letters = [
         [(letter, flag) for text, flag in runs(name, ids, mask) for letter in text if not letter.isspace()]
         for ids, mask in [ours(name, kind)[:2], (twin["input_ids"], np.array(twin["assistant_masks"], bool))]
@@ -359,10 +354,10 @@ def test_the_fast_path_equals_real_rendering(names):
 @pytest.mark.parametrize("variables", ["{}", '{"enable_thinking": false}'])
 def test_the_usual_templates_need_no_check_of_each_chat(name, variables):
     for roles in ("user", "assistant"), ("system", "user", "assistant", "user", "assistant"):
-        shape = encoder_of(name, variables)._shapes(None)._shape(roles, (), ("x",) * len(roles))
+        shape = encoder_of(name, variables)._shapes(None)._shape(roles, (), "assistant", ("x",) * len(roles))
 
         assert not shape.trace.checks
-        assert shape.triggers.firsts == ["<"]
+        assert set(shape.triggers.firsts) <= {"<", "["}
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,7 @@ KEYS = {
     "tokenizer.pad_token": ("<|im_start|>", FROM_TOKENIZE),
     "chat.template": ("odd.jinja", FROM_TOKENIZE),
     "chat.train_on": ("last", FROM_TOKENIZE),
+    "chat.split_turns": ("never", FROM_TOKENIZE),
     "chat.variables": ({"thinking": False}, FROM_TOKENIZE),
     "chat.date": ("2026-01-01", FROM_TOKENIZE),
     "chat.stops": (["<|im_end|>"], FROM_TOKENIZE),

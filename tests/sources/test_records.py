@@ -66,7 +66,7 @@ def test_spelling_and_unused_fields_change_nothing(line):
         (json.dumps(chat("Q", "A", label=False)), "bad_answer", "where: {label: true}"),
         (with_field("[" * MAX_DEPTH + "]" * MAX_DEPTH), "too_deep", "200"),
         (with_field("[" * 100_000 + "]" * 100_000), "too_deep", "200"),
-        (json.dumps(chat(*"x" * (MAX_MESSAGES + 1))), "too_large", "4,096"),
+        (json.dumps(chat(*"x" * (MAX_MESSAGES + 1))), "too_large", "100,000"),
         (b"x" * (MAX_RECORD_BYTES + 1), "too_large", "16 MiB"),
     ],
     ids=lambda value: ascii(value[-20:]),

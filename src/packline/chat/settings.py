@@ -5,11 +5,12 @@ import json
 
 import msgspec
 
-from packline.chat.masking.spans import JinjaTemplate
+from packline.chat.masking.template import JinjaTemplate
 from packline.chat.masking.yizhao import YizhaoTemplate
 from packline.chat.templates.base import Template
 from packline.chat.templates.jinja import CHATML, JinjaRenderer, Tools
 from packline.chat.templates.probes import TOOLS
+from packline.model.example import SplitTurns
 from packline.tokenizers import Tokenizer, TokenizerFiles
 from packline.tokenizers.named import NamedTokens
 
@@ -22,6 +23,7 @@ class Settings(msgspec.Struct, frozen=True):
     variables: str = "{}"  # as JSON text, since a template may print keys in their order
     date: datetime.date = datetime.date(2025, 1, 1)
     stops: list[str] = []
+    split_turns: SplitTurns = "auto"
     named: dict[str, str] = {}  # overrides of the model's named tokens, such as "eos_token"
 
 

@@ -29,5 +29,7 @@ def ended_with(end: str, rendered: Rendered, stops: Iterable[str]) -> Rendered:
         return rendered
     text = rendered.text[:at] + end
     return rendered._replace(
-        text=text, spans=[(start, len(text) if last > at else last) for start, last in rendered.spans]
+        text=text,
+        spans=[(start, len(text) if last > at else last) for start, last in rendered.spans],
+        ends=[each._replace(position=len(text)) if each.position > at else each for each in rendered.ends],
     )

@@ -5,33 +5,32 @@ import math
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from packline.chat.vocabulary import Vocabulary
+from packline.cli.init_lengths import overflow_for, row_length, shares_kept
 from packline.cli.recipe_text import recipe_lines
 from packline.cli.show_samples import show
 from packline.errors import PacklineError, RecipeError, Setting, disk_errors, one_line, spelled
 from packline.model.example import Kind
-from packline.model.reasons import BAD_ANSWER, TOO_LONG, UNUSED_FIELD
+from packline.model.reasons import BAD_ANSWER, UNUSED_FIELD
 from packline.model.yaml_text import as_yaml
+from packline.packing.overflow import NO_LIMIT
 from packline.preview.records import first_kept
 from packline.preview.sampler import NeedsTemplate, Sampler
 from packline.preview.survey import Survey, survey
 from packline.recipe.loading import apply_overrides
 from packline.recipe.settings import MAX_LENGTH, Recipe, recipe_in
+from packline.runs.run import limit_for
 from packline.runs.setup.tokenizer_choice import why_not_to_pack
 from packline.sources.columns import named_for
 from packline.sources.files import plain_name
 from packline.stages.export.preflight import why_fields_stop
 from packline.trainers import TRAINERS
-
-_SHORTEST_ROW, _TEXT_ROW = 512, 4096
-_COVERED = 0.998  # the share of surveyed records that must fit. The rest of max_rejected is a margin
 
 _COMMENTS = {
     "sources.path": "a file, a folder, a glob or an s3:// URI",
@@ -114,12 +113,26 @@ def _write_recipe(
     if chooses_length and TRAINERS[recipe.output.trainer].whole_documents:
         del keys["pack"]["length"]
     elif chooses_length:
-        keys["pack"]["length"], comments["pack.length"] = _length(found)
-        found = _fit_length(found, keys, comments, folder)
+        keys["pack"]["length"], comments["pack.length"] = row_length(found)
+    limit = limit_for(recipe_in(folder, keys), found.kinds)
+    if (
+        not recipe.pack.overflow
+        and limit.length < NO_LIMIT
+        and (better := overflow_for(found, limit, may_truncate=chooses_length))
+    ):
+        keys["pack"]["overflow"], comments["pack.overflow"] = better
+        limit = limit._replace(overflow=better[0])
+    outcome = found.under(limit)
+    if chooses_length and outcome.unfit.total() == len(found.lengths) and max(found.lengths) > limit.length:
+        raise PacklineError(
+            f"No sampled record has a reply within the model's context of {limit.length:,} tokens. "
+            "Choose a model with a longer one. If you will extend it, give --set pack.length=TOKENS.",
+            "No recipe was written.",
+        )
     if (reason := why_not_to_pack(recipe, found.model)) and not recipe.pack.has_strategy:
         comments["pack"] = f"each row will hold one sample, since {reason}"
     if "max_rejected" not in overrides:
-        _allow_rejects(found, keys, comments, recipe.max_rejected)
+        _allow_rejects(found, outcome.unfit, keys, comments, recipe.max_rejected)
 
     sampler = Sampler(recipe_in(folder, keys), None)
     sampler.facts.warn()
@@ -129,6 +142,8 @@ def _write_recipe(
     target.write_text(text, encoding="utf-8")
     print(text)
     show([shown], Vocabulary.of(sampler.encoder), shorten=True)
+    if Kind.CHAT in found.kinds and (limit.overflow == "trim" or max(found.lengths) > limit.length):
+        print("", *shares_kept(found, limit), sep="\n")
     advice = f"Wrote {target}. If that sample is right, go on with: packline run {shlex.quote(str(target))}"
     if found.unused:
         print("", one_line(f"Unused fields: {', '.join(sorted(found.unused))}"), sep="\n")
@@ -164,47 +179,15 @@ def _fit(keys: dict[str, Any], comments: dict[str, str], folder: Path) -> Survey
     return _fit(keys, comments, folder)
 
 
-def _fit_length(found: Survey, keys: dict[str, Any], comments: dict[str, str], folder: Path) -> Survey:
-    """Survey again if some records exceed the row length, which the model's context may have capped."""
-    if max(found.lengths) <= keys["pack"]["length"]:
-        return found
-    found = survey(recipe_in(folder, keys))
-    if 2 * found.unfit[TOO_LONG] > len(found.lengths) and "overflow" not in keys["pack"]:
-        keys["pack"]["overflow"] = "truncate"
-        comments["pack.overflow"] = "most records are longer than the model's context, and lose their ends"
-        found = survey(recipe_in(folder, keys))
-    if found.unfit.total() == len(found.lengths):
-        raise PacklineError(
-            f"No sampled record has a reply within the model's context of {keys['pack']['length']:,} tokens. "
-            "Choose a model with a longer one. If you will extend it, give --set pack.length=TOKENS.",
-            "No recipe was written.",
-        )
-    return found
-
-
-def _allow_rejects(found: Survey, keys: dict[str, Any], comments: dict[str, str], allowed: float) -> None:
-    rejected = found.rejected + found.unfit
+def _allow_rejects(
+    found: Survey, unfit: Counter[str], keys: dict[str, Any], comments: dict[str, str], allowed: float
+) -> None:
+    rejected = found.rejected + unfit
     share = rejected.total() / (found.rejected.total() + len(found.lengths))
     if share > allowed:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in rejected.most_common(3))
         keys["max_rejected"] = min(math.ceil(share * 120), 100) / 100  # a fifth more, in whole percents
         comments["max_rejected"] = f"a share of the records. The sample had {reasons}"
-
-
-def _length(found: Survey) -> tuple[int, str]:
-    """Choose the row length, a power of two or the model's context. Returns it with its YAML comment."""
-    median, longest = int(np.median(found.lengths)), max(found.lengths)
-    # Make room for the longest record too, unless it is an outlier.
-    needed = min(longest, 2 * int(np.quantile(found.lengths, _COVERED, method="higher")))
-    length = max(_SHORTEST_ROW, 1 << (needed - 1).bit_length())
-    sampled = f"{len(found.lengths):,} sampled: median {median:,}, longest {longest:,}"
-    context = found.model.context
-    longest_row = min(context or MAX_LENGTH, _TEXT_ROW if found.kinds == {Kind.TEXT} else MAX_LENGTH)
-    if found.kinds == {Kind.TEXT} and length > longest_row:
-        note = "; a longer text goes on in the next"
-    else:
-        note = f". The model's context is {context:,}" if context else ". Keep it within the model's context"
-    return min(length, longest_row), f"tokens in a row{note}. {sampled}"
 
 
 def _name_of(data: str) -> str:

@@ -64,7 +64,9 @@ def _lines(record: Previewed, painter: _Painter) -> Iterator[str]:
         yield f"\n── {place}: {'filtered' if record.is_filtered else 'rejected'}"
     for index in range(len(samples)):
         sample = samples.slice(index, index + 1)
-        side = f" ({SIDE_NAMES[index]})" if samples["kind"][index] == Kind.PAIR else ""
+        side = f" (sample {index + 1} of {len(samples)})" if len(samples) > 1 else ""
+        if samples["kind"][index] == Kind.PAIR:
+            side = f" ({SIDE_NAMES[index]})"
         counts = f"{len(sample.ids):,} tokens, {int(sample.trained[1:].sum()):,} trained"
         yield f"\n── {place}{side}: {counts}"
         yield painter.sample(sample)

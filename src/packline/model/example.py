@@ -12,6 +12,7 @@ from packline.model.reasons import BAD_ENCODING
 
 ROLES = ("user", "assistant", "system", "developer", "tool")
 TrainOn = Literal["assistant", "last", "all"]
+SplitTurns = Literal["auto", "always", "never"]
 MAX_TOOL_DEPTH = 32  # of tool data, since templates walk it with recursive macros
 SIDE_NAMES = ("chosen", "rejected")  # what users call a pair's two sides
 
@@ -58,6 +59,11 @@ class Message(Struct, frozen=True, gc=False):
         if self.result is not None:
             return json.dumps(self.result, ensure_ascii=False)
         return "".join(self.parts) if self.parts else self.content or ""
+
+    @property
+    def outline(self) -> tuple[str, bool, bool, bool]:
+        """The role, and whether the message has text, reasoning and calls."""
+        return self.role, bool(self.content or self.parts), bool(self.reasoning), bool(self.tool_calls)
 
     @property
     def is_plain(self) -> bool:

@@ -11,6 +11,9 @@ that makes it and the trainer that writes it. The tokenize stage makes these col
                  number       identifies the record in its shard, since a line may hold several. Pack drops it
                  content      a hash of the record's content, which identifies it in `packline diff`
                  label        the record's label. The column exists only if some record has a label
+                 reply_ends   the tokens up to the end of each trained reply, negated for a call. It is null
+                              or missing if the mask shows the same. Pack drops it
+                 is_partial   true if the chat goes on, but its rest was not rendered. Pack drops it
 """
 
 from collections.abc import Mapping, Sequence

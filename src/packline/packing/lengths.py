@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 import numpy as np
 
-from packline.model.arrays import Ints, Runs
+from packline.model.arrays import Ints, Runs, sums
 from packline.model.samples import Samples
 
 # The largest length in each bin: 0, 1, 2, 3, 4, 6, 8, 12, 16… Common row lengths fall at a bin's end.
@@ -18,6 +18,8 @@ class Lengths(msgspec.Struct, frozen=True, array_like=True, gc=False):
     whole: bytes  # the tokens of each sample, before the length limit
     trained: bytes  # the trained tokens of each kept sample
     unstopped: int  # how many kept samples have no trained stop token
+    split: int = 0  # how many records have several kept samples, pairs aside
+    added: int = 0  # the kept tokens of those records, without each record's longest sample
 
 
 def measure(samples: Samples, kept: Ints, stop_ids: Sequence[int]) -> Lengths:
@@ -28,7 +30,16 @@ def measure(samples: Samples, kept: Ints, stop_ids: Sequence[int]) -> Lengths:
     first, end = Runs(samples.trained).count_before(spans)
     first_stop, end_stop = np.searchsorted(stops_at[samples.trained[stops_at] > 0], spans)
     unstopped = int(np.count_nonzero(first_stop == end_stop))
-    return Lengths(_histogram(samples.lengths[kept >= 0]), _histogram(end - first), unstopped)
+    histograms = _histogram(samples.lengths[kept >= 0]), _histogram(end - first)
+    return Lengths(*histograms, unstopped, *_split_and_added(samples, kept.clip(0)))
+
+
+def _split_and_added(samples: Samples, kept: Ints) -> tuple[int, int]:
+    if len(samples) == samples.record_count or samples["shares_row"].any():
+        return 0, 0
+    offsets = samples.record_offsets
+    added = sums(kept, offsets) - np.maximum.reduceat(kept, offsets[:-1])
+    return int(np.count_nonzero(added)), int(added.sum())
 
 
 def _histogram(values: Ints) -> bytes:

@@ -1,5 +1,6 @@
 """Decide how much of each sample is kept, given the length of a row."""
 
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ from packline.model.example import Kind
 from packline.model.reasons import BAD_PAIR, NOTHING_TO_TRAIN, TOO_LONG, TRUNCATED
 from packline.model.samples import Samples
 from packline.packing.pairs import are_alike, needs_a_mask, trained_span
+from packline.packing.trimming import trimmed_length
 
-Overflow = Literal["reject", "truncate", "split", "error"]
+Overflow = Literal["reject", "truncate", "trim", "split", "error"]
 
 NO_LIMIT = (1 << 31) - 1  # far more tokens than the largest record has
 
@@ -29,9 +31,9 @@ class Limit(NamedTuple):
 
 
 class Shortfall(NamedTuple):
-    """An item that is rejected or truncated."""
+    """A record that is rejected, or not kept whole."""
 
-    sample: int  # the item's first sample
+    sample: int  # one of the record's samples
     reason: str
     message: str
 
@@ -47,15 +49,59 @@ def slots_needed(samples: Samples, limit: Limit) -> tuple[Ints, Ints]:
 
 
 def apply_limit(samples: Samples, limit: Limit) -> tuple[Ints, list[Shortfall]]:
-    """Return how many tokens of each sample are kept (0 if rejected), and the rejected or truncated items."""
+    """Return how many tokens of each sample are kept (0 if rejected), and the rejected or cut records."""
+    kept, of_items = _limit_items(samples, limit)
+    offsets, shortfalls = samples.record_offsets, []
+    for record, found in groupby(of_items, lambda each: int(samples.records[each.sample])):
+        own = slice(*offsets[record : record + 2].tolist())
+        *others, last = found
+        if len(kept[own]) == 1 or samples["shares_row"][last.sample]:
+            shortfalls.append(last)
+            continue
+        if limit.overflow == "error":
+            kept[own] = 0
+        if kept[own].any():
+            cut = sum(each.reason == TRUNCATED for each in (*others, last))
+            shortfalls.append(Shortfall(last.sample, TRUNCATED, _partly_kept(samples, own, kept, cut, limit)))
+        else:
+            shortfalls.append(last)
+    return kept, shortfalls
+
+
+def _partly_kept(samples: Samples, own: slice, kept: Ints, cut: int, limit: Limit) -> str:
+    longest = _tokens(
+        samples,
+        own.stop - 1,
+        int(np.diff(samples.offsets[own.start : own.stop + 1]).max()) - limit.label_only,
+    )
+    whole = int(np.count_nonzero(kept[own])) - cut
+    return (
+        f"The chat is split into samples. The longest has {longest}, and a row holds {limit.length:,}. "
+        f"Samples kept whole: {whole:,}. Cut to fit: {cut:,}. The other replies are not trained."
+    )
+
+
+def _tokens(samples: Samples, index: int, count: int) -> str:
+    is_partial = "is_partial" in samples.per_sample and samples.per_sample["is_partial"][index].as_py()
+    return f"{'over ' * bool(is_partial)}{count:,} tokens"
+
+
+def _limit_items(samples: Samples, limit: Limit) -> tuple[Ints, list[Shortfall]]:
     firsts, sizes = samples.item_offsets[:-1], np.diff(samples.item_offsets)
     item, kinds = np.repeat(np.arange(len(sizes)), sizes), samples["kind"][firsts]
     slots, needed = slots_needed(samples, limit)
-    too_long = (needed > limit.length) & ~((kinds == Kind.TEXT) & (limit.overflow == "split"))
+    too_long = (needed > limit.length) & ~((kinds == Kind.TEXT) & (limit.overflow in ("split", "trim")))
+    if "is_partial" in samples.per_sample:
+        too_long |= samples["is_partial"][firsts].astype(np.bool_)
     # Samples that share a row each get an equal part of it, plus whatever the other samples don't use.
     others = 0 if limit.sides_apart else needed[item] - slots
     allowed = np.maximum(limit.length // sizes[item], limit.length - others)
     kept = np.where(too_long[item], np.minimum(slots, allowed), slots) + limit.label_only
+    is_cut = too_long & (limit.overflow == "truncate")
+    if limit.overflow == "trim":
+        for n in np.flatnonzero(too_long & (kinds == Kind.CHAT)).tolist():
+            kept[firsts[n]] = length = trimmed_length(samples, int(firsts[n]), int(kept[firsts[n]]))
+            is_cut[n] = length > 0
     trains = np.logical_and.reduceat(trained_span(samples)[0] < kept, firsts)
     alike, unmasked = np.zeros((2, len(sizes)), np.bool_)
     if Kind.PAIR in kinds:  # pairs are never mixed with other records
@@ -67,10 +113,11 @@ def apply_limit(samples: Samples, limit: Limit) -> tuple[Ints, list[Shortfall]]:
     shortfalls = []
     for n in np.flatnonzero(too_long | ~trains | alike | unmasked).tolist():
         what = {Kind.TEXT: "text", Kind.SEGMENTS: "text", Kind.CHAT: "chat", Kind.PAIR: pair}[kinds[n]]
-        lengths = f"The {what} has {needed[n]:,} tokens, and a row holds {limit.length:,}."
-        if too_long[n] and limit.overflow != "truncate":
-            remedy = "split or truncate" if kinds[n] == Kind.TEXT else "truncate"
-            reason, message = TOO_LONG, f"{lengths} Raise pack.length, or set pack.overflow to {remedy}."
+        lengths = (
+            f"The {what} has {_tokens(samples, firsts[n], needed[n])}, and a row holds {limit.length:,}."
+        )
+        if too_long[n] and not is_cut[n]:
+            reason, message = TOO_LONG, f"{lengths} {_remedy(samples, int(firsts[n]), limit)}"
         elif too_long[n] and (alike[n] or not trains[n]):
             left = "its sides don't differ" if trains[n] else "it has no reply left"
             reason, message = NOTHING_TO_TRAIN, f"{lengths} Cut to fit, {left}."
@@ -79,10 +126,20 @@ def apply_limit(samples: Samples, limit: Limit) -> tuple[Ints, list[Shortfall]]:
         elif unmasked[n]:
             reason, message = BAD_PAIR, _UNMASKED
         elif too_long[n]:
-            reason, message = TRUNCATED, f"{lengths} The rest was cut."
+            how = "Its last turns were dropped." if limit.overflow == "trim" else "The rest was cut."
+            reason, message = TRUNCATED, f"{lengths} {how}"
         else:
             reason, message = NOTHING_TO_TRAIN, "No token is trained. Check the replies, and their switches."
         shortfalls.append(Shortfall(int(firsts[n]), reason, message))
         if reason != TRUNCATED:
             kept[firsts[n] : firsts[n] + sizes[n]] = 0
     return kept, shortfalls
+
+
+def _remedy(samples: Samples, index: int, limit: Limit) -> str:
+    kind = samples["kind"][index]
+    if kind == Kind.CHAT and limit.overflow == "trim":
+        return "Not even its first trained reply fits. Raise pack.length."
+    can_trim = kind == Kind.CHAT and trimmed_length(samples, index, limit.length + limit.label_only) > 0
+    setting = "trim" if can_trim else "split or truncate" if kind == Kind.TEXT else "truncate"
+    return f"Raise pack.length, or set pack.overflow to {setting}."

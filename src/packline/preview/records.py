@@ -17,7 +17,7 @@ _MOST_FILTERED = 1000  # how many filtered records to skip in search of an unfil
 
 class Previewed(NamedTuple):
     place: str  # the record's file and line
-    samples: Samples  # cut to their kept length. A record that is left out has none, and a pair has two
+    samples: Samples  # cut to their kept length. A record that is left out has none
     notes: list[tuple[str, str]]  # reasons and messages
 
     @property

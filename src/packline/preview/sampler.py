@@ -17,6 +17,7 @@ from packline.recipe.dates import Interval
 from packline.recipe.settings import Recipe
 from packline.runs.cluster import spark_engine
 from packline.runs.manifests import InputFile
+from packline.runs.run import limit_for
 from packline.runs.setup.inputs import find_sources
 from packline.runs.setup.tokenizer_check import checked_encoder
 from packline.runs.setup.tokenizer_choice import choose
@@ -28,7 +29,6 @@ from packline.sources.reading import Reject, read_chunk
 from packline.sources.rules import RecordReader
 from packline.stages.export.preflight import what_is_lost
 from packline.stages.export.queries import some_rows
-from packline.stages.pack.limit import limit_for
 from packline.stages.tokenize.encoding import tokenize_examples
 from packline.stages.tokenize.special_tokens import meant_by
 from packline.storage import place_of
@@ -99,14 +99,15 @@ class Sampler:
             line += len(chunk)
             if len(examples) or rejects:
                 kinds = self._checked_kinds(file, examples, has_lines)
-                samples, notes = tokenize_examples(
+                limit = limit_for(self.recipe, kinds)
+                samples, notes, _ = tokenize_examples(
                     self.encoder,
                     examples,
                     self.recipe.chat.train_on,
                     meant_by(self.recipe.sources[file.source]),
                     fill=False,
+                    row_length=limit.length,
                 )
-                limit = limit_for(self.recipe, kinds)
                 yield Trial(
                     file,
                     has_lines,

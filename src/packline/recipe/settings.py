@@ -21,7 +21,7 @@ from pydantic import (
 
 from packline.errors import Problem
 from packline.formats import FORMATS
-from packline.model.example import TrainOn
+from packline.model.example import SplitTurns, TrainOn
 from packline.packing.overflow import Overflow
 from packline.packing.strategies import Strategy
 from packline.recipe.airflow import AirflowSettings
@@ -106,6 +106,7 @@ class TokenizerSettings(Section):
 class ChatSettings(Section):
     template: LocalPath | None = None
     train_on: TrainOn = "assistant"
+    split_turns: SplitTurns = "auto"
     variables: Annotated[dict[str, Any], AfterValidator(_variables)] = {}
     date: Day = "2025-01-01"
     stops: list[Text] = []

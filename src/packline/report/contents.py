@@ -75,6 +75,8 @@ class Report:
     lengths: list[int]
     trained_lengths: list[int]
     unstopped: int  # how many kept samples have no trained stop token
+    split_records: int  # how many kept records became several samples
+    added_tokens: int  # how many tokens that added
     rows: list[ShownRow]
     logged: list[str]  # the run's warnings
 

@@ -58,7 +58,7 @@ _LISTS = {TRUNCATED: CUTS} | dict.fromkeys(WARNING_REASONS, WARNINGS)
 
 _LENGTH, _MAX_REJECTED = Setting("pack.length"), Setting("max_rejected")
 _REMEDIES: dict[str, Words] = {
-    TOO_LONG: ("Raise ", _LENGTH, " or set pack.overflow to truncate"),
+    TOO_LONG: ("Raise ", _LENGTH, " or set pack.overflow to trim or truncate"),
     NOTHING_TO_TRAIN: ("Raise ", _LENGTH, " or fix those records"),
     NO_SCHEMA: "Tell packline what those records hold",
     UNUSED_FIELD: "Tell packline what that field holds",

@@ -57,6 +57,8 @@ def gather_report(
         lengths=summed(each.whole for each in lengths),
         trained_lengths=summed(each.trained for each in lengths),
         unstopped=sum(each.unstopped for each in lengths),
+        split_records=sum(each.split for each in lengths),
+        added_tokens=sum(each.added for each in lengths),
         rows=rows,
         logged=logged,
     )

@@ -9,6 +9,7 @@ from packline.errors import PacklineError
 from packline.model.example import Kind
 from packline.output.folder import Output
 from packline.output.lease import Lease
+from packline.packing.overflow import NO_LIMIT, Limit
 from packline.runs.manifests import ExportManifest, Job, Manifest
 from packline.storage import Place, place_of
 from packline.storage.documents import digest, read_json, write_json
@@ -103,20 +104,39 @@ def read_manifest(path: Place, kind: type[M]) -> M:
 
 
 def find_or_build(
-    run: Run, kind: str, keys: Sequence[str], build: Callable[[list[int]], list[Shard]], *, stage: str
+    run: Run,
+    kind: str,
+    keys: Sequence[str],
+    build: Callable[[list[int]], list[Shard]],
+    *,
+    stage: str,
+    second_keys: Sequence[str] = (),
 ) -> tuple[list[Shard], int]:
-    """Return each key's shard, and how many were built. `build` is given the missing keys' positions."""
-    run.lease.hold(kind, keys)
+    """Return each key's shard, and how many were built. `build` is given the missing keys' positions.
+
+    A task may store its shard under its second key instead, which covers a setting that few tasks need.
+    """
+    run.lease.hold(kind, [*keys, *second_keys])
     positions = {key: index for index, key in enumerate(keys)}
-    wanted = [] if stage in run.job.rebuild else list(positions)
-    found = {
-        shard.key: shard for shard in run.store.root.each(partial(run.store.find, kind), wanted) if shard
-    }
+    found: dict[str, Shard] = {}
+    for names in [] if stage in run.job.rebuild else filter(None, [keys, second_keys]):
+        wanted = {names[index]: key for key, index in positions.items() if key not in found}
+        shards = run.store.root.each(partial(run.store.find, kind), list(wanted))
+        found |= {wanted[shard.key]: shard for shard in shards if shard}
     built = sum(key not in found for key in keys)
     if missing := sorted(index for key, index in positions.items() if key not in found):
-        found |= {shard.key: shard for shard in build(missing)}
+        found |= {keys[index]: shard for index, shard in zip(missing, build(missing), strict=True)}
     return [found[key] for key in keys], built
 
 
 def trainer_for(recipe: "Recipe", kinds: Collection[Kind]) -> Trainer:
     return trainer_in_format(recipe.output.trainer, recipe.output.format, pairs=Kind.PAIR in kinds)
+
+
+def limit_for(recipe: "Recipe", kinds: Collection[Kind]) -> Limit:
+    trainer = trainer_for(recipe, kinds)
+    if trainer.whole_documents or recipe.pack.length is None:
+        return Limit(NO_LIMIT, 0, "reject")
+    overflow = recipe.pack.overflow or ("split" if Kind.TEXT in kinds else "reject")
+    sides_apart = Kind.PAIR in kinds and not trainer.packs
+    return Limit(recipe.pack.length, trainer.label_only_tokens, overflow, sides_apart)

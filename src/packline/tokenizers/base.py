@@ -95,6 +95,9 @@ class Finder:
                 return self._pattern.search(text)
         return None
 
+    def all_in(self, text: str) -> list[str]:
+        return sorted(set(self._pattern.findall(text)))
+
 
 def piece_bytes(piece: str) -> bytes:
     """The text of a SentencePiece-style token, where `▁` is a space and `<0x0A>` one byte."""

@@ -287,7 +287,7 @@ def test_any_value_in_any_place_is_encoded_or_rejected_and_never_crashes():
 
         batch, left_out = read_chunk(JsonChunk([json.dumps(record).encode()], 1), 0, RecordReader(Rules()))
         notes = [each.note for each in left_out]
-        samples, later = tokenize_examples(encoder, batch, "assistant", fill=True)
+        samples, later, _ = tokenize_examples(encoder, batch, "assistant", fill=True)
 
         rejects = [
             note for note in notes + later if note.reason not in ("typed_control", "reasoning_dropped")

@@ -46,7 +46,8 @@ _FIELDS = {
     ),
     "overflow": _Field(
         "pack.overflow",
-        "What becomes of a record that is longer than a row. Only texts can be split. error fails the run.",
+        "What becomes of a record that is longer than a row. split is for texts, and trim drops a chat's "
+        "last turns. error fails the run.",
         _choice(get_args(Overflow)),
     ),
     "seed": _Field(

@@ -20,10 +20,10 @@ from packline.chat.fast_path.slots import MOST_SLOTS, slot, split_at_slots
 from packline.chat.fast_path.trace import Trace
 from packline.chat.masking.anchors import Anchored, Controls
 from packline.chat.templates.base import RARE, Template
-from packline.chat.train_on import context_replies, skipped_replies
+from packline.chat.train_on import Training, context_replies, trained_replies
 from packline.errors import Rejected
 from packline.model.arrays import Ints
-from packline.model.example import Example, Message, TrainOn
+from packline.model.example import Example, Message, SplitTurns, TrainOn
 from packline.model.example_batch import Chats
 from packline.tokenizers.base import Finder
 
@@ -46,9 +46,11 @@ class _Shape(NamedTuple):
 
 
 class Shapes:
-    def __init__(self, template: Template, controls: Controls, reserved: Collection[str]) -> None:
+    def __init__(
+        self, template: Template, controls: Controls, reserved: Collection[str], split_turns: SplitTurns
+    ) -> None:
         """`reserved` are the strings that must be hidden before rendering."""
-        self._template, self._controls = template, controls
+        self._template, self._controls, self._split_turns = template, controls, split_turns
         self._tags = frozenset([*reserved, *template.plain_tags, *template.stops])
         self._shape = lru_cache(_MAX_SHAPES)(self._build)
         self._finder = lru_cache(_MAX_SHAPES)(self._build_finder)
@@ -61,7 +63,7 @@ class Shapes:
         cores, is_free_of = cores_of(chats), cache(partial(without_triggers, chats))
         groups = groups_of(chats, cores, context_replies(chats, train_on), np.flatnonzero(is_wanted))
         for roles, context, outlines, positions in groups:
-            if shape := self._shape(roles, skipped_replies(roles, context, train_on), outlines):
+            if shape := self._shape(roles, context, train_on, outlines):
                 positions = positions[is_free_of(shape.triggers)[positions]]
                 if shape.trace.checks and len(positions):
                     columns = [
@@ -72,15 +74,20 @@ class Shapes:
                     yield from _filled(shape.anchored, positions, cores, chats.offsets)
 
     def _build(
-        self, roles: tuple[str, ...], skipped: tuple[int, ...], outlines: tuple[str, ...]
+        self, roles: tuple[str, ...], context: tuple[int, ...], train_on: TrainOn, outlines: tuple[str, ...]
     ) -> _Shape | None:
         contents = [outline.replace(CORE, slot(index)) for index, outline in enumerate(outlines)]
-        trace = Trace()
+        chat, trace = Example(list(map(Message, roles, contents))), Trace()
+        unsplit = Training(trained_replies(roles, context, train_on), everything=train_on == "all")
         try:
-            rendered = self._template.render(Example(list(map(Message, roles, contents))), skipped, trace)
+            samples = self._template.render(chat, unsplit, trace)
+            # With `auto`, a chat that has only contents is split only for think tags, which are triggers.
+            always = unsplit._replace(split_turns="always")
+            if self._split_turns == "always" and self._template.render(chat, always, trace) != samples:
+                return None
         except Rejected:
             return None  # rendering each chat in full will report the reason
-        anchored = self._controls.anchor(rendered.text, rendered.spans)
+        anchored = self._controls.anchor_sample(samples[0], inverted=unsplit.everything)
         trace.search(anchored.text, self._tags)
         return _Shape(anchored, trace, self._finder(frozenset(trace.triggers))) if trace.is_complete else None
 

@@ -5,6 +5,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from packline.chat.masking.holes import outside
+from packline.chat.templates.base import Rendered
 from packline.tokenizers.base import any_of
 
 
@@ -25,6 +27,9 @@ class Anchored(NamedTuple):
     control_ids: Sequence[int]
     anchors: Sequence[int]
     leads: Sequence[str]
+    # For each trained reply, whether it is a call. The last edges are then the replies' ends, as empty spans.
+    # None if no reply is a call, and the spans' own ends are the replies'.
+    calls: Sequence[bool] | None = None
 
 
 class Controls:
@@ -41,3 +46,15 @@ class Controls:
         anchors = [bisect_right(ends, edge) for edge in edges]
         leads = [text[starts[anchor] : edge] for anchor, edge in zip(anchors, edges, strict=True)]
         return Anchored(text, [self.ids[match[0]] for match in controls], anchors, leads)
+
+    def anchor_sample(self, rendered: Rendered, *, inverted: bool) -> Anchored:
+        """With `inverted`, the spans mark what is not trained."""
+        text, spans, ends, holes, *_ = rendered
+        if holes:
+            spans = sorted([*spans, *outside(holes, spans)]) if inverted else list(outside(spans, holes))
+        calls = [end.is_call for end in ends]
+        if not (holes or inverted or any(calls)):
+            return self.anchor(text, spans)
+        return self.anchor(text, [*spans, *((end.position, end.position) for end in ends)])._replace(
+            calls=calls
+        )

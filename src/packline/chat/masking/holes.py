@@ -1,11 +1,11 @@
 """Holes: the stretches of a rendered text that hold the parts of a reply that are switched off."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 
+from packline.chat.templates.base import Span
 from packline.model.example import Message
-
-Span = tuple[int, int]
 
 
 def holes_at(message: Message, start: int) -> list[Span]:
@@ -38,12 +38,13 @@ def find_holes(message: Message, text: str, ends: Sequence[int]) -> list[Span] |
 
 
 def outside(spans: Sequence[Span], holes: Collection[Span]) -> Iterator[Span]:
-    """What is left of the spans without the holes."""
+    """What is left of the spans without the holes. No two holes overlap."""
+    ordered = sorted(holes)
     for start, end in spans:
-        for hole_start, hole_end in sorted(holes):
-            if start < hole_end and hole_start < end:
-                if start < hole_start:
-                    yield start, hole_start
-                start = hole_end
+        first = bisect_right(ordered, start, key=lambda hole: hole[1])
+        for hole_start, hole_end in ordered[first : bisect_left(ordered, (end,))]:
+            if start < hole_start:
+                yield start, hole_start
+            start = hole_end
         if start < end:
             yield start, end

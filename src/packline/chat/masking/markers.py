@@ -8,9 +8,8 @@ The markers show where a template put each text, and which texts it left out:
 import json
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -38,7 +37,7 @@ _SUBSCHEMAS = [
     "allOf",
 ]
 _DEFINITIONS = -1  # the message number given to marks in tool definitions
-_REASONING = "the reasoning"
+_REASONING, _TEXT = "the reasoning", "the text"
 
 
 class _Mark(NamedTuple):
@@ -68,9 +67,11 @@ class _Definitions(NamedTuple):
 
 
 @lru_cache(16)  # most records of a dataset share their tools
-def definitions(tools: str | None) -> _Definitions:
+def definitions(tools: str | None, *, are_marked: bool = True) -> _Definitions:
     if tools is None:
         return _Definitions(None, None, [], [])
+    if not are_marked:
+        return _Definitions(json.loads(tools), json.loads(tools), [], [])
     marked, marks, names = json.loads(tools), _Marks(), []
     for tool in marked:
         function = tool.get("function") or tool
@@ -119,9 +120,9 @@ def _parameters(part: dict[str, Any]) -> dict[str, Any]:
 
 
 class MarkedChat:
-    def __init__(self, messages: Sequence[Message], tools: str | None, *, splits_thinking: bool) -> None:
+    def __init__(self, messages: Sequence[Message], tools: _Definitions, *, splits_thinking: bool) -> None:
         """`splits_thinking` says that the template may take a reply apart at its think tags."""
-        self.definitions = definitions(tools)
+        self.definitions = tools
         self.marks = _Marks(self.definitions.marks)
         self._splits_thinking = splits_thinking
         self.content_marks: dict[int, range] = {}  # the numbers of the marks in each message's parts
@@ -146,7 +147,7 @@ class MarkedChat:
             name = mark_values(call.name, what)
             return replace(call, name=name, arguments=mark_values(call.arguments, f"an argument of {what}"))
 
-        content = "the result" if message.role == "tool" else "the text"
+        content = "the result" if message.role == "tool" else _TEXT
         if message.is_plain:
             return Message(message.role, mark_content(message.text))
         marked = replace(
@@ -166,37 +167,41 @@ class MarkedChat:
 
 
 class MarkedText:
-    """The rendered text of a marked chat, with the positions of its markers."""
+    """The rendered text of a marked chat's first `count` messages, with the positions of its markers."""
 
-    def __init__(self, chat: MarkedChat, text: str) -> None:
-        self.text, self._chat = text, chat
+    def __init__(self, chat: MarkedChat, count: int, text: str) -> None:
+        self.text, self._chat, self._count = text, chat, count
+        self.real = MARKER.sub("", text)
         self._matches = list(MARKER.finditer(text))
         self._ends = [match.end() for match in self._matches]
-        self._found: set[int] = set()
+        self._numbers = [int(match[1]) for match in self._matches]
         # For each printed message: where its first marker starts, and where its last marker ends.
         self.extents: dict[int, tuple[int, int]] = {}
-        for match in self._matches:
-            number = int(match[1])
-            if number not in self._found:  # skip repeats, since a result may repeat a call's name
-                self._found.add(number)
+        found: set[int] = set()
+        for number, end in zip(self._numbers, self._ends, strict=True):
+            if number not in found:  # skip repeats, since a result may repeat a call's name
+                found.add(number)
                 message = chat.marks[number].message
-                self.extents[message] = self.extents.get(message, match.span())[0], match.end()
+                first = self.extents.get(message)
+                self.extents[message] = first[0] if first else end - _WIDTH, end
+        given = bisect_left(chat.marks, count, key=lambda mark: mark.message)
+        self._lost = [chat.marks[number] for number in range(given) if number not in found]
+        self.lost_reasoning = {index for index, what in self._lost if what == _REASONING}
+        # The replies whose text beside a call is missing.
+        self.lost_call_text = {n for n, what in self._lost if what == _TEXT and chat.messages[n].tool_calls}
 
-    @property
-    def lost_reasoning(self) -> bool:
-        return len(self._found) < len(self._chat.marks)
-
-    def require_whole(self) -> None:
+    def require_whole(self, may_lose_call_text: Callable[[], bool]) -> None:
         """Reject the chat if the template left out anything other than reasoning."""
-        lost = [mark for n, mark in enumerate(self._chat.marks) if n not in self._found]
         # Report lost messages first: a lost call says more about a template than a lost definition.
-        for index, what in sorted(lost, key=lambda mark: mark.message == _DEFINITIONS):
-            if what != _REASONING:
+        for index, what in sorted(self._lost, key=lambda mark: mark.message == _DEFINITIONS):
+            if what != _REASONING and not (
+                what == _TEXT and index in self.lost_call_text and may_lose_call_text()
+            ):
                 raise self._dropped(what, index)
         for name, what in self._chat.definitions.names:
             if not appears(name, self.text):
                 raise self._dropped(what, _DEFINITIONS)
-        for index, message in enumerate(self._chat.messages):
+        for index, message in enumerate(self._chat.messages[: self._count]):
             around = self._around(index) if message.tool_calls else ""
             for call in message.tool_calls or []:
                 for name in call.arguments:
@@ -211,11 +216,13 @@ class MarkedText:
     def _around(self, index: int) -> str:
         """Return a message's rendered text, extended to the nearest markers of other messages."""
         first, last = self.extents[index]
-        before, later = self.marker_before(first), islice(self._matches, bisect_right(self._ends, last), None)
-        after = next((match for match in later if self._message_of(match) != index), None)
-        return self.text[before.end() if before else 0 : after.start() if after else None]
+        before, later = self.marker_before(first), range(bisect_right(self._ends, last), len(self._ends))
+        after = next((n for n in later if self._chat.marks[self._numbers[n]].message != index), None)
+        return self.text[
+            before.end() if before else 0 : None if after is None else self._ends[after] - _WIDTH
+        ]
 
-    def _message_of(self, marker: re.Match[str]) -> int:
+    def message_of(self, marker: re.Match[str]) -> int:
         return self._chat.marks[int(marker[1])].message
 
     def marker_before(self, position: int) -> re.Match[str] | None:
@@ -223,13 +230,14 @@ class MarkedText:
         return self._matches[count - 1] if count else None
 
     def messages_within(self, start: int, end: int) -> set[int]:
-        matches = self._matches[bisect_left(self._ends, start + 1) : bisect_right(self._ends, end)]
-        return set(map(self._message_of, matches))
+        numbers = self._numbers[bisect_left(self._ends, start + 1) : bisect_right(self._ends, end)]
+        return {self._chat.marks[number].message for number in numbers}
 
     def ends_of_content(self, index: int) -> list[int]:
         """Where each marked piece of a message's content ends, in the text without markers."""
-        numbers = self._chat.content_marks[index]
-        return [self.unmarked(match.end()) for match in self._matches if int(match[1]) in numbers]
+        wanted, (start, end) = self._chat.content_marks[index], self.extents.get(index, (0, 0))
+        inside = range(bisect_right(self._ends, start), bisect_right(self._ends, end))
+        return [self.unmarked(self._ends[n]) for n in inside if self._numbers[n] in wanted]
 
     def unmarked(self, position: int) -> int:
         """Convert a position in the marked text to a position in the text without markers."""

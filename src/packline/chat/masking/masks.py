@@ -27,6 +27,7 @@ class Plan(NamedTuple):
     anchors: Sequence[int]
     distances: Sequence[int]
     inverted: bool = False  # if true, everything outside the spans is trained
+    calls: Sequence[bool] | None = None  # see `Anchored`
     # Whether `frame` adds the start tokens and the end token, since no template wrote them.
     needs_start: bool = False
     needs_end: bool = False
@@ -48,7 +49,7 @@ class Speller:
         anchors, distances = anchored.anchors, list(map(self._distance, leads or anchored.leads))
         if len(anchors) % 2:
             anchors, distances = [*anchors, 0], [*distances, _PAST_ANY_END]
-        return Plan(self, anchored.control_ids, anchors, distances, inverted)
+        return Plan(self, anchored.control_ids, anchors, distances, inverted, anchored.calls)
 
     def _distance(self, lead: str) -> int:
         """The length of a lead after its control string, as the tokenizer sees it."""
@@ -77,6 +78,9 @@ class Tokens(NamedTuple):
     ids: NDArray[np.int32]
     trained: NDArray[np.bool_]
     lengths: NDArray[np.int64]
+    # By sample: the number of tokens up to the end of each trained reply, negated for a call. A sample is
+    # listed only if its mask doesn't show the same.
+    reply_ends: dict[int, list[int]]
 
 
 class Masker:
@@ -90,8 +94,8 @@ class Masker:
     def mask(self, plans: Sequence[Plan], encodings: Sequence[Ids]) -> Tokens | None:
         """Join the ids and mark the spans. Returns None if the control tokens differ from the plans'."""
         if not plans:
-            return Tokens(np.zeros(0, np.int32), np.zeros(0, np.bool_), np.zeros(0, np.int64))
-        _, control_ids, anchors, distances, inverted, *_ = zip(*plans, strict=True)
+            return Tokens(np.zeros(0, np.int32), np.zeros(0, np.bool_), np.zeros(0, np.int64), {})
+        _, control_ids, anchors, distances, inverted, calls, *_ = zip(*plans, strict=True)
         ids, lengths = np.concatenate(encodings), _counts(encodings)
         ends = np.cumsum(lengths)
         sizes = np.zeros(len(ids) + 1, np.int64)  # a 0, and then each token's length
@@ -119,11 +123,19 @@ class Masker:
             edges[0::2] = np.searchsorted(byte_at, target[0::2], side="right") - 1
             edges[1::2] = np.searchsorted(byte_at, target[1::2], side="left")
             edges = np.minimum(edges, np.repeat(ends, edge_counts))
+        reply_ends = {}
+        if listed := {n: each for n, each in enumerate(calls) if each is not None}:
+            is_span, edge_ends = np.ones(len(edges), np.bool_), np.cumsum(edge_counts)
+            for n, own in listed.items():
+                at = slice(edge_ends[n] - 2 * len(own), edge_ends[n])
+                is_span[at] = False
+                reply_ends[n] = ((edges[at][1::2] - ends[n] + lengths[n]) * np.where(own, -1, 1)).tolist()
+            edges = edges[is_span]
         runs = np.diff(np.maximum.accumulate(edges), prepend=0, append=len(ids))
         trained = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
         if any(inverted):
             trained ^= np.repeat(inverted, lengths)
-        return Tokens(ids.astype(np.int32, copy=False), trained, lengths)
+        return Tokens(ids.astype(np.int32, copy=False), trained, lengths, reply_ends)
 
 
 def _counts(lists: Sequence[Sized]) -> NDArray[np.int64]:
@@ -146,4 +158,5 @@ def frame(tokens: Tokens, plans: Sequence[Plan], start_ids: Sequence[int], end_i
         np.insert(tokens.ids, places[needed], np.array([*start_ids, end_id])[columns]),
         np.insert(tokens.trained, places[needed], columns == count),
         tokens.lengths + needed.sum(axis=1),
+        tokens.reply_ends,
     )

@@ -21,7 +21,7 @@ class Unmarking:
     """A `Watcher` that hides one chat's markers. It passes operations on to the `inner` watcher, if any."""
 
     def __init__(self, inner: Watcher | None) -> None:
-        self._inner = inner
+        self.inner = inner
         # Results are cached, because rendering the prompt for each reply repeats the operations on all the
         # earlier messages.
         self._results: dict[tuple[Any, ...], Any] = {}
@@ -33,9 +33,7 @@ class Unmarking:
             if isinstance(arg, str) and RARE in arg:
                 break
         else:
-            return (
-                self._inner.apply(name, function, args, kwargs) if self._inner else function(*args, **kwargs)
-            )
+            return self.inner.apply(name, function, args, kwargs) if self.inner else function(*args, **kwargs)
         if kwargs or not _SIMPLE.issuperset(map(type, args)):
             return self._apply_to_marked(name, function, args, kwargs)
         if (result := self._results.get(key := (name, *args))) is None:
@@ -51,9 +49,7 @@ class Unmarking:
 
         def run(given: Sequence[Any]) -> Any:
             return (
-                self._inner.apply(name, function, given, kwargs)
-                if self._inner
-                else function(*given, **kwargs)
+                self.inner.apply(name, function, given, kwargs) if self.inner else function(*given, **kwargs)
             )
 
         bare = [_unmarked(arg) if isinstance(arg, str) else arg for arg in args]
@@ -76,12 +72,12 @@ class Unmarking:
         return with_marker(real, markers[0][0]) if is_kept else real
 
     def search(self, text: str, strings: frozenset[str]) -> None:
-        if self._inner:
-            self._inner.search(text, strings)
+        if self.inner:
+            self.inner.search(text, strings)
 
     def lose_track(self) -> None:
-        if self._inner:
-            self._inner.lose_track()
+        if self.inner:
+            self.inner.lose_track()
 
 
 def _unmarked(text: str) -> str:

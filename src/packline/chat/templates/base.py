@@ -1,12 +1,15 @@
 """What every chat template provides."""
 
 import hashlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from packline.chat.train_on import Training
 from packline.model.example import Example
 
 MessageDict = dict[str, Any]  # a message as a Jinja template gets it
+Span = tuple[int, int]
+Fits = Callable[[str], bool]  # whether a text has no more tokens than a row holds
 
 
 # The prefix of every temporary word that packline puts into a chat. Lower-case letters survive trimming, JSON
@@ -14,19 +17,26 @@ MessageDict = dict[str, Any]  # a message as a Jinja template gets it
 RARE = "".join(chr(ord("a") + byte % 26) for byte in hashlib.sha256(b"packline").digest()[:12])
 
 
+class ReplyEnd(NamedTuple):
+    position: int
+    is_call: bool
+
+
 class Rendered(NamedTuple):
-    """A chat's text, and each reply's span: what the model would write after the header, through the stop.
+    """A sample's text, and each reply's span: what the model writes after the header, through the stop.
 
     <|im_start|>user⏎Hi<|im_end|>⏎<|im_start|>assistant⏎Hello<|im_end|>⏎
                                                         └──── span ───┘
+
+    Where everything is trained, the spans mark what is not.
     """
 
     text: str
-    spans: list[tuple[int, int]]
-    lost_reasoning: bool = False
-    holes: Sequence[
-        tuple[int, int]
-    ] = ()  # the parts that are switched off, also in replies that have no span
+    spans: list[Span]
+    ends: list[ReplyEnd]  # of the trained replies
+    holes: Sequence[Span] = ()  # the parts of the trained replies that are switched off
+    lost_reasoning: bool = False  # whether a reply's reasoning was to be trained, and is not
+    is_partial: bool = False  # whether the chat goes on, far past the length of a row
 
 
 class Watcher(Protocol):
@@ -49,6 +59,10 @@ class Template(Protocol):
     stops: list[str]  # the strings that can end a reply
     plain_tags: list[str]  # tags that the template writes, but that the tokenizer has no token for
 
+    @property
+    def thinking_switch(self) -> str | None:
+        """The variable that turns thinking on, if thinking is off."""
+
     def with_variables(self, variables: Mapping[str, Any]) -> "Template":
         """The template with these variables set, over any that the recipe sets."""
 
@@ -56,9 +70,10 @@ class Template(Protocol):
         """Whether this key in a message's `other_keys` can change the rendering."""
 
     def render(
-        self, chat: Example, skipped: Collection[int] = (), watcher: Watcher | None = None
-    ) -> Rendered:
-        """Render a chat and find its replies. `skipped` has the positions of the replies that get no span.
+        self, chat: Example, training: Training, watcher: Watcher | None = None, fits: Fits | None = None
+    ) -> list[Rendered]:
+        """Render a chat as one sample or several, and find its replies.
 
+        With `fits`, the work on a long chat may stop where the rest is sure to be too long for a row.
         Raises `Rejected` if the template refuses the chat, drops part of it, or hides a reply's place.
         """

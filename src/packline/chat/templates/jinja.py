@@ -42,12 +42,12 @@ class JinjaRenderer:
             raise RecipeError(f"The chat template can't be compiled ({error}). Check its blocks.") from None
         self.source = source
         self.constants = sorted(constants)
-        self._variables = {"documents": None, **variables}
+        self.variables = {"documents": None, **variables}
         self._usual_tools = usual_tools
 
     def with_variables(self, variables: Mapping[str, Any]) -> "JinjaRenderer":
         changed = copy.copy(self)  # shares the compiled template
-        changed._variables = self._variables | dict(variables)
+        changed.variables = self.variables | dict(variables)
         return changed
 
     def text(
@@ -62,7 +62,7 @@ class JinjaRenderer:
 
         A `watcher` carries out each of the template's operations that could look inside a text.
         """
-        variables = self._variables | {
+        variables = self.variables | {
             "messages": messages,
             "tools": tools or self._usual_tools,
             "add_generation_prompt": prompt,

@@ -12,7 +12,7 @@ from packline.storage.documents import digest
 from packline.store.shards import Store
 from packline.tokenizers import TokenizerFiles
 
-LOGIC = 4
+LOGIC = 5
 
 _loaded: dict[str, Encoder] = {}  # the last encoder that this process used, by its key
 

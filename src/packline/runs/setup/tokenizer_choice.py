@@ -34,6 +34,7 @@ def choose(recipe: Recipe) -> TokenizerChoice:
         variables=json.dumps(chat.variables),
         date=date.fromisoformat(chat.date),
         stops=chat.stops,
+        split_turns=chat.split_turns,
         named=given.model_dump(include={"bos_token", "eos_token", "pad_token"}, exclude_none=True),
     )
     if unread := [name for name in chat.variables if not any(name in text for text in templates.values())]:

@@ -17,7 +17,7 @@ _NEVER_ARGUMENTS = {*_IDS, "index", "status", "extra"}
 def read_calls(holder: Fields, key: str, place: str) -> list[ToolCall]:
     calls, what = [], f"A call in {place}"
     for given in as_list(holder.take(key), f"The call in {place}"):
-        if type(given := embedded_json(given, what)) is not dict:
+        if type(given) is not dict and type(given := embedded_json(given, what)) is not dict:
             raise names_no_function(what)
         calls.append(read_call(holder.open(key, given), what))
     return calls

@@ -18,7 +18,7 @@ from packline.sources.schemas.parts import Content, looks_like_parts, read_parts
 from packline.sources.schemas.shapes import exchange_keys, role_key, role_of
 from packline.sources.schemas.switches import take_switch
 
-MAX_MESSAGES = 4096
+MAX_MESSAGES = 100_000
 
 _CONTENTS = ("content", "value", "message", "text", "refusal")
 _ADDRESS_KEYS = ("name", "tool_call_id")

@@ -6,10 +6,11 @@ from packline.errors import Rejected
 from packline.model.example import Example, Message
 from packline.model.keys import known_keys
 from packline.sources.schemas.fields import Fields
-from packline.sources.schemas.messages import MAX_MESSAGES
 from packline.sources.schemas.parts import read_parts
 from packline.sources.schemas.shapes import structure_in
 from packline.sources.schemas.switches import as_flag
+
+MAX_SEGMENTS = 4096
 
 
 def read_text(record: Fields) -> Example:
@@ -58,8 +59,8 @@ def has_segments(record: Fields) -> bool:
 
 def _segments(record: Fields) -> Example:
     segments = [record.open("segments", each) for each in structure_in(record.get("segments"))]
-    if len(segments) > MAX_MESSAGES:
-        raise Rejected("too_large", f"The record has over {MAX_MESSAGES:,} segments.", "Split it.")
+    if len(segments) > MAX_SEGMENTS:
+        raise Rejected("too_large", f"The record has over {MAX_SEGMENTS:,} segments.", "Split it.")
     off = [n for n, each in enumerate(segments) if not as_flag(each.take("label"))]
     texts = [each.take("text") or "" for each in segments]
     return Example([Message("", parts=texts, parts_off=off or None)])

@@ -22,8 +22,8 @@ from packline.packing.shuffle import deal
 from packline.packing.strategies import Packer, Stretch
 from packline.runs.ledger import Ledger
 from packline.runs.manifests import ExportManifest, PackManifest
-from packline.runs.run import Run, find_or_build, trainer_for
-from packline.stages.pack.limit import limit_for, limit_shards
+from packline.runs.run import Run, find_or_build, limit_for, trainer_for
+from packline.stages.pack.limit import limit_shards
 from packline.stages.pack.mix import check_shares, mix
 from packline.stages.pack.partitions import ShardPass, partitions_of
 from packline.storage.documents import digest

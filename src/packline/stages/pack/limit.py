@@ -5,29 +5,24 @@ lengths and whose `split` column is `LEFT_OUT` for a sample that is not packed.
 """
 
 import heapq
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from packline.engines.base import Engine
 from packline.model.arrays import Ints
-from packline.model.example import Kind
 from packline.model.reasons import Note
 from packline.model.samples import Samples
 from packline.model.splits import LEFT_OUT
 from packline.packing.lengths import Lengths, measure
-from packline.packing.overflow import NO_LIMIT, Limit, apply_limit
+from packline.packing.overflow import Limit, apply_limit
 from packline.runs.manifests import Manifest
 from packline.runs.run import Run, find_or_build, trainer_for
 from packline.storage.documents import digest
 from packline.store.shards import Amount, Shard, Store
 
-if TYPE_CHECKING:
-    from packline.recipe import Recipe
-
-LOGIC = 6
+LOGIC = 7
 
 
 @dataclass(frozen=True)
@@ -41,21 +36,10 @@ class _Task:
     stop_ids: list[int]
 
 
-def limit_for(recipe: "Recipe", kinds: Collection[Kind]) -> Limit:
-    trainer = trainer_for(recipe, kinds)
-    if trainer.whole_documents or recipe.pack.length is None:
-        return Limit(NO_LIMIT, 0, "reject")
-    overflow = recipe.pack.overflow or ("split" if Kind.TEXT in kinds else "reject")
-    sides_apart = Kind.PAIR in kinds and not trainer.packs
-    return Limit(recipe.pack.length, trainer.label_only_tokens, overflow, sides_apart)
-
-
 def limit_shards(run: Run, engine: Engine, limit: Limit) -> list[Shard]:
     """The limits of each shard of tokens."""
     tokens, splits = run.manifest("tokenize", Manifest).shards, len(run.job.splits)
     assignments = dict(enumerate(run.manifest("curate", Manifest).shards))
-    if limit.overflow == "error":  # reject the records here, and let the ledger fail the run
-        limit = limit._replace(overflow="reject")
     by_format = [] if trainer_for(run.recipe, ()).keeps_mask else ["output.format"]  # see `trainer_in_format`
     settings = run.depends_on(limit, "pack.length", "pack.overflow", "output.trainer", *by_format)
     keys = [

@@ -23,6 +23,8 @@ from packline.trainers import TRAINERS
 
 log = logging.getLogger("packline")
 
+_BEFORE_PACKING = ("id", "number", "reply_ends", "is_partial")  # the columns that only earlier steps read
+
 
 @dataclass(frozen=True)
 class ShardPass:
@@ -62,7 +64,7 @@ class ShardPass:
         limits = self.store.samples(self.drawn or self.limits)
         indices = in_split(limits, self.split)[order]
         samples = (
-            self.store.samples(self.tokens).without("id", "number").take(indices, limits.lengths[indices])
+            self.store.samples(self.tokens).without(*_BEFORE_PACKING).take(indices, limits.lengths[indices])
         )
         inputs = np.full(len(samples), self.origin.input)
         return samples.with_columns(input=inputs, line=samples["line"] + self.origin.first_line)

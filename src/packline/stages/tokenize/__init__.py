@@ -10,7 +10,7 @@ from packline.model.example import Kind, TrainOn
 from packline.model.reasons import TYPED_CONTROL
 from packline.model.samples import Samples
 from packline.runs.manifests import ExportManifest, Manifest
-from packline.runs.run import Run, find_or_build
+from packline.runs.run import Run, find_or_build, limit_for
 from packline.runs.setup.frozen_tokenizer import load_encoder
 from packline.stages.export.preflight import first_note, warn_of_settings
 from packline.stages.tokenize.encoding import tokenize_examples
@@ -18,7 +18,7 @@ from packline.stages.tokenize.special_tokens import is_mostly_typed, meant_by, m
 from packline.storage.documents import checksum, digest, running_checksum
 from packline.store.shards import Shard, Store
 
-LOGIC = 6
+LOGIC = 7
 
 _SHARDS_SEARCHED = 4  # for the tokens that an error names
 
@@ -27,6 +27,8 @@ _SHARDS_SEARCHED = 4  # for the tokens that an error names
 class _Task:
     store: Store
     key: str
+    key_with_length: str  # for a shard with a long chat that was rendered only as far as a row reaches
+    row_length: int
     examples: Shard
     tokenizer: str
     train_on: TrainOn
@@ -50,11 +52,16 @@ def tokenize(run: Run, engine: Engine) -> Manifest:
         for shard, source in zip(exported.shards, sources, strict=True)
     ]
 
+    row_length = limit_for(run.recipe, run.kinds).length
+    keys_with_length = [digest(key, row_length) for key in keys]
+
     def build(missing: list[int]) -> list[Shard]:
         tasks = [
             _Task(
                 run.store,
                 keys[n],
+                keys_with_length[n],
+                row_length,
                 exported.shards[n],
                 tokenizer,
                 train_on,
@@ -64,7 +71,11 @@ def tokenize(run: Run, engine: Engine) -> Manifest:
         ]
         return engine.map("tokenize", _tokenize_shard, tasks)
 
-    shards, built = find_or_build(run, "tokenize", keys, build, stage="tokenize")
+    shards, built = find_or_build(
+        run, "tokenize", keys, build, stage="tokenize", second_keys=keys_with_length
+    )
+    if any(shard.key != key for shard, key in zip(shards, keys, strict=True)):
+        run.depends_on(row_length, "pack.length")
     for source in sorted(set(sources)):
         _check_typed(
             run, source, exported, {n: each for n, each in enumerate(shards) if sources[n] == source}
@@ -98,11 +109,14 @@ def _tokenize_shard(task: _Task) -> Shard:
     encoder = load_encoder(task.store, task.tokenizer)
     # Tokens are copied several times on their way to a file, so they are kept in few bytes.
     narrow = np.uint16 if encoder.tokenizer.vocab_size <= 1 << 16 else np.int32
-    parts, notes = [], []
+    parts, notes, key = [], [], task.key
     # The key covers the tokenizer's files, but not the release of the library that reads them.
     ids_checksum = running_checksum()
     for examples in task.store.batches(task.examples):
-        some, own_notes = tokenize_examples(encoder, examples, task.train_on, task.meant, fill=True)
+        some, own_notes, used_length = tokenize_examples(
+            encoder, examples, task.train_on, task.meant, fill=True, row_length=task.row_length
+        )
+        key = task.key_with_length if used_length else key
         ids_checksum.update(some.ids.data)
         parts.append(some.with_tokens(ids=some.ids.astype(narrow, copy=False)))
         notes += own_notes
@@ -112,7 +126,7 @@ def _tokenize_shard(task: _Task) -> Shard:
         ids_checksum.hexdigest(), *map(checksum, (samples.trained, samples.offsets, samples["number"]))
     )
     batch = samples.to_batch()
-    with task.store.writer("tokenize", task.key, batch.schema) as writer:
+    with task.store.writer("tokenize", key, batch.schema) as writer:
         writer.write(batch)
         for note in notes:
             writer.note(note)

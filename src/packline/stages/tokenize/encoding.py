@@ -1,5 +1,7 @@
 """Turn a batch of examples into samples. Tokenize and the preview both go through this."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
@@ -13,14 +15,28 @@ from packline.sources.schemas.pairs import on_side
 from packline.stages.tokenize.content_hashes import content_hashes
 
 
+class Tokenized(NamedTuple):
+    samples: Samples
+    notes: list[Note]  # for each reject or warning, in the order of their numbers
+    used_length: bool  # whether the samples might differ with another `row_length`
+
+
 def tokenize_examples(
-    encoder: Encoder, examples: pa.RecordBatch, train_on: TrainOn, meant: Meant = (), *, fill: bool
-) -> tuple[Samples, list[Note]]:
-    """The samples, and a note for each reject or warning, in the order of their numbers."""
+    encoder: Encoder,
+    examples: pa.RecordBatch,
+    train_on: TrainOn,
+    meant: Meant = (),
+    *,
+    fill: bool,
+    row_length: int | None = None,
+) -> Tokenized:
     chats, kinds = Chats(examples), examples["kind"].to_numpy()
-    if Kind.PAIR in kinds and train_on == "all":  # pairs are never mixed with other records
+    are_pairs = Kind.PAIR in kinds  # pairs are never mixed with other records
+    if are_pairs and train_on == "all":
         train_on = "assistant"  # a pair trains only the replies that differ
-    encoded = encoder.encode(chats, train_on, meant, fill=fill)
+    encoded = encoder.encode(
+        chats, train_on, meant, fill=fill, may_split=not are_pairs, row_length=row_length
+    )
 
     rejects: dict[int, Rejected] = {}  # by record. A record is kept or rejected whole
     for chat, error in sorted(encoded.rejected.items()):
@@ -42,7 +58,7 @@ def tokenize_examples(
         for (record, reason), message in sorted(said.items(), key=lambda each: each[0][0])
     ]
 
-    records = np.delete(chats.records, list(encoded.rejected))
+    records = chats.records[encoded.chats]
     inherited = [
         "kind",
         "number",
@@ -59,5 +75,14 @@ def tokenize_examples(
             shares_row=(kinds[records] == Kind.PAIR).view(np.uint8),
         )
     )
+    if ends := encoded.reply_ends:
+        samples = samples.with_columns(
+            reply_ends=pa.array(map(ends.get, range(len(samples))), pa.list_(pa.int32()))
+        )
+    if encoded.partial:
+        is_last = np.diff(encoded.chats, append=-1) != 0
+        samples = samples.with_columns(is_partial=np.isin(encoded.chats, list(encoded.partial)) & is_last)
     is_kept = ~np.isin(records, list(rejects))
-    return samples if is_kept.all() else samples.take(np.flatnonzero(is_kept)), notes
+    return Tokenized(
+        samples if is_kept.all() else samples.take(np.flatnonzero(is_kept)), notes, encoded.used_length
+    )

@@ -18,10 +18,9 @@ from packline.output.version import MANIFEST, RowFile, Version
 from packline.packing.lengths import BIN_ENDS, summed
 from packline.packing.overflow import NO_LIMIT
 from packline.runs.manifests import PackManifest, WriteManifest
-from packline.runs.run import Run
+from packline.runs.run import Run, limit_for
 from packline.sources.rules import Rules
 from packline.stages.pack import packer_for, shuffle_seed
-from packline.stages.pack.limit import limit_for
 from packline.stages.write.file_plan import plan_files
 from packline.stages.write.row_file import FileTask, Receipt, check_or_write, states_of
 from packline.storage import Place
