@@ -2,6 +2,8 @@
 
 from functools import cache
 
+import numpy as np
+
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
 from tests.chat.small_templates import TEMPLATES
@@ -19,13 +21,24 @@ def spellings(layout):
     return token_bytes(LAYOUTS[layout]())
 
 
-def picture(sample, template="plain", layout="byte_level", train_on="assistant", meant=(), **settings):
-    """A chat, record or document as text, with «» around what is trained. Or why it was rejected."""
+def pictures(sample, template="plain", layout="byte_level", train_on="assistant", meant=(), **settings):
+    """Each sample of a chat, record or document as text, with «» around what is trained. Or the reject."""
     encoded = encode(encoder_for(template, layout, **settings), [sample], train_on, meant)
     if encoded.rejected:
-        return encoded.rejected[0].reason
+        return [encoded.rejected[0].reason]
+    cuts = np.cumsum(encoded.lengths)[:-1]
+    samples = zip(np.split(encoded.ids, cuts), np.split(encoded.trained, cuts), strict=True)
+    return [drawn(ids, trained, layout) for ids, trained in samples]
+
+
+def picture(*arguments, **settings):
+    (only,) = pictures(*arguments, **settings)
+    return only
+
+
+def drawn(ids, mask, layout="byte_level"):
     text, inside = b"", False
-    for token, trained in zip(encoded.ids, encoded.trained, strict=True):
+    for token, trained in zip(ids, mask, strict=True):
         text += ("«" if trained > inside else "»" if trained < inside else "").encode()
         text += spellings(layout)[token]
         inside = trained

@@ -63,3 +63,24 @@ def with_tools(call="c.function | tojson", content="m.content", tool="t | tojson
 
 # A rule that few contents meet, and that names no string to look for.
 HIDDEN_RULE = chatml("('!' if m.content[0] == m.content[1] else '') + m.content")
+
+
+def reasoning(when, *, thought="'<think>' ~ m.reasoning_content ~ '</think>'", prompt=""):
+    """Short turns with tools. A reply's reasoning is printed `when` a condition holds."""
+    return (
+        "{% set last = namespace(question=-1) %}{% for m in messages %}"
+        "{% if m.role == 'user' %}{% set last.question = loop.index0 %}{% endif %}{% endfor %}"
+        "{% for t in tools or [] %}{{ t | tojson }}{% endfor %}"
+        "{% for m in messages %}{{ '<|im_start|>' ~ m.role[0] ~ '\\n' }}"
+        f"{{% if m.reasoning_content and ({when}) %}}{{{{ {thought} }}}}{{% endif %}}{{{{ m.content }}}}"
+        "{% for c in m.tool_calls %}[{{ c.function.name }} {{ c.function.arguments | tojson }}]{% endfor %}"
+        "<|im_end|>{% endfor %}"
+        f"{{{{ '<|im_start|>a\\n{prompt}' if add_generation_prompt }}}}"
+    )
+
+
+TEMPLATES |= {
+    "keeps_all_reasoning": reasoning("true"),
+    "reasons_since_the_question": reasoning("loop.index0 > last.question"),
+    "reasons_in_the_last_reply": reasoning("loop.last"),
+}

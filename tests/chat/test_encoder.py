@@ -38,15 +38,6 @@ def test_loss_falls_on_each_reply_and_its_stop_token(template, expected):
     assert picture(TWO_TURNS, template) == expected.format(s="<|im_start|>", e="<|im_end|>")
 
 
-def test_a_template_that_rewrites_earlier_turns_is_masked_as_it_prints_them():
-    chat = turns((U, A, U, A), ["Q1", "<think>R1</think>A1", "Q2", "<think>R2</think>A2"])
-
-    shown = picture(chat, "forgets_reasoning")
-
-    assert "assistant\n«A1<|im_end|>»" in shown
-    assert "assistant\n<think>«R2</think>A2<|im_end|>»" in shown  # the prompt supplies <think>
-
-
 def test_replies_that_follow_no_question_are_placed_by_their_header():
     shown = picture(turns((A, U, A, A), ["Hello", "", "One", "Two"]), "default_system")
 

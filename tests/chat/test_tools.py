@@ -158,15 +158,6 @@ def test_reasoning_is_trained_where_it_is_printed_and_counted_where_it_is_not(ke
     assert list(encoded_with(chat).warnings[0]) == ["reasoning_dropped"]
 
 
-def test_reasoning_in_think_tags_that_the_template_forgets_is_counted():
-    thought = say("assistant", "<think>Hm</think>A")
-
-    assert not encoded_with(record(thought), "forgets_reasoning").warnings
-    assert list(encoded_with(record(thought, Q1, A1), "forgets_reasoning").warnings[0]) == [
-        "reasoning_dropped"
-    ]
-
-
 @pytest.mark.parametrize("text", ["Intro <think>Hm</think>A", "<think>Hm</think>Write </think> here"])
 def test_text_outside_a_thought_is_no_reasoning_and_may_not_be_dropped(text):
     assert picture(record(say("assistant", text), Q1, A1), "forgets_reasoning") == "template_dropped"

@@ -36,6 +36,29 @@ def test_it_writes_a_commented_recipe_that_runs_and_shows_a_sample(tmp_path, ini
     assert "⟦Because." in printed
 
 
+def test_it_trims_long_traces_and_shows_what_each_length_keeps(tmp_path, init):
+    write_lines(tmp_path / "a.jsonl", [chat(*["Go on", "chain " * 20] * n) for n in range(10, 50)])
+
+    _, printed, _ = init("a.jsonl", "--set", "pack.length=1024")
+
+    rows = {
+        int(n.replace(",", "")): rest.split()
+        for n, rest in re.findall(r"(?m)^ +([\d,]+) +(\d.*%.*)", printed)
+    }
+    result = packline.run("recipe.yaml")
+    tokens = result.splits["train"]["tokens"]
+    whole = packline.run(packline.Recipe.load("recipe.yaml", {"pack.length": 100_000})).splits["train"][
+        "tokens"
+    ]
+    assert packline.Recipe.load("recipe.yaml").pack.overflow == "trim"
+    assert rows[1024][:3] == [
+        "100.0%",
+        f"{1 - result.records['truncated'] / 40:.1%}",
+        f"{tokens / whole:.1%}",
+    ]
+    assert rows[max(rows)][:3] == ["100.0%"] * 3
+
+
 @pytest.mark.parametrize("setting", ["pack.length=100", "pack={length: 100}"])
 def test_a_length_that_was_given_stays(tmp_path, init, setting):
     write_lines(tmp_path / "a.jsonl", [chat("Q", "A")])

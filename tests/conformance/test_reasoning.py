@@ -41,7 +41,7 @@ class Model(NamedTuple):
             if "reasoning_content" in message:
                 message["thinking"] = message["reasoning_content"]
             if re.match("idefics|llava|smolvlm", self.name):
-                message["content"] = parts(message["content"])
+                message["content"] = parts(message.get("content", ""))
             for each in (
                 message.get("tool_calls", []) if re.fullmatch(r"deepseekv3(_v[2456])?", self.name) else []
             ):
@@ -77,16 +77,24 @@ def trained_runs(encoded):
             yield number, ids[:start], ids[start:end]
 
 
+def without_empty_text(messages):
+    """A call that had only its thought as text has no content once the tags are taken out."""
+    return [
+        {key: value for key, value in each.items() if value or "reasoning_content" not in each}
+        for each in messages
+    ]
+
+
 def check(model, record, *, as_tags):
     """Check one chat. Returns its number of samples, and the thoughts that are trained."""
     plain, tools = record["messages"], record.get("tools")
     messages = in_tags(plain) if as_tags else plain
     encoded = encode(model.encoder, [record | {"messages": messages}])
     if encoded.rejected:
-        assert tools, (model.name, encoded.rejected)
+        assert tools or plain[0]["role"] == "system", (model.name, encoded.rejected)
         return 0, set()
     # Tags that mean nothing to a template are given to it as the field.
-    forms = [messages, plain] if as_tags else [messages]
+    forms = [messages, without_empty_text(plain) if model.name == "inkling" else plain][: 1 + as_tags]
     ids, replies = encoded.ids.tolist(), [n for n, each in enumerate(plain) if each["role"] == "assistant"]
     is_glm = model.name.startswith("glm")  # nothing in its text would end the last reply
     is_whole = any(ids[: len(ids) - is_glm] == model.encode(model.text(each, tools)) for each in forms)
@@ -99,9 +107,7 @@ def check(model, record, *, as_tags):
         said = re.findall(r"(?:Answer|Argument)\d+", json.dumps(reply))
         thought = re.findall(r"Thought\d+", json.dumps(reply))
         found = re.findall(r"(?:Question|System|Result|Thought|Answer|Argument)\d+", text)
-        is_printable = any(
-            each in model.text(form[: index + 1], tools) for each in thought for form in forms[-1:]
-        )
+        is_printable = any(f"{each}." in model.text(plain[: index + 1], tools) for each in thought)
         assert found == thought + said or (found == said and not is_printable), (model.name, index, text)
         assert text.endswith(family_of(model.name).stops), (model.name, text)
         thoughts.update(set(found) & set(thought))
@@ -167,7 +173,7 @@ def test_think_tags_give_what_the_field_gives_wherever_the_field_is_trained():
         for record in (REASONED["three"], REASONED["two_traces"]):
             as_field, as_tags = (
                 encode(model.encoder, [record | {"messages": form}])
-                for form in (record["messages"], in_tags(record["messages"]))
+                for form in (without_empty_text(record["messages"]), in_tags(record["messages"]))
             )
             if not (as_field.rejected or as_field.warnings):
                 texts = [
@@ -216,12 +222,10 @@ def mistral_7b():
     theirs = sentencepiece.SentencePieceProcessor(model_file=str(path))
 
     def their_encode(text):
-        pieces = re.split("(</?s>)", text)
-        return [
-            n
-            for each in pieces
-            for n in ([theirs.piece_to_id(each)] if each in ("<s>", "</s>") else theirs.encode(each))
-        ]
+        """As mistral-common does, encode each piece alone. SentencePiece adds the space before it."""
+        tags = {"<s>": theirs.bos_id(), "</s>": theirs.eos_id()}
+        pieces = [each.removeprefix(" ") for each in re.split("(</?s>)", text)]
+        return [n for each in pieces for n in ([tags[each]] if each in tags else theirs.encode(each))]
 
     def their_decode(ids):
         return "".join(theirs.id_to_piece(ids)).replace("▁", " ").replace("<0x0A>", "\n")

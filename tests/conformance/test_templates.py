@@ -146,6 +146,9 @@ def taken(kind):
 @pytest.mark.parametrize("kind", CHATS)
 def test_ids_equal_those_of_transformers(kind):
     for name, encoded in taken(kind):
+        if (name, kind) == ("gptoss", "text_and_call"):  # it drops that text once an answer follows
+            assert "<|channel|>analysis<|message|>Answer1" in their_tokenizer(name).decode(encoded.ids)
+            continue
         expected = their_encoding(name, CHATS[kind], source_of(name))["input_ids"]
         if name.startswith("glm"):  # nothing in its text would end the last reply
             stop = "<|observation|>" if kind == "call_last" else "<|user|>"
@@ -264,7 +267,8 @@ DIFFERENCES = {
     "nemotron": ("", "(<think>)+"),
     "gemma4_v10": ("", r"<\|channel>thought"),
     "deepseekv4": ("</think>", ""),
-    "laguna(_v2)?$": (r"(<think>Thought\d</think>)+", ""),
+    "laguna(_v2)?$": (r"<think>Thought1\.</think>", ""),
+    "qwen3_5_nothink": (r"Thought1\.</think>", ""),
     "diffusion_gemma": (r"<\|turn>model", ""),
 }
 

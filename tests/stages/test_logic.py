@@ -24,8 +24,8 @@ from packline.storage import place_of
 from packline.storage.documents import digest
 from packline.store.shards import SHARD_KINDS, Store
 from packline.trainers import TRAINERS
-from tests.chat.small_templates import with_tools
-from tests.conformance.chats import CHATS
+from tests.chat.small_templates import TEMPLATES, with_tools
+from tests.conformance.chats import CHATS, REASONED
 from tests.sources.schemas.saved_forms import FORMS, HERMES
 from tests.support import chat, random_chats, run, write_lines
 
@@ -68,6 +68,7 @@ RECORDS = {
         {"prompt": "Q", "input": "I", "output": "A"},
     ],
     "preference": [{"prompt": "Q" * n, "chosen": "So", "rejected": LONG[: 9 * n]} for n in range(1, 9)],
+    "reasoned": list(REASONED.values()),
     "text": [{"text": LONG[: 17 * n]} for n in range(12)],
     "saved": [*FORMS.values(), HERMES, *OWN_SETTINGS],
     "copies": [chat(LONG + end, "So") for end in ("a", "a", "b")] + [chat("Held out question", "So")],
@@ -103,6 +104,7 @@ RECIPES = [
     ),
     recipe("text", pack={"strategy": "concat", "length": 16}),
     recipe("chats", chat={"train_on": "last"}),
+    recipe("reasoned", pack={"length": 512, "overflow": "trim"}, chat={"template": "reasons.jinja"}),
     recipe(
         {"path": "saved.jsonl", "special_tokens": "all"},
         pack={"length": 4096},
@@ -124,6 +126,7 @@ def results(folder, recipes=RECIPES):
     pq.write_table(pa.Table.from_pylist([chat("Q", "A"), chat("Why", "So")]), folder / "table.parquet")
     (folder / "notes.txt").write_bytes(b"One\r\ntwo\n\nThree\n")
     (folder / "tools.jinja").write_text(with_tools())
+    (folder / "reasons.jinja").write_text(TEMPLATES["reasons_since_the_question"])
 
     versions = [Path(run(folder, **changes).output) for changes in recipes]
     found = {"version": {path.name: of_version(path) for path in versions}}

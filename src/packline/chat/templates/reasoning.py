@@ -113,7 +113,8 @@ class Reasoning:
         return reply
 
     def _without_tags(self, reply: Message, found: Tagged, index: int) -> Message:
-        if reply.reasoning is None and self._takes_tags(found.opening, found.closing):
+        is_call = bool(reply.tool_calls)
+        if reply.reasoning is None and self._takes_tags(found.opening, found.closing, is_call):
             return reply
         given = (reply.reasoning or "").strip()
         if given and found.thought not in ("", given):
@@ -133,12 +134,13 @@ class Reasoning:
     def _probe_field(self, *, is_call: bool) -> bool:
         return _THOUGHT in self._text(replace(CALL if is_call else REPLY, reasoning=_THOUGHT))
 
-    def _probe_tags(self, opening: str, closing: str) -> bool:
+    def _probe_tags(self, opening: str, closing: str, is_call: bool) -> bool:
         """Whether these tags may stay in a reply's text, because they mean reasoning to this template."""
         if not self._prints(is_call=False):
             return self.can_frame and self.frame is _THINK and (opening, closing) == _THINK.tags
-        in_text = replace(REPLY, content=f"{opening}\n{_THOUGHT}\n{closing}\n\n{REPLY.text}")
-        as_tags, as_field = self._text(in_text), self._text(replace(REPLY, reasoning=_THOUGHT))
+        reply = CALL if is_call else REPLY
+        in_text = replace(reply, content=f"{opening}\n{_THOUGHT}\n{closing}\n\n{reply.text}")
+        as_tags, as_field = self._text(in_text), self._text(replace(reply, reasoning=_THOUGHT))
         return closing == "</think>" and "".join(as_tags.split()) == "".join(as_field.split())
 
     def _text(self, reply: Message) -> str:

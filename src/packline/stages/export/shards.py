@@ -17,7 +17,7 @@ from packline.sources.transform import tracker_of
 from packline.storage.documents import digest
 from packline.store.shards import Shard, Store
 
-LOGIC = 7
+LOGIC = 8
 
 
 class Exported(NamedTuple):
