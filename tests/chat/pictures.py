@@ -28,7 +28,7 @@ def pictures(sample, template="plain", layout="byte_level", train_on="assistant"
         return [encoded.rejected[0].reason]
     cuts = np.cumsum(encoded.lengths)[:-1]
     samples = zip(np.split(encoded.ids, cuts), np.split(encoded.trained, cuts), strict=True)
-    return [drawn(ids, trained, layout) for ids, trained in samples]
+    return [drawn(ids, trained, spellings(layout)) for ids, trained in samples]
 
 
 def picture(*arguments, **settings):
@@ -36,11 +36,11 @@ def picture(*arguments, **settings):
     return only
 
 
-def drawn(ids, mask, layout="byte_level"):
+def drawn(ids, mask, spelling):
     text, inside = b"", False
     for token, trained in zip(ids, mask, strict=True):
         text += ("«" if trained > inside else "»" if trained < inside else "").encode()
-        text += spellings(layout)[token]
+        text += spelling[token]
         inside = trained
     return text.decode() + "»" * int(inside)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from packline.chat.templates.jinja import JinjaRenderer
-from tests.chat.pictures import drawn, encoder_for, pictures
+from tests.chat.pictures import encoder_for, pictures
 from tests.chat.small_templates import TEMPLATES
 from tests.support import encode
 
@@ -175,7 +175,7 @@ def test_a_long_trace_is_rendered_a_few_times_and_not_once_for_each_reply(monkey
 
     encoded, rendered = renderings(monkeypatch, trace, SINCE_QUESTION)
 
-    assert drawn(encoded.ids, encoded.trained).count("«") == 400
+    assert np.count_nonzero(encoded.trained[1:] > encoded.trained[:-1]) == 400
     assert rendered < 3 * len(trace)
 
 

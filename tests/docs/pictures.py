@@ -13,7 +13,10 @@ from packline.pipeline import STAGES
 from packline.sources.schemas import read_record
 from packline.trainers import trainer_in_format
 from packline.trainers.base import RowSpec, one_place_earlier
-from tests.support import ROOT, from_tokens, read_all, read_lines
+from tests.chat.pictures import drawn
+from tests.conformance.families import NAMES, encoder_of, files_for
+from tests.support import ROOT, encode, from_tokens, need, read_all, read_lines
+from tests.tokenizers.samples import token_bytes
 
 _PADDING = ord(".")
 
@@ -33,8 +36,8 @@ def _compare(text, columns):
     shown = dict(re.split(r"  +", line) for line in text.replace(" |", "").splitlines())
     assert shown.keys() == columns.keys()
     for name, values in columns.items():
-        drawn = " ".join("-" if n == -100 else chr(n) if n >= _PADDING else str(n) for n in values)
-        assert re.fullmatch(re.escape(shown[name]).replace("…", ".*"), drawn), f"{name} is {drawn}"
+        spelled = " ".join("-" if n == -100 else chr(n) if n >= _PADDING else str(n) for n in values)
+        assert re.fullmatch(re.escape(shown[name]).replace("…", ".*"), spelled), f"{name} is {spelled}"
 
 
 def row(trainer, *samples, pairs=False):
@@ -45,6 +48,28 @@ def shifted_row(_, text):
     ids, labels, *_ = _columns("generic", ["aBCD", "eF"], 6).values()
     shifted = one_place_earlier(np.array([labels]))[0]
     _compare(text, {"input_ids": ids, "labels": labels, "with shift_labels": shifted})
+
+
+def remember_chat(work, text):
+    work.names["chat"] = json.loads(text)
+
+
+def samples_under(template):
+    def check(work, text):
+        need(NAMES, "the trl wheel's templates, which `make test-slow` fetches")
+        encoded, spelling = (
+            encode(encoder_of(template), [work.names["chat"]]),
+            token_bytes(files_for(template)),
+        )
+        cuts = np.cumsum(encoded.lengths)[:-1]
+        samples = zip(np.split(encoded.ids, cuts), np.split(encoded.trained, cuts), strict=True)
+
+        for shown, (ids, trained) in zip(re.split("── .*\n", text)[1:], samples, strict=True):
+            real = drawn(ids, trained, spelling).replace("«", "⟦").replace("»", "⟧").strip()
+            pattern = re.escape(shown.strip().replace("\n<|start|>", "<|start|>")).replace("…", ".*")
+            assert re.fullmatch(pattern, real, re.DOTALL), real
+
+    return check
 
 
 def _names(text):

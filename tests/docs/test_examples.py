@@ -32,6 +32,12 @@ OTHER_CHECKS = {
         "data_loader": scripts.without(packline.Reader, "data_loader"),  # tests/judges/loader_judge.py
         "with shift_labels": pictures.shifted_row,
     },
+    "reasoning.md": {
+        '"2 + 3?"': pictures.remember_chat,
+        '"Rain in Oslo?"': pictures.remember_chat,
+        "sample 1 of 2": pictures.samples_under("qwen3"),
+        "the only sample": pictures.samples_under("gptoss"),
+    },
     "sources.md": {"path: prompts.csv": recipes.written_by_init},
     "spark.md": {  # tests/frames/
         "export(": scripts.without(packline, "export", df=None),
