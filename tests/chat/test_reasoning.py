@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.chat.pictures import encoder_for, picture
-from tests.chat.small_templates import reasoning, with_tools
+from tests.chat.small_templates import chatml, reasoning, with_tools
 from tests.support import chat, encode
 
 CHANNEL = reasoning("true", thought="'[analysis]' ~ m.reasoning_content ~ '[final]'")
@@ -27,6 +27,7 @@ def with_reply(content, **other):
         with_reply("\n<think>\nR\n</think>\n\nA"),
         with_reply("<think>\r\nR\r\n</think>\r\n\r\nA"),
         with_reply("R\n</think>\n\nA"),
+        with_reply("R</think>\nA"),
         with_reply("[THINK]R[/THINK]A"),
         with_reply("<seed:think>R</seed:think>A"),
         with_reply("<think>R</think>A", reasoning_content="R"),
@@ -38,9 +39,23 @@ def test_every_form_of_reasoning_gives_the_same_tokens(record):
     assert picture(record, CHANNEL).endswith("«[analysis]R[final]A<|im_end|>»")
 
 
-@pytest.mark.parametrize("text", ["Write <think>R</think> first", "Close it with </think> later", "<think>A"])
+@pytest.mark.parametrize("text", ["Write <think>R</think> first", "Close it with </think> later"])
 def test_a_reply_that_only_mentions_a_tag_keeps_its_text(text):
     assert picture(with_reply(text), CHANNEL).endswith(f"«{text}<|im_end|>»")
+
+
+@pytest.mark.parametrize("other", [{}, {"reasoning_content": "R"}])
+@pytest.mark.parametrize("printed", ["m.content.split('</think>')[-1]", "m.content.replace('</think>', '|')"])
+def test_a_mention_that_the_template_takes_for_the_end_of_a_thought_is_rejected(printed, other):
+    assert picture(with_reply("Close it with </think> later", **other), chatml(printed)) == "template_dropped"
+
+
+@pytest.mark.parametrize("template", [CHANNEL, "forgets_reasoning", "keeps_all_reasoning"])
+@pytest.mark.parametrize(
+    ("text", "reason"), [("<think>Let me", "cut_off"), ("<think>R</think>\n", "empty_reply")]
+)
+def test_a_reply_that_ends_in_its_thought_is_rejected(template, text, reason):
+    assert picture(with_reply(text), template) == reason
 
 
 def test_tags_are_text_to_a_model_that_has_no_place_for_reasoning():

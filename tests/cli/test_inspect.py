@@ -30,6 +30,15 @@ def test_it_marks_what_a_run_would_train_and_writes_nothing(tmp_path, inspect):
     assert "\x1b" not in shown
 
 
+def test_a_chat_of_many_turns_is_shortened_unless_all_is_asked_for(inspect):
+    records = [chat(*(f"{role}{n}." for n in range(100) for role in "QA"))]
+
+    short, full = (inspect(records, *flags, pack={"length": 9999}) for flags in ([], ["--full"]))
+
+    assert "⟦A0." in short and "⟦A99." in short and "⟦A50." not in short and "more turns" in short
+    assert "⟦A50." in full
+
+
 def test_it_shows_the_first_records_of_each_source_with_their_fates(tmp_path, inspect):
     write_lines(tmp_path / "more.jsonl", [{"prompt": "Q", "chosen": "yes", "rejected": "no"}])
     records = ["", "{", chat("Q", "so " * 300), {"text": "a text"}, chat("Q", "unseen")]

@@ -138,7 +138,7 @@ COMMANDS = {
             _flag("-n", "N", "records to show of each source (default: 3)", dest="records", type=_count),
             _flag("--row", "N", "the row of an output, from 0 (default: 0)", type=_row),
             _flag("--split", "NAME", "the split of an output (default: train)"),
-            _switch("--full", "don't shorten long stretches of text"),
+            _switch("--full", "don't shorten long texts and long chats"),
         ],
     ),
     "verify": Command(

@@ -15,6 +15,7 @@ from packline.preview.records import Previewed
 from packline.tokenizers.base import any_of
 
 _SHOWN_AT_EACH_END = 600  # a long text is shortened to this many characters at each end
+_SAMPLES_SHOWN, _RUNS_AT_EACH_END = 3, 12  # of a record, and of a sample's trained and untrained runs
 # ANSI styles, keyed by (is trained, is a control token). 32 is green, and 7 is reverse video.
 _STYLES = {(False, False): "0", (True, False): "32", (False, True): "7", (True, True): "32;7"}
 
@@ -24,7 +25,7 @@ class _Painter:
         self._vocabulary = vocabulary
         spelled = [vocabulary.tokens[each].decode(errors="replace") for each in vocabulary.controls]
         self._lookalike = re.compile(any_of([*filter(None, spelled), "⟦", "⟧"]))
-        self._colour, self._shorten = colour, shorten
+        self._colour, self.shorten = colour, shorten
 
     def legend(self) -> str:
         if self._colour:
@@ -33,14 +34,16 @@ class _Painter:
         return "⟦Trained⟧, not trained. A backslash stands before text that only looks like a control token."
 
     def sample(self, sample: Samples) -> str:
-        shown = []
+        runs = []
         for trained, run in groupby(self._vocabulary.pieces(sample), lambda piece: piece.trained):
-            parts = [self._paint(*piece) for piece in run]
-            shown += ["⟦", *parts, "⟧"] if trained and not self._colour else parts
-        return "".join(shown)
+            text = "".join(self._paint(*piece) for piece in run)
+            runs.append(f"⟦{text}⟧" if trained and not self._colour else text)
+        if self.shorten and (hidden := len(runs) - 2 * _RUNS_AT_EACH_END) > _RUNS_AT_EACH_END:
+            runs[_RUNS_AT_EACH_END:-_RUNS_AT_EACH_END] = [f"\n… about {hidden // 2:,} more turns …\n"]
+        return "".join(runs)
 
     def _paint(self, text: str, trained: bool, is_control: bool) -> str:
-        if self._shorten and (hidden := len(text) - 2 * _SHOWN_AT_EACH_END) > _SHOWN_AT_EACH_END:
+        if self.shorten and (hidden := len(text) - 2 * _SHOWN_AT_EACH_END) > _SHOWN_AT_EACH_END:
             text = f"{text[:_SHOWN_AT_EACH_END]} … {hidden:,} more characters … {text[-_SHOWN_AT_EACH_END:]}"
         text = printable(text)
         if not self._colour:
@@ -62,7 +65,8 @@ def _lines(record: Previewed, painter: _Painter) -> Iterator[str]:
     samples, place = record.samples, one_line(record.place)
     if not len(samples):
         yield f"\n── {place}: {'filtered' if record.is_filtered else 'rejected'}"
-    for index in range(len(samples)):
+    count = min(len(samples), _SAMPLES_SHOWN) if painter.shorten else len(samples)
+    for index in range(count):
         sample = samples.slice(index, index + 1)
         side = f" (sample {index + 1} of {len(samples)})" if len(samples) > 1 else ""
         if samples["kind"][index] == Kind.PAIR:
@@ -70,5 +74,7 @@ def _lines(record: Previewed, painter: _Painter) -> Iterator[str]:
         counts = f"{len(sample.ids):,} tokens, {int(sample.trained[1:].sum()):,} trained"
         yield f"\n── {place}{side}: {counts}"
         yield painter.sample(sample)
+    if count < len(samples):
+        yield f"… and {len(samples) - count:,} more. `packline inspect --full` shows them."
     for reason, message in record.notes:
         yield f"! {reason}: {one_line(message)}"

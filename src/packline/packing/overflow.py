@@ -54,30 +54,30 @@ def apply_limit(samples: Samples, limit: Limit) -> tuple[Ints, list[Shortfall]]:
     offsets, shortfalls = samples.record_offsets, []
     for record, found in groupby(of_items, lambda each: int(samples.records[each.sample])):
         own = slice(*offsets[record : record + 2].tolist())
-        *others, last = found
-        if len(kept[own]) == 1 or samples["shares_row"][last.sample]:
-            shortfalls.append(last)
+        unfit = list(found)
+        if len(kept[own]) == 1 or samples["shares_row"][unfit[0].sample]:
+            shortfalls.append(unfit[0])
             continue
         if limit.overflow == "error":
             kept[own] = 0
         if kept[own].any():
-            cut = sum(each.reason == TRUNCATED for each in (*others, last))
-            shortfalls.append(Shortfall(last.sample, TRUNCATED, _partly_kept(samples, own, kept, cut, limit)))
+            cut = sum(each.reason == TRUNCATED for each in unfit)
+            shortfalls.append(
+                Shortfall(unfit[-1].sample, TRUNCATED, _partly_kept(samples, own, kept, cut, limit))
+            )
         else:
-            shortfalls.append(last)
+            shortfalls.append(unfit[0])
     return kept, shortfalls
 
 
 def _partly_kept(samples: Samples, own: slice, kept: Ints, cut: int, limit: Limit) -> str:
-    longest = _tokens(
-        samples,
-        own.stop - 1,
-        int(np.diff(samples.offsets[own.start : own.stop + 1]).max()) - limit.label_only,
-    )
-    whole = int(np.count_nonzero(kept[own])) - cut
+    longest = int(np.diff(samples.offsets[own.start : own.stop + 1]).max()) - limit.label_only
+    tokens, whole = _tokens(samples, own.stop - 1, longest), int(np.count_nonzero(kept[own])) - cut
     return (
-        f"The chat is split into samples. The longest has {longest}, and a row holds {limit.length:,}. "
-        f"Samples kept whole: {whole:,}. Cut to fit: {cut:,}. The other replies are not trained."
+        f"The chat is split into samples. The longest has {tokens}, and a row holds {limit.length:,}. "
+        f"Samples kept whole: {whole:,}. Cut to fit: {cut:,}."
+        + " The other samples are left out, so their replies are not trained."
+        * (not kept[own].all())
     )
 
 

@@ -178,7 +178,7 @@ class Ledger:
             raise PacklineError(
                 self._first(TOO_LONG),
                 "pack.overflow is error, so nothing was published. "
-                f"With reject, the {records.rejected[TOO_LONG]:,} that are too long would be left out.",
+                f"Records that are too long: {records.rejected[TOO_LONG]:,}.",
             )
         if records.read == 0:
             raise PacklineError(

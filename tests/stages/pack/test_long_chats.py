@@ -97,7 +97,7 @@ def test_the_samples_that_fit_are_kept_and_the_record_is_listed(tmp_path):
 
     [cut] = cuts(result)
     assert (trained(result), result.records["kept"], cut["line"]) == (["R1 A1", "R2 A2"], 1, 1)
-    assert "Samples kept whole: 2. Cut to fit: 0. The other replies are not trained." in cut["message"]
+    assert "Samples kept whole: 2. Cut to fit: 0. The other samples are left out" in cut["message"]
     with pytest.raises(PacklineError, match="line 1"):
         prepared(tmp_path, length=second, overflow="error")
 

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from packline.chat.templates.base import RARE
 from packline.chat.templates.jinja import Tools
+from packline.chat.templates.reasoning import tagged
 from packline.errors import Rejected
 from packline.model.example import Message, ToolCall, map_strings
 from packline.model.keys import TOOL_TEXTS
@@ -126,6 +127,9 @@ class MarkedChat:
         self.marks = _Marks(self.definitions.marks)
         self._splits_thinking = splits_thinking
         self.content_marks: dict[int, range] = {}  # the numbers of the marks in each message's parts
+        self.mentions_a_tag = {
+            n for n, each in enumerate(messages) if splits_thinking and _mentions_a_tag(each)
+        }
         self.messages = [self._mark(message, index) for index, message in enumerate(messages)]
 
     def _mark(self, message: Message, index: int) -> Message:
@@ -136,7 +140,8 @@ class MarkedChat:
             if message.role != "assistant" or not self._splits_thinking:
                 return self.marks.put(text, index, content)
             pieces = _THINK_TAG.split(text)
-            tags = ["<think>", *pieces[1::2], ""]  # a prompt may have opened the first thought
+            is_opened = not message.reasoning and tagged(message.text)  # by a prompt, if not by the text
+            tags = ["<think>" if is_opened else "", *pieces[1::2], ""]
             for n in range(0, len(pieces), 2):
                 thinking = tags[n // 2 : n // 2 + 2] == ["<think>", "</think>"]
                 pieces[n] = self.marks.put(pieces[n], index, _REASONING if thinking else content)
@@ -164,6 +169,11 @@ class MarkedChat:
         first, parts = len(self.marks), list(map(mark_content, message.parts or []))
         self.content_marks[index] = range(first, len(self.marks))
         return replace(marked, parts=parts)
+
+
+def _mentions_a_tag(message: Message) -> bool:
+    text = message.text if message.role == "assistant" else ""
+    return "</think>" in text and "<think>" not in text and not tagged(text)
 
 
 class MarkedText:
@@ -202,6 +212,11 @@ class MarkedText:
             if not appears(name, self.text):
                 raise self._dropped(what, _DEFINITIONS)
         for index, message in enumerate(self._chat.messages[: self._count]):
+            if index in self._chat.mentions_a_tag and message.text.strip() not in self.text:
+                problem = (
+                    f"Message {index + 1} mentions </think>, which the template takes for a thought's end."
+                )
+                raise Rejected(TEMPLATE_DROPPED, problem, "Remove the tag, or start the reply with <think>.")
             around = self._around(index) if message.tool_calls else ""
             for call in message.tool_calls or []:
                 for name in call.arguments:
@@ -211,7 +226,9 @@ class MarkedText:
     def _dropped(self, what: str, index: int) -> Rejected:
         if index != _DEFINITIONS:
             what += f" in message {index + 1} ({self._chat.messages[index].role})"
-        return dropped(what)
+        calls = self._chat.messages[index].tool_calls or [] if index != _DEFINITIONS else []
+        is_parallel = len(calls) > 1 and what.startswith("the call") and index in self.extents
+        return dropped(what + ", which has several calls" * is_parallel)
 
     def _around(self, index: int) -> str:
         """Return a message's rendered text, extended to the nearest markers of other messages."""

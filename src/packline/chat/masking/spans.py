@@ -160,6 +160,8 @@ class Rendering:
                 start = self._starts.of(found, turn).position
                 if others := found.messages_within(start, end).difference(turn):
                     inner = f"message {min(others) + 1}" if min(others) >= 0 else "a tool's definition"
+                    if messages[turn[-1]].tool_calls and messages[turn[-1]].text.strip():
+                        inner += ", between a call and the text beside that call,"
                     raise unplaced(f"The template prints {inner} inside message {turn[0] + 1}.")
                 # A blank message has no marker, so only its stop string shows that the span includes it.
                 takes_in_blank = turn[0] - 1 not in found.extents and self.chat.habits.turns.stop.search(

@@ -36,7 +36,7 @@ _FRAMES = (_THINK, Frame("<|channel>thought\n", "\n<channel|>"))
 # The tags in which a reply's text may hold its reasoning. The first may have been opened by the prompt.
 _CLOSING_TAGS = {"<think>": "</think>", "[THINK]": "[/THINK]", "<seed:think>": "</seed:think>"}
 CLOSING_TAGS = frozenset(_CLOSING_TAGS.values())
-_ENDS_A_LINE = re.compile(r"(?<=\n)</think>|</think>(?=\r?\n)")
+_ENDS_A_THOUGHT = re.compile(r"(?<=[\n.!?。！？])</think>|^</think>|</think>(?=\r?\n)")
 _THOUGHT = word(7)
 
 
@@ -57,7 +57,7 @@ def tagged(text: str) -> Tagged | None:
             thought, closed, answer = start.removeprefix(opening).partition(closing)
             return Tagged(opening, thought.strip(), closing, answer.lstrip("\r\n ")) if closed else None
     thought, closed, answer = text.partition("</think>")
-    if closed and "<think>" not in thought and _ENDS_A_LINE.match(text, len(thought)):
+    if closed and "<think>" not in thought and _ENDS_A_THOUGHT.match(text, len(thought)):
         return Tagged("", thought.strip(), closed, answer.lstrip("\r\n "))
     return None
 
@@ -107,6 +107,9 @@ class Reasoning:
             reply = replace(reply, reasoning=other_keys.pop("tool_plan"), other_keys=other_keys)
         if (found := tagged(reply.text)) and self.has_channel:
             reply = self._without_tags(reply, found, index)
+        elif _is_unclosed(reply) and self.has_channel:
+            problem = f"Message {index + 1} starts a thought and never closes it, so it was probably cut off."
+            raise Rejected("cut_off", problem, "Remove the record.")
         if reply.tool_calls and reply.reasoning and reply.text and self._has_one_text_for_calls:
             thought = "\n\n".join(filter(str.strip, [reply.reasoning, reply.text]))
             reply = _with(reply, index, thought, "")
@@ -114,7 +117,8 @@ class Reasoning:
 
     def _without_tags(self, reply: Message, found: Tagged, index: int) -> Message:
         is_call = bool(reply.tool_calls)
-        if reply.reasoning is None and self._takes_tags(found.opening, found.closing, is_call):
+        has_answer = is_call or bool(found.answer.strip())  # if not, the checks for empty replies must see it
+        if reply.reasoning is None and has_answer and self._takes_tags(found.opening, found.closing, is_call):
             return reply
         given = (reply.reasoning or "").strip()
         if given and found.thought not in ("", given):
@@ -148,6 +152,12 @@ class Reasoning:
             return self._render([QUESTION, reply], TOOLS if reply.tool_calls else None)
         except Rejected:
             return ""
+
+
+def _is_unclosed(reply: Message) -> bool:
+    return not (reply.switched_off or reply.in_prompt) and reply.text.lstrip().startswith(
+        tuple(_CLOSING_TAGS)
+    )
 
 
 def _with(reply: Message, index: int, reasoning: str | None, text: str) -> Message:

@@ -272,7 +272,8 @@ def _reasoning(item: Fields, in_parts: list[str], place: str) -> str | None:
         values.append("\n\n".join(map(str, in_parts or in_blocks)))
     texts = [text for text in values if text]
     if any(type(text) is not str or text != texts[0] for text in texts):
-        raise Rejected("bad_content", f"The reasoning of {place} is not one string.", "Make it so.")
+        problem = f"The reasoning of {place} is not text, or is given twice with different texts."
+        raise Rejected("bad_content", problem, "Give it once, as a string under reasoning_content.")
     return str(texts[0]) if texts else "" if "" in values else None
 
 

@@ -22,7 +22,7 @@ from packline.runs.run import Run, find_or_build, trainer_for
 from packline.storage.documents import digest
 from packline.store.shards import Amount, Shard, Store
 
-LOGIC = 7
+LOGIC = 8
 
 
 @dataclass(frozen=True)
