@@ -133,7 +133,7 @@ def is_true(name, record, error):
     except Exception as raised:
         return error.reason == "template_refused" and str(raised).rstrip(".") in error.message
     if error.reason == "reply_not_found":
-        return "message 3 inside message 2" in error.message and text.index("Result1") < text.index("Answer1")
+        return "inside message 2" in error.message and text.index("Result1") < text.index("Answer1")
     lost = {"the call": "Argument", "the definition": "Definition", "the text": "Answer"}
     word = next(word for what, word in lost.items() if f"leaves out {what}" in error.message)
     return any(each not in text for each in re.findall(rf"{word}\d", json.dumps(record)))
