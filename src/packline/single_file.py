@@ -32,7 +32,8 @@ def run_to_file(recipe: Recipe, target: Path) -> tuple[RecordCounts, Tally, Plac
     The recipe's store must be on the same disk as `target`.
     """
     run = begin(recipe, None)
-    sources = [path_in(recipe, recipe.tokenizer.path), *(Path(file.path) for file in run.job.inputs)]
+    sources = [Path(file.path) for file in run.job.inputs]
+    sources += [path_in(recipe, recipe.tokenizer.path)] if recipe.tokenizer else []
     companions = FORMATS[format_for(recipe.output.trainer, recipe.output.format)].companions(target.name)
     for path in (target, *map(target.with_name, companions)):
         if path.exists() and any(map(path.samefile, sources)):

@@ -115,6 +115,8 @@ def as_two_parts(chat: Example, train_on: TrainOn) -> Message:
     """A prompt and its completion as one text, for a recipe that has no template."""
     prompt, reply = chat.messages[0], chat.messages[-1]
     is_only_text = all(replace(each, parts=None).is_plain for each in chat.messages)
+    if chat.is_prompt and chat.roles == ("user",) and not chat.tools:
+        return Message("", parts=[prompt.text], parts_off=[0])
     if chat.roles != ("user", "assistant") or chat.tools or not is_only_text:
         raise Rejected(
             TEMPLATE_REFUSED,

@@ -121,11 +121,15 @@ class Encoder:
         texts: list[str] = [""] * len(chats)
         plans: list[Plan | None] = [None] * len(chats)
         typed, row = self.typed_strings(meant), RowLength(self.tokenizer, row_length)
-        to_undo = may_be_preformatted(chats) if self.templates else np.zeros(len(chats), np.bool_)
+        to_undo = (
+            may_be_preformatted(chats) & ~chats.is_prompt
+            if self.templates
+            else np.zeros(len(chats), np.bool_)
+        )
         detailed = np.flatnonzero(chats.has_details).tolist()
         examples = dict(zip(detailed, map(self._without_unread_keys, chats.examples(detailed)), strict=True))
         if fill and self.templates:
-            is_plain = ~chats.is_text & ~to_undo
+            is_plain = ~chats.is_text & ~chats.is_prompt & ~to_undo
             is_plain[[index for index, example in examples.items() if not _is_plain(example)]] = False
             self._fill(chats, is_plain, train_on, texts, plans)
         rest = [index for index, plan in enumerate(plans) if plan is None]

@@ -20,11 +20,16 @@ class Vocabulary(NamedTuple):
     controls: set[int]
 
     @staticmethod
-    def of(encoder: Encoder) -> "Vocabulary":
+    def of(encoder: Encoder | None) -> "Vocabulary":
+        if encoder is None:
+            return Vocabulary([], set())
         return Vocabulary(encoder.tokenizer.token_bytes(), set(encoder.controls.values()))
 
     def pieces(self, sample: Samples, part: slice = slice(None)) -> Iterator[Piece]:
         """Decode one sample, starting a new piece wherever `trained` or `is_control` changes."""
+        if "json" in sample.per_sample:  # it is not tokenized
+            yield Piece(sample["json"][0][part], False, False)
+            return
         flags = sample.trained > 0
         flags[0] = False  # nothing predicts the first token
         tokens = zip(sample.ids[part].tolist(), flags[part].tolist(), strict=True)

@@ -98,7 +98,9 @@ COMMANDS = {
         "write a recipe for your data",
         [
             _flag("data", "DATA", "a file, a folder, a glob or an s3:// URI"),
-            _flag("--tokenizer", "NAME", "a hub name, a model folder or a tokenizer file", required=True),
+            _flag("--tokenizer", "NAME", "a hub name, a model folder or a tokenizer file"),
+            _flag("--trainer", "NAME", "the trainer to write for, such as trl, llamafactory or messages"),
+            _flag("--task", "NAME", "sft, preference, reward, kto or rl (default: by the records)"),
             _flag(
                 "--columns",
                 "FIELD=COLUMN,…",

@@ -57,10 +57,17 @@ def _each_warning_once() -> Iterator[None]:
 
 
 def init(
-    data: str, tokenizer: str, columns: dict[str, list[str]], recipe: str, overrides: list[tuple[str, str]]
+    data: str,
+    tokenizer: str | None,
+    trainer: str | None,
+    task: str | None,
+    columns: dict[str, list[str]],
+    recipe: str,
+    overrides: list[tuple[str, str]],
 ) -> None:
+    flags = {key: value for key, value in {"task": task, "output.trainer": trainer}.items() if value}
     with _each_warning_once(), spelled(_as_flag), disk_errors():
-        _write_recipe(data, tokenizer, columns, Path(recipe), dict(overrides))
+        _write_recipe(data, tokenizer, columns, Path(recipe), flags | dict(overrides))
 
 
 def _as_flag(setting: Setting) -> str:
@@ -77,7 +84,11 @@ def _as_flag(setting: Setting) -> str:
 
 
 def _write_recipe(
-    data: str, tokenizer: str, columns: Mapping[str, list[str]], target: Path, overrides: Mapping[str, str]
+    data: str,
+    tokenizer: str | None,
+    columns: Mapping[str, list[str]],
+    target: Path,
+    overrides: Mapping[str, str],
 ) -> None:
     if target.exists():
         raise RecipeError(f"{target} exists. Remove it, or name another file with --recipe.")
@@ -90,13 +101,22 @@ def _write_recipe(
         source["columns"] = {field: each if each[1:] else each[0] for field, each in given.items()}
     keys: dict[str, Any] = {
         "name": name,
+        **({"task": None} if "task" in overrides else {}),
         "sources": [source],
-        "tokenizer": {"path": _from(folder, tokenizer) if os.path.exists(tokenizer) else tokenizer},
+        "tokenizer": {"path": _from(folder, tokenizer) if os.path.exists(tokenizer) else tokenizer}
+        if tokenizer
+        else {},
         "chat": {},
-        "pack": {"length": MAX_LENGTH},  # a placeholder until the survey shows the length needed
+        "pack": {"length": MAX_LENGTH} if tokenizer else {},  # a placeholder until the survey shows the need
         "output": {"path": f"out/{name}"},
     }
     apply_overrides(Recipe, keys, overrides)
+    if not keys["tokenizer"]:
+        del keys["tokenizer"]
+        if keys.get("task") != "rl" and keys["output"].get("trainer") != "messages":
+            raise RecipeError(
+                "Give --tokenizer NAME. Only --trainer messages and --task rl need no tokenizer."
+            )
     comments = dict(_COMMENTS)
     found = _fit(keys, comments, folder)
     if found.held_out and not keys["sources"][0].get("split"):
@@ -109,7 +129,7 @@ def _write_recipe(
     recipe = recipe_in(folder, keys)
     if (recipe.output.trainer, recipe.output.format) == ("generic", None):
         comments["output.path"] = "Parquet with input_ids, labels, position_ids and segment_ids"
-    chooses_length = {"pack", "pack.length"}.isdisjoint(overrides)
+    chooses_length = bool(tokenizer) and {"pack", "pack.length"}.isdisjoint(overrides)
     if chooses_length and TRAINERS[recipe.output.trainer].whole_documents:
         del keys["pack"]["length"]
     elif chooses_length:
@@ -118,6 +138,7 @@ def _write_recipe(
     if (
         not recipe.pack.overflow
         and limit.length < NO_LIMIT
+        and not limit.is_untokenized
         and (better := overflow_for(found, limit, may_truncate=chooses_length))
     ):
         keys["pack"]["overflow"], comments["pack.overflow"] = better
@@ -135,7 +156,7 @@ def _write_recipe(
         _allow_rejects(found, outcome.unfit, keys, comments, recipe.max_rejected)
 
     sampler = Sampler(recipe_in(folder, keys), None)
-    sampler.facts.warn()
+    sampler.warn()
     shown = first_kept(sampler)
     text = "\n".join(["# Paths start at this file's folder.", *recipe_lines(keys, comments), ""])
     folder.mkdir(parents=True, exist_ok=True)

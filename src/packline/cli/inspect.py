@@ -32,7 +32,7 @@ def inspect(
         recipe = Recipe.load(target, dict(overrides))
         with disk_errors():
             sampler = Sampler(recipe, interval_of(date))
-            sampler.facts.warn()
+            sampler.warn()
             found = first_records(sampler, records or 3)
         show(found, Vocabulary.of(sampler.encoder), shorten=not full)
     elif overrides or date or records:

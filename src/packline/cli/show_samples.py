@@ -56,7 +56,12 @@ class _Painter:
 def show(records: Sequence[Previewed], vocabulary: Vocabulary, *, shorten: bool) -> None:
     colour = not os.environ.get("NO_COLOR") and (sys.stdout.isatty() or bool(os.environ.get("FORCE_COLOR")))
     painter = _Painter(vocabulary, colour=colour, shorten=shorten)
-    text = "\n".join([painter.legend(), *(line for record in records for line in _lines(record, painter))])
+    legend = (
+        painter.legend()
+        if any(each.samples.per_token for each in records)
+        else "Records, as they are written."
+    )
+    text = "\n".join([legend, *(line for record in records for line in _lines(record, painter))])
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=unescaped(sys.stdout))
 
@@ -69,10 +74,14 @@ def _lines(record: Previewed, painter: _Painter) -> Iterator[str]:
     for index in range(count):
         sample = samples.slice(index, index + 1)
         side = f" (sample {index + 1} of {len(samples)})" if len(samples) > 1 else ""
-        if samples["kind"][index] == Kind.PAIR:
+        if samples["kind"][index] == Kind.PAIR and len(samples) > 1:
             side = f" ({SIDE_NAMES[index]})"
-        counts = f"{len(sample.ids):,} tokens, {int(sample.trained[1:].sum()):,} trained"
-        yield f"\n── {place}{side}: {counts}"
+        if "json" in samples.per_sample:
+            yield f"\n── {place}"
+        else:
+            counts = f"{len(sample.ids):,} tokens, {int(sample.trained[1:].sum()):,} trained"
+            label = f", labelled {sample['label'][0]:g}" if "label" in samples.per_sample else ""
+            yield f"\n── {place}{side}: {counts}{label}"
         yield painter.sample(sample)
     if count < len(samples):
         yield f"… and {len(samples) - count:,} more. `packline inspect --full` shows them."

@@ -2,6 +2,7 @@
 
 from packline.cli.console import counted
 from packline.errors import one_line
+from packline.output.layout import OutputLayout
 from packline.output.version import RecordCounts, Share, Version
 from packline.runs.ledger import CUTS, WARNINGS
 from packline.runs.result import Result
@@ -15,7 +16,10 @@ def summary(result: Result) -> str:
     layout, lines = version.layout, record_lines(version.records, place_of(result.rejects))
     length = layout.rows.length if layout.has_even_rows else None
     for name, split in version.splits.items():
-        lines.append(f"{name}: {row_line(split.tally, length)}, in {counted(len(split.files), 'file')}")
+        rows = (
+            row_line(split.tally, length) if layout.profile.tokenized else _record_line(split.tally, layout)
+        )
+        lines.append(f"{name}: {rows}, in {counted(len(split.files), 'file')}")
     lines += map(_share_line, version.mix)
     lines += [result.publication, f"Report:  {result.report}", f"Records: {result.output}"]
     alone = len(result.splits) == 1
@@ -23,6 +27,10 @@ def summary(result: Result) -> str:
         lines += ["", f"Load {'them' if alone else name} with:"]
         lines += [f"    {line}" for line in version.how_to_load(result.output, name)]
     return "\n".join(map(one_line, lines))
+
+
+def _record_line(tally: Tally, layout: OutputLayout) -> str:
+    return f"{counted(tally.rows, 'record')}; {'' if layout.vocab_size else 'about '}{tally.tokens:,} tokens"
 
 
 def _share_line(share: Share) -> str:

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from packline.engines.local import LocalEngine
@@ -43,7 +44,9 @@ def _strays(folder: Place, version: Version) -> Iterator[str]:
     `datasets` reads the card's file patterns, and keeps its own caches here. MindFormers searches subfolders.
     """
     listed, file_format = {file.name for file in version.stored_files}, version.layout.file_format
-    starts = tuple(f"{split}-" for split in version.splits) if file_format.read_by_datasets else ""
+    patterns = list(map(file_format.split_pattern, version.splits))
+    if not file_format.read_by_datasets:
+        patterns = [f"*{file_format.suffix}"]
     for name in sorted({entry.name for entry in folder.walk()} - listed):
-        if name.startswith(starts) and name.endswith(file_format.suffix):
+        if any(fnmatchcase(name, pattern) for pattern in patterns):
             yield f"{folder / name} is not of this version, but a trainer may read it. Move it away"

@@ -65,7 +65,7 @@ def contents_of(examples: pa.RecordBatch) -> list[Content]:
     if len(contents) > len(examples):
         sides = groupby(zip(chats.records.tolist(), contents, strict=True), itemgetter(0))
         contents = [reduce(_paired, (content for _, content in own)) for _, own in sides]
-    for name in ("label", "variables"):
+    for name in ("label", "variables", "truth"):
         for n, value in present(examples[name]).items():
             contents[n] = contents[n]._replace(details=(contents[n].details, value))
     return contents

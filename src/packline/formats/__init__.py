@@ -1,6 +1,6 @@
 """The formats of row files, each written and read back without its framework."""
 
-from packline.formats import arrow, mds, megatron, mindrecord, parquet, tfrecord
+from packline.formats import arrow, dataset_dict, mds, megatron, mindrecord, olmo, parquet, records, tfrecord
 from packline.formats.base import Format
 from packline.plugin_registry import Registry, guard_method
 
@@ -22,6 +22,9 @@ FORMATS: Registry[Format] = Registry(
         "tfrecord": tfrecord.TFRecord(),
         "megatron": megatron.Megatron(),
         "mds": mds.Mds(),
+        "dataset_dict": dataset_dict.DatasetDict(),
+        "olmo": olmo.Olmo(),
+        "jsonl": records.JsonLines(),
     },
     _guarded,
 )

@@ -19,15 +19,21 @@ from packline.formats.base import (
 )
 
 _METADATA_BYTES = 4096  # an upper bound on the metadata of a file, or of one block
+_OTHER_VALUE_BYTES = 128  # an upper bound on a value of `FileSpec.other_columns`
 
 
 class TableFormat(Format):
     read_by_datasets = True
+    holds_other_columns = True
     dtypes = DTYPES
 
     def room(self, spec: FileSpec) -> Room:
         metadata = _METADATA_BYTES * (1 + spec.max_bytes // BLOCK_BYTES)
-        per_row = 4 * len(spec.widths) + -(-_METADATA_BYTES // BLOCK_ROWS)
+        per_row = (
+            4 * len(spec.widths)
+            + _OTHER_VALUE_BYTES * len(spec.other_columns)
+            + -(-_METADATA_BYTES // BLOCK_ROWS)
+        )
         return Room(
             spec.max_bytes - metadata, per_row, max(spec.dtype(name).itemsize for name in spec.widths)
         )
@@ -53,7 +59,7 @@ class Arrow(TableFormat):
 
     def decode(self, parts: Sequence[memoryview], rows: int, spec: FileSpec) -> dict[str, Column]:
         batch = pa.ipc.read_record_batch(pa.py_buffer(parts[0]), spec.schema)
-        return dict(zip(spec.widths, map(flat, batch.columns), strict=True))
+        return {name: flat(batch[name]) for name in spec.widths}
 
     def read(self, path: Path, spec: FileSpec) -> Iterator[pa.RecordBatch]:
         with pa.OSFile(str(path)) as file:

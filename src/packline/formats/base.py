@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.model.arrays import Ints
+from packline.model.field_types import FieldType
 from packline.sizes import stretches
 
 Row = TypeVar("Row", bytes, memoryview)
@@ -39,12 +40,14 @@ class Block(NamedTuple):
 
 
 class FileSpec(msgspec.Struct, frozen=True):
-    """What all files of one output have in common. In each row, a column is a list that is not empty."""
+    """What all files of one output have in common. Most columns have a list of numbers in each row."""
 
-    widths: dict[str, int]  # for each column, the most values that it holds in one row
+    widths: dict[str, int]  # for each such column, the most values that it holds in one row
     vocab_size: int
     max_bytes: int
     dtypes: dict[str, str] = {}  # for the columns that are not int32
+    other_columns: dict[str, pa.DataType] = {}  # those that have any other value, such as a label
+    record: dict[str, FieldType] = {}  # the fields of an untokenized record
 
     def dtype(self, column: str) -> np.dtype[Any]:
         return np.dtype(self.dtypes.get(column, "int32"))
@@ -55,7 +58,8 @@ class FileSpec(msgspec.Struct, frozen=True):
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema([(name, pa.list_(pa.from_numpy_dtype(self.dtype(name)))) for name in self.widths])
+        lists = {name: pa.list_(pa.from_numpy_dtype(self.dtype(name))) for name in self.widths}
+        return pa.schema(lists | self.other_columns)
 
 
 class Room(NamedTuple):
@@ -78,18 +82,26 @@ class ListedFile(NamedTuple):
     size: int
     rows: int
     tokens: int
+    sha256: str = ""
 
 
 class Format(ABC):
     suffix: str
     tokens_only = False  # whether the format holds only token ids, with no second column
     read_by_datasets = False
+    holds_other_columns = False  # see `FileSpec`
+    only_for: str | None = None  # the one trainer whose columns the format can hold
     dtypes: tuple[str, ...] = ("int32",)  # the types of value that the format can hold
 
     @property
     def compressions(self) -> Mapping[str, "Format"]:
         """For each value that `output.compression` can have, the format that writes with it."""
         return {}
+
+    @property
+    def for_records(self) -> "Format | None":
+        """The format to use instead for untokenized records, or None if it can't hold them."""
+        return None
 
     @abstractmethod
     def room(self, spec: FileSpec) -> Room: ...
@@ -110,6 +122,14 @@ class Format(ABC):
     def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
         """Lines of Python that open a split with the format's own reader."""
 
+    def file_name(self, stem: str, number: int, count: int) -> str:
+        """The name of one of `count` row files. `stem` is the split's name, and may go on after a hyphen."""
+        return f"{stem}-{number:05d}-of-{count:05d}{self.suffix}"
+
+    def split_pattern(self, split: str) -> str:
+        """A glob for a split's row files, inside the version's folder."""
+        return f"{split}-*{self.suffix}"
+
     def companions(self, name: str) -> list[str]:
         """Return the names of the files that accompany a row file, such as its index."""
         return []
@@ -118,15 +138,19 @@ class Format(ABC):
         """Return the name and content of each file through which a trainer finds these row files."""
         return {}
 
+    def listing_of_splits(self, splits: Sequence[str]) -> dict[str, bytes]:
+        return {}
+
     def as_dataset(self, folder: str, split: str) -> str:
         """Return the `load_dataset` call for a split. The format must be `read_by_datasets`."""
         if glob.escape(folder) == folder:
             return f"load_dataset({folder!r}, split={split!r})"
         # `datasets` would take the folder's name for a pattern.
-        return f"load_dataset({self.suffix[1:]!r}, data_files={self.pattern(folder, split)!r}, split='train')"
+        builder = self.suffix[1:].removesuffix("l")
+        return f"load_dataset({builder!r}, data_files={self.pattern(folder, split)!r}, split='train')"
 
     def pattern(self, folder: str, split: str) -> str:
-        return f"{glob.escape(folder)}/{split}-*{self.suffix}"
+        return f"{glob.escape(folder)}/{self.split_pattern(split)}"
 
 
 def require(condition: object, otherwise: str) -> None:
@@ -155,8 +179,7 @@ def in_blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     held: list[pa.RecordBatch] = []
     bytes_left, rows_left = BLOCK_BYTES, BLOCK_ROWS
     for batch in batches:
-        sizes = [offsets * values.itemsize for values, offsets in map(flat, batch.columns)]
-        offsets, start = np.sum(sizes, axis=0), 0
+        offsets, start = np.sum(list(map(_byte_offsets, batch.columns)), axis=0), 0
         while start < len(batch):
             stop = min(len(batch), start + rows_left, int(offsets.searchsorted(offsets[start] + bytes_left)))
             held.append(batch.slice(start, stop - start))
@@ -167,6 +190,15 @@ def in_blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
                 held, bytes_left, rows_left = [], BLOCK_BYTES, BLOCK_ROWS
     if held:
         yield _joined(held)
+
+
+def _byte_offsets(column: pa.Array) -> Ints:
+    if pa.types.is_list(column.type):
+        values, offsets = flat(column)
+        return offsets * values.itemsize
+    if pa.types.is_large_string(column.type):
+        return np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
+    return np.zeros(len(column) + 1, np.int64)
 
 
 def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

@@ -17,6 +17,7 @@ from packline.formats.base import (
     Format,
     in_blocks,
 )
+from packline.formats.records import ParquetRecords
 
 
 class Parquet(TableFormat):
@@ -30,6 +31,10 @@ class Parquet(TableFormat):
     @property
     def compressions(self) -> Mapping[str, Format]:
         return {"zstd": Parquet("zstd")}
+
+    @property
+    def for_records(self) -> Format:
+        return ParquetRecords(self._codec)
 
     def write(self, path: Path, batches: Iterable[pa.RecordBatch], spec: FileSpec) -> list[Block]:
         # On token ids, dictionaries, statistics and higher levels cost time and save next to nothing.
@@ -48,7 +53,7 @@ class Parquet(TableFormat):
             for batch in in_blocks(batches):
                 writer.write_batch(batch)
         footer = pq.read_metadata(path)
-        return [_block_of(footer.row_group(n)) for n in range(footer.num_row_groups)]
+        return [_block_of(footer.row_group(n), len(spec.widths)) for n in range(footer.num_row_groups)]
 
     def decode(self, parts: Sequence[memoryview], rows: int, spec: FileSpec) -> dict[str, Column]:
         return parquet_pages.decode(parts[0], rows, spec, self._codec)
@@ -59,8 +64,9 @@ class Parquet(TableFormat):
                 yield from file.read_row_group(group, use_threads=False).to_batches()
 
 
-def _block_of(group: pq.RowGroupMetaData) -> Block:
-    first, last = group.column(0), group.column(group.num_columns - 1)
+def _block_of(group: pq.RowGroupMetaData, lists: int) -> Block:
+    """A block covers the columns that are lists of numbers, which come first."""
+    first, last = group.column(0), group.column(lists - 1)
     return Block(
         group.num_rows, [(first.data_page_offset, last.data_page_offset + last.total_compressed_size)]
     )

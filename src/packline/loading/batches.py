@@ -28,9 +28,7 @@ class Batches:
         """`tokens` is this device's part of each sequence."""
         self.feed, self._tokens, self._shift_labels = feed, tokens, shift_labels
         self._trainer = feed.layout.profile
-        self._per_sample = {
-            name for name, each in self._trainer.columns(feed.layout.rows).items() if each.per_sample
-        }
+        self._per_sample = {name for name, each in feed.columns.items() if each.per_sample}
         # Keyed by process id, as a forked child has none of its parent's threads.
         self._ahead: dict[int, _ReadAhead] = {}
 
@@ -50,7 +48,7 @@ class Batches:
 
     def _assemble(self, pieces: list[Padded]) -> Batch:
         if missing := len(self.feed.slots) - sum(piece.size for piece in pieces):
-            pieces = [*pieces, Padded.filler(self.feed.layout, missing)]
+            pieces = [*pieces, Padded.filler(self.feed.columns, missing)]
         trainer, (batch, counts) = self._trainer, Padded.join(pieces)
         batch |= trainer.marks(batch, counts)
         if self._shift_labels:

@@ -11,6 +11,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from packline.formats.base import Column
+from packline.loading.kept_fields import KeptFields
 from packline.loading.order import Window, windows
 from packline.loading.row_buffer import Padded, RowBuffer
 from packline.model.arrays import Ints
@@ -19,6 +20,7 @@ from packline.output.layout import OutputLayout
 from packline.output.reader_holds import VersionHold
 from packline.output.version import Split
 from packline.storage import Place
+from packline.trainers.base import ColumnSpec
 
 # A stretch is a buffer of decoded rows. This size holds a whole window, unless padding makes the rows much
 # larger. The window is then read in several stretches.
@@ -41,6 +43,12 @@ class Feed:
     epochs: int | None
     drop_last: bool
     slots: range  # this device's rows of each global batch
+    keep: tuple[str, ...] = ()  # the kept fields to read too
+
+    @property
+    def columns(self) -> dict[str, ColumnSpec]:
+        field = ColumnSpec(self.layout.rows.most_samples, None, "object", per_sample=True)
+        return self.layout.profile.columns(self.layout.rows) | dict.fromkeys(self.keep, field)
 
     @cached_property
     def steps_per_epoch(self) -> int:
@@ -58,7 +66,8 @@ class Feed:
         """
         threads = ThreadPoolExecutor(self.folder.readers, "packline-reader")
         wanted_rows = self._wanted_rows(first_step, stride)
-        later = (each for window, places in wanted_rows for each in self._stretches(window, places, threads))
+        kept = KeptFields(self.folder, self.split.files, self.keep)
+        later = (each for wanted in wanted_rows for each in self._stretches(*wanted, kept, threads))
         queue: deque[RowBuffer] = deque()
         try:
             for step in itertools.count(first_step, stride):
@@ -99,12 +108,15 @@ class Feed:
                 wanted &= (self.slots.start <= slots) & (slots < self.slots.stop)
                 yield window, np.flatnonzero(wanted)
 
-    def _stretches(self, window: Window, places: Ints, threads: Executor) -> Iterator[RowBuffer]:
+    def _stretches(
+        self, window: Window, places: Ints, kept: KeptFields, threads: Executor
+    ) -> Iterator[RowBuffer]:
         file_format, spec = self.layout.file_format, self.layout.file_spec
 
         def decode(number: int) -> dict[str, Column]:
-            file, block = window.blocks[number]
-            return file_format.decode(fetch(self.folder, file, block), block.rows, spec)
+            file, block, first_row = window.blocks[number]
+            columns = file_format.decode(fetch(self.folder, file, block), block.rows, spec)
+            return columns | kept.of_rows(file, first_row, block.rows)
 
         count = math.ceil(len(places) / max(1, STRETCH_BYTES // (4 * spec.row_values))) or 1
         once = cache(decode) if count > 1 else decode  # several stretches may need the same block
@@ -112,4 +124,4 @@ class Feed:
             rows = window._replace(
                 block_numbers=window.block_numbers[some], row_numbers=window.row_numbers[some]
             )
-            yield RowBuffer(self.layout, rows, once, threads)
+            yield RowBuffer(self.columns, rows, once, threads)

@@ -8,6 +8,7 @@ Saved reader states depend on this order, so changing it needs a new `_STATE_VER
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ class Window(NamedTuple):
     """A few blocks whose rows are shuffled together, and the order of those rows."""
 
     first: int  # the position in the epoch of the window's first row
-    blocks: list[tuple[RowFile, ListedBlock]]
+    blocks: list[tuple[RowFile, ListedBlock, int]]  # each with the number of its first row in its file
     block_numbers: Ints  # for each row in reading order, the index of its block in `blocks`
     row_numbers: Ints  # for each row in reading order, its number within its block
 
@@ -40,9 +41,11 @@ def windows(folder: Place, files: Sequence[RowFile], shuffle: str | None, start:
         chosen = [files[n] for n in group]
         listed = folder.each(lambda file: blocks_of(folder, file), chosen)
         blocks = [
-            (file, block) for file, its_blocks in zip(chosen, listed, strict=True) for block in its_blocks
+            (file, block, row)
+            for file, own in zip(chosen, listed, strict=True)
+            for block, row in zip(own, accumulate((each.rows for each in own), initial=0), strict=False)
         ]
-        counts = np.array([block.rows for _, block in blocks])
+        counts = np.array([block.rows for _, block, _ in blocks])
         group_shuffle = shuffle and f"{shuffle} group {first}"
         for place, numbers in _shuffled_groups(counts, WINDOW_BLOCKS, group_shuffle, first, start):
             firsts = offsets_of(counts[numbers])

@@ -3,7 +3,7 @@
 import copy
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from packline.errors import ArgumentError, RecipeError, whole_number
@@ -35,6 +35,9 @@ class Reader:
     drops that batch. With `shift_labels`, each position of `labels` holds the token to predict at that
     position.
 
+    `keep` names kept fields, such as `source` and `id`. A batch then has an array of objects for each, in
+    which `[row, n - 1]` is the value for segment `n` of that row.
+
     A new loop over the reader continues where the previous loop stopped. After a loop has received the last
     batch, the next loop starts from the beginning.
     """
@@ -53,6 +56,7 @@ class Reader:
         shift_labels: bool = False,
         layout: Layout | None = None,
         device: int | None = None,
+        keep: Sequence[str] = (),
     ) -> None:
         batch_size = whole_number("batch_size", batch_size, 1)
         seed = None if seed is None else whole_number("seed", seed)
@@ -65,6 +69,8 @@ class Reader:
             raise ArgumentError(
                 f"{folder} has no split {split!r:.40}. Give one of: {', '.join(version.splits)}."
             )
+        keep = (keep,) if isinstance(keep, str) else tuple(keep)
+        _check_readable(version.layout, keep)
         if layout is None and device is None:
             slots, tokens = _part_of_rank(batch_size, rank, world_size)
         elif isinstance(layout, Layout) and device is not None and (rank, world_size) == (0, 1):
@@ -73,7 +79,9 @@ class Reader:
             raise ArgumentError("Give either rank and world_size, or a Layout as layout and a device.")
         _check_shift(version.layout, shift_labels, is_cut=tokens != slice(None))
         rows = version.splits[split]
-        feed = Feed(folder, hold, version.layout, rows, batch_size, seed, epochs, bool(drop_last), slots)
+        feed = Feed(
+            folder, hold, version.layout, rows, batch_size, seed, epochs, bool(drop_last), slots, keep
+        )
         if not feed.steps_per_epoch:
             raise ArgumentError(
                 f"The {split} split has {feed.split.tally.rows:,} rows, so drop_last leaves no batch of "
@@ -117,6 +125,21 @@ class Reader:
                 raise
             raise RecipeError("data_loader needs PyTorch. Install it with `pip install torch`.") from None
         return Loader(copy.copy(self._batches), self._progress, **options)
+
+
+def _check_readable(stored: OutputLayout, keep: Sequence[str]) -> None:
+    if not stored.profile.tokenized or stored.task == "kto":
+        what = "labelled replies" if stored.profile.tokenized else "untokenized records"
+        raise ArgumentError(
+            f"Reader gives only token ids, and this output holds {what}. Load it with `datasets`."
+        )
+    names = [name for name in stored.kept if name not in stored.file_spec.widths]
+    if missing := [name for name in keep if name not in names]:
+        kept = f"Give any of: {', '.join(names)}. For others, run" if names else "Run"
+        raise ArgumentError(
+            f"The output has not kept {missing[0]!r:.60}. {kept} the recipe again, with the field in "
+            "output.keep."
+        )
 
 
 def _part_of_rank(batch_size: int, rank: int, world_size: int) -> tuple[range, slice]:

@@ -5,7 +5,7 @@ cache. Batches are then views, with no second copy.
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
 
@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from packline.formats.base import Column
 from packline.loading.order import Window
 from packline.model.arrays import Ints
-from packline.output.layout import OutputLayout
-from packline.trainers.base import Batch
+from packline.trainers.base import Batch, ColumnSpec
 
 
 class Padded(NamedTuple):
@@ -29,9 +28,8 @@ class Padded(NamedTuple):
         return len(next(iter(self.counts.values())))
 
     @staticmethod
-    def filler(layout: OutputLayout, rows: int) -> "Padded":
+    def filler(specs: Mapping[str, ColumnSpec], rows: int) -> "Padded":
         """Make rows that hold only padding."""
-        specs = layout.profile.columns(layout.rows)
         columns = {
             name: np.full((rows, each.width), each.padding, each.dtype) for name, each in specs.items()
         }
@@ -53,18 +51,17 @@ class RowBuffer:
 
     def __init__(
         self,
-        layout: OutputLayout,
+        specs: Mapping[str, ColumnSpec],
         window: Window,
         decode: Callable[[int], dict[str, Column]],
         threads: Executor,
     ) -> None:
         """`decode` takes the number of a block in the window."""
-        self._decode, self._padding = decode, layout.profile.padding(layout.rows)
-        spec = layout.file_spec
+        self._decode, self._padding = decode, {name: each.padding for name, each in specs.items()}
         self.size = self.left = len(window.row_numbers)
         self._rows = Padded(
-            {name: _empty(self.size, width, spec.dtype(name)) for name, width in spec.widths.items()},
-            {name: np.full(self.size, width) for name, width in spec.widths.items()},
+            {name: _empty(self.size, each.width, np.dtype(each.dtype)) for name, each in specs.items()},
+            {name: np.full(self.size, each.width) for name, each in specs.items()},
         )
         # For each block, the positions of its rows in the buffer.
         by_block = np.lexsort((window.row_numbers, window.block_numbers))
@@ -108,4 +105,6 @@ class RowBuffer:
 
 def _empty(rows: int, width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Allocate from Arrow's pool, which reuses pages. With NumPy, the kernel clears new pages each time."""
+    if dtype.hasobject:
+        return np.empty((rows, width), dtype)
     return np.frombuffer(pa.allocate_buffer(dtype.itemsize * rows * width), dtype).reshape(rows, width)

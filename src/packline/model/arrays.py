@@ -81,6 +81,10 @@ def ranges(starts: Ints, counts: Ints) -> Ints:
     return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
 
 
+def rounded_up(values: Ints, multiple: int) -> Ints:
+    return -(-values // multiple) * multiple
+
+
 def sums(values: Ints, offsets: Ints) -> Ints:
     """Sum the values between each offset and the next."""
     return np.diff(offsets_of(values)[offsets])

@@ -12,6 +12,8 @@ from packline.model.reasons import BAD_ENCODING
 
 ROLES = ("user", "assistant", "system", "developer", "tool")
 TrainOn = Literal["assistant", "last", "all"]
+Task = Literal["sft", "preference", "reward", "kto", "rl"]
+PAIR_TASKS = ("preference", "reward")
 SplitTurns = Literal["auto", "always", "never"]
 MAX_TOOL_DEPTH = 32  # of tool data, since templates walk it with recursive macros
 SIDE_NAMES = ("chosen", "rejected")  # what users call a pair's two sides
@@ -22,6 +24,7 @@ class Kind(IntEnum):
     TEXT = 1  # the only kind that may be split across rows
     PAIR = 2
     SEGMENTS = 3  # a text of which only some parts are trained
+    PROMPT = 4  # a chat that has no reply yet, for reinforcement learning
 
 
 class ToolCall(Struct, frozen=True, gc=False):
@@ -73,17 +76,20 @@ class Message(Struct, frozen=True, gc=False):
 
 
 class Example(Struct, frozen=True, gc=False):
-    """A chat, a preference pair or a text. A text is one message whose role is empty."""
+    """A chat, a preference pair, a prompt or a text. A text is one message whose role is empty."""
 
     messages: list[Message]  # in a pair, the whole chat of the chosen side
     dispreferred: list[Message] | None = None  # the whole chat of a pair's other side
     tools: str | None = None  # the tool definitions, kept as JSON text since they are free-form JSON Schema
     label: float | None = None  # a score or a weight, say, for a trainer that writes a label for each sample
     variables: str | None = None  # the record's own template variables, as a JSON object
-    # These three come from the source's rules, and not from a schema.
+    is_prompt: bool = False  # whether the model itself is to write the reply
+    truth: str | None = None  # a prompt's ground truth, as JSON text
+    # These four come from the source's rules, and not from a schema.
     id: str | None = None  # as JSON text, so that 7 and "7" stay apart
     split: str | None = None  # the held-out split that the record's `split` column names
     split_key: str | None = None  # the record's value under `curate.split_by`
+    kept: str | None = None  # the fields that stay with the samples, as a JSON object
 
     @staticmethod
     def of_text(text: str) -> "Example":
@@ -92,7 +98,7 @@ class Example(Struct, frozen=True, gc=False):
     @property
     def kind(self) -> Kind:
         if self.messages[0].role:
-            return Kind.PAIR if self.dispreferred else Kind.CHAT
+            return Kind.PAIR if self.dispreferred else Kind.PROMPT if self.is_prompt else Kind.CHAT
         return Kind.SEGMENTS if self.messages[0].parts else Kind.TEXT
 
     @property

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from packline.model.arrays import Ints, offsets_of, present
@@ -64,9 +65,11 @@ _OF_RECORD = {
     "tools": _JSON,
     "label": pa.float64(),
     "variables": _JSON,
+    "truth": _JSON,
     "id": _JSON,
     "split": pa.string(),
     "split_key": pa.string(),
+    "kept": _JSON,
 }
 
 # One row for each record. `line` counts from 0 at the start of the shard. `number` identifies the record in
@@ -99,6 +102,15 @@ def batch_of(examples: Sequence[Example], places: Sequence[tuple[int, int]] = ()
         ],
         schema=EXAMPLES,
     )
+
+
+def examples_of(batch: pa.RecordBatch) -> Iterator[Example]:
+    """The inverse of `batch_of`."""
+    chats = Chats(batch)
+    sides = iter(chats.examples(np.arange(len(chats))))
+    for kind, *values in zip(*(batch[name].to_pylist() for name in ("kind", *_OF_RECORD)), strict=True):
+        first, second = next(sides), next(sides).messages if kind == Kind.PAIR else None
+        yield replace(first, dispreferred=second, **dict(zip(_OF_RECORD, values, strict=True)))
 
 
 def plain_batch(
@@ -142,6 +154,7 @@ class Chats:
         self.roles: pa.Array = self._messages.field("role")
         self.contents: pa.Array = self._messages.field("content").fill_null("")
         self.is_text: NDArray[np.bool_] = np.isin(examples["kind"], [Kind.TEXT, Kind.SEGMENTS])[self.records]
+        self.is_prompt: NDArray[np.bool_] = (examples["kind"].to_numpy() == Kind.PROMPT)[self.records]
         self.tools: dict[int, str] = present(examples["tools"].take(self.records))  # keyed by chat number
         self.variables: dict[int, str] = present(examples["variables"].take(self.records))
 
@@ -191,7 +204,10 @@ class Chats:
         messages, ends = list(map(Message, *columns)), pairwise(offsets_of(counts[chosen]).tolist())
         return [
             Example(
-                messages[start:end], tools=self.tools.get(position), variables=self.variables.get(position)
+                messages[start:end],
+                tools=self.tools.get(position),
+                variables=self.variables.get(position),
+                is_prompt=bool(self.is_prompt[position]),
             )
             for position, (start, end) in zip(np.flatnonzero(chosen).tolist(), ends, strict=True)
         ]

@@ -24,6 +24,11 @@ DISPREFERRED = (
     "non_preferred_output",
 )
 VERDICTS = ("label", "kto_tag")
+# Where a prompt's ground truth may be, in order of preference.
+TRUTHS = (
+    *("ground_truth", "reward_model.ground_truth", "answer", "final_answer", "expected_answer", "target"),
+    *("solution", *COMPLETIONS, "label"),
+)
 TOOL_LISTS = ("tools", "functions")
 VARIABLES = ("enable_thinking", "reasoning_effort")  # each is a template variable of the same name
 STOP_REASONS = ("finish_reason", "stop_reason", "done_reason")  # say why a model stopped writing
@@ -99,6 +104,8 @@ MAPPABLE_FIELDS = {
     "system": SYSTEMS,
     "history": HISTORIES,
     "tools": TOOL_LISTS,
+    "label": VERDICTS,
+    "ground_truth": ("ground_truth",),
     "id": ("id",),
     SPLIT_COLUMN: (),
 }

@@ -5,15 +5,20 @@ that makes it and the trainer that writes it. The tokenize stage makes these col
 
     per token    ids          int32, or a smaller type in the store
                  trained      1 where the model should predict this token
+                 is_padding   1 where `pack.multiple` has padded a sample. Pack adds it, if that key is set
     per sample   kind         the record's `Kind`
                  shares_row   1 if all the record's samples must be in one row, as a pair's two samples are
-                 line, id     the record's line and id. Pack drops `id` and adds `input`, the file's number
+                 line, id     the record's line and id. Pack adds `input`, the file's number, and `source`
                  number       identifies the record in its shard, since a line may hold several. Pack drops it
                  content      a hash of the record's content, which identifies it in `packline diff`
                  label        the record's label. The column exists only if some record has a label
+                 kept         the record's kept fields as JSON. It exists only if some record has such fields
                  reply_ends   the tokens up to the end of each trained reply, negated for a call. It is null
                               or missing if the mask shows the same. Pack drops it
                  is_partial   true if the chat goes on, but its rest was not rendered. Pack drops it
+
+For a trainer that takes no tokens, pack gives each record one sample, with its length but without tokens. Its
+column `json` has the record to write.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,7 +30,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints, gather, offsets_of, ranges, run_numbers
+from packline.model.arrays import Ints, gather, offsets_of, ranges, run_numbers, sums
 
 _PER_TOKEN = "token."  # the name prefix of a stored per-token column, which has a list for each sample
 
@@ -78,6 +83,13 @@ class Samples:
     @property
     def lengths(self) -> Ints:
         return np.diff(self.offsets)
+
+    @property
+    def unpadded_lengths(self) -> Ints:
+        padding = self.per_token.get("is_padding")
+        return (
+            self.lengths if padding is None else self.lengths - sums(padding.astype(np.int64), self.offsets)
+        )
 
     @property
     def record_count(self) -> int:

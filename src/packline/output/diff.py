@@ -1,5 +1,6 @@
 """Compare two versions, matching records by content alone. Neither the store nor the recipe is needed."""
 
+import json
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import xxhash
 
 from packline.chat.vocabulary import Vocabulary
 from packline.model.arrays import Ints
+from packline.model.example import ROLES, strings_in
 from packline.model.samples import Samples
 from packline.output.difference import Change, Difference, ListedRecord, RecordChanges
 from packline.output.read_back import WrittenFile, all_origins, checked_rows, origin_columns, rows_from
@@ -180,6 +182,10 @@ def _samples_at(opened: OpenedVersion, split: str, row: int, origin: int) -> lis
 
 def _quoted(samples: list[Samples], vocabulary: Vocabulary) -> str:
     """Quote the end of the prompt and the start of the first trained text, as many records start alike."""
+    if "json" in samples[0].per_sample:
+        body = next(filter(None, json.loads(samples[0]["json"][0]).values()))
+        said = (each for each in strings_in(body) if each not in ROLES)
+        return " ".join(" ".join(said).split())[: 2 * _QUOTED_CHARACTERS]
     replies: list[str] = []
     for sample in reversed(samples):
         start = int(np.argmax(sample.trained[1:])) + 1

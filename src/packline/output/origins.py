@@ -1,21 +1,28 @@
 """The `.origins` file beside each row file, which traces every sample to its record."""
 
+from collections.abc import Mapping
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from packline.model.arrays import Ints
+from packline.model.field_types import FieldType, arrow_type
+from packline.model.kept_fields import kept_columns
 from packline.model.rows import Rows
 
 ORIGINS = pa.schema([(name, pa.int64()) for name in ("row", "input", "line", "tokens", "content")])
 
 
-def origins_of(rows: Rows, first_row: int, label_only: int) -> pa.RecordBatch:
+def origins_schema(kept: Mapping[str, FieldType]) -> pa.Schema:
+    return pa.schema([*ORIGINS, *((name, arrow_type(kind)) for name, kind in kept.items())])
+
+
+def origins_of(rows: Rows, first_row: int, label_only: int, kept: Mapping[str, FieldType]) -> pa.RecordBatch:
     samples = rows.samples
-    slots = samples.lengths - label_only
+    slots = samples.unpadded_lengths - label_only
     columns = [rows.numbers + first_row, samples["input"], samples["line"], slots, samples["content"]]
-    return pa.record_batch(columns, schema=ORIGINS)
+    return pa.record_batch([*columns, *kept_columns(samples, kept).values()], schema=origins_schema(kept))
 
 
 class OriginsReader:

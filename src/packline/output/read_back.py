@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from packline.errors import Unreadable
 from packline.formats.base import Column, require
+from packline.formats.records import RecordFormat
 from packline.model.arrays import Ints
 from packline.model.example import Kind
 from packline.model.rows import Rows
@@ -22,6 +23,7 @@ from packline.output.blocks import blocks_of, fetch
 from packline.output.layout import OutputLayout
 from packline.output.origins import OriginsReader
 from packline.output.version import RowFile, StoredFile, Version, require_size
+from packline.packing.padding import unpadded
 from packline.storage import Place
 from packline.storage.documents import sha256
 from packline.trainers.base import Tally
@@ -64,6 +66,10 @@ def checked_rows(written: WrittenFile) -> Iterator[Rows]:
         with _as_unreadable(folder / file.file.name):
             origins = OriginsReader(stack.enter_context(pa.OSFile(str(origins_path))))
             for batch in filter(len, layout.file_format.read(path, layout.file_spec)):
+                names = layout.file_spec.schema.names
+                require(
+                    sorted(batch.schema.names) == sorted(names), f"its columns are not {', '.join(names)}"
+                )
                 rows = _decode(batch, origins.before(tally.rows + len(batch)), tally.rows, layout)
                 tally += layout.profile.tally(rows)
                 yield rows
@@ -75,14 +81,20 @@ def rows_from(written: WrittenFile, first: int, most: int) -> Rows:
     """Read up to `most` rows, starting at row `first`. Only that row's block is read, so fewer may come."""
     folder, file, layout = written.folder, written.file, written.layout
     skipped = first
-    for block in blocks_of(folder, file):
+    for number, block in enumerate(blocks_of(folder, file)):  # noqa: B007
         if skipped < block.rows:
             break
         skipped -= block.rows
     with _as_unreadable(folder / file.file.name), (folder / file.origins.name).open() as origins_file:
-        columns = layout.file_format.decode(fetch(folder, file, block), block.rows, layout.file_spec)
-        ends = slice(skipped, min(skipped + most, block.rows) + 1)
-        batch = pa.record_batch({name: _lists(each, ends) for name, each in columns.items()})
+        if isinstance(layout.file_format, RecordFormat):
+            with (folder / file.file.name).open() as records:
+                batch = layout.file_format.read_block(records, number, *block.ranges[0][:2]).slice(
+                    skipped, most
+                )
+        else:
+            columns = layout.file_format.decode(fetch(folder, file, block), block.rows, layout.file_spec)
+            ends = slice(skipped, min(skipped + most, block.rows) + 1)
+            batch = pa.record_batch({name: _lists(each, ends) for name, each in columns.items()})
         origins = OriginsReader(origins_file)
         origins.before(first)
         return _decode(batch, origins.before(first + len(batch)), first, layout)
@@ -116,7 +128,10 @@ def _as_unreadable(file: Place) -> Iterator[None]:
 
 
 def reaching_the_model(samples: Samples, layout: OutputLayout) -> Samples:
-    """Drop each sample's last token if it is only a label and is untrained, as the model never sees it."""
+    """Drop each sample's padding, and its last token if that is only a label and is untrained."""
+    if not layout.profile.tokenized:
+        return samples
+    samples = unpadded(samples)
     unused = layout.profile.label_only_tokens * (samples.trained[samples.offsets[1:] - 1] == 0)
     return samples.take(np.arange(len(samples)), samples.lengths - unused)
 
@@ -162,18 +177,23 @@ def _decode(batch: pa.RecordBatch, origins: Ints, first_row: int, layout: Output
     outline = Samples.of(lengths, np.arange(len(lengths)) // per_record).with_columns(
         kind=np.full(len(lengths), kind, np.uint8), input=inputs, line=lines, content=contents
     )
-    samples = trainer.decode(batch, Rows(outline, numbers), spec)
+    samples = trainer.decode(batch, Rows(layout.padding.apply(outline), numbers), spec)
+    if not trainer.tokenized:
+        return Rows(samples, numbers)
     ids, trained = samples.ids.astype(np.int32, copy=False), samples.trained.astype(np.bool_, copy=False)
-    require(len(ids) == len(trained) == lengths.sum(), "its columns are not as long as its samples")
+    require(len(ids) == len(trained) == samples.offsets[-1], "its columns are not as long as its samples")
     if len(outside := np.flatnonzero(ids.view(np.uint32) >= layout.vocab_size)):
-        row = first_row + numbers[np.searchsorted(np.cumsum(lengths), outside[0], side="right")]
+        row = first_row + numbers[np.searchsorted(samples.offsets[1:], outside[0], side="right")]
         raise ValueError(
             f"row {row} has the id {ids[outside[0]]}, outside the vocabulary of {layout.vocab_size:,}"
         )
-    rows = Rows(samples.with_tokens(ids=ids, trained=trained.view(np.uint8)), numbers)
+    samples = samples.with_tokens(ids=ids, trained=trained.view(np.uint8))
+    if spec.multiple > 1:  # pad the samples afresh, so that the comparison below checks their padding
+        samples = layout.padding.apply(samples.take(np.arange(len(samples)), lengths))
+    rows = Rows(samples, numbers)
 
     expected = trainer.encode(rows, spec)
-    for name in expected.schema.names:
+    for name in batch.schema.names:
         if not batch[name].equals(expected[name]):
             row = next(n for n in range(len(batch)) if batch[name][n] != expected[name][n])
             raise ValueError(
@@ -185,7 +205,6 @@ def _decode(batch: pa.RecordBatch, origins: Ints, first_row: int, layout: Output
 def _check_lengths(batch: pa.RecordBatch, first_row: int, layout: OutputLayout) -> None:
     spec = layout.file_spec
     widths, schema = spec.widths, spec.schema
-    require(sorted(batch.schema.names) == sorted(widths), f"its columns are not {', '.join(widths)}")
     for name, width in widths.items():
         column = batch[name]
         is_whole = column.type == schema.field(name).type and not column.null_count + column.values.null_count

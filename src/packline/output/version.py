@@ -13,6 +13,7 @@ from packline.sharding.load import ShardLoad
 from packline.storage import Place
 from packline.storage.documents import checksum, read_json, to_json
 from packline.trainers.base import Tally
+from packline.trainers.training_code import StoredVersion
 
 MANIFEST = "manifest.json"
 
@@ -118,7 +119,11 @@ class Version(Struct, frozen=True, dict=True):
 
     def how_to_load(self, folder: str, split: str) -> list[str]:
         files = {name: [each.file.name for each in own.files] for name, own in self.splits.items()}
-        return self.layout.how_to_load(folder, split, files)
+        layout, chat, pack = self.layout, self.settings["chat"], self.settings["pack"]
+        stored = StoredVersion(
+            folder, layout.file_format, files, chat["variables"], pack["length"], layout.record
+        )
+        return layout.how_to_load(stored, split)
 
     @property
     def stored_files(self) -> list[StoredFile]:

@@ -22,6 +22,8 @@ def vocabulary_bytes(vocabulary: Vocabulary) -> bytes:
 
 
 def read_vocabulary(folder: Place, version: Version) -> Vocabulary:
+    if not version.layout.profile.tokenized:
+        return Vocabulary.of(None)
     with intact(folder, *(each for each in version.other_files if each.name == VOCABULARY)) as path:
         table = pa.ipc.open_file(path.read_bytes()).read_all()
     return Vocabulary(table["bytes"].to_pylist(), set(np.flatnonzero(table["control"].to_numpy()).tolist()))

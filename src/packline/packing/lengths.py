@@ -34,6 +34,10 @@ def measure(samples: Samples, kept: Ints, stop_ids: Sequence[int]) -> Lengths:
     return Lengths(*histograms, unstopped, *_split_and_added(samples, kept.clip(0)))
 
 
+def measure_untokenized(samples: Samples, kept: Ints) -> Lengths:
+    return Lengths(_histogram(samples.lengths[kept >= 0]), b"", 0)
+
+
 def _split_and_added(samples: Samples, kept: Ints) -> tuple[int, int]:
     if len(samples) == samples.record_count or samples["shares_row"].any():
         return 0, 0

@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from packline.model.arrays import Ints, sums
+from packline.model.arrays import Ints, rounded_up, sums
 from packline.model.example import Kind
-from packline.model.reasons import BAD_PAIR, NOTHING_TO_TRAIN, TOO_LONG, TRUNCATED
+from packline.model.reasons import BAD_PAIR, NOTHING_TO_TRAIN, TOO_LONG, TRUNCATED, UNSUPPORTED
 from packline.model.samples import Samples
 from packline.packing.pairs import are_alike, needs_a_mask, trained_span
 from packline.packing.trimming import trimmed_length
@@ -16,6 +16,11 @@ Overflow = Literal["reject", "truncate", "trim", "split", "error"]
 
 NO_LIMIT = (1 << 31) - 1  # far more tokens than the largest record has
 
+_UNTRAINED = NOTHING_TO_TRAIN, "No token is trained. Check the replies, and their switches."
+_NOT_ONE_REPLY = (
+    "The trainer takes all that follows the prompt for the labelled reply, and this record has more there, "
+    "such as a tool's result or a part that is switched off. End the record with its first reply."
+)
 _ALIKE = "The template prints both sides of the pair alike. Remove the record."
 _UNMASKED = (
     "TRL trains all that follows a pair's prompt, and this one has more there than replies, such as a user's "
@@ -27,7 +32,10 @@ class Limit(NamedTuple):
     length: int
     label_only: int  # how many of a sample's tokens take no slot
     overflow: Overflow
-    sides_apart: bool = False  # whether a pair's sides each get the whole length, and have no stored mask
+    sides_apart: bool = False  # whether a pair's sides each get the whole length
+    is_unmasked: bool = False  # whether the trainer stores no mask, and trains all that follows the prompt
+    is_untokenized: bool = False  # if so, a record is kept whole or not at all
+    multiple: int = 1  # each sample is padded to a multiple of this many slots
 
 
 class Shortfall(NamedTuple):
@@ -40,16 +48,16 @@ class Shortfall(NamedTuple):
 
 def slots_needed(samples: Samples, limit: Limit) -> tuple[Ints, Ints]:
     """Return the slots that each sample takes up, and the row length that each item needs."""
-    if not limit.sides_apart:
-        slots = samples.lengths - limit.label_only
-        return slots, sums(slots, samples.item_offsets)
     # With no mask, anything printed after a reply's stop token would be trained, so it is cut off.
-    slots = trained_span(samples)[1] - limit.label_only
-    return slots, np.maximum.reduceat(slots, samples.item_offsets[:-1])
+    slots = (trained_span(samples)[1] if limit.is_unmasked else samples.lengths) - limit.label_only
+    padded, items = rounded_up(slots, limit.multiple), samples.item_offsets
+    return slots, np.maximum.reduceat(padded, items[:-1]) if limit.sides_apart else sums(padded, items)
 
 
 def apply_limit(samples: Samples, limit: Limit) -> tuple[Ints, list[Shortfall]]:
     """Return how many tokens of each sample are kept (0 if rejected), and the rejected or cut records."""
+    if limit.is_untokenized:
+        return _limit_records(samples, limit)
     kept, of_items = _limit_items(samples, limit)
     offsets, shortfalls = samples.record_offsets, []
     for record, found in groupby(of_items, lambda each: int(samples.records[each.sample])):
@@ -67,6 +75,24 @@ def apply_limit(samples: Samples, limit: Limit) -> tuple[Ints, list[Shortfall]]:
             )
         else:
             shortfalls.append(unfit[0])
+    return kept, shortfalls
+
+
+def _limit_records(samples: Samples, limit: Limit) -> tuple[Ints, list[Shortfall]]:
+    """A kept record's first sample stands for all its samples, and is given their total length."""
+    offsets, kept, shortfalls = samples.record_offsets, np.zeros(len(samples), np.int64), []
+    firsts, longest = offsets[:-1], np.maximum.reduceat(samples.lengths, offsets[:-1])
+    kept[firsts] = sums(samples.lengths, offsets)
+    is_idle = (sums(trained_span(samples)[2], offsets) == 0) & (samples["kind"][firsts] != Kind.PROMPT)
+    for n in np.flatnonzero(is_idle | (longest > limit.length)).tolist():
+        what = "prompt" if samples["kind"][firsts[n]] == Kind.PROMPT else "record"
+        tokens = _tokens(samples, offsets[n + 1] - 1, longest[n])
+        too_long = (
+            TOO_LONG,
+            f"The {what} has {tokens}, and pack.length is {limit.length:,}. Raise pack.length.",
+        )
+        shortfalls.append(Shortfall(int(firsts[n]), *(too_long if longest[n] > limit.length else _UNTRAINED)))
+        kept[firsts[n]] = 0
     return kept, shortfalls
 
 
@@ -94,8 +120,10 @@ def _limit_items(samples: Samples, limit: Limit) -> tuple[Ints, list[Shortfall]]
     if "is_partial" in samples.per_sample:
         too_long |= samples["is_partial"][firsts].astype(np.bool_)
     # Samples that share a row each get an equal part of it, plus whatever the other samples don't use.
-    others = 0 if limit.sides_apart else needed[item] - slots
-    allowed = np.maximum(limit.length // sizes[item], limit.length - others)
+    others = 0 if limit.sides_apart else needed[item] - rounded_up(slots, limit.multiple)
+    allowed = (
+        np.maximum(limit.length // sizes[item], limit.length - others) // limit.multiple * limit.multiple
+    )
     kept = np.where(too_long[item], np.minimum(slots, allowed), slots) + limit.label_only
     is_cut = too_long & (limit.overflow == "truncate")
     if limit.overflow == "trim":
@@ -106,7 +134,7 @@ def _limit_items(samples: Samples, limit: Limit) -> tuple[Ints, list[Shortfall]]
     alike, unmasked = np.zeros((2, len(sizes)), np.bool_)
     if Kind.PAIR in kinds:  # pairs are never mixed with other records
         alike = are_alike(samples, kept)
-    if limit.sides_apart:
+    if limit.is_unmasked:
         unmasked = trains & needs_a_mask(samples.take(np.arange(len(samples)), kept))
 
     pair = "pair's prompt, with its longer reply," if limit.sides_apart else "pair, with both sides,"
@@ -124,12 +152,14 @@ def _limit_items(samples: Samples, limit: Limit) -> tuple[Ints, list[Shortfall]]
         elif alike[n]:
             reason, message = BAD_PAIR, _ALIKE
         elif unmasked[n]:
-            reason, message = BAD_PAIR, _UNMASKED
+            reason, message = (
+                (BAD_PAIR, _UNMASKED) if kinds[n] == Kind.PAIR else (UNSUPPORTED, _NOT_ONE_REPLY)
+            )
         elif too_long[n]:
             how = "Its last turns were dropped." if limit.overflow == "trim" else "The rest was cut."
             reason, message = TRUNCATED, f"{lengths} {how}"
         else:
-            reason, message = NOTHING_TO_TRAIN, "No token is trained. Check the replies, and their switches."
+            reason, message = _UNTRAINED
         shortfalls.append(Shortfall(int(firsts[n]), reason, message))
         if reason != TRUNCATED:
             kept[firsts[n] : firsts[n] + sizes[n]] = 0

@@ -1,4 +1,6 @@
-"""Split preference pairs into a prompt and two replies, for a trainer that stores no loss mask."""
+"""Split a pair or a labelled chat into its prompt and its replies, for a trainer that stores no loss mask."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,12 +30,16 @@ def trained_span(samples: Samples) -> tuple[Ints, Ints, Ints]:
     )
 
 
+def _by_record(samples: Samples, values: NDArray[Any]) -> NDArray[Any]:
+    """A row for each record: of two values for a pair, and else of one."""
+    return values.reshape(samples.record_count, len(samples) // (samples.record_count or 1) or 1)
+
+
 def prompt_lengths(samples: Samples) -> Ints:
-    """For each pair, how many tokens its sides share before either is trained."""
-    untrained = trained_span(samples)[0].reshape(-1, 2).min(axis=1)
-    chosen, dispreferred = (
-        gather(samples.ids, each, untrained) for each in samples.offsets[:-1].reshape(-1, 2).T
-    )
+    """For each record, how many tokens its sides share before any is trained."""
+    untrained = _by_record(samples, trained_span(samples)[0]).min(axis=1)
+    firsts = _by_record(samples, samples.offsets[:-1])
+    chosen, dispreferred = (gather(samples.ids, firsts[:, side], untrained) for side in (0, -1))
     starts = offsets_of(untrained)[:-1]
     differ_at = np.append(np.flatnonzero(chosen != dispreferred), len(chosen))
     lengths: Ints = np.minimum(differ_at[np.searchsorted(differ_at, starts)] - starts, untrained)
@@ -41,11 +47,11 @@ def prompt_lengths(samples: Samples) -> Ints:
 
 
 def needs_a_mask(samples: Samples) -> NDArray[np.bool_]:
-    """For each pair, whether anything but its replies follows its prompt, and so would be trained wrongly."""
+    """For each record, whether more than its replies follows its prompt, and so would be trained wrongly."""
     first, _, count = trained_span(samples)
-    prompts = np.repeat(prompt_lengths(samples), 2)
+    prompts = prompt_lengths(samples)[samples.records]
     wrong = (first + count < samples.lengths) | (first - prompts > _MAX_UNTRAINED_GAP) | (prompts == 0)
-    return np.asarray(wrong.reshape(-1, 2).any(axis=1))
+    return np.asarray(_by_record(samples, wrong).any(axis=1))
 
 
 def are_alike(samples: Samples, kept: Ints) -> NDArray[np.bool_]:

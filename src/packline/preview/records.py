@@ -1,16 +1,20 @@
 """The first records of a recipe's sources, as `packline inspect` shows them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from packline.errors import PacklineError, Problem
 from packline.model.reasons import SOURCE_FILTERS
 from packline.model.samples import Samples
 from packline.preview.sampler import Sampler
 from packline.runs.ledger import CHECK_THE_PATHS
+from packline.runs.run import trainer_for
+from packline.stages.pack.records import record_maker
 
 _MOST_FILTERED = 1000  # how many filtered records to skip in search of an unfiltered one
 
@@ -62,8 +66,10 @@ def _records_of(sampler: Sampler, source: int, most_rows: int) -> Iterator[Previ
             by_column = not sampler.recipe.sources[source].split and by_column
             split = by_column or (file.is_held_out and file.split)
             own = np.flatnonzero((numbers == number) & (trial.kept > 0))
-            yield Previewed(
-                f"{place} ({split} split)" if split else place,
-                trial.samples.take(own, trial.kept[own]),
-                notes[number],
-            )
+            if maker := record_maker(sampler.recipe, trainer_for(sampler.recipe, ())):
+                samples = replace(trial.samples, per_token={}).take(own, trial.kept[own])
+                name = sampler.recipe.sources[source].name or f"sources[{source}]"
+                samples = maker.attach(samples.with_columns(source=pa.repeat(name, len(own))), [examples])
+            else:
+                samples = trial.samples.take(own, trial.kept[own])
+            yield Previewed(f"{place} ({split} split)" if split else place, samples, notes[number])

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
+from packline.chat.encoder import Encoder
 from packline.errors import Problem, RecipeError
 from packline.model.arrays import Ints
 from packline.model.example import Kind
@@ -19,7 +20,7 @@ from packline.runs.cluster import spark_engine
 from packline.runs.manifests import InputFile
 from packline.runs.run import limit_for
 from packline.runs.setup.inputs import find_sources
-from packline.runs.setup.tokenizer_check import checked_encoder
+from packline.runs.setup.tokenizer_check import EncoderFacts, checked_encoder
 from packline.runs.setup.tokenizer_choice import choose
 from packline.sources.files.base import FilePart
 from packline.sources.files.chunks import Chunk, json_chunks
@@ -32,6 +33,7 @@ from packline.stages.export.queries import some_rows
 from packline.stages.tokenize.encoding import tokenize_examples
 from packline.stages.tokenize.special_tokens import meant_by
 from packline.storage import place_of
+from packline.tokenizers.model_config import ModelFacts
 
 T = TypeVar("T")
 
@@ -62,7 +64,15 @@ class Sampler:
         self.recipe = recipe
         self.sources = find_sources(recipe, interval or Interval.today())
         self.choice = choose(recipe)
-        self.encoder, self.facts = checked_encoder(self.choice)
+        self.encoder: Encoder | None = None
+        self.facts: EncoderFacts | None = None
+        if self.choice:
+            self.encoder, self.facts = checked_encoder(self.choice)
+        self.model = self.choice.model if self.choice else ModelFacts()
+
+    def warn(self) -> None:
+        if self.facts:
+            self.facts.warn()
 
     def from_the_start(self, source: int, most_rows: int) -> Iterator[Trial]:
         """Yield a source's records one at a time. `most_rows` limits only a query: files are read lazily."""
@@ -107,6 +117,7 @@ class Sampler:
                     meant_by(self.recipe.sources[file.source]),
                     fill=False,
                     row_length=limit.length,
+                    task=self.recipe.task,
                 )
                 yield Trial(
                     file,
@@ -122,13 +133,14 @@ class Sampler:
 
     def _checked_kinds(self, file: InputFile, examples: pa.RecordBatch, has_lines: bool) -> set[Kind]:
         """Return the kinds of these examples. Raise for any kind that export's own checks would refuse."""
-        kinds, lacks = examples["kind"].to_pylist(), self.choice.lacks(self.facts)
+        kinds, choice = examples["kind"].to_pylist(), self.choice
+        lacks = choice.lacks(self.facts) if choice and self.facts else {}
         found = set(map(Kind, kinds))
         for kind in sorted(found):
             if problem := lacks.get(kind) or what_is_lost(self.recipe, kind):
                 error = (
                     NeedsTemplate
-                    if kind in (Kind.CHAT, Kind.PAIR) and not self.choice.has_template
+                    if kind in (Kind.CHAT, Kind.PAIR, Kind.PROMPT) and choice and not choice.has_template
                     else RecipeError
                 )
                 line = examples["line"][kinds.index(kind)].as_py() if has_lines else 0

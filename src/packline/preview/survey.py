@@ -57,7 +57,7 @@ def survey(recipe: Recipe) -> Survey:
     """Look at the first source, which is the one that `packline init` was given."""
     sampler = Sampler(recipe, None)
     held_out = [file for file in sampler.sources.inputs if file.source == 0 and file.is_held_out]
-    found = Survey(sampler.choice.model, held_out)
+    found = Survey(sampler.model, held_out)
     read, unprompted, typing, typed = 0, 0, [], []
     for trial in sampler.from_all_over(0, _SAMPLE_BYTES):
         found.unused.update(trial.unused)

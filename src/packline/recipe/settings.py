@@ -21,7 +21,7 @@ from pydantic import (
 
 from packline.errors import Problem
 from packline.formats import FORMATS
-from packline.model.example import SplitTurns, TrainOn
+from packline.model.example import SplitTurns, Task, TrainOn
 from packline.packing.overflow import Overflow
 from packline.packing.strategies import Strategy
 from packline.recipe.airflow import AirflowSettings
@@ -34,9 +34,11 @@ from packline.storage import Place, place_of
 from packline.store.compression import Compression
 from packline.tokenizers import PRESETS
 from packline.trainers import TRAINERS, format_for, trainer_in_format
-from packline.trainers.base import RowSpec
+from packline.trainers.base import Trainer
+from packline.trainers.pairings import why_unfit
 
 MAX_LENGTH = 1 << 23
+_IN_ORIGINS = ("row", "input", "line", "tokens", "content")
 
 
 def _master(master: str) -> str:
@@ -84,6 +86,28 @@ def _variables(variables: dict[str, Any]) -> dict[str, Any]:
         ) from None
 
 
+def _keep(names: list[str]) -> list[str]:
+    if taken := [name for name in names if name in (*_IN_ORIGINS, "source_name")]:
+        raise ValueError(
+            f"the origins have a column named {taken[0]} already. Rename your field in a transform"
+        )
+    return names
+
+
+def _missing(*key: str) -> ValidationError:
+    """An error that is reported like any other missing key."""
+    return ValidationError.from_exception_data("recipe", [{"type": "missing", "loc": key, "input": None}])
+
+
+def _task_of(earlier: ValidationInfo) -> Task:
+    return earlier.data.get("task") or "sft"
+
+
+def _trainer_of(earlier: ValidationInfo) -> Trainer | None:
+    output = earlier.data.get("output")
+    return output and trainer_in_format(output.trainer, output.format, _task_of(earlier))
+
+
 class TokenizerSettings(Section):
     path: LocalPath
     revision: Annotated[str, AfterValidator(_revision)] | None = None
@@ -118,6 +142,7 @@ class PackSettings(Section):
     overflow: Overflow | None = None
     seed: int = Field(default=0, ge=-(1 << 63), lt=1 << 64)
     shuffle: bool | None = None
+    multiple: int = Field(default=1, ge=1, le=MAX_LENGTH)
     mix: MixSettings | None = None
 
     @property
@@ -139,6 +164,12 @@ class OutputSettings(Section):
     compression: Text | None = None
     max_shard_size: Size = 500_000_000
     embedding_shards: int | None = Field(default=None, ge=1, le=1 << 16)
+    keep: Annotated[list[Text], AfterValidator(_keep)] = Field(default=[], max_length=256)
+
+    @property
+    def kept(self) -> list[str]:
+        """The fields in `keep`, without the id, which is always kept."""
+        return [name for name in dict.fromkeys(self.keep) if name != "id"]
 
     @model_validator(mode="after")
     def _suits_the_format(self) -> Self:
@@ -155,13 +186,6 @@ class OutputSettings(Section):
                 f"packline does not write {name} files with {self.compression}. Remove compression, "
                 f"or set format to {' or '.join(fitting)}"
             )
-        trainer = trainer_in_format(self.trainer, self.format, pairs=False)
-        for column, spec in trainer.columns(RowSpec(length=2, packed=True, pad_id=0, most_samples=1)).items():
-            if spec.dtype not in FORMATS[name].dtypes:
-                raise ValueError(
-                    f"the {self.trainer} trainer's column {column} is {spec.dtype}, and {name} files hold "
-                    f"only {', '.join(FORMATS[name].dtypes)}. Choose another format"
-                )
         return self
 
 
@@ -198,10 +222,11 @@ class Recipe(Section):
 
     name: Annotated[str, Field(pattern=r"^\w[\w .-]{0,199}$")]
     sources: list[Source] = Field(min_length=1)
-    tokenizer: TokenizerSettings
     chat: ChatSettings = Field(default_factory=ChatSettings)
     curate: CurateSettings = Field(default_factory=CurateSettings, validate_default=True)
-    output: OutputSettings  # before `pack`, whose validator sees only the fields above it
+    task: Task | None = None
+    output: OutputSettings  # before `tokenizer` and `pack`, whose validators see only the fields above them
+    tokenizer: TokenizerSettings | None = Field(default=None, validate_default=True)
     pack: PackSettings = Field(default_factory=PackSettings, validate_default=True)
     max_rejected: float = Field(0.01, ge=0, le=1)
     store: Location = ".packline"
@@ -219,6 +244,27 @@ class Recipe(Section):
             raise ValueError(f"with those of the sources, there are over {MAX_SPLITS} splits. Join some")
         return curate
 
+    @field_validator("output")
+    @classmethod
+    def _suits_the_task(cls, output: OutputSettings, earlier: ValidationInfo) -> OutputSettings:
+        task = _task_of(earlier)
+        if problem := why_unfit(output.trainer, output.format, task):
+            raise ValueError(problem)
+        if not trainer_in_format(output.trainer, output.format, task).tokenized:
+            if output.embedding_shards:
+                raise ValueError("untokenized records have no ids to count. Remove embedding_shards")
+            chat = earlier.data.get("chat")
+            if output.trainer == "verl" and chat and chat.template == "none":
+                raise ValueError("verl renders every prompt with a chat template. Remove chat.template: none")
+        return output
+
+    @field_validator("tokenizer")
+    @classmethod
+    def _is_there_if_needed(cls, given: TokenizerSettings | None, earlier: ValidationInfo) -> Any:
+        if given is None and (trainer := _trainer_of(earlier)) and trainer.tokenized:
+            raise _missing()
+        return given
+
     @field_validator("pack")
     @classmethod
     def _suits_the_sources(cls, pack: PackSettings, earlier: ValidationInfo) -> PackSettings:
@@ -229,14 +275,27 @@ class Recipe(Section):
     @field_validator("pack")
     @classmethod
     def _suits_the_trainer(cls, pack: PackSettings, earlier: ValidationInfo) -> PackSettings:
-        output = earlier.data.get("output")
-        if output and TRAINERS[output.trainer].whole_documents:
+        output, trainer = earlier.data.get("output"), _trainer_of(earlier)
+        task = _task_of(earlier)
+        if output and (problem := why_unfit(output.trainer, output.format, task, pack.multiple)):
+            raise ValueError(problem)
+        if trainer is None or trainer.whole_documents:  # without a trainer, the output's error says enough
             return pack
-        if pack.length is None:  # report it like any other missing key
-            raise ValidationError.from_exception_data(
-                "pack", [{"type": "missing", "loc": ("length",), "input": None}]
+        if not trainer.tokenized:
+            if pack.length and earlier.data.get("tokenizer", True) is None:
+                raise ValueError("length counts tokens, so it needs a tokenizer. Add one, or remove length")
+            if pack.overflow not in (None, "reject", "error"):
+                raise ValueError(
+                    "an untokenized record is kept whole or not at all. Set overflow to reject or error"
+                )
+            return pack
+        if pack.length is None:
+            raise _missing("length")
+        if pack.length % pack.multiple or pack.length - trainer.spare_slots < pack.multiple:
+            raise ValueError(
+                f"length must be a multiple of {pack.multiple:,}, with room for a sample. Change it"
             )
-        if pack.strategy == "best_fit" and pack.shuffle is False:
+        if trainer.packs and pack.strategy == "best_fit" and pack.shuffle is False:
             raise ValueError("best_fit always shuffles. To keep the input's order, set strategy: in_order")
         return pack
 

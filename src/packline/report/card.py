@@ -14,15 +14,17 @@ from packline.trainers.base import Tally
 def render_card(version: Version) -> str:
     fingerprint, layout, records = version.fingerprint, version.layout, version.records.sentence
     splits = {name: split.tally for name, split in version.splits.items()}
-    length = "" if layout.profile.whole_documents else f" at length {layout.rows.length:,}"
+    tokenized = layout.profile.tokenized
     lines = [
         *(_front_matter(fingerprint, layout, splits) if layout.file_format.read_by_datasets else []),
-        f"# Tokenized records {fingerprint}",
+        f"# {'Tokenized records' if tokenized else 'Records'} {fingerprint}",
         "",
-        f"packline wrote these `{layout.file_format.suffix}` files for the `{layout.trainer}` "
-        f"trainer{length}, with a vocabulary of {layout.vocab_size:,}.",
+        f"packline wrote these `{layout.file_format.suffix}` files for the `{layout.trainer}` trainer"
+        f"{_sizes(layout) if tokenized else ''}.",
         *([_made_with(version.tokenizer)] if version.tokenizer else []),
-        f"The columns are {', '.join(f'`{name}`' for name in layout.file_spec.widths)}. {records}",
+        f"The columns are {', '.join(f'`{name}`' for name in layout.file_spec.schema.names)}. {records}"
+        if tokenized
+        else records + ("" if layout.vocab_size else " Their tokens are estimated from their size."),
         "",
         "| Split | Rows | Samples | Tokens | Trained tokens |",
         "|---|--:|--:|--:|--:|",
@@ -31,7 +33,7 @@ def render_card(version: Version) -> str:
             for name, each in splits.items()
         ),
         "",
-        "```python",
+        f"```{layout.language(next(iter(splits)))}",
         *version.how_to_load("path/to/this/folder", next(iter(splits))),
         "```",
         "",
@@ -39,6 +41,11 @@ def render_card(version: Version) -> str:
         "`packline inspect .` shows a row as text.",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _sizes(layout: OutputLayout) -> str:
+    length = "" if layout.profile.whole_documents else f" at length {layout.rows.length:,}"
+    return f"{length}, with a vocabulary of {layout.vocab_size:,}"
 
 
 def _made_with(tokenizer: TokenizerName) -> str:
@@ -54,14 +61,13 @@ def _front_matter(fingerprint: str, layout: OutputLayout, splits: Mapping[str, T
     The header has the fingerprint because `datasets` keys its cache by the config. It has the row counts
     because they are the only way for `datasets` to notice a missing file.
     """
-    suffix = layout.file_format.suffix
     return [
         "---",
         "configs:",
         "- config_name: default",
         f'  description: "packline {fingerprint}"',
         "  data_files:",
-        *(f'  - {{split: "{name}", path: "{name}-*{suffix}"}}' for name in splits),
+        *(f'  - {{split: "{name}", path: "{layout.file_format.split_pattern(name)}"}}' for name in splits),
         "dataset_info:",
         "  splits:",
         *(

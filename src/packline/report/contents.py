@@ -82,8 +82,7 @@ class Report:
 
     @property
     def row_length(self) -> int | None:
-        layout = self.version.layout
-        return None if layout.profile.whole_documents else layout.rows.length
+        return self.version.layout.rows.length if self.version.settings["pack"]["length"] else None
 
     def padding(self, split: str) -> float | None:
         """The share of a split's row space that is padding. None if rows are neither padded nor packed."""

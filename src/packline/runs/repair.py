@@ -18,7 +18,8 @@ def discard_damaged(run: Run, engine: Engine) -> None:
     held = [(hold.kind, key) for hold in holds for key in dict.fromkeys(hold.keys or [])]
     engine.map("checking the store", partial(_discard_if_damaged, run.store), held)
     try:
-        read_bundle(run.store, run.job.tokenizer.key)
+        if run.job.tokenizer.key:
+            read_bundle(run.store, run.job.tokenizer.key)
     except Damaged as error:
         if freeze_tokenizer(run.store, choose(run.recipe)).key != run.job.tokenizer.key:
             raise TransientError(

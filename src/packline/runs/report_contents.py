@@ -145,8 +145,14 @@ def _rows(folder: Place, version: Version, ledger: Ledger) -> Iterator[ShownRow]
 
 
 def _shown(sample: Samples, place: str, vocabulary: Vocabulary, ledger: Ledger) -> ShownSample:
-    size, ends = len(sample.ids), [slice(_TOKENS_AT_EACH_END), slice(-_TOKENS_AT_EACH_END, None)]
+    is_record = "json" in sample.per_sample
+    size, ends = (
+        len(sample["json"][0] if is_record else sample.ids),
+        [slice(_TOKENS_AT_EACH_END), slice(-_TOKENS_AT_EACH_END, None)],
+    )
     parts = ends if size > 3 * _TOKENS_AT_EACH_END else [slice(None)]
     pieces = [list(vocabulary.pieces(sample, part)) for part in parts]
     is_cut = ledger.is_cut(int(sample["input"][0]), int(sample["line"][0]))
-    return ShownSample(place, size, int(sample.trained[1:].sum()), pieces, is_cut)
+    return ShownSample(
+        place, int(sample.lengths[0]), 0 if is_record else int(sample.trained[1:].sum()), pieces, is_cut
+    )

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from packline.errors import PacklineError
-from packline.model.example import Kind
+from packline.model.example import Kind, Task
 from packline.output.folder import Output
 from packline.output.lease import Lease
 from packline.packing.overflow import NO_LIMIT, Limit
@@ -129,14 +129,25 @@ def find_or_build(
     return [found[key] for key in keys], built
 
 
+def task_of(recipe: "Recipe", kinds: Collection[Kind]) -> Task:
+    return recipe.task or ("preference" if Kind.PAIR in kinds else "sft")
+
+
 def trainer_for(recipe: "Recipe", kinds: Collection[Kind]) -> Trainer:
-    return trainer_in_format(recipe.output.trainer, recipe.output.format, pairs=Kind.PAIR in kinds)
+    return trainer_in_format(recipe.output.trainer, recipe.output.format, task_of(recipe, kinds))
 
 
 def limit_for(recipe: "Recipe", kinds: Collection[Kind]) -> Limit:
-    trainer = trainer_for(recipe, kinds)
-    if trainer.whole_documents or recipe.pack.length is None:
+    trainer, pack = trainer_for(recipe, kinds), recipe.pack
+    if not trainer.tokenized:
+        return Limit(pack.length or NO_LIMIT, 0, pack.overflow or "reject", is_untokenized=True)
+    if trainer.whole_documents or pack.length is None:
         return Limit(NO_LIMIT, 0, "reject")
-    overflow = recipe.pack.overflow or ("split" if Kind.TEXT in kinds else "reject")
-    sides_apart = Kind.PAIR in kinds and not trainer.packs
-    return Limit(recipe.pack.length, trainer.label_only_tokens, overflow, sides_apart)
+    return Limit(
+        (pack.length - trainer.spare_slots) // pack.multiple * pack.multiple,
+        trainer.label_only_tokens,
+        pack.overflow or ("split" if Kind.TEXT in kinds else "reject"),
+        sides_apart=Kind.PAIR in kinds and not trainer.packs,
+        is_unmasked=trainer.trains_all_after_prompt,
+        multiple=pack.multiple,
+    )

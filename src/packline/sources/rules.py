@@ -27,13 +27,14 @@ from packline.sources.json_parsing import as_json
 from packline.sources.schemas import SCHEMAS, read_fields
 from packline.sources.schemas.field_names import Meaning, meaning_of
 from packline.sources.schemas.fields import Fields, Reading
-from packline.sources.schemas.unused import Doubt, doubts_about, rejection
+from packline.sources.schemas.unused import Doubt, Holds, doubts_about, rejection
 from packline.sources.split_names import split_of_value
 from packline.sources.transform import Function, Transform, loaded
 
 MOST_LISTED = 200  # unused fields of one source
 
 _FLAGS = (*keys.VERDICTS, *keys.SWITCHES)
+_FOR_THE_REWARD = " If only the reward function needs it, list it in output.keep."
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 Scalar = str | int | float | bool | None
@@ -61,6 +62,8 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
     split_by: str | None = None
     partition: dict[str, str | None] = {}  # the partition columns in the file's path, with their values
     ignore: list[str] | Literal["all"] = []
+    task: Literal["kto", "rl"] | None = None
+    keep: list[str] = []
 
     def for_file(self, name: str) -> "Rules":
         """Add the partition columns that Spark and Hive write as folders in a path, such as `label=true`."""
@@ -79,9 +82,9 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
         found = {column: _keys_for(table, column) for column in all_named(self.columns)}
         # If no schema fits, the error suggests a mapping, which needs the values of all the columns.
         fits = all(found.values()) and keys.names_a_schema([*map(keys.usual_name, names), *self.columns])
-        if self.transform or self.schema not in (None, *SCHEMAS.built_in) or not fits:
+        if self.transform or self.task == "rl" or self.schema not in (None, *SCHEMAS.built_in) or not fits:
             return set(names)
-        named = [*found, *self.where, *filter(None, [self.split_by]), "id", SPLIT_COLUMN]
+        named = [*found, *self.where, *self.keep, *filter(None, [self.split_by]), "id", SPLIT_COLUMN]
         wanted = set(filter(self._may_matter, names))
         return wanted.union(*(_keys_for(table, column) for column in named))
 
@@ -97,20 +100,30 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def mapped(self, record: Record) -> Mapped:
         """Apply `columns`, and remove any verdict or switch that `where` has already checked."""
-        if checked := [key_in(record, each) for each in self.where if keys.usual_name(each) in _FLAGS]:
+        flags = keys.SWITCHES if self.task else _FLAGS
+        if checked := [key_in(record, each) for each in self.where if keys.usual_name(each) in flags]:
             named = {key_in(record, column) for column in all_named(self.columns)}
             record = {key: value for key, value in record.items() if key not in checked or key in named}
         return mapped(record, self.columns)
 
     def interpret(self, record: Record) -> Interpreted:
         """Apply `columns` and the schema. Raises `Rejected` if the record fits no schema."""
-        given, reading = self.mapped(record), Reading(self.ignored)
+        given, reading = self.mapped(record), Reading(self.ignored, self.task)
         reading.set_aside += given.set_aside
         example = read_fields(Fields(given.record, reading, paths=given.paths), given.record, self.schema)
         if self.ignore == "all":
             return Interpreted(example, reading, [])
         is_named = not self.columns.keys().isdisjoint(["completion", "chosen", "messages"])
-        return Interpreted(example, reading, doubts_about(example, reading, reply_is_named=is_named))
+        doubts = doubts_about(example, reading, reply_is_named=is_named)
+        return Interpreted(example, reading, [each for each in doubts if not self._has_a_use(each)])
+
+    def _has_a_use(self, doubt: Doubt) -> bool:
+        if self.task == "rl" and meaning_of(doubt.name) in (Meaning.REPLY, Meaning.REASONING):
+            return True  # the reward function gets it
+        return doubt.holds is not Holds.MEDIA and self.keeps(doubt.path)
+
+    def keeps(self, path: str) -> bool:
+        return any(f"{keys.folded(path)}.".startswith(f"{keys.folded(each)}.") for each in self.keep)
 
 
 def _keys_for(record: Record, column: str) -> set[str]:
@@ -131,7 +144,7 @@ class RecordReader:
             next(iter(named_for(columns, each)), None) for each in ("id", SPLIT_COLUMN)
         )
         self._transform: Function | None = None
-        self.unseen = set(all_named(rules.columns))  # the names in `columns` that no record has had so far
+        self.unseen = {*all_named(rules.columns), *rules.keep}  # the named columns that no record has had yet
         self._unused: set[str] = set()
         self.added = 0  # how many more records than lines the transform has given so far
         read_here = filter(None, [self.id_column, self._split, rules.split_by, *rules.where])
@@ -150,7 +163,7 @@ class RecordReader:
         try:
             split_key, split = self.split_values(record)
             if self._transform is None:
-                return [self._outcome(record, record_id, split_key, split)]
+                return [self._outcome(record, record, record_id, split_key, split)]
             if not (made := self._transform(record)):
                 raise Rejected(TRANSFORM, "The transform gave no record.")
         except Rejected as error:
@@ -158,6 +171,7 @@ class RecordReader:
         return [
             self._outcome(
                 each,
+                record,
                 self._id_of(each) or record_id,
                 self._split_key_of(each) or split_key,
                 self._split_value(each) or split,
@@ -165,12 +179,15 @@ class RecordReader:
             for each in made
         ]
 
-    def _outcome(self, record: Record, record_id: str | None, split_key: str | None, split: Any) -> Outcome:
+    def _outcome(
+        self, record: Record, original: Record, record_id: str | None, split_key: str | None, split: Any
+    ) -> Outcome:
+        """`original` is the record before any transform."""
         self.note_columns(record)
         try:
             example, reading, doubts = self.rules.interpret(record)
             if doubts:
-                raise rejection(doubts)
+                raise rejection(doubts, _FOR_THE_REWARD if example.is_prompt else "")
         except Rejected as error:
             return Outcome(record_id, error.with_traceback(None), record)
         split = split_of_value(split)
@@ -180,9 +197,29 @@ class RecordReader:
                 f"{keys_of(record)}."
             )
             return Outcome(record_id, Rejected(NO_SPLIT_KEY, problem, field=self.rules.split_by))
-        self.note_unused([each.path for each in reading.unused()])
-        example = msgspec.structs.replace(example, id=record_id, split=split, split_key=split_key)
+        unused = [each.path for each in reading.unused()]
+        others = self._other_columns(record, unused) if example.is_prompt else {}
+        self.note_unused(path for path in unused if path.partition(".")[0] not in others)
+        kept = self.kept_of(original, record, others=others)
+        example = msgspec.structs.replace(example, id=record_id, split=split, split_key=split_key, kept=kept)
         return Outcome(record_id, example, record)
+
+    def _other_columns(self, record: Record, unused: list[str]) -> Record:
+        """The columns that are no part of a prompt. A reward function may need any of them."""
+        left_out = {*self.rules.ignored, "id", SPLIT_COLUMN}
+        return {key: record[key] for key in unused if key in record and keys.folded(key) not in left_out}
+
+    def kept_of(self, *records: Record, others: Record | None = None) -> str | None:
+        """The fields in `output.keep` as JSON, each from the last of these records that has it."""
+        kept = dict(others or ())
+        for record in records if self.rules.keep else ():
+            record = opened(record, self.rules.keep)
+            found = {
+                name: value for name in self.rules.keep if (value := value_at(record, name)) is not ABSENT
+            }
+            self.unseen -= found.keys()
+            kept |= found
+        return escaped(as_json(kept)) if kept else None
 
     def note_columns(self, record: Record) -> None:
         if self.unseen:
@@ -198,8 +235,8 @@ class RecordReader:
     @property
     def unused(self) -> list[str]:
         """The first of the fields, by name, that kept records have and that nothing uses."""
-        paths = {escaped(path[:200]) for path in self._unused if keys.folded(path) not in self._read_here}
-        return sorted(paths)[:MOST_LISTED]
+        paths = (path for path in self._unused if keys.folded(path) not in self._read_here)
+        return sorted({escaped(path[:200]) for path in paths if not self.rules.keeps(path)})[:MOST_LISTED]
 
     def split_values(self, record: Record) -> tuple[str | None, Any]:
         """The record's `curate.split_by` key and `split` value. Raises `Rejected` if `where` filters it."""

@@ -20,6 +20,7 @@ import msgspec
 import pyarrow as pa
 
 from packline.errors import Damaged
+from packline.model.field_types import FieldType
 from packline.model.reasons import Note
 from packline.model.samples import Samples
 from packline.packing.lengths import Lengths
@@ -68,6 +69,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     lines_digest: str = ""  # a digest of those lines, independent of the rules that they were read with
     kinds: tuple[int, ...] = ()  # the kinds of example in the shard
     labelled: int = 0  # how many examples have a label
+    truths: int = 0  # how many prompts have a ground truth
     added: int = 0  # how many more records than lines a transform gave
     unprompted: int = 0  # how many chats have only blank prompts
     unseen: tuple[str, ...] = ()  # the columns that the recipe names and that no record had
@@ -87,6 +89,9 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     rows: int = 0
     row_tokens: int = 0  # the most tokens in one row
     row_samples: int = 0  # the most samples in one row
+    kept: dict[str, FieldType] = {}  # the types of the fields that stay with the samples
+    record: dict[str, FieldType] = {}  # the types of an untokenized record's fields
+    record_bytes: int = 0  # the size of those records as JSON
 
     @property
     def identity(self) -> str:

@@ -4,8 +4,23 @@ A trainer turns rows into named columns, and a format turns columns into bytes. 
 """
 
 from packline.formats import FORMATS
+from packline.model.example import Task
 from packline.plugin_registry import Registry
-from packline.trainers import generic, megatron, megatron_bridge, mindformers, trl, yizhao
+from packline.trainers import (
+    axolotl,
+    generic,
+    llamafactory,
+    megatron,
+    megatron_bridge,
+    messages,
+    mindformers,
+    olmo,
+    swift,
+    trl,
+    unsloth,
+    verl,
+    yizhao,
+)
 from packline.trainers.base import Trainer
 from packline.trainers.plugged_in import guarded
 
@@ -15,6 +30,13 @@ TRAINERS: Registry[Trainer] = Registry(
     {
         "generic": generic.Generic(),
         "trl": trl.Trl(),
+        "llamafactory": llamafactory.LlamaFactory(),
+        "axolotl": axolotl.Axolotl(),
+        "unsloth": unsloth.Unsloth(),
+        "swift": swift.Swift(),
+        "verl": verl.Verl(),
+        "olmo": olmo.Olmo(),
+        "messages": messages.Messages(),
         "mindformers": mindformers.MindFormers(),
         "yizhao": yizhao.Yizhao(),
         "megatron": megatron.Megatron(),
@@ -24,12 +46,16 @@ TRAINERS: Registry[Trainer] = Registry(
 )
 
 
-def format_for(trainer: str, format_name: str | None) -> str:
-    return format_name or TRAINERS[trainer].default_format
+def _for_task(name: str, task: Task | None) -> Trainer:
+    return TRAINERS[name].for_task(task or "sft") or TRAINERS[name]
 
 
-def trainer_in_format(name: str, format_name: str | None, *, pairs: bool) -> Trainer:
+def format_for(trainer: str, format_name: str | None, task: Task | None = None) -> str:
+    return format_name or _for_task(trainer, task).default_format
+
+
+def trainer_in_format(name: str, format_name: str | None, task: Task = "sft") -> Trainer:
     """The trainer that makes the columns. A format that holds only tokens gets just the tokens."""
-    trainer = (pairs and TRAINERS[name].for_pairs) or TRAINERS[name]
-    tokens_only = FORMATS[format_for(name, format_name)].tokens_only
+    trainer = _for_task(name, task)
+    tokens_only = FORMATS[format_for(name, format_name, task)].tokens_only
     return megatron.TokensAlone() if tokens_only and trainer.keeps_mask else trainer

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.model.arrays import Ints
+from packline.model.example import Task
 from packline.model.rows import Rows
 from packline.model.samples import Samples
 from packline.trainers.training_code import StoredVersion
@@ -23,7 +24,7 @@ class ColumnSpec(NamedTuple):
     """A column that a trainer writes. In each row, the column holds a list of numbers that is not empty."""
 
     width: int  # the most values in one row
-    padding: float = 0  # the value that pads a row. A row that is all padding must carry no loss
+    padding: Any = 0  # the value that pads a row. A row that is all padding must carry no loss
     dtype: str = "int32"
     per_sample: bool = False  # whether the column has a value for each sample, instead of each token
 
@@ -33,6 +34,10 @@ class RowSpec(msgspec.Struct, frozen=True):
     packed: bool
     pad_id: int
     most_samples: int  # the most samples in one row
+    multiple: int = 1  # `pack.multiple`
+    end_id: int = 0  # pads a sample to that multiple
+    may_pack: bool = False  # whether a trainer that gets one sample to a row may pack the rows itself
+    holds_other_columns: bool = False  # whether the files may have `Trainer.other_columns`
 
 
 class Tally(msgspec.Struct, frozen=True):
@@ -54,11 +59,16 @@ class Tally(msgspec.Struct, frozen=True):
 
 class Trainer(ABC):
     default_format = "parquet"
+    formats: tuple[str, ...] = ()  # the formats that the trainer can load, if not all
+    language = "python"  # of `how_to_train`. In any other language, the lines load the rows too
+    tokenized = True
+    spare_slots = 0  # how many of a row's slots always stay empty
     label_only_tokens = 0  # how many of a sample's tokens take no slot, because they are only labels
     padded = False  # whether every row of a column has the column's full width
-    packs = True  # if not, a row holds one record
+    packs = True  # if not, a row holds one sample, or one pair
     whole_documents = False  # whether `pack.length` is unused, and each source gets its own files
     keeps_mask = True
+    trains_all_after_prompt = False  # whether the rows hold a prompt and replies, in place of a mask
     for_transformers = False  # whether the rows are for a transformers model, which must keep samples apart
     writes_label = False  # whether the samples' `label` column is used. If not, labelled records are refused
 
@@ -67,9 +77,17 @@ class Trainer(ABC):
         """The trainer to use instead for preference pairs, or None if pairs are refused."""
         return None
 
+    def for_task(self, task: Task) -> "Trainer | None":
+        """The trainer to use for a task, or None if the task is refused."""
+        return self if task == "sft" else self.for_pairs if task == "preference" else None
+
     @abstractmethod
     def columns(self, spec: RowSpec) -> dict[str, ColumnSpec]:
         """The columns that `encode` makes, in their order."""
+
+    def other_columns(self, spec: RowSpec) -> dict[str, pa.DataType]:
+        """The columns that come after those, and are no lists of numbers. `Reader` leaves them out."""
+        return {}
 
     @abstractmethod
     def encode(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch: ...
@@ -100,13 +118,17 @@ class Trainer(ABC):
         """Return training code to follow the format's loading code, if the trainer reads that format."""
         return []
 
+    def other_files(self) -> dict[str, bytes]:
+        """The name and content of each file that the trainer needs beside the rows."""
+        return {}
+
     def trained_tokens(self, samples: Samples) -> int:
         """Count the trained tokens. A sample's first token doesn't count, since nothing predicts it."""
         return int(np.count_nonzero(samples.trained) - samples.trained[samples.offsets[:-1]].sum())
 
     def tally(self, rows: Rows) -> Tally:
         samples = rows.samples
-        slots = len(samples.ids) - self.label_only_tokens * len(samples)
+        slots = int(samples.unpadded_lengths.sum()) - self.label_only_tokens * len(samples)
         return Tally(len(rows), len(samples), slots, self.trained_tokens(samples))
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from packline.formats.base import require
 from packline.model.arrays import Ints, offsets_of
+from packline.model.example import SIDE_NAMES
 from packline.model.rows import Rows
 from packline.model.samples import Samples
 from packline.trainers.base import NO_LOSS, Batch, ColumnSpec, RowSpec
@@ -20,6 +21,22 @@ def values_of(batch: pa.RecordBatch, name: str) -> Values:
     """A column's rows, end to end."""
     values: Values = batch[name].flatten().to_numpy()
     return values
+
+
+def interleaved(batch: pa.RecordBatch, *names: str) -> pa.ListArray:
+    """These columns' lists for the first row, then their lists for the second row, and so on."""
+    by_row = np.arange(len(names) * len(batch)).reshape(len(names), -1).T.ravel()
+    return pa.concat_arrays([batch[name] for name in names]).take(by_row)
+
+
+def sides_of(pairs: Samples) -> dict[str, Samples]:
+    return {name: pairs.take(np.arange(side, len(pairs), 2)) for side, name in enumerate(SIDE_NAMES)}
+
+
+def with_label(samples: Samples, batch: pa.RecordBatch, name: str) -> Samples:
+    """Add the labels in this column. A batch that is read only for its text may lack the column."""
+    labels = batch[name].cast(pa.float64()) if name in batch.schema.names else np.ones(len(batch))
+    return samples.with_columns(label=labels)
 
 
 def lists(values: NDArray[Any], offsets: NDArray[Any], dtype: str = "int32") -> pa.ListArray:

@@ -68,6 +68,7 @@ class MegatronBridge(Trainer):
             "from megatron.bridge.data.packing.config import PackedSequenceSpecs",
             "specs = PackedSequenceSpecs(",
             f"    packed_sequence_size={spec.length},",
+            *([f"    pad_seq_to_mult={spec.multiple},"] if spec.multiple > 1 else []),
             *(
                 f"    packed_{key}_data_path={stored.file_format.pattern(stored.folder, split)!r},"
                 for key, split in splits.items()

@@ -1,7 +1,9 @@
 """Helpers for the training code that packline prints, including what TRL and transformers share."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import json
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from packline.formats.base import Format
 
@@ -15,11 +17,28 @@ class StoredVersion(NamedTuple):
     folder: str
     file_format: Format
     files: Mapping[str, Sequence[str]]  # the names of each split's row files
+    variables: Mapping[str, Any]  # the recipe's `chat.variables`
+    length: int | None  # the recipe's `pack.length`
+    fields: Collection[str]  # those of an untokenized record
 
     @property
     def validation(self) -> str | None:
         """The split to evaluate on while training."""
         return next((name for name in _VALIDATION_NAMES if name in self.files), None)
+
+    def paths(self, split: str) -> list[str]:
+        return [f"{self.folder}/{name}" for name in self.files[split]]
+
+
+def yaml_lines(keys: Mapping[str, Any]) -> list[str]:
+    """Format a config. JSON is YAML too, and quotes any path safely."""
+    return [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
+
+
+def command(start: str, arguments: Sequence[str | tuple[str, ...]]) -> list[str]:
+    """Format a shell command, with an argument, or a flag and its value, on each line."""
+    lines = [start, *(f"    {shlex.join([each] if isinstance(each, str) else each)}" for each in arguments)]
+    return [*(f"{line} \\" for line in lines[:-1]), lines[-1]]
 
 
 def call(name: str, function: str, arguments: Sequence[str]) -> list[str]:
@@ -33,10 +52,20 @@ def call(name: str, function: str, arguments: Sequence[str]) -> list[str]:
 
 
 def trainer_lines(
-    stored: StoredVersion, trainer: str, config: str, settings: Sequence[str], *, packed: bool, collated: bool
+    stored: StoredVersion,
+    trainer: str,
+    config: str,
+    settings: Sequence[str],
+    *arguments_too: str,
+    packed: bool = False,
+    collated: bool = False,
 ) -> list[str]:
     """Return code that runs transformers' `Trainer` or a subclass on `rows`, `model` and `tokenizer`."""
-    lines, settings, arguments = [], list(settings), ["model", "args=args", "train_dataset=rows"]
+    lines, settings, arguments = (
+        [],
+        list(settings),
+        ["model", "args=args", "train_dataset=rows", *arguments_too],
+    )
     if packed:  # a row is a batch of samples already
         settings += ["per_device_train_batch_size=1", "per_device_eval_batch_size=1"]
     if stored.validation:

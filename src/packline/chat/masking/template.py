@@ -90,6 +90,8 @@ class JinjaTemplate:
             for message in chat.messages:
                 watcher.search(message.text, THINK_TAGS | CLOSING_TAGS)
         messages, tools = self._reasoning.adapt(chat.messages), prepared_tools(self._renderer, chat.tools)
+        if chat.is_prompt:
+            return [Rendered(self._probe(messages, definitions(tools).plain, prompt=True), [], [])]
         chat, count = Example(messages, tools=tools), len(messages)
         if count > _ALWAYS_WHOLE:
             horizon = max(_ALWAYS_WHOLE, self._horizon(chat, fits))

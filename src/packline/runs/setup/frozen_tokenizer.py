@@ -6,13 +6,13 @@ import pyarrow as pa
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
 from packline.errors import Damaged
-from packline.runs.manifests import FrozenTokenizer
+from packline.runs.manifests import NO_TOKENIZER, FrozenTokenizer
 from packline.runs.setup.tokenizer_check import EncoderFacts, TokenizerChoice, checked_encoder
 from packline.storage.documents import digest
 from packline.store.shards import Store
 from packline.tokenizers import TokenizerFiles
 
-LOGIC = 5
+LOGIC = 6
 
 _loaded: dict[str, Encoder] = {}  # the last encoder that this process used, by its key
 
@@ -23,8 +23,10 @@ class _Bundle(msgspec.Struct):
     facts: EncoderFacts
 
 
-def freeze_tokenizer(store: Store, choice: TokenizerChoice) -> FrozenTokenizer:
+def freeze_tokenizer(store: Store, choice: TokenizerChoice | None) -> FrozenTokenizer:
     """Check that the tokenizer and template work together, and store them."""
+    if choice is None:
+        return NO_TOKENIZER
     key = digest("tokenizer", LOGIC, choice.files, choice.settings)
     values = msgspec.structs.asdict(choice.settings)
     settings = {
@@ -48,6 +50,7 @@ def freeze_tokenizer(store: Store, choice: TokenizerChoice) -> FrozenTokenizer:
     return FrozenTokenizer(
         key,
         facts.pad_id,
+        facts.pad_id if facts.end_id is None else facts.end_id,
         facts.stop_ids,
         facts.vocab_size,
         choice.lacks(facts),

@@ -3,6 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
+import msgspec
+
 from packline.engines.spark.sessions import require_spark
 from packline.errors import RecipeError, about, is_unicode
 from packline.output.folder import RUN_ID
@@ -51,7 +53,9 @@ def rules_of(recipe: Recipe, number: int) -> Rules:
         for field, named in source.columns.items()
     }
     split_by = recipe.curate.split_by if recipe.curate.held_out and not source.split else None
-    return Rules(source.schema_, columns, source.where, transform, split_by, ignore=source.ignore or [])
+    task = recipe.task if recipe.task in ("kto", "rl") else None
+    rules = Rules(source.schema_, columns, source.where, transform, split_by, ignore=source.ignore or [])
+    return msgspec.structs.replace(rules, task=task, keep=recipe.output.kept)
 
 
 def files_of(recipe: Recipe, number: int, interval: Interval) -> list[InputFile]:

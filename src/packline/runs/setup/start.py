@@ -51,9 +51,8 @@ def start(
     with kept_warnings() as warnings:
         sources = find_sources(recipe, interval or Interval.today())
         evaluations, items = find_items(recipe.curate.decontaminate, str(folder_of(recipe)))
-        choice = choose(recipe)
-        tokenizer = freeze_tokenizer(store, choice)
-        recipe = suited_to_model(recipe, choice)
+        tokenizer = freeze_tokenizer(store, choose(recipe))
+        recipe = suited_to_model(recipe, tokenizer.model)
     parts = [f"{started:%Y%m%dT%H%M%S}", re.sub(r"[^A-Za-z0-9_.]+", "-", label)[:80], secrets.token_hex(4)]
     asked = trigger.asked or started
     job = Job(
@@ -79,7 +78,7 @@ def start(
     run = Run(job, recipe, store, sources.queries)
     # Taking the lease also proves, before any work, that the store and the output can be written.
     run.lease.take(LeaseInfo(str(store.root), job.output, socket.gethostname(), job.interval_end, started))
-    run.lease.hold("tokenizer", [tokenizer.key])
+    run.lease.hold("tokenizer", [tokenizer.key] if tokenizer.key else [])
     if items:
         write_sealed(run.path_of(EVALUATIONS), items)
     run.commit("job", job)
@@ -88,7 +87,10 @@ def start(
 
 def _plugins_of(recipe: Recipe) -> list[Plugin]:
     output = recipe.output
-    named = [TRAINERS.plugin(output.trainer), FORMATS.plugin(format_for(output.trainer, output.format))]
+    named = [
+        TRAINERS.plugin(output.trainer),
+        FORMATS.plugin(format_for(output.trainer, output.format, recipe.task)),
+    ]
     return list(
         dict.fromkeys(filter(None, [*(SCHEMAS.plugin(each.schema_) for each in recipe.sources), *named]))
     )

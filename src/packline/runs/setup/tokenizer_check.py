@@ -23,7 +23,7 @@ class EncoderFacts(msgspec.Struct):
 
     pad_id: int
     vocab_size: int
-    has_end: bool
+    end_id: int | None
     plain_tags: list[str]
     stop_ids: list[int]  # the tokens that can end a reply or a text
 
@@ -45,14 +45,14 @@ class TokenizerChoice(NamedTuple):
     def lacks(self, facts: EncoderFacts) -> dict[int, str]:
         """For each kind of example that can't be encoded, the reason."""
         no_end = f"the tokenizer {self.name} names no end token to put after this. Set tokenizer.eos_token."
-        problems: dict[int, str] = {} if facts.has_end else {Kind.TEXT: no_end, Kind.SEGMENTS: no_end}
-        for kind in (Kind.CHAT, Kind.PAIR):
+        problems: dict[int, str] = {Kind.TEXT: no_end, Kind.SEGMENTS: no_end} if facts.end_id is None else {}
+        for kind in (Kind.CHAT, Kind.PAIR, Kind.PROMPT):
             if not self.has_template:
                 problems[kind] = (
                     f"this is a chat, and the tokenizer {self.name} comes with no chat template. "
                     "Set chat.template to chatml, to a Jinja file, or to none for raw prompts."
                 )
-            elif self.settings.template == "none" and not facts.has_end:
+            elif self.settings.template == "none" and facts.end_id is None and kind != Kind.PROMPT:
                 problems[kind] = no_end
         return problems
 
@@ -86,4 +86,4 @@ def checked_encoder(choice: TokenizerChoice) -> tuple[Encoder, EncoderFacts]:
     tags = [tag for tag in plain_tags if tag not in choice.settings.stops]
     end_id = encoder.named.end_id
     stop_ids = sorted({each for each in [end_id, *stops] if each is not None})
-    return encoder, EncoderFacts(pad_id, encoder.tokenizer.vocab_size, end_id is not None, tags, stop_ids)
+    return encoder, EncoderFacts(pad_id, encoder.tokenizer.vocab_size, end_id, tags, stop_ids)

@@ -22,8 +22,10 @@ from packline.trainers import trainer_in_format
 log = logging.getLogger("packline")
 
 
-def choose(recipe: Recipe) -> TokenizerChoice:
+def choose(recipe: Recipe) -> TokenizerChoice | None:
     given, chat = recipe.tokenizer, recipe.chat
+    if given is None:
+        return None
     preset = Preset(given.pattern, given.specials or []) if given.pattern else PRESETS.get(given.preset or "")
     folder = find_model(given.path, folder_of(recipe), given.revision)
     files = tokenizer_in(folder, preset)
@@ -57,9 +59,9 @@ def _template(recipe: Recipe, name: str) -> str:
     return read_template(path)
 
 
-def suited_to_model(recipe: Recipe, choice: TokenizerChoice) -> Recipe:
+def suited_to_model(recipe: Recipe, model: ModelFacts) -> Recipe:
     """The recipe with the defaults that depend on the model filled in."""
-    pack, reason = recipe.pack, why_not_to_pack(recipe, choice.model)
+    pack, reason = recipe.pack, why_not_to_pack(recipe, model)
     changes: dict[str, Any] = {"strategy": pack.strategy}
     if reason and not pack.has_strategy:
         log.warning(f"Each row holds one sample, since {reason}. To pack all the same, set pack.strategy.")
@@ -78,5 +80,5 @@ def why_not_to_pack(recipe: Recipe, model: ModelFacts) -> str:
 
     Trainers that don't run transformers' models keep samples apart in their own way.
     """
-    trainer = trainer_in_format(recipe.output.trainer, recipe.output.format, pairs=False)
+    trainer = trainer_in_format(recipe.output.trainer, recipe.output.format, recipe.task or "sft")
     return model.why_samples_mix if trainer.for_transformers else ""

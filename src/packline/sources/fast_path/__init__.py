@@ -47,7 +47,7 @@ class Plain(NamedTuple):
 def read_plain(chunk: Chunk, first_line: int, reader: RecordReader) -> Plain:
     is_done = np.zeros(len(chunk), np.bool_)
     rules = reader.rules
-    sample = None if rules.transform else chunk.first_record()
+    sample = None if rules.transform or rules.task else chunk.first_record()
     if sample is None or (plan := plan_for(sample, reader)) is None:
         return Plain(is_done)
     columns = json_columns(chunk, plan) if isinstance(chunk, JsonChunk) else table_columns(chunk, plan)
@@ -68,6 +68,10 @@ def read_plain(chunk: Chunk, first_line: int, reader: RecordReader) -> Plain:
             *(each if type(each) is tuple else (None, None) for each in outcomes), strict=True
         )
         of_record |= {"split_key": list(split_keys), "split": list(splits)}
+    if rules.keep:
+        rows = zip(*map(columns.values_of, plan.kept), columns.lines, strict=True)
+        records = (rules.partition | dict(zip(plan.kept, row, strict=False)) for row in rows)
+        of_record["kept"] = list(map(reader.kept_of, records))
     is_plain = _without_doubts(columns, plan, reader, is_plain)
     is_done[columns.lines[is_plain]] = True
     if is_plain.any():

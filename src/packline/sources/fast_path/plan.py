@@ -31,6 +31,7 @@ class KeyPlan(NamedTuple):
     split_keys: tuple[str, ...]  # the keys that `RecordReader.split_values` reads
     unused: tuple[str, ...]  # the keys that no schema reads, including the partition columns
     checked: tuple[str, ...]  # the unused keys whose values could make a record doubtful
+    kept: tuple[str, ...]  # the keys that hold the fields in `output.keep`
 
 
 class Columns(NamedTuple):
@@ -81,6 +82,9 @@ def plan_for(sample: Record, reader: RecordReader) -> KeyPlan | None:
     parts = [*bodies, *nulls, *filter(None, [id_key])]
     if len(set(parts)) < len(parts) or set(bodies) & set(split_keys) or id_key in rules.partition:
         return None
+    outer = (keys.key_in(sample, key) for column in rules.keep for key in keys.outer_keys(column))
+    if not set(parts).isdisjoint(kept := tuple(dict.fromkeys(filter(None, outer)))):
+        return None
     first = sample[bodies[0]][0] if form == "chat" else None
     message_keys = keys.ROLE_AND_CONTENT[type(first) is dict and first.get("from") is not None]
     unused = {key: False for key in sources.values() if key not in fields.values()}
@@ -91,7 +95,7 @@ def plan_for(sample: Record, reader: RecordReader) -> KeyPlan | None:
         if not (is_harmless or rules.ignore == "all" or meaning_of(key) is Meaning.METADATA)
     )
     return KeyPlan(
-        form, tuple(sample), bodies, message_keys, nulls, id_key, split_keys, tuple(unused), checked
+        form, tuple(sample), bodies, message_keys, nulls, id_key, split_keys, tuple(unused), checked, kept
     )
 
 

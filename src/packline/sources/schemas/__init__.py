@@ -6,6 +6,7 @@ The modules, in the order in which a record meets them:
     logs                               finds the chat inside a request and its response
     chats, completions, pairs, texts   the four schemas. `prompts` serves two of them
     messages, parts, calls, tools      read what is inside a chat. `switches` says what is trained
+    tasks                              reads a reply's label, or a prompt that has no reply
     unused, field_names                decide whether a field that is left over matters
 
 `shapes` recognizes what a value holds, and `plugged_in` runs a plugin's schema.
@@ -30,8 +31,11 @@ from packline.sources.schemas.pairs import is_pair, read_pair
 from packline.sources.schemas.plugged_in import read_with_plugin
 from packline.sources.schemas.shapes import ends_on_reply, is_chat, structure_in
 from packline.sources.schemas.switches import require_switched_on
+from packline.sources.schemas.tasks import as_prompt, labelled, read_prompt
 from packline.sources.schemas.texts import has_segments, is_pretraining, read_text
 from packline.sources.schemas.unused import doubts_about, rejection
+
+_FOR_RL = "For reinforcement learning, set task: rl."
 
 
 class _BuiltIn(Schema):
@@ -73,17 +77,19 @@ def read_record(record: Record, schema: str | None = None) -> Example:
 
 def read_fields(fields: Fields, record: Record, schema: str | None) -> Example:
     """Read `fields`, which is a view of `record`. Afterwards, its reading knows what is unused."""
+    task = fields.reading.task
     if schema is None or schema in _READERS:
         require_switched_on(fields)
         put_in_usual_shape(fields)
-        example = _READERS[schema or _schema_of(fields)](fields)
+        example = read_prompt(fields) if task == "rl" else _READERS[schema or _schema_of(fields)](fields)
         if schema == "text":  # the recipe has chosen the text over the record's other forms
             for name in ("messages", *PROMPTS, *COMPLETIONS, *CHOSEN, *DISPREFERRED):
                 fields.set_aside(name)
     else:
         example = read_with_plugin(schema, SCHEMAS[schema], record, fields)
+        example = as_prompt(example) if task == "rl" else example
     _require_unicode(example)
-    return example
+    return labelled(example, fields) if task == "kto" else example
 
 
 def _schema_of(record: Fields) -> str:
@@ -108,7 +114,9 @@ def _schema_of(record: Fields) -> str:
         return "text"
     if key := next((key for key in PROMPTS if is_chat(structure_in(record.get(key)))), None):
         path = record.path_of(key)
-        raise Rejected(NO_REPLY, f"The record has a prompt under {path!r}, but no reply to train on.")
+        raise Rejected(
+            NO_REPLY, f"The record has a prompt under {path!r}, but no reply to train on.", _FOR_RL
+        )
     raise record.missing("'messages', 'text', a prompt with its completion, or 'chosen' with 'rejected'")
 
 

@@ -78,23 +78,24 @@ def chat_example(messages: list[Message], record: Fields) -> Example:
     """Make an example of these messages, with the record's system prompt, tools and template variables."""
     tools = variables = None
     if not _BESIDE_MESSAGES.isdisjoint(record.values):
-        _require_good_verdict(record)
+        if not record.reading.task:
+            _require_good_verdict(record)
         require_finished(record, "the record")
         messages, variables = _with_system(messages, record), _variables(record)
         if key := next(filter(record.take, TOOL_LISTS), None):
             # OpenAI's older `functions` and other formats list bare functions. Templates expect a wrapper.
             tools = read_tools(record, key, wrap=key == "functions" or record.reading.is_translated)
-    check_chat(messages)
+    check_chat(messages, needs_reply=record.reading.task != "rl")
     if record.reading.is_translated:
         messages = list(map(_as_from_openai, messages))
     return Example(messages, tools=tools, variables=variables)
 
 
-def check_chat(messages: list[Message]) -> None:
+def check_chat(messages: list[Message], *, needs_reply: bool = True) -> None:
     if len(messages) > MAX_MESSAGES:
         raise too_many_messages()
     replies = [message.role for message in messages].count("assistant")
-    if not replies:
+    if needs_reply and not replies:
         raise Rejected(NO_REPLY, "The chat has no assistant message, so there is nothing to train on.")
     if replies == len(messages):
         raise Rejected(NO_PROMPT, "The chat has only assistant messages, so they answer no prompt.")
@@ -112,7 +113,7 @@ def _require_good_verdict(record: Fields) -> None:
         verdict = str(record.get(key)).strip().lower()
         if good := _GOOD_VERDICTS[key].get(verdict):
             where = Setting("where", f"`where: {{{key}: {json.dumps(good)}}}` to the source", {key: good})
-            remedy = ("To train on the good ones only, add ", where, ".")
+            remedy = ("To train on the good ones only, add ", where, ". To learn from both, set task: kto.")
             raise Rejected(BAD_ANSWER, f"'{key}' is {verdict}, which marks a bad answer.", remedy, field=key)
 
 

@@ -18,7 +18,8 @@ class Unused(NamedTuple):
 class Reading:
     """The state of reading one record."""
 
-    def __init__(self, ignored: Collection[str] = ()) -> None:
+    def __init__(self, ignored: Collection[str] = (), task: str | None = None) -> None:
+        self.task = task  # `kto` or `rl`. The other tasks read records alike
         self.ignored = ignored  # folded paths, which schemas don't get to see
         self.objects: list[Fields] = []
         self.set_aside: list[Unused] = []

@@ -285,7 +285,7 @@ def _choices_in(value: Any) -> Iterator[str]:
         yield _LETTERED.sub("", str(value), 1) if _LETTERED.match(str(value)) else str(value)
 
 
-def rejection(doubts: list[Doubt]) -> Rejected:
+def rejection(doubts: list[Doubt], more: str = "") -> Rejected:
     """The error for a record's doubtful fields. It has no remedy, since that takes a sample of records."""
     first = next((each for each in doubts if each.holds is Holds.MEDIA), doubts[0])
     shown = as_json(first.value)
@@ -296,4 +296,4 @@ def rejection(doubts: list[Doubt]) -> Rejected:
         problem += f" The same goes for {', '.join(others[:10])}{', …' * (len(others) > 10)}."
     is_for_template = first.name in _TEMPLATE_INPUTS and type(first.value) is list
     reason = MEDIA if first.holds is Holds.MEDIA else UNSUPPORTED if is_for_template else UNUSED_FIELD
-    return Rejected(reason, problem, field=first.path)
+    return Rejected(reason, problem + more, field=first.path)

@@ -6,13 +6,15 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from packline.errors import PacklineError, Problem, RecipeError, Setting
-from packline.model.example import Kind
+from packline.model.example import PAIR_TASKS, Kind
 from packline.model.reasons import BAD_ANSWER, UNUSED_FIELD
 from packline.runs.manifests import ExportManifest, Origin
-from packline.runs.run import Run, trainer_for
+from packline.runs.run import Run, task_of, trainer_for
 from packline.sources.columns import named_for
 from packline.store.shards import Shard
 from packline.trainers import TRAINERS, format_for
+from packline.trainers.pairings import trainers_for, why_unfit
+from packline.trainers.records import RecordTrainer
 
 if TYPE_CHECKING:
     from packline.recipe import Recipe
@@ -22,13 +24,18 @@ log = logging.getLogger("packline")
 
 def what_is_lost(recipe: "Recipe", kind: Kind) -> str | None:
     """Why the recipe's trainer or format can't take this kind of example, with a remedy. None if it can."""
-    name = recipe.output.trainer
-    if kind == Kind.PAIR and not TRAINERS[name].for_pairs:
-        fitting = [each for each, trainer in TRAINERS.built_in.items() if trainer.for_pairs]
+    name, task = recipe.output.trainer, task_of(recipe, [kind])
+    if (kind == Kind.PAIR) != (task in PAIR_TASKS):
+        return (
+            f"this is {'a' if kind == Kind.PAIR else 'no'} preference pair, but task is {task}. Change task."
+        )
+    if kind == Kind.PAIR and not TRAINERS[name].for_task(task):
         return (
             f"this is a preference pair, and the {name} trainer would learn its rejected reply. "
-            f"Set output.trainer to {' or '.join(fitting)}."
+            f"Set output.trainer to {trainers_for(task)}."
         )
+    if kind == Kind.PAIR and (problem := why_unfit(name, recipe.output.format, task, recipe.pack.multiple)):
+        return f"this is a preference pair, and {problem}."
     if kind == Kind.TEXT or trainer_for(recipe, [kind]).keeps_mask:
         return None
     what = {Kind.CHAT: "chat", Kind.PAIR: "preference pair", Kind.SEGMENTS: "text in segments"}[kind]
@@ -67,6 +74,25 @@ def check_sources(run: Run, exported: ExportManifest) -> None:
                 raise RecipeError(Problem(f"no record has {column!r}.", remedy, key=key, field=column))
         file = run.job.inputs[own[0][1].input].path
         check_prompts(sum(shard.unprompted for shard in shards), kept, file)
+        trainer = trainer_for(run.recipe, ())
+        if kept and isinstance(trainer, RecordTrainer) and trainer.needs_truth:
+            check_truths(sum(shard.truths for shard in shards), kept, file)
+    for column in run.recipe.output.kept:
+        if any(shard.records for shard in exported.shards) and all(
+            column in each.unseen for each in exported.shards
+        ):
+            remedy = "Check its spelling, or remove it."
+            raise RecipeError(Problem(f"no record has {column!r}.", remedy, key="output.keep", field=column))
+
+
+def check_truths(truths: int, prompts: int, file: str) -> None:
+    if not truths:
+        remedy = "Name its column in the source's `columns`, as `ground_truth`."
+        raise PacklineError(Problem("no prompt in this source has a ground truth.", remedy, file=file))
+    if truths < prompts:
+        log.warning(
+            f"{file}: {prompts - truths:,} of {prompts:,} prompts in this source have no ground truth."
+        )
 
 
 def first_note(run: Run, shards: Iterable[tuple[Shard, Origin]], reason: str) -> Problem:
@@ -127,7 +153,8 @@ def check_kinds(run: Run, exported: ExportManifest) -> None:
 
 def check_labels(run: Run, exported: ExportManifest) -> None:
     recipe = run.recipe
-    writes_label = trainer_for(recipe, run.kinds).writes_label
+    trainer = trainer_for(recipe, run.kinds)
+    writes_label = trainer.writes_label
     for shard, origin in zip(exported.shards, exported.origins, strict=True):
         if writes_label and shard.labelled < shard.records:
             problem = (
@@ -135,7 +162,7 @@ def check_labels(run: Run, exported: ExportManifest) -> None:
             )
             remedy = "Give the source a schema that labels every record, or choose another trainer."
             raise RecipeError(Problem(problem, remedy, file=run.job.inputs[origin.input].path))
-        if shard.labelled and not writes_label:
+        if shard.labelled and not writes_label and trainer.tokenized:
             problem = (
                 f"its schema gives records a label, and the {recipe.output.trainer} trainer would drop it."
             )

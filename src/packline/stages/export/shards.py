@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
+
 from packline.model.example_batch import EXAMPLES, Chats
 from packline.runs.run import Run
 from packline.sizes import stretches
@@ -17,7 +19,7 @@ from packline.sources.transform import tracker_of
 from packline.storage.documents import digest
 from packline.store.shards import Shard, Store
 
-LOGIC = 8
+LOGIC = 9
 
 
 class Exported(NamedTuple):
@@ -54,7 +56,7 @@ class Exporter:
         if stored and not change:
             return Exported(stored, built=False)
         transform, reader = self.rules.transform, RecordReader(self.rules)
-        lines, labelled, unprompted, outcome = 0, 0, 0, ""
+        lines, labelled, truths, unprompted, outcome = 0, 0, 0, 0, ""
         kinds: Counter[int] = Counter()
         held_out: Counter[str] = Counter()
         with self.store.writer("export", key, EXAMPLES) as writer:
@@ -66,6 +68,7 @@ class Exporter:
                 kinds.update(examples["kind"].to_numpy().tolist())
                 held_out.update(examples["split"].drop_null().to_pylist())
                 lines, labelled = lines + len(chunk), labelled + len(examples["label"].drop_null())
+                truths += len(examples["truth"].drop_null())
                 unprompted += int(Chats(examples).are_unprompted().sum())
                 # Later keys cover the transform's output, since a transform may depend on anything.
                 if transform:
@@ -77,6 +80,7 @@ class Exporter:
                 lines_digest=lines_digest,
                 kinds=tuple(sorted(kinds)),
                 labelled=labelled,
+                truths=truths,
                 added=reader.added,
                 unprompted=unprompted,
                 unseen=tuple(sorted(reader.unseen)),
@@ -92,10 +96,12 @@ def exporter_for(run: Run, source: int, rules: Rules) -> Exporter:
     name, portable, size = f"sources[{source}]", rules.portable(), run.recipe.shards.source_size
     keys = [
         run.depends_on(
-            portable,
+            msgspec.structs.replace(portable, task=None, keep=[]),
             *(f"{name}.{key}" for key in ("schema", "columns", "ignore", "where")),
             "curate.split_by",
         ),
+        run.depends_on(rules.task, "task"),
+        run.depends_on(rules.keep, "output.keep"),
         run.depends_on(portable.transform, f"the transform of {name}"),
         run.depends_on(SCHEMAS.plugin(rules.schema), "a schema's plugin"),
     ]

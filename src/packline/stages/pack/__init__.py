@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 from packline.engines.base import Engine, Parcel
 from packline.model.example import Kind
+from packline.model.field_types import parsed, types_by_key
+from packline.model.kept_fields import kept_types
 from packline.model.rows import Rows
 from packline.model.samples import Samples
 from packline.packing.overflow import NO_LIMIT
@@ -26,12 +28,13 @@ from packline.runs.run import Run, find_or_build, limit_for, trainer_for
 from packline.stages.pack.limit import limit_shards
 from packline.stages.pack.mix import check_shares, mix
 from packline.stages.pack.partitions import ShardPass, partitions_of
+from packline.stages.pack.records import record_maker
 from packline.storage.documents import digest
 from packline.store.compression import from_stream, to_stream
 from packline.store.shards import Shard, Store
 from packline.trainers import TRAINERS
 
-LOGIC = 5
+LOGIC = 6
 
 _PARCEL_TOKENS = 1 << 20  # small enough for Spark's default heap, however large a shard is
 _FEWEST_ROWS = 32  # the smallest group made only to keep copies apart, since a group's last row is half empty
@@ -43,19 +46,19 @@ class _Group:
     key: str
     packer: Packer
     seed: str | None
+    keep: list[str]
 
 
 def shuffle_seed(run: Run) -> int | None:
     settings = run.recipe.pack
-    is_best_fit = settings.strategy == "best_fit" and not TRAINERS[run.recipe.output.trainer].whole_documents
-    return settings.seed if settings.shuffle or is_best_fit else None
+    by_default = settings.strategy == "best_fit" and not TRAINERS[run.recipe.output.trainer].whole_documents
+    return settings.seed if (by_default if settings.shuffle is None else settings.shuffle) else None
 
 
 def packer_for(run: Run, kinds: set[Kind]) -> Packer:
-    length, label_only, *_ = limit_for(run.recipe, kinds)
-    if trainer_for(run.recipe, kinds).packs:
-        return Packer(length, run.recipe.pack.strategy, label_only)
-    return Packer(NO_LIMIT, "none", label_only)
+    limit, trainer = limit_for(run.recipe, kinds), trainer_for(run.recipe, kinds)
+    capacity = NO_LIMIT if limit.sides_apart or limit.is_untokenized else limit.length
+    return Packer(capacity, run.recipe.pack.strategy if trainer.packs else "none", limit.label_only)
 
 
 def pack(run: Run, engine: Engine) -> PackManifest:
@@ -96,12 +99,17 @@ def pack(run: Run, engine: Engine) -> PackManifest:
     # A group's key covers only its own partition, so a new mix leaves the held-out splits unchanged.
     groups: list[_Group] = []
     names = ("pack.strategy", "pack.shuffle", "pack.seed", "shards.group_tokens", "output.trainer")
-    settings = run.depends_on((packer.strategy, seed, group_tokens), *names)
+    maker = record_maker(run.recipe, trainer_for(run.recipe, kinds))
+    form = maker and (type(maker.trainer).__name__, maker.settings)
+    settings = run.depends_on((packer.strategy, seed, group_tokens, form), *names)
     for part, count in zip(parts, counts, strict=True):
-        held = [((each.drawn or each.limits).key, each.origin, each.first) for each in part.kept]
+        held = [((each.drawn or each.limits).key, each.origin, each.first, each.source) for each in part.kept]
         key = digest("pack", LOGIC, part.split, held, settings)
         seeds = (None if seed is None else f"{seed} group {n}" for n in range(count))
-        groups += (_Group(run.store, digest(key, n), packer, each) for n, each in enumerate(seeds))
+        groups += (
+            _Group(run.store, digest(key, n), packer, each, run.recipe.output.kept)
+            for n, each in enumerate(seeds)
+        )
     keys = [group.key for group in groups]
     shards, built = find_or_build(run, "pack", keys, build, stage="pack")
     planned = sum(each.amount.tokens for part in parts for each in part.kept)
@@ -169,7 +177,8 @@ def _pack_stretches(task: tuple[_Group, list[tuple[ShardPass, Stretch]]]) -> Sha
 
 def _pack_group(group: _Group, samples: Samples) -> Shard:
     rows = group.packer.pack(samples, group.seed) if len(samples) else Rows(samples, samples.records)
-    slots = int((rows.samples.lengths - group.packer.label_only).sum())
+    slots = int((rows.samples.unpadded_lengths - group.packer.label_only).sum())
+    records = rows.samples.per_sample.get("json")
     batch = rows.to_batch()
     with group.store.writer("pack", group.key, batch.schema) as writer:
         writer.write(batch)
@@ -180,4 +189,7 @@ def _pack_group(group: _Group, samples: Samples) -> Shard:
             rows=len(rows),
             row_tokens=int(np.diff(rows.offsets).max(initial=0)),
             row_samples=int(np.diff(rows.firsts).max(initial=0)),
+            kept=kept_types(rows.samples, group.keep),
+            record=types_by_key(parsed(records)) if records else {},
+            record_bytes=records.nbytes if records else 0,
         )

@@ -15,14 +15,14 @@ from packline.model.arrays import Ints
 from packline.model.reasons import Note
 from packline.model.samples import Samples
 from packline.model.splits import LEFT_OUT
-from packline.packing.lengths import Lengths, measure
+from packline.packing.lengths import Lengths, measure, measure_untokenized
 from packline.packing.overflow import Limit, apply_limit
 from packline.runs.manifests import Manifest
 from packline.runs.run import Run, find_or_build, trainer_for
 from packline.storage.documents import digest
 from packline.store.shards import Amount, Shard, Store
 
-LOGIC = 8
+LOGIC = 9
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ def limit_shards(run: Run, engine: Engine, limit: Limit) -> list[Shard]:
     assignments = dict(enumerate(run.manifest("curate", Manifest).shards))
     by_format = [] if trainer_for(run.recipe, ()).keeps_mask else ["output.format"]  # see `trainer_in_format`
     settings = run.depends_on(limit, "pack.length", "pack.overflow", "output.trainer", *by_format)
+    run.depends_on(limit.multiple > 1 and limit.multiple, "pack.multiple")
+    run.depends_on(run.recipe.task, "task")
     keys = [
         digest("limit", LOGIC, shard.identity, assignments[n].key if assignments else None, splits, settings)
         for n, shard in enumerate(tokens)
@@ -71,7 +73,11 @@ def _limit_shard(task: _Task) -> Shard:
             set(assigned[own_splits == LEFT_OUT].tolist()),
         )
     kept, shortfalls = apply_limit(samples, task.limit)
-    lengths = measure(samples, np.where(splits == LEFT_OUT, -1, kept), task.stop_ids)
+    counted = np.where(splits == LEFT_OUT, -1, kept)
+    is_untokenized = task.limit.is_untokenized
+    lengths = (
+        measure_untokenized(samples, counted) if is_untokenized else measure(samples, counted, task.stop_ids)
+    )
     splits[kept == 0] = LEFT_OUT
     own = (
         Note(int(numbers[n]), int(lines[n]), ids[n].as_py(), reason, message)

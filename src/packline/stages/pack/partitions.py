@@ -2,28 +2,31 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from packline.errors import PacklineError
 from packline.model.arrays import Ints, run_numbers
 from packline.model.samples import Samples
 from packline.model.splits import TRAIN
+from packline.packing.padding import Padding
 from packline.recipe.curate import split_names
 from packline.runs.ledger import REJECTS
 from packline.runs.manifests import ExportManifest, Manifest, Origin
-from packline.runs.run import Run
+from packline.runs.run import Run, trainer_for
 from packline.stages.pack.limit import in_split
 from packline.stages.pack.mix import Pass
+from packline.stages.pack.records import RecordMaker, record_maker
 from packline.store.shards import Amount, Shard, Store
 from packline.trainers import TRAINERS
 
 log = logging.getLogger("packline")
 
-_BEFORE_PACKING = ("id", "number", "reply_ends", "is_partial")  # the columns that only earlier steps read
+_BEFORE_PACKING = ("number", "reply_ends", "is_partial")  # the columns that only earlier steps read
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,9 @@ class ShardPass:
     split: int
     first: int  # the number of the shard's first record in the split, which is the same in every pass
     turn: int  # how many passes came before
+    source: str  # its name
+    padding: Padding
+    records: tuple[RecordMaker, Shard] | None  # for a trainer that takes no tokens, with the export shard
 
     @property
     def amount(self) -> Amount:
@@ -57,17 +63,24 @@ class ShardPass:
     def outline(self) -> Samples:
         """The samples without their tokens."""
         limits = self.store.samples(self.drawn or self.limits)
-        return limits.take(in_split(limits, self.split))
+        return self.padding.apply(limits.take(in_split(limits, self.split)))
 
     def take(self, order: Ints | slice) -> Samples:
         """The samples at these positions of the outline, with `line` now counting from 1 in the file."""
         limits = self.store.samples(self.drawn or self.limits)
         indices = in_split(limits, self.split)[order]
-        samples = (
-            self.store.samples(self.tokens).without(*_BEFORE_PACKING).take(indices, limits.lengths[indices])
+        stored = self.store.samples(self.tokens)
+        samples = (replace(stored, per_token={}) if self.records else stored).take(
+            indices, limits.lengths[indices]
         )
-        inputs = np.full(len(samples), self.origin.input)
-        return samples.with_columns(input=inputs, line=samples["line"] + self.origin.first_line)
+        samples = samples.with_columns(
+            input=np.full(len(samples), self.origin.input),
+            line=samples["line"] + self.origin.first_line,
+            source=pa.repeat(self.source, len(samples)),
+        )
+        if self.records:
+            samples = self.records[0].attach(samples, list(self.store.batches(self.records[1])))
+        return self.padding.apply(samples.without(*_BEFORE_PACKING))
 
 
 class Partition(NamedTuple):
@@ -84,11 +97,30 @@ def partitions_of(
     tokens = run.manifest("tokenize", Manifest).shards
     by_source = TRAINERS[run.recipe.output.trainer].whole_documents
     sources = [file.source if by_source else None for file in run.job.inputs]
+    recipe, trainer = run.recipe, trainer_for(run.recipe, run.kinds)
+    names = [each.name or f"sources[{n}]" for n, each in enumerate(recipe.sources)]
+    run.depends_on(names, *(f"sources[{n}].name" for n in range(len(names))))
+    padding = Padding(recipe.pack.multiple, run.job.tokenizer.end_id, trainer.label_only_tokens)
+    maker, examples = record_maker(recipe, trainer), run.manifest("export", ExportManifest).shards
 
     def kept_in(split: int) -> Iterator[ShardPass]:
         firsts = list(accumulate((shard.splits[split].records for shard in limits), initial=0))
         for n, turn, drawn in (Pass(n) for n in range(len(limits))) if split else training:
-            kept = ShardPass(run.store, tokens[n], limits[n], drawn, origins[n], split, firsts[n], turn)
+            name = names[run.job.inputs[origins[n].input].source]
+            records = (maker, examples[n]) if maker else None
+            kept = ShardPass(
+                run.store,
+                tokens[n],
+                limits[n],
+                drawn,
+                origins[n],
+                split,
+                firsts[n],
+                turn,
+                name,
+                padding,
+                records,
+            )
             if kept.amount.records:
                 yield kept
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from packline.chat.encoder import Meant
 from packline.engines.base import Engine
-from packline.model.example import Kind, TrainOn
+from packline.model.example import Kind, Task, TrainOn
 from packline.model.reasons import TYPED_CONTROL
 from packline.model.samples import Samples
 from packline.runs.manifests import ExportManifest, Manifest
@@ -18,7 +18,7 @@ from packline.stages.tokenize.special_tokens import is_mostly_typed, meant_by, m
 from packline.storage.documents import checksum, digest, running_checksum
 from packline.store.shards import Shard, Store
 
-LOGIC = 7
+LOGIC = 8
 
 _SHARDS_SEARCHED = 4  # for the tokens that an error names
 
@@ -33,6 +33,7 @@ class _Task:
     tokenizer: str
     train_on: TrainOn
     meant: Meant
+    task: Task | None  # the key needs no more than the export shard's, which covers `kto` and `rl`
 
 
 def tokenize(run: Run, engine: Engine) -> Manifest:
@@ -66,6 +67,7 @@ def tokenize(run: Run, engine: Engine) -> Manifest:
                 tokenizer,
                 train_on,
                 meant_by(run.recipe.sources[sources[n]]),
+                run.recipe.task,
             )
             for n in missing
         ]
@@ -106,15 +108,21 @@ def _check_typed(run: Run, source: int, exported: ExportManifest, shards: dict[i
 
 
 def _tokenize_shard(task: _Task) -> Shard:
-    encoder = load_encoder(task.store, task.tokenizer)
+    encoder = load_encoder(task.store, task.tokenizer) if task.tokenizer else None
     # Tokens are copied several times on their way to a file, so they are kept in few bytes.
-    narrow = np.uint16 if encoder.tokenizer.vocab_size <= 1 << 16 else np.int32
+    narrow = np.int32 if encoder and encoder.tokenizer.vocab_size > 1 << 16 else np.uint16
     parts, notes, key = [], [], task.key
     # The key covers the tokenizer's files, but not the release of the library that reads them.
     ids_checksum = running_checksum()
     for examples in task.store.batches(task.examples):
         some, own_notes, used_length = tokenize_examples(
-            encoder, examples, task.train_on, task.meant, fill=True, row_length=task.row_length
+            encoder,
+            examples,
+            task.train_on,
+            task.meant,
+            fill=True,
+            row_length=task.row_length,
+            task=task.task,
         )
         key = task.key_with_length if used_length else key
         ids_checksum.update(some.ids.data)

@@ -30,7 +30,7 @@ def content_hashes(examples: pa.RecordBatch, chats: Chats) -> Ints:
     if len(chats) > len(examples):  # some records have several chats
         edges = hashes.itemsize * chats.records.searchsorted(np.arange(len(examples) + 1))
         hashes = _hash_stretches(hashes.tobytes(), edges, np.zeros(len(examples), np.uint64))
-    for name in ("tools", "label", "variables"):
+    for name in ("tools", "label", "variables", "truth"):
         for record, value in present(examples[name]).items():
             hashes[record] = _hash([name, value], hashes[record])
     return hashes.view(np.int64)

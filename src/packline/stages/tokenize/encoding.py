@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from packline.chat.encoder import Encoder, Meant
+from packline.chat.estimates import estimated
 from packline.errors import Rejected
-from packline.model.example import Kind, TrainOn
+from packline.model.example import Kind, Task, TrainOn
 from packline.model.example_batch import Chats
 from packline.model.reasons import Note
 from packline.model.samples import Samples
@@ -22,21 +23,26 @@ class Tokenized(NamedTuple):
 
 
 def tokenize_examples(
-    encoder: Encoder,
+    encoder: Encoder | None,
     examples: pa.RecordBatch,
     train_on: TrainOn,
     meant: Meant = (),
     *,
     fill: bool,
     row_length: int | None = None,
+    task: Task | None = None,
 ) -> Tokenized:
     chats, kinds = Chats(examples), examples["kind"].to_numpy()
-    are_pairs = Kind.PAIR in kinds  # pairs are never mixed with other records
-    if are_pairs and train_on == "all":
-        train_on = "assistant"  # a pair trains only the replies that differ
-    encoded = encoder.encode(
-        chats, train_on, meant, fill=fill, may_split=not are_pairs, row_length=row_length
-    )
+    # A pair or a label is about some replies alone, and is one sample. No other records are mixed with those.
+    is_judged = Kind.PAIR in kinds or task == "kto"
+    if (is_judged or task == "rl") and train_on == "all":
+        train_on = "assistant"
+    if encoder:
+        encoded = encoder.encode(
+            chats, train_on, meant, fill=fill, may_split=not is_judged, row_length=row_length
+        )
+    else:
+        encoded = estimated(chats, train_on)
 
     rejects: dict[int, Rejected] = {}  # by record. A record is kept or rejected whole
     for chat, error in sorted(encoded.rejected.items()):
@@ -64,7 +70,7 @@ def tokenize_examples(
         "number",
         "line",
         "id",
-        *(["label"] if examples["label"].null_count < len(examples) else []),
+        *(name for name in ("label", "kept") if examples[name].null_count < len(examples)),
     ]
     samples = (
         Samples.of(encoded.lengths, records)

@@ -147,7 +147,7 @@ def check_new_file(store: Store, written: WrittenFile, embedding_shards: int | N
 def _load_of(rows: Rows, layout: OutputLayout, shards: int) -> Load:
     """Count the rows' embedding lookups. Padding, and a token that is only a label, are not looked up."""
     samples = rows.samples
-    slots = samples.lengths - layout.profile.label_only_tokens
+    slots = samples.unpadded_lengths - layout.profile.label_only_tokens
     ids = gather(samples.ids, samples.offsets[:-1], slots)
     return Load.of(ids, np.repeat(rows.numbers, slots), layout.vocab_size, shards)
 

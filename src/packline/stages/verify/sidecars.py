@@ -13,18 +13,16 @@ from packline.runs.setup.frozen_tokenizer import load_encoder
 
 def sidecars(run: Run, version: Version) -> dict[str, bytes]:
     layout = version.layout
-    vocabulary = Vocabulary.of(load_encoder(run.store, run.job.tokenizer.key))
-    files = {
-        "README.md": render_card(version).encode(),
-        VOCABULARY: vocabulary_bytes(vocabulary),
-    }
+    files = {"README.md": render_card(version).encode()}
+    if layout.profile.tokenized:
+        files[VOCABULARY] = vocabulary_bytes(Vocabulary.of(load_encoder(run.store, run.job.tokenizer.key)))
     for name, split in version.splits.items():
         listed = [
-            ListedFile(each.file.name, each.file.size, each.tally.rows, each.tally.tokens)
+            ListedFile(each.file.name, each.file.size, each.tally.rows, each.tally.tokens, each.file.sha256)
             for each in split.files
         ]
         files |= layout.file_format.listings(name, listed, layout.file_spec)
-    return files
+    return files | layout.file_format.listing_of_splits(list(version.splits)) | layout.profile.other_files()
 
 
 def stored(name: str, data: bytes) -> StoredFile:

@@ -11,14 +11,16 @@ import msgspec
 import numpy as np
 
 from packline.engines.base import Engine
+from packline.formats import FORMATS
 from packline.model.example import Kind
+from packline.model.field_types import joined
 from packline.model.splits import LEFT_OUT
 from packline.output.layout import OutputLayout
 from packline.output.version import MANIFEST, RowFile, Version
 from packline.packing.lengths import BIN_ENDS, summed
 from packline.packing.overflow import NO_LIMIT
 from packline.runs.manifests import PackManifest, WriteManifest
-from packline.runs.run import Run, limit_for
+from packline.runs.run import Run, limit_for, task_of, trainer_for
 from packline.sources.rules import Rules
 from packline.stages.pack import packer_for, shuffle_seed
 from packline.stages.write.file_plan import plan_files
@@ -31,7 +33,7 @@ from packline.trainers.base import RowSpec
 
 log = logging.getLogger("packline")
 
-LOGIC = 4
+LOGIC = 5
 
 
 def settings(run: Run, packed: PackManifest) -> dict[str, Any]:
@@ -41,7 +43,7 @@ def settings(run: Run, packed: PackManifest) -> dict[str, Any]:
         _shown(rules) | source.model_dump(include={"split", "repeat"}, exclude_defaults=True)
         for source, rules in zip(recipe.sources, run.job.rules, strict=True)
     ]
-    rows = {"length": limit.length, "strategy": recipe.pack.strategy, "overflow": limit.overflow}
+    rows = {"length": recipe.pack.length, "strategy": recipe.pack.strategy, "overflow": limit.overflow}
     return {
         "sources": {str(number): shown for number, shown in enumerate(sources) if shown},
         "curate": _curation(run),
@@ -53,33 +55,43 @@ def settings(run: Run, packed: PackManifest) -> dict[str, Any]:
         "chat": recipe.chat.model_dump(exclude={"template"}),
         "pack": {
             **(dict.fromkeys(rows) if limit.length == NO_LIMIT else rows),
+            **({"multiple": limit.multiple} if limit.multiple > 1 else {}),
             "shuffle": shuffle_seed(run) is not None,
             "seed": recipe.pack.seed if packed.mix else shuffle_seed(run),
             "mix": recipe.pack.mix and recipe.pack.mix.model_dump(),
         },
         "output": recipe.output.model_dump(exclude={"path", "replaces"})
-        | {"format": format_for(recipe.output.trainer, recipe.output.format)},
+        | {"format": format_for(recipe.output.trainer, recipe.output.format, recipe.task)}
+        | ({"task": recipe.task} if recipe.task else {}),
         "shards": recipe.shards.model_dump(exclude={"compression"}),
     }
 
 
 def layout_of(run: Run, packed: PackManifest) -> OutputLayout:
-    kinds, output = run.kinds, run.recipe.output
-    length = limit_for(run.recipe, kinds).length
+    kinds, output, tokenizer = run.kinds, run.recipe.output, run.job.tokenizer
+    length, task = limit_for(run.recipe, kinds).length, task_of(run.recipe, kinds)
+    format_name = format_for(output.trainer, output.format, task)
     rows = RowSpec(
         length=max(group.row_tokens for group in packed.shards) if length == NO_LIMIT else length,
         packed=packer_for(run, kinds).strategy != "none",
-        pad_id=run.job.tokenizer.pad_id,
+        pad_id=tokenizer.pad_id,
         most_samples=max(group.row_samples for group in packed.shards),
+        multiple=run.recipe.pack.multiple,
+        end_id=tokenizer.end_id,
+        may_pack=run.recipe.pack.strategy != "none",
+        holds_other_columns=FORMATS[format_name].holds_other_columns,
     )
     return OutputLayout(
         trainer=output.trainer,
-        format=format_for(output.trainer, output.format),
+        format=format_name,
         compression=output.compression,
-        pairs=Kind.PAIR in kinds,
+        pairs=Kind.PAIR in kinds and trainer_for(run.recipe, kinds).tokenized,
         rows=rows,
-        vocab_size=run.job.tokenizer.vocab_size,
+        vocab_size=tokenizer.vocab_size,
         max_shard_size=output.max_shard_size,
+        task=task,
+        kept=joined(group.kept for group in packed.shards),
+        record=joined(group.record for group in packed.shards),
     )
 
 
@@ -96,7 +108,7 @@ def _curation(run: Run) -> dict[str, Any]:
 
 
 def _shown(rules: Rules) -> dict[str, Any]:
-    shown: dict[str, Any] = msgspec.to_builtins(rules)
+    shown: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(rules, task=None, keep=[]))
     if transform := rules.transform:
         shown["transform"] = {
             "name": f"{transform.module}:{transform.function}",
@@ -109,7 +121,7 @@ def write(run: Run, engine: Engine) -> WriteManifest:
     packed = run.manifest("pack", PackManifest)
     stems = _stems(run, packed)
     described = settings(run, packed)
-    run.depends_on(described["output"], *(f"output.{key}" for key in described["output"]))
+    run.depends_on(described["output"], *(f"output.{key}" for key in described["output"] if key != "task"))
     run.depends_on(packed.sources and stems, *(f"sources[{n}].name" for n in range(len(run.recipe.sources))))
     plugins = run.depends_on(run.job.plugins, "a plugin")
     fingerprint = digest("write", LOGIC, packed.fingerprint, described, stems, plugins)[:16]
@@ -154,7 +166,7 @@ def _plan(
     for stem, part in groupby(groups, itemgetter(0)):
         files = plan_files(run.store, [group for _, group in part], layout)
         for number, stretches in enumerate(files):
-            name = f"{stem}-{number:05d}-of-{len(files):05d}{layout.file_format.suffix}"
+            name = layout.file_format.file_name(stem, number, len(files))
             tasks.append(FileTask(run.store, stretches, layout, folder, name, len(tasks)))
     return tasks
 
@@ -169,7 +181,7 @@ def _stems(run: Run, packed: PackManifest) -> list[str]:
 
 
 def split_of(file: RowFile) -> str:
-    return file.file.name.partition("-")[0]
+    return re.split("[-/]", file.file.name)[0]
 
 
 def _warn_of_large(files: list[RowFile], most_bytes: int) -> None:
@@ -184,7 +196,7 @@ def _warn_of_large(files: list[RowFile], most_bytes: int) -> None:
 def _warn_beyond_context(run: Run, packed: PackManifest, layout: OutputLayout) -> None:
     """Warn if a sample is longer than the model's context. A row may be: positions restart at each sample."""
     context = run.job.tokenizer.model.context
-    if not context or layout.profile.whole_documents or layout.rows.length <= context:
+    if not context or layout.profile.whole_documents or layout.record or layout.rows.length <= context:
         return
     for shard in packed.limits:  # read only the shards that may hold such a sample
         if shard.lengths and np.array(summed([shard.lengths.whole]))[context < BIN_ENDS].any():

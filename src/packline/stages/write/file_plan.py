@@ -7,8 +7,10 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from packline.model.arrays import offsets_of
 from packline.model.rows import Rows
 from packline.output.layout import OutputLayout
 from packline.store.shards import Shard, Store
@@ -57,12 +59,14 @@ def _by_size(store: Store, groups: list[Shard], layout: OutputLayout) -> list[li
     per_token = room.per_value * len(spec.widths)  # no column has more than one value for a token
     pieces = []
     for group in groups:
-        tokens = group.tokens + layout.profile.label_only_tokens * group.samples
-        if (cost := room.per_row * group.rows + per_token * tokens) <= room.total:
+        tokens = group.tokens + (layout.profile.label_only_tokens + layout.rows.multiple - 1) * group.samples
+        if (cost := room.per_row * group.rows + per_token * tokens + group.record_bytes) <= room.total:
             pieces.append(_Piece([RowRange(group, 0, group.rows)], cost))
         else:
-            offsets = Rows.from_batch(next(store.batches(group))).offsets
-            pieces += _cut(group, room.per_row * np.arange(len(offsets)) + per_token * offsets, room.total)
+            rows = Rows.from_batch(next(store.batches(group)))
+            records = rows.samples.per_sample.get("json")
+            sizes = offsets_of(pc.binary_length(records).to_numpy()) if records else per_token * rows.offsets
+            pieces += _cut(group, room.per_row * np.arange(len(sizes)) + sizes, room.total)
 
     # Megatron can't split a file of a few documents, so a small last piece stays with the one before.
     if len(pieces) > 1 and pieces[-1].cost < min(pieces[-2].cost / 4, room.total - pieces[-2].cost):

@@ -13,7 +13,7 @@ from packline.model.arrays import stretch_starts
 from packline.model.rows import Rows
 from packline.output.blocks import list_blocks
 from packline.output.layout import OutputLayout
-from packline.output.origins import ORIGINS, origins_of
+from packline.output.origins import origins_of, origins_schema
 from packline.output.read_back import problem_with_bytes
 from packline.output.version import RowFile, StoredFile
 from packline.stages.write.file_plan import RowRange
@@ -86,7 +86,7 @@ def write_file(task: FileTask) -> RowFile:
     def batches(origins: pa.ipc.RecordBatchFileWriter) -> Iterator[pa.RecordBatch]:
         nonlocal tally
         for rows in _row_batches(task):
-            origins.write_batch(origins_of(rows, tally.rows, trainer.label_only_tokens))
+            origins.write_batch(origins_of(rows, tally.rows, trainer.label_only_tokens, layout.kept))
             tally += trainer.tally(rows)
             yield trainer.encode(rows, layout.rows)
 
@@ -100,9 +100,9 @@ def write_file(task: FileTask) -> RowFile:
         (task.folder / origins_name).staged(durable=True, within=aside) as origins_path,
         (task.folder / blocks_name).staged(durable=True, within=aside) as blocks_path,
     ):
-        with arrow_writer(origins_path, ORIGINS) as origins:
+        with arrow_writer(origins_path, origins_schema(layout.kept)) as origins:
             blocks = layout.file_format.write(path, batches(origins), layout.file_spec)
-        paths = list(map(path.with_name, names))
+        paths = [path.with_name(name.rpartition("/")[2]) for name in names]
         blocks_path.write_bytes(list_blocks(blocks, paths))
         file, *companions = map(stored, names, paths)
         ours = stored(origins_name, origins_path), stored(blocks_name, blocks_path)
@@ -116,6 +116,5 @@ def _row_batches(task: FileTask) -> Iterator[Rows]:
         offsets = np.arange(len(rows) + 1) * task.layout.rows.length if padded else rows.offsets
         for ends in pairwise(stretch_starts(offsets, _BATCH_SLOTS)):
             some = rows.slice(*ends)
-            yield Rows(
-                some.samples.with_tokens(ids=some.samples.ids.astype(np.int32, copy=False)), some.numbers
-            )
+            ids = {"ids": some.samples.ids.astype(np.int32, copy=False)} if some.samples.per_token else {}
+            yield Rows(some.samples.with_tokens(**ids), some.numbers)

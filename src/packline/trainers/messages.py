@@ -1,0 +1,27 @@
+"""The `messages` trainer, which gives the kept records back untokenized, in OpenAI's form."""
+
+from typing import Any
+
+from packline.model.example import Example, Task
+from packline.model.keys import Record
+from packline.model.openai_form import as_record
+from packline.trainers.base import Trainer
+from packline.trainers.records import RecordSettings, RecordTrainer, prompt_of, with_kept
+
+
+class Messages(RecordTrainer):
+    default_format = "jsonl"
+
+    @property
+    def for_pairs(self) -> Trainer:
+        return self
+
+    def for_task(self, task: Task) -> Trainer:
+        return self
+
+    def record(
+        self, example: Example, truth: Any, kept: Record, line: int, settings: RecordSettings
+    ) -> Record:
+        if example.is_prompt:
+            return with_kept(prompt_of(example, settings) | {"ground_truth": truth}, kept)
+        return with_kept(as_record(example, settings.train_on), kept)
