@@ -2,7 +2,9 @@
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
-JUDGES := $(foreach name,mindspore tensorflow jax torch older-trl transformers material,.venvs/$(name)/ready)
+# Packages alone, without their dependencies. All but the material go in front of the torch environment's own.
+OVERLAYS := material older-trl llamafactory swift olmo axolotl unsloth verl
+JUDGES := $(foreach name,mindspore tensorflow jax torch transformers $(OVERLAYS),.venvs/$(name)/ready)
 PYTEST := python -m pytest
 
 .PHONY: demo ui test test-slow lint install judges pins clean
@@ -78,8 +80,7 @@ TORCH := torch==2.13.0 trl boto3 brotli catalogue pillow python-snappy zstd
 	$(UV_INSTALL) -r $< -e .
 	@touch $@
 
-# Packages alone, without their dependencies. The older TRL goes in front of the torch environment's own.
-.venvs/material/ready .venvs/older-trl/ready: .venvs/%/ready: requirements/%.txt .venvs/uv/ready
+$(OVERLAYS:%=.venvs/%/ready): .venvs/%/ready: requirements/%.txt .venvs/uv/ready
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
 	$(UV_INSTALL) --no-deps --target $(@D)/files -r $<
 	@touch $@
