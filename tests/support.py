@@ -31,6 +31,8 @@ EXAMPLE_MODEL = ROOT / "examples" / "tokenizer.model"
 MATERIAL = ROOT / ".venvs" / "material" / "files"  # real templates and tokenizers, from other packages
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+# The formats that hold any trainer's tokens.
+TOKEN_FORMATS = {name: each for name, each in FORMATS.items() if name not in ("olmo", "jsonl")}
 # Each format with each of its values of `output.compression`.
 COMPRESSED_FORMATS = {
     (name, key): each for name in FORMATS for key, each in FORMATS[name].compressions.items()

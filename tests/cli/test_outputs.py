@@ -13,15 +13,19 @@ import pytest
 from packline.cli import main
 from packline.cli import verify as outputs
 from packline.engines.local import LocalEngine
-from packline.formats import FORMATS
 from packline.output.version import read_version
 from packline.storage import place_of
-from tests.support import origins, packline, run, version_bytes, write_lines
+from tests.support import TOKEN_FORMATS, origins, packline, run, version_bytes, write_lines
 from tests.trainers.outputs import RECORDS, build, our_rows
 
 pytestmark = pytest.mark.slow
 
-EVERY_FORMAT = [*({"format": name} for name in FORMATS), {"format": "tfrecord", "compression": "gzip"}]
+EVERY_FORMAT = [
+    *({"trainer": "megatron", "format": name} for name in TOKEN_FORMATS),
+    {"trainer": "megatron", "format": "tfrecord", "compression": "gzip"},
+    {"trainer": "olmo"},
+    *({"trainer": "messages", "format": name} for name in ("jsonl", "parquet")),
+]
 
 
 @pytest.fixture
@@ -63,7 +67,7 @@ def test_an_output_and_its_copy_pass(tmp_path):
 
 @pytest.mark.parametrize("output", EVERY_FORMAT, ids=str)
 def test_any_file_that_is_changed_cut_or_lost_is_named(tmp_path, command, output):
-    _, copy = copy_of(tmp_path, "texts", output | {"trainer": "megatron"})
+    _, copy = copy_of(tmp_path, "texts", output)
     assert command("verify", copy)[0] == 0
 
     for path in [path for path in copy.rglob("*") if path.is_file() and path.name != "manifest.json"]:
@@ -79,7 +83,7 @@ def test_any_file_that_is_changed_cut_or_lost_is_named(tmp_path, command, output
 
 @pytest.mark.parametrize("output", EVERY_FORMAT, ids=str)
 def test_no_garbage_under_a_matching_checksum_gives_a_traceback(tmp_path, command, output):
-    _, copy = copy_of(tmp_path, "texts", output | {"trainer": "megatron"})
+    _, copy = copy_of(tmp_path, "texts", output)
     rng = np.random.default_rng(0)
 
     for path in [*copy.glob("train-*"), *copy.glob("origins/*")]:

@@ -28,7 +28,9 @@ def _columns(trainer, samples, length, pairs=False):
     row = from_tokens(ids, trained, list(map(len, samples)), Kind.PAIR if pairs else Kind.CHAT)
     spec = RowSpec(length, not pairs, _PADDING, 2)
     return (
-        trainer_in_format(trainer, None, pairs=pairs).encode(Rows(row, np.zeros(2, int)), spec).to_pylist()[0]
+        trainer_in_format(trainer, None, "preference" if pairs else "sft")
+        .encode(Rows(row, np.zeros(2, int)), spec)
+        .to_pylist()[0]
     )
 
 

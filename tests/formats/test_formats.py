@@ -13,11 +13,11 @@ from packline.formats import FORMATS, base, parquet_pages, varints
 from packline.formats.base import FileSpec, as_batch, in_blocks
 from packline.formats.mindrecord import sizes
 from packline.formats.mindrecord_arrays import narrow, widen
-from tests.support import COMPRESSED_FORMATS, judge, mind_dataset
+from tests.support import COMPRESSED_FORMATS, TOKEN_FORMATS, judge, mind_dataset
 
 EDGES = [0, 1, -1, -100, 127, 128, -128, -129, 32767, 32768, -32768, -32769, 70000, 2**31 - 1, -(2**31)]
 COLUMN = pa.list_(pa.int32())
-EVERY_FORMAT = dict(FORMATS) | {".".join(key): each for key, each in COMPRESSED_FORMATS.items()}
+EVERY_FORMAT = TOKEN_FORMATS | {".".join(key): each for key, each in COMPRESSED_FORMATS.items()}
 
 
 def random_batch(rows, length, values=EDGES):

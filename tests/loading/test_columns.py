@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 
 from packline import Layout, Mesh, Reader, RecipeError, block_causal_mask, cu_seqlens
-from packline.formats import FORMATS
 from tests.loading.batches import FILLER, all_rows, listed
-from tests.support import COMPRESSED_FORMATS
+from tests.support import COMPRESSED_FORMATS, TOKEN_FORMATS
 from tests.trainers.outputs import PAD, X, expected_rows
 
 pytestmark = pytest.mark.usefixtures("small_windows")
 
 OUTPUTS = [
-    *({"format": name} for name in FORMATS),
+    *({"format": name} for name in TOKEN_FORMATS),
     *({"format": name, "compression": compression} for name, compression in COMPRESSED_FORMATS),
 ]
 IN_ORDER = {"strategy": "in_order"}

@@ -16,11 +16,10 @@ import pyarrow as pa
 import pytest
 
 from packline import Layout, Mesh, PacklineError, Reader, RecipeError
-from packline.formats import FORMATS
 from packline.loading import feed
 from packline.storage.disk import DiskPlace
 from tests.loading.batches import FILLER, all_rows, listed, side_by_side
-from tests.support import chat, run
+from tests.support import TOKEN_FORMATS, chat, run
 from tests.trainers.outputs import build, expected_rows
 
 ROWS = Layout(Mesh({"data": 2}), ["data", None])
@@ -304,7 +303,7 @@ def test_the_loader_says_that_it_needs_torch(output, monkeypatch):
         Reader(output, batch_size=1).data_loader()
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", TOKEN_FORMATS)
 def test_damage_is_an_error_that_names_the_file_and_after_a_repair_the_loop_goes_on(tmp_path, made, name):
     result = made("texts", trainer="megatron", format=name, max_shard_size="16KB")
     copy, whole = (

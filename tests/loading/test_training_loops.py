@@ -6,10 +6,9 @@ import subprocess
 import pytest
 
 from packline import PacklineError, Reader
-from packline.formats import FORMATS
 from packline.storage import place_of
 from tests.loading.batches import listed
-from tests.support import ROOT, judge, python_of, random_chats, run
+from tests.support import ROOT, TOKEN_FORMATS, judge, python_of, random_chats, run
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +19,7 @@ def uploaded(result, uri):
     return uri
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", TOKEN_FORMATS)
 def test_an_output_in_s3_gives_the_batches_that_it_does_on_disk(made, bucket, small_windows, name):
     result = made("texts", trainer="megatron", format=name, max_shard_size="16KB")
     uri, settings = uploaded(result, bucket), {"batch_size": 6, "seed": 1}

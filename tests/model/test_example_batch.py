@@ -31,7 +31,7 @@ def test_the_arrow_schema_has_every_field_of_an_example_and_of_a_message():
     message = EXAMPLES.field("sides").type.value_type.value_type
 
     assert tuple(field.name for field in message) == Message.__struct_fields__
-    assert set(Example.__struct_fields__) - set(EXAMPLES.names) == {"messages", "dispreferred"}
+    assert set(Example.__struct_fields__) - set(EXAMPLES.names) == {"messages", "dispreferred", "is_prompt"}
 
 
 def test_a_call_reaches_the_template_with_its_own_keys_in_their_order():

@@ -73,6 +73,13 @@ RECIPES = {
     },
     "megatron": {"sources": [TEXTS], "output": {"trainer": "megatron"}, "shards": {"compression": "zstd"}},
     "mds": {"sources": [TEXTS], "pack": {"length": 32, "strategy": "concat"}, "output": {"format": "mds"}},
+    **{
+        name: {"output": {"trainer": name}}
+        for name in ("llamafactory", "axolotl", "unsloth", "swift", "verl", "olmo")
+    },
+    "messages": {"output": {"trainer": "messages", "keep": ["messages"]}},
+    "reward": {"sources": [PAIRS], "task": "reward", "output": {"trainer": "trl"}},
+    "rl": {"task": "rl", "output": {"trainer": "verl"}},
 }
 
 BATCHES = """\

@@ -114,6 +114,9 @@ KEYS = {
     "pack.overflow": ("truncate", FROM_PACK),
     "pack.seed": (1, FROM_PACK),
     "pack.shuffle": (True, FROM_PACK, {"pack.strategy": "in_order"}),
+    "pack.multiple": (8, FROM_PACK),
+    "task": ("kto", EVERYTHING, {"sources.0.transform": "same.py:good"}),
+    "output.keep": (["messages"], EVERYTHING),
     "output.path": ("elsewhere", FROM_WRITE),
     "output.replaces": ("earlier", []),
     "output.trainer": ("yizhao", FROM_PACK),  # its samples take one slot less
@@ -164,7 +167,9 @@ def test_a_key_rebuilds_just_the_stages_that_it_decides(tmp_path, request, key):
     write_lines(tmp_path / "other.jsonl", [chat("Q", "A")])
     write_lines(tmp_path / "data.csv", ["prompt,completion", 'Why; so,"café"', "Q; so,A"])
     write_lines(tmp_path / "wrapped.json", [{"a": [chat("Q", "A")], "b": [chat("R", "B")]}])
-    (tmp_path / "same.py").write_text("def same(record):\n    return record\n")
+    (tmp_path / "same.py").write_text(
+        "def same(record):\n    return record\n\ndef good(record):\n    return record | {'label': True}\n"
+    )
     (tmp_path / "odd.jinja").write_text(HIDDEN_RULE)
     (tmp_path / "other.json").write_text(json.dumps(byte_level_spec()))
     shutil.copy(YIZHAO / "tokenizer.model", tmp_path / "ranks.txt")

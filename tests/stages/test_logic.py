@@ -15,7 +15,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from packline.formats import FORMATS
 from packline.output.version import read_version
 from packline.sources import rules
 from packline.sources.schemas import SCHEMAS
@@ -27,7 +26,7 @@ from packline.trainers import TRAINERS
 from tests.chat.small_templates import TEMPLATES, with_tools
 from tests.conformance.chats import CHATS, REASONED
 from tests.sources.schemas.saved_forms import FORMS, HERMES
-from tests.support import chat, random_chats, run, write_lines
+from tests.support import TOKEN_FORMATS, chat, random_chats, run, write_lines
 
 PINNED = Path(__file__).with_name("results.json")
 LOGIC_IN = {
@@ -97,7 +96,18 @@ RECIPES = [
         for name, each in TRAINERS.built_in.items()
         if each.for_pairs
     ),
-    *(recipe("text", pack={"length": 16}, output={"format": name}) for name in FORMATS.built_in),
+    *(recipe("text", pack={"length": 16}, output={"format": name}) for name in TOKEN_FORMATS),
+    *(
+        recipe(data, task=task, output={"trainer": name, "keep": keep})
+        for task, data, keep in [
+            ("reward", "preference", []),
+            ("kto", "labelled", ["level"]),
+            ("rl", "labelled", []),
+        ]
+        for name, each in TRAINERS.built_in.items()
+        if each.for_task(task) and name != "generic"
+    ),
+    recipe("chats", pack={"multiple": 8}),
     *(
         recipe("text", "chats", pack={"strategy": each, "overflow": "truncate"})
         for each in ("in_order", "none")
@@ -121,6 +131,7 @@ def results(folder, recipes=RECIPES):
     for name, records in RECORDS.items():
         write_lines(folder / f"{name}.jsonl", records)
     write_lines(folder / "leaks.jsonl", [{"question": RECORDS["chats"][0]["messages"][0]["content"]}])
+    write_lines(folder / "labelled.jsonl", [chat("Q", "A", label=True, level=1), chat("Q", "B", label=False)])
     write_lines(folder / "held.jsonl", [chat("Held out question", "Yes")])
     write_lines(folder / "table.csv", ["prompt,completion", 'Why,"So, ""yes"""', "", "a,b,c"])
     pq.write_table(pa.Table.from_pylist([chat("Q", "A"), chat("Why", "So")]), folder / "table.parquet")

@@ -8,14 +8,13 @@ import pytest
 
 from packline import Recipe, RecipeError
 from packline.cli import main
-from packline.formats import FORMATS
-from packline.trainers import TRAINERS
-from tests.support import YIZHAO, built, chat, read_lines, run, write_lines, write_recipe
+from tests.support import TOKEN_FORMATS, YIZHAO, built, chat, read_lines, run, write_lines, write_recipe
 from tests.trainers.outputs import RECORDS, STOP, build, expected_rows, our_rows, samples_of, texts
 
 pytestmark = pytest.mark.slow
 
-WITH_MASKS = [name for name in TRAINERS if name != "megatron"]
+# These pack rows in any format. The tests in real/ cover the other trainers.
+WITH_MASKS = ["generic", "trl", "mindformers", "yizhao", "megatron_bridge"]
 IN_ORDER = {"strategy": "in_order"}
 
 
@@ -25,7 +24,7 @@ def store(tmp_path_factory):
     return str(tmp_path_factory.mktemp("store"))
 
 
-@pytest.mark.parametrize("name", [name for name in FORMATS if name != "megatron"])
+@pytest.mark.parametrize("name", [name for name in TOKEN_FORMATS if name != "megatron"])
 def test_every_trainer_gets_its_columns_in(tmp_path, store, name):
     cases = [*((each, "chats") for each in WITH_MASKS), ("megatron", "texts"), ("trl", "pairs")]
     for trainer, kind in cases:
@@ -87,7 +86,7 @@ def test_a_mindformers_row_of_very_many_samples_lists_every_end(tmp_path):
     assert row["actual_seq_len"] == [*range(step, 301 * step, step)] + [2048] * 84
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", TOKEN_FORMATS)
 def test_files_keep_within_the_size_whatever_the_documents_lengths(tmp_path, name):
     rng = random.Random(name)
     records = [{"text": "so " * rng.choice([1, 1, 30, 900, 4000])} for _ in range(150)]

@@ -2,9 +2,10 @@
 
 A type is itself JSON, so that receipts and manifests can hold it:
 
-    None   "bool"   "int"   "float"   "text"   [the items' type]   {key: its type}   "mixed"
+    None   "bool"   "int"   "long"   "float"   "text"   [the items' type]   {key: its type}   "mixed"
 
-Values that share no type are "mixed". Their column holds strings as they are, and other values as JSON text.
+A "long" is an integer that a float would hold only roughly. Values that share no type are "mixed". Their
+column holds strings as they are, and other values as JSON text.
 """
 
 import json
@@ -23,7 +24,7 @@ FieldType = Any
 
 MIXED = "mixed"
 _NAMES = {bool: "bool", int: "int", float: "float", str: "text"}
-_ARROW = {None: pa.null(), "bool": pa.bool_(), "int": pa.int64(), "float": pa.float64()}
+_ARROW = {None: pa.null(), "bool": pa.bool_(), "int": pa.int64(), "long": pa.int64(), "float": pa.float64()}
 _MOST_KEYS, _DEEPEST = 256, 16  # past these, an object's keys are surely data and not names
 
 
@@ -38,18 +39,19 @@ def parsed(texts: pa.Array) -> list[Any]:
 
 def type_of(values: Sequence[Any], depth: int = 0) -> FieldType:
     kinds = set(map(type, values)) - {type(None)}
-    if int in kinds:
-        most = 1 << (63 if len(kinds) == 1 else 53)  # a float holds a larger integer only roughly
-        if not all(-most <= each < most for each in values if type(each) is int):
-            return MIXED
     if kinds <= _NAMES.keys():
-        return joined(_NAMES[kind] for kind in kinds)
+        return joined(_integer_type(values) if kind is int else _NAMES[kind] for kind in kinds)
     present = [each for each in values if each is not None]
     if kinds == {list} and depth < _DEEPEST:
         return [type_of(list(chain.from_iterable(present)), depth + 1)]
     if kinds == {dict} and depth < _DEEPEST and len(set(chain.from_iterable(present))) <= _MOST_KEYS:
         return types_by_key(present, depth + 1)
     return MIXED
+
+
+def _integer_type(values: Sequence[Any]) -> FieldType:
+    bits = max(each.bit_length() for each in values if type(each) is int)
+    return "int" if bits <= 53 else "long" if bits < 64 else MIXED
 
 
 def types_by_key(objects: Sequence[dict[str, Any]], depth: int = 0) -> dict[str, FieldType]:
@@ -68,8 +70,10 @@ def _either(one: FieldType, other: FieldType) -> FieldType:
     if type(one) is type(other) is list:
         return [_either(one[0], other[0])]
     if type(one) is type(other) is dict:
-        return {key: _either(one.get(key), other.get(key)) for key in one | other}
-    return "float" if [one, other] in (["int", "float"], ["float", "int"]) else MIXED
+        both = {key: _either(one.get(key), other.get(key)) for key in one | other}
+        return both if len(both) <= _MOST_KEYS else MIXED
+    wider = other if one == "int" else one if other == "int" else None
+    return wider if wider in ("long", "float") else MIXED
 
 
 def has_mixed(kind: FieldType) -> bool:

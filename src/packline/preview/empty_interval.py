@@ -43,7 +43,7 @@ def _has_a_record(recipe: Recipe, number: int, interval: Interval) -> bool:
         if not _has_its_folder(recipe, source.path):
             raise
         return False
-    rules = rules_of(recipe, number)
+    rules = rules_of(recipe, number, files)
     for file in files:
         if not _is_blank(place := place_of(file.path)):
             reader = RecordReader(file.rules(rules))

@@ -80,7 +80,8 @@ def survey(recipe: Recipe) -> Survey:
                 found.firsts.setdefault(
                     error.reason, error.at(trial.file.path, line if trial.has_lines else 0)
                 )
-        if lines := [note.line * trial.has_lines for note in trial.notes if note.reason == TYPED_CONTROL]:
+        lines = [note.line * trial.has_lines for note in trial.notes if note.reason == TYPED_CONTROL]
+        if lines and sampler.encoder:
             typing += [(trial.file.path, line) for line in lines]
             typed += typed_tokens(sampler.encoder, [trial.examples])
         if sum(len(each.ids) for each in found.samples) > _MOST_TOKENS:

@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from packline.errors import RecipeError
 from packline.model.splits import TRAIN
 from packline.recipe.base import Location, Section, Text, Texts, name_in
 from packline.recipe.problems import one_of
@@ -105,9 +106,14 @@ def split_names(settings: CurateSettings, sources: Sequence[Source]) -> list[str
     return [TRAIN, *sorted({*settings.held_out, *(source.split or TRAIN for source in sources)} - {TRAIN})]
 
 
-def possible_splits(settings: CurateSettings, sources: Sequence[Source]) -> list[str]:
-    """The recipe's splits, then any that file names or a `split` column may add, in order of split number."""
-    return list(dict.fromkeys([*split_names(settings, sources), *HELD_OUT_SPLITS]))
+def possible_splits(
+    settings: CurateSettings, sources: Sequence[Source], of_files: Iterable[str | None]
+) -> list[str]:
+    """The recipe's splits, then any that the files or a `split` column may add, in order of split number."""
+    names = list(dict.fromkeys([*split_names(settings, sources), *HELD_OUT_SPLITS, *filter(None, of_files)]))
+    if len(names) > MAX_SPLITS + len(HELD_OUT_SPLITS):
+        raise RecipeError(f"With those of the sources, there are over {MAX_SPLITS} splits. Read fewer.")
+    return names
 
 
 def unused_sources(mix: MixSettings | None, sources: Sequence[Source]) -> list[int]:

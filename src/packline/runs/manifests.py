@@ -34,15 +34,15 @@ class InputFile(Struct, frozen=True):
 class FrozenTokenizer(Struct, frozen=True):
     key: str  # the key of the shard that holds the tokenizer's files and the template
     pad_id: int
-    end_id: int  # or the pad token's id, if the tokenizer has no end token
     stop_ids: list[int]
     vocab_size: int
     lacks: dict[int, str]  # for each kind of example that can't be encoded, the reason
     model: ModelFacts = ModelFacts()
     settings: dict[str, str] = {}  # a digest of each setting that the key covers, by the setting's name
+    end_id: int = 0  # or the pad token's id, if the tokenizer has no end token
 
 
-NO_TOKENIZER = FrozenTokenizer("", 0, 0, [], 0, {})
+NO_TOKENIZER = FrozenTokenizer("", 0, [], 0, {})
 
 
 class Evaluations(Struct, frozen=True):

@@ -20,8 +20,10 @@ def test_a_writer_that_loses_a_row_is_caught(tmp_path, monkeypatch, name):
         FORMATS[name], "write", lambda path, rows, spec: write(path, (b[1:] for b in rows), spec)
     )
 
-    with pytest.raises(PacklineError, match=f"00001{FORMATS[name].suffix} did not read back"):
-        packline.run(write_recipe(tmp_path, [{"text": "so " * 600}], output={"format": name}))
+    output = {"format": name, "trainer": {"olmo": "olmo", "jsonl": "messages"}.get(name, "generic")}
+
+    with pytest.raises(PacklineError, match=f"0000[01]{FORMATS[name].suffix} did not read back"):
+        packline.run(write_recipe(tmp_path, [{"text": "so " * n} for n in (100, 101, 102)], output=output))
 
     assert_nothing_published(tmp_path)
 

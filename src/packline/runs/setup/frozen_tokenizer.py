@@ -50,12 +50,12 @@ def freeze_tokenizer(store: Store, choice: TokenizerChoice | None) -> FrozenToke
     return FrozenTokenizer(
         key,
         facts.pad_id,
-        facts.pad_id if facts.end_id is None else facts.end_id,
         facts.stop_ids,
         facts.vocab_size,
         choice.lacks(facts),
         choice.model,
         {name: digest(value) for name, value in settings.items()},
+        facts.pad_id if facts.end_id is None else facts.end_id,
     )
 
 

@@ -20,6 +20,7 @@ log = logging.getLogger("packline")
 
 def with_splits(recipe: Recipe, inputs: list[InputFile], interval: Interval) -> list[InputFile]:
     """The input files to read. A file that is named after a held-out split is given that split."""
+    given = {file for file in inputs if file.split}  # by a source's `split`, or by an earlier output
     by_source = [list(files) for _, files in groupby(inputs, lambda file: file.source)]
     claimed = _held_out_whole(recipe, inputs)  # a source's own `split` takes priority over file names
     by_source = [_split_by_name(recipe, _without(claimed, files), interval) for files in by_source]
@@ -28,7 +29,7 @@ def with_splits(recipe: Recipe, inputs: list[InputFile], interval: Interval) -> 
 
     by_name = defaultdict(list)
     for file in inputs:
-        if file.split and not recipe.sources[file.source].split:
+        if file.split and file not in given:
             by_name[file.source, file.split].append(file)
     if by_name and all(file.is_held_out for file in inputs):
         (number, split), files = next(iter(by_name.items()))
@@ -52,7 +53,7 @@ def _split_by_name(recipe: Recipe, files: list[InputFile], interval: Interval) -
     A path that names a single file is left alone, because the user asked for just that file.
     """
     source = recipe.sources[files[0].source]
-    if source.split or not source.path:
+    if any(file.split for file in files) or not source.path:
         return files
     if str(place_in(recipe, fill_dates(source.path, interval))) == files[0].path:
         return files

@@ -1,9 +1,8 @@
 """Find what a recipe's sources point at: their files, their queries and their transforms' code."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-import msgspec
 
 from packline.engines.spark.sessions import require_spark
 from packline.errors import RecipeError, about, is_unicode
@@ -14,8 +13,9 @@ from packline.recipe.settings import folder_of, place_in
 from packline.runs.cluster import spark_settings
 from packline.runs.manifests import InputFile
 from packline.runs.run import Query
+from packline.runs.setup.earlier_outputs import fields_beside, output_files, versions_holding
 from packline.runs.setup.held_out_files import with_splits
-from packline.sources.columns import Columns
+from packline.sources.columns import Columns, all_named
 from packline.sources.lake_tables import refuse_tables
 from packline.sources.listing import list_files
 from packline.sources.rules import Rules
@@ -35,16 +35,17 @@ class Sources(NamedTuple):
 def find_sources(recipe: Recipe, interval: Interval) -> Sources:
     inputs, rules, queries = [], [], {}
     for number, source in enumerate(recipe.sources):
-        rules.append(rules_of(recipe, number))
         if source.path is None:
+            rules.append(rules_of(recipe, number))
             query = queries[number] = query_of(recipe, number, interval)
             inputs.append(InputFile(number, query.name, query.name, source.split))
         else:
-            inputs += files_of(recipe, number, interval)
+            inputs += (files := files_of(recipe, number, interval))
+            rules.append(rules_of(recipe, number, files))
     return Sources(with_splits(recipe, inputs, interval), rules, queries)
 
 
-def rules_of(recipe: Recipe, number: int) -> Rules:
+def rules_of(recipe: Recipe, number: int, files: Sequence[InputFile] = ()) -> Rules:
     source = recipe.sources[number]
     with about(f"sources[{number}].transform"):
         transform = read_transform(source.transform, folder_of(recipe)) if source.transform else None
@@ -54,14 +55,31 @@ def rules_of(recipe: Recipe, number: int) -> Rules:
     }
     split_by = recipe.curate.split_by if recipe.curate.held_out and not source.split else None
     task = recipe.task if recipe.task in ("kto", "rl") else None
-    rules = Rules(source.schema_, columns, source.where, transform, split_by, ignore=source.ignore or [])
-    return msgspec.structs.replace(rules, task=task, keep=recipe.output.kept)
+    with about(f"sources[{number}].path"):
+        versions = versions_holding(place_of(file.path) for file in files)
+    ignore = source.ignore or []
+    if ignore != "all" and not (transform or task == "rl"):
+        beside = (name for version in versions for name in fields_beside(version))
+        ignore = [*ignore, *(name for name in beside if name not in all_named(columns))]
+    return Rules(
+        source.schema_,
+        columns,
+        source.where,
+        transform,
+        split_by,
+        ignore=ignore,
+        task=task,
+        keep=recipe.output.kept,
+    )
 
 
 def files_of(recipe: Recipe, number: int, interval: Interval) -> list[InputFile]:
     source = recipe.sources[number]
     pattern = fill_dates(source.path or "", interval)
     with about(f"sources[{number}].path"):
+        own_output = place_in(recipe, recipe.output.path)
+        if (earlier := output_files(place_in(recipe, pattern), own_output, source.split)) is not None:
+            return [InputFile(number, place.name, str(place), split) for place, split in earlier]
         files = list_files(pattern, folder_of(recipe), _own_files(recipe), source.format, source.split)
         for place, _ in files:
             if not is_unicode(str(place)):

@@ -64,7 +64,7 @@ def start(
         output=str(output),
         inputs=sources.inputs,
         rules=sources.rules,
-        splits=possible_splits(recipe.curate, recipe.sources),
+        splits=possible_splits(recipe.curate, recipe.sources, (file.split for file in sources.inputs)),
         unused=unused_sources(recipe.pack.mix, recipe.sources),
         evaluations=evaluations,
         tokenizer=tokenizer,

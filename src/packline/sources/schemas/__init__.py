@@ -35,8 +35,6 @@ from packline.sources.schemas.tasks import as_prompt, labelled, read_prompt
 from packline.sources.schemas.texts import has_segments, is_pretraining, read_text
 from packline.sources.schemas.unused import doubts_about, rejection
 
-_FOR_RL = "For reinforcement learning, set task: rl."
-
 
 class _BuiltIn(Schema):
     def __init__(self, name: str) -> None:
@@ -115,7 +113,7 @@ def _schema_of(record: Fields) -> str:
     if key := next((key for key in PROMPTS if is_chat(structure_in(record.get(key)))), None):
         path = record.path_of(key)
         raise Rejected(
-            NO_REPLY, f"The record has a prompt under {path!r}, but no reply to train on.", _FOR_RL
+            NO_REPLY, f"The record has a prompt under {path!r}, but no reply. Only task: rl needs none."
         )
     raise record.missing("'messages', 'text', a prompt with its completion, or 'chosen' with 'rejected'")
 
