@@ -5,8 +5,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from packline.formats.arrow import Arrow
-from packline.formats.base import FileSpec, ListedFile
+from packline.formats.base import FileSpec, ListedFile, Room
 
 
 class DatasetDict(Arrow):
@@ -15,6 +17,11 @@ class DatasetDict(Arrow):
 
     def split_pattern(self, split: str) -> str:
         return f"{split}/{super().split_pattern(split)}"
+
+    def room(self, spec: FileSpec) -> Room:
+        """A struct, such as LLaMA-Factory's `packing_params`, may have an int32 for each token of its row."""
+        room, structs = super().room(spec), sum(map(pa.types.is_struct, spec.other_columns.values()))
+        return room._replace(per_row=room.per_row + structs * 4 * max(spec.widths.values()))
 
     def listings(self, split: str, files: Sequence[ListedFile], spec: FileSpec) -> dict[str, bytes]:
         # `datasets` keys its caches by this.

@@ -18,6 +18,8 @@ from packline.trainers.one_sample import OneSample, sample_columns, sample_specs
 from packline.trainers.training_code import StoredVersion, yaml_lines
 
 _MEDIA = dict.fromkeys(["images", "videos", "audios"], pa.null())  # two of the collators insist on these
+_PACKING = pa.struct({"sequence_boundaries": pa.list_(pa.int32()), "right_padding_length": pa.int32()})
+_ENDLESS = 2**31 - 1
 
 
 class _Saved(OneSample):
@@ -36,8 +38,11 @@ class _Saved(OneSample):
         if spec.packed:  # a row is a batch of samples already
             keys |= {"neat_packing": True, "per_device_train_batch_size": 1, "per_device_eval_batch_size": 1}
         if "validation" in stored.files:  # LLaMA-Factory knows the split by no other name
-            keys |= {"eval_dataset": "packline", "eval_strategy": "epoch"}
-        return ["# Add these keys to your LLaMA-Factory config. Keep its `template`.", *yaml_lines(keys)]
+            keys |= {"eval_dataset": "packline", "eval_strategy": "epoch", "val_size": 0}
+        lines = ["# Add these keys to your LLaMA-Factory config. Keep its `template`.", *yaml_lines(keys)]
+        if stored.validation not in (None, "validation"):
+            lines.append(f"# To evaluate on the {stored.validation} split, name it validation in the recipe.")
+        return lines
 
 
 class LlamaFactory(_Saved):
@@ -62,12 +67,16 @@ class LlamaFactory(_Saved):
         columns = super().columns(spec) | {"position_ids": ColumnSpec(0)}
         return {name: each._replace(width=_width(spec)) for name, each in columns.items()}
 
+    def other_columns(self, spec: RowSpec) -> dict[str, pa.DataType]:
+        return {"packing_params": _PACKING} if spec.packed else {}
+
     def encode(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
         if not spec.packed:
             return super().encode(rows, spec)
         grid, labels = Grid(rows.numbers, rows.samples.lengths, _width(spec)), unshifted_labels(rows.samples)
         columns = {"attention_mask": grid.segments(), "labels": labels, "position_ids": grid.positions()}
-        return pa.record_batch(grid.pad(self.padding(spec), input_ids=rows.samples.ids, **columns))
+        padded = grid.pad(self.padding(spec), input_ids=rows.samples.ids, **columns)
+        return pa.record_batch(padded | {"packing_params": _packing_params(rows)})
 
     def decode(self, batch: pa.RecordBatch, rows: Rows, spec: RowSpec) -> Samples:
         if not spec.packed:
@@ -88,6 +97,23 @@ def _width(spec: RowSpec) -> int:
     """The collator pads rows to a multiple of 8, but not their positions."""
     step = math.lcm(8, spec.multiple)
     return (spec.length // step + 1) * step
+
+
+def _packing_params(rows: Rows) -> pa.StructArray:
+    """For a model with M-RoPE, such as Qwen3-VL, the collator makes new positions from these boundaries.
+
+    Samples of 3 and 2 tokens give 0, 3, 5 and `_ENDLESS`. The last part is the padding. It has no end, so
+    that it takes in the dummy image that the collator appends to a row of text. Left to place that image
+    itself, the collator makes the attention mask longer than the row, which only flash attention survives.
+    """
+    ends = rows.starts(rows.samples.lengths) + rows.samples.lengths
+    edges = np.repeat(rows.firsts, 2)[1:-1]  # before and after the samples of each row
+    boundaries = np.insert(ends, edges, np.tile([0, _ENDLESS], len(rows)))
+    fields = [
+        lists(boundaries, rows.firsts + 2 * np.arange(len(rows) + 1)),
+        pa.array(np.full(len(rows), _ENDLESS, np.int32)),
+    ]
+    return pa.StructArray.from_arrays(fields, fields=list(_PACKING))
 
 
 class Pairs(_Saved):
