@@ -9,6 +9,7 @@ import pyarrow as pa
 from packline.model.arrays import Ints, gather, offsets_of
 from packline.model.example import Example
 from packline.model.keys import Record
+from packline.model.openai_form import as_message
 from packline.model.rows import Rows
 from packline.model.samples import Samples
 from packline.packing.pairs import prompt_lengths
@@ -140,7 +141,9 @@ class Kto(_PromptAndReplies):
             "from trl import KTOConfig, KTOTrainer",
             "import torch",
             "class TokenizedKTOTrainer(KTOTrainer):",
-            "    def _prepare_dataset(self, dataset, processing_class, args, *more):",
+            "    def _prepare_dataset(self, dataset, processing_class, args, name):",
+            "        if name == 'train':  # the trainer takes the rows in order",
+            "            dataset = dataset.shuffle(seed=args.seed)",
             "        def mismatch(batch):  # for the KL term, each prompt gets another reply of its batch",
             "            ids = batch['completion_ids']",
             "            return {'KL_completion_ids': ids[-1:] + ids[:-1]}",
@@ -152,20 +155,51 @@ class Kto(_PromptAndReplies):
         ]
 
 
+_RESTORING = [
+    "import json",
+    "def restored(value, key=None):",
+    "    # The files hold a missing key as null, and the arguments of a call as JSON text.",
+    "    if key in ('prompt', 'arguments') and isinstance(value, str):",
+    "        return json.loads(value) if key == 'arguments' else restored(json.loads(value))",
+    "    if isinstance(value, dict):",
+    "        return {name: restored(each, name) for name, each in value.items() if each is not None}",
+    "    return [restored(each) for each in value] if isinstance(value, list) else value",
+    "def with_prompts(batch):",
+    "    return batch | {'prompt': [restored(each, 'prompt') for each in batch['prompt']]}",
+]
+
+
 class Grpo(RecordTrainer):
     def record(
         self, example: Example, truth: Any, kept: Record, line: int, settings: RecordSettings
     ) -> Record:
-        return with_kept(prompt_of(example, settings) | {"ground_truth": truth}, kept)
+        record = prompt_of(example, settings)
+        if settings.has_template:  # as objects, the arguments of each call would gain the keys of all others
+            record["prompt"] = [as_message(each) | {"content": each.text} for each in example.messages]
+        return with_kept(record | {"ground_truth": truth}, kept)
 
     def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
         variables = [f"chat_template_kwargs={dict(stored.variables)!r}"] if stored.variables else []
+        lines = trainer_lines(
+            stored, "GRPOTrainer", "GRPOConfig", [ON_ANY_DEVICE, *variables], "reward_funcs=reward"
+        )
+        if not _has_plain_prompts(stored):
+            datasets = ["rows", "validation"] if stored.validation else ["rows"]
+            loaded = next(n for n, line in enumerate(lines) if line.startswith("args ="))
+            lines[loaded:loaded] = [
+                *_RESTORING,
+                *(f"{each}.set_transform(with_prompts)" for each in datasets),
+            ]
         return [
             "from trl import GRPOConfig, GRPOTrainer",
             "import torch",
             "# Define reward(completions, ground_truth, **other_columns), to score each completion.",
             *unread_fields(stored, "GRPOTrainer"),
-            *trainer_lines(
-                stored, "GRPOTrainer", "GRPOConfig", [ON_ANY_DEVICE, *variables], "reward_funcs=reward"
-            ),
+            *lines,
         ]
+
+
+def _has_plain_prompts(stored: StoredVersion) -> bool:
+    """Whether `datasets` loads the prompts as the template should get them."""
+    kind = stored.fields.get("prompt") if isinstance(stored.fields, Mapping) else None
+    return kind in ("text", [{"role": "text", "content": "text"}])

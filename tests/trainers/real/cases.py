@@ -15,6 +15,7 @@ SPECIALS = [
 PAD, START, STOP, VISION_START, VISION_END, IMAGE, VIDEO = range(256, 256 + len(SPECIALS))
 TEMPLATE = (
     "{{ opening }}{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}"
+    "{% if 'name' in message %} ({{ message.name }}){% endif %}"
     "{% for call in message.tool_calls or [] %}{{ call.function | tojson }}{% endfor %}<|im_end|>\n"
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
