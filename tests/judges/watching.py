@@ -3,12 +3,11 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-os.environ |= dict.fromkeys(["HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "TQDM_DISABLE"], "1")
+os.environ |= dict.fromkeys(["HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY"], "1")
 os.environ["HF_HOME"] = str(Path(sys.argv[1], "cache"))
 
 import torch
@@ -48,12 +47,13 @@ def watch(trainer_class, backbone_class, known):
     `leak` is the largest difference, and `compared` is how many of the known samples were found.
     """
     seen = {"train": [], "validation": [], "leak": 0.0, "compared": 0, "learned": False}
-    found, first_weights, forward = set(), {}, backbone_class.forward
-    evaluate = trainer_class.evaluate
+    found, first_weights, latest = set(), {}, {}
+    forward, evaluate = backbone_class.forward, trainer_class.evaluate
 
     def recording(method, split):
         def step(trainer, model, inputs, *others, **more):
-            seen[split].append(plain(inputs) if isinstance(inputs, Mapping) else {})
+            seen[split].append(plain(inputs))
+            latest.update(inputs)
             weights = torch.cat([each.detach().flatten() for each in model.parameters()])
             seen["learned"] |= not torch.equal(first_weights.setdefault(trainer, weights), weights)
             return original(trainer, model, inputs, *others, **more)
@@ -67,7 +67,8 @@ def watch(trainer_class, backbone_class, known):
 
     def comparing(model, input_ids=None, **others):
         output = forward(model, input_ids=input_ids, **others)
-        for row, states in zip(input_ids.tolist(), output.last_hidden_state, strict=True):
+        rows = latest["input_ids"] if input_ids is None else input_ids  # with images, it gets embeddings
+        for row, states in zip(rows.tolist(), output.last_hidden_state, strict=True):
             for start, sample in _known_in(row, known):
                 with torch.no_grad():
                     alone = forward(model, input_ids=torch.tensor([sample]), use_cache=False)

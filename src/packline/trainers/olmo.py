@@ -8,6 +8,7 @@ import pyarrow as pa
 from packline.model.arrays import Ints
 from packline.model.rows import Rows
 from packline.model.samples import Samples
+from packline.model.splits import TRAIN
 from packline.trainers.base import NO_LOSS, Batch, ColumnSpec, RowSpec, Trainer
 from packline.trainers.columns import boundaries, per_token, unshifted_labels, values_of
 from packline.trainers.training_code import StoredVersion
@@ -42,19 +43,44 @@ class Olmo(Trainer):
         return {"labels": labels, **boundaries(counts["input_ids"][:, None], labels.shape[1])}
 
     def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
-        return [
+        length = 1 << (spec.length - 1).bit_length()  # OLMo-core packs only to a power of 2
+        lines = [
             "from olmo_core.data import NumpyDatasetDType, NumpyPackedFSLDatasetConfig",
-            "def dataset_config(split):",
-            "    return NumpyPackedFSLDatasetConfig(",
-            "        paths=files(split, 'token_ids'),",
-            "        label_mask_paths=files(split, 'labels_mask'),",
-            "        tokenizer=tokenizer_config,",
-            "        dtype=NumpyDatasetDType(dtype.__name__),",
-            f"        sequence_length={spec.length},",
-            "        generate_doc_lengths=True,",
-            "        use_array_if_local=False,  # or OLMo-core cuts a chat at each end token",
-            "        work_dir='olmo-cache',",
-            "    )",
-            "train = dataset_config('train')",
-            *([f"validation = dataset_config({stored.validation!r})"] if stored.validation else []),
+            "# The model needs an attention backend that takes document lengths, such as flash_2.",
+            *_dataset_config(
+                "train",
+                "NumpyPackedFSLDatasetConfig",
+                TRAIN,
+                length,
+                "generate_doc_lengths=True,",
+                "use_array_if_local=False,  # or OLMo-core cuts a chat at each end token",
+            ),
         ]
+        if split := stored.validation:
+            lines += [
+                "import os",
+                "from olmo_core.data import NumpyPaddedFSLDatasetConfig",
+                "# LMEvaluatorCallbackConfig takes only a padded dataset, which gets that setting from here.",
+                "os.environ['OLMO_DATA_PREP_USE_ARRAY_IF_LOCAL'] = 'false'",
+                *_dataset_config(
+                    "validation",
+                    "NumpyPaddedFSLDatasetConfig",
+                    split,
+                    length,
+                    f"metadata=[{{'label': {split!r}}}] * {len(stored.files[split])},",
+                ),
+            ]
+        return lines
+
+
+def _dataset_config(name: str, config: str, split: str, length: int, *other_lines: str) -> list[str]:
+    arguments = [
+        f"paths=files({split!r}, 'token_ids'),",
+        f"label_mask_paths=files({split!r}, 'labels_mask'),",
+        "tokenizer=tokenizer_config,",
+        "dtype=NumpyDatasetDType(dtype.__name__),",
+        f"sequence_length={length},",
+        "work_dir='olmo-cache',",
+        *other_lines,
+    ]
+    return [f"{name} = {config}(", *(f"    {each}" for each in arguments), ")"]

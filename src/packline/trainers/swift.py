@@ -6,7 +6,8 @@ import pyarrow as pa
 
 from packline.model.rows import Rows
 from packline.model.splits import TRAIN
-from packline.trainers.base import RowSpec
+from packline.trainers.base import ColumnSpec, RowSpec
+from packline.trainers.columns import ids_and_labels
 from packline.trainers.one_sample import OneSample, sample_columns
 from packline.trainers.training_code import StoredVersion, command
 
@@ -18,11 +19,17 @@ class Swift(OneSample):
     formats = ("dataset_dict",)
     language = "sh"
 
+    def columns(self, spec: RowSpec) -> dict[str, ColumnSpec]:
+        """ms-swift makes its own attention mask. A stored one fails when it packs for Qwen's VL models."""
+        return ids_and_labels(spec)
+
     def other_columns(self, spec: RowSpec) -> dict[str, pa.DataType]:
         return dict.fromkeys(_LENGTHS, pa.int64())
 
     def encode(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
-        return pa.record_batch(sample_columns(rows.samples) | dict.fromkeys(_LENGTHS, rows.samples.lengths))
+        columns = sample_columns(rows.samples)
+        kept = {name: columns[name] for name in self.columns(spec)}
+        return pa.record_batch(kept | dict.fromkeys(_LENGTHS, rows.samples.lengths))
 
     def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
         splits = {"--cached_dataset": TRAIN, "--cached_val_dataset": stored.validation}
