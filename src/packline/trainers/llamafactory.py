@@ -21,6 +21,13 @@ _MEDIA = dict.fromkeys(["images", "videos", "audios"], pa.null())  # two of the 
 _PACKING = pa.struct({"sequence_boundaries": pa.list_(pa.int32()), "right_padding_length": pa.int32()})
 _ENDLESS = 2**31 - 1
 
+# LLaMA-Factory's own packing has these too. Its block mask replaces the sliding window's, and the dummy
+# image that it appends to a row gets positions only in a model with M-RoPE.
+_LIMITS_OF_PACKING = [
+    "# A model with sliding-window attention also needs `flash_attn: fa2`, or its window is ignored.",
+    "# A model that takes images needs `pack.strategy: none` in the recipe, unless it has M-RoPE (Qwen-VL).",
+]
+
 
 class _Saved(OneSample):
     default_format = "dataset_dict"
@@ -40,6 +47,8 @@ class _Saved(OneSample):
         if "validation" in stored.files:  # LLaMA-Factory knows the split by no other name
             keys |= {"eval_dataset": "packline", "eval_strategy": "epoch", "val_size": 0}
         lines = ["# Add these keys to your LLaMA-Factory config. Keep its `template`.", *yaml_lines(keys)]
+        if spec.packed:
+            lines += _LIMITS_OF_PACKING
         if stored.validation not in (None, "validation"):
             lines.append(f"# To evaluate on the {stored.validation} split, name it validation in the recipe.")
         return lines
