@@ -80,9 +80,11 @@ TORCH := torch==2.13.0 trl boto3 brotli catalogue pillow python-snappy zstd
 	$(UV_INSTALL) -r $< -e .
 	@touch $@
 
+# Axolotl asks for Python 3.12 but runs on 3.11. Its overlay has no compiled code, so it fits either.
+.venvs/axolotl/ready: OVERLAY_OPTIONS := --python-version 3.12
 $(OVERLAYS:%=.venvs/%/ready): .venvs/%/ready: requirements/%.txt .venvs/uv/ready
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
-	$(UV_INSTALL) --no-deps --target $(@D)/files -r $<
+	$(UV_INSTALL) --no-deps $(OVERLAY_OPTIONS) --target $(@D)/files -r $<
 	@touch $@
 
 .venvs/spark.jsa: .venv/ready
