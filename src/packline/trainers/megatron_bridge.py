@@ -1,5 +1,6 @@
 """The `megatron_bridge` trainer, whose collator shifts the tokens but not the mask."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -62,6 +63,9 @@ class MegatronBridge(Trainer):
         if stored.file_format.suffix != ".parquet":
             return []
         splits = {"train": TRAIN, "val": stored.validation}
+        options: dict[str, int] = {"answer_only_loss": True}
+        if 16 % spec.multiple:  # by default, a row is padded to a multiple of 16, as one more sequence
+            options["pad_seq_length_to_mult"] = math.lcm(16, spec.multiple)
         # Replace the whole dataset config, or a Megatron-Bridge recipe would still evaluate on its own data.
         code = [
             "from megatron.bridge.data.builders import GPTSFTDatasetConfig",
@@ -80,7 +84,7 @@ class MegatronBridge(Trainer):
             "    dataset_root='bridge-cache',",
             "    enable_offline_packing=True,",
             "    offline_packing_specs=specs,",
-            "    dataset_kwargs={'answer_only_loss': True},",
+            f"    dataset_kwargs={options!r},",
             f"    do_validation={bool(stored.validation)},",
             "    do_test=False,",
             ")",
@@ -88,4 +92,9 @@ class MegatronBridge(Trainer):
             "config.train.micro_batch_size = 1",
             f"config.validation.{'eval_micro_batch_size = 1' if stored.validation else 'eval_iters = 0'}",
         ]
+        if spec.multiple > 1:  # context parallelism insists on these
+            code += [
+                "config.model.calculate_per_token_loss = True",
+                "config.ddp.average_in_collective = False",
+            ]
         return ["# In Megatron-Bridge, change your recipe's config:", *(f"#   {line}" for line in code)]
