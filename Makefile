@@ -3,8 +3,8 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 # Packages alone, without their dependencies. All but the material go in front of the torch environment's own.
-OVERLAYS := material older-trl llamafactory swift olmo axolotl unsloth verl
-JUDGES := $(foreach name,mindspore tensorflow jax torch transformers $(OVERLAYS) bridge,.venvs/$(name)/ready)
+OVERLAYS := material older-trl llamafactory swift olmo axolotl unsloth verl bridge
+JUDGES := $(foreach name,mindspore tensorflow jax torch transformers $(OVERLAYS),.venvs/$(name)/ready)
 PYTEST := python -m pytest
 
 .PHONY: demo ui test test-slow lint install judges pins clean
@@ -81,16 +81,10 @@ TORCH := torch==2.13.0 trl boto3 brotli catalogue pillow python-snappy zstd
 	@touch $@
 
 # Axolotl asks for Python 3.12 but runs on 3.11. Its overlay has no compiled code, so it fits either.
-.venvs/axolotl/ready: OVERLAY_OPTIONS := --python-version 3.12
+.venvs/axolotl/ready .venvs/bridge/ready: OVERLAY_OPTIONS := --python-version 3.12
 $(OVERLAYS:%=.venvs/%/ready): .venvs/%/ready: requirements/%.txt .venvs/uv/ready
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
 	$(UV_INSTALL) --no-deps $(OVERLAY_OPTIONS) --target $(@D)/files -r $<
-	@touch $@
-
-# One more overlay, of one package. Like Axolotl, it asks for Python 3.12.
-.venvs/bridge/ready: .venvs/uv/ready
-	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
-	$(UV_INSTALL) --no-deps --python-version 3.12 --target $(@D)/files megatron-bridge==0.8.0
 	@touch $@
 
 .venvs/spark.jsa: .venv/ready

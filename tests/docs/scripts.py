@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shlex
 import subprocess
 from pathlib import Path
 from unittest.mock import patch
@@ -51,8 +52,18 @@ def _statements(text):
 
 
 def as_printed(work, text):
-    """test_readers.py and test_training.py, in tests/trainers/, run the lines that `packline run` prints."""
+    """The slow tests in tests/trainers/ run the lines that `packline run` prints."""
     assert _statements(text) == _statements(_printed(work))
+
+
+def keys_as_printed(work, text):
+    assert yaml.safe_load(text) == yaml.safe_load(
+        printed_lines(work.result).replace(work.result.output, "FOLDER")
+    )
+
+
+def command_as_printed(work, text):
+    assert shlex.split(text) == shlex.split(printed_lines(work.result).replace(work.result.output, "FOLDER"))
 
 
 def _commented(work):

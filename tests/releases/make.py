@@ -81,6 +81,7 @@ RECIPES = {
     "reward": {"sources": [PAIRS], "task": "reward", "output": {"trainer": "trl"}},
     "rl": {"task": "rl", "output": {"trainer": "verl"}},
 }
+UNTOKENIZED = ("messages", "rl")  # which `Reader` does not read
 
 BATCHES = """\
 import pyarrow as pa
@@ -135,9 +136,8 @@ def batches_of(reader):
 def read_back(result):
     with redirect_stdout(io.StringIO()) as shown:
         assert main(["inspect", result.output, "--full"]) == 0
-    splits = {
-        name: batches_of(packline.Reader(result.output, split=name, **READER)) for name in result.splits
-    }
+    names = [] if result.name in UNTOKENIZED else result.splits
+    splits = {name: batches_of(packline.Reader(result.output, split=name, **READER)) for name in names}
     return {"fingerprint": result.fingerprint, "first_row": shown.getvalue(), "batches": splits}
 
 
@@ -166,7 +166,9 @@ def write_all_but_the_export(folder):
     write_snapshots(folder)
     table = packline.plan_tables({"tokens": (10, 4), "users": (7, 2)}, 3)["users"]
     saved = {
-        "states": {name: state_after_a_batch(result) for name, result in results.items()},
+        "states": {
+            name: state_after_a_batch(result) for name, result in results.items() if name not in UNTOKENIZED
+        },
         "table": table.to_json(),
     }
     expected = {

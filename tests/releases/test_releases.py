@@ -105,12 +105,12 @@ def test_the_reader_gives_the_same_batches_in_the_same_order(release):
 
 
 def test_a_saved_state_resumes_at_the_next_batch(release):
-    for name, expected in release.outputs.items():
+    for name, state in release.saved["states"].items():
         reader = release.reader(name)
 
-        reader.load_state_dict(release.saved["states"][name])
+        reader.load_state_dict(state)
 
-        assert batches_of(reader) == expected["batches"]["train"][1:], name
+        assert batches_of(reader) == release.outputs[name]["batches"]["train"][1:], name
 
 
 def test_every_shard_of_the_store_opens(release):

@@ -184,4 +184,5 @@ def our_rows(result, split="train"):
         for file in result.splits[split]["files"]
         for batch in layout.file_format.read(Path(file), layout.file_spec)
     )
-    return [row for batch in batches for row in batch.to_pylist()]
+    names = list(layout.file_spec.widths)
+    return [row for batch in batches for row in batch.select(names).to_pylist()]

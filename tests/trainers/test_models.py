@@ -15,6 +15,11 @@ from tests.support import chat, origins, printed_lines, random_chats, run, write
 from tests.tokenizers.models import BLOOM, LFM2, LLAMA, QWEN3_5, write_model
 
 CHATS = random_chats(30, most_words=3)
+QWEN3_VL = {
+    "model_type": "qwen3_vl",
+    "text_config": {"model_type": "qwen3_vl_text", "rope_scaling": {"mrope_section": [24, 20, 20]}},
+    "vision_config": {},
+}
 
 
 def run_for(folder, config, records=CHATS, **changes):
@@ -67,6 +72,21 @@ def test_a_model_that_would_mix_samples_gets_one_to_a_row_and_the_run_says_why(
 )
 def test_only_the_trainers_of_transformers_go_by_its_models(tmp_path, trainer, packed):
     assert is_packed(run_for(tmp_path, QWEN3_5, output={"trainer": trainer})) == packed
+
+
+@pytest.mark.parametrize(
+    ("config", "packed"),
+    [
+        ({"model_type": "mistral", "sliding_window": 64}, False),
+        ({"model_type": "mistral", "sliding_window": 256}, True),
+        ({"model_type": "qwen2", "sliding_window": 64, "use_sliding_window": False}, True),
+        ({"model_type": "qwen3", "sliding_window": 64, "layer_types": ["full_attention"]}, True),
+        ({"model_type": "gemma3", "text_config": {"model_type": "gemma3_text"}, "vision_config": {}}, False),
+        (QWEN3_VL, True),
+    ],
+)
+def test_llamafactory_gets_no_packed_rows_that_it_would_get_wrong(tmp_path, config, packed):
+    assert is_packed(run_for(tmp_path, config, output={"trainer": "llamafactory"})) == packed
 
 
 @pytest.mark.parametrize(("release", "mixes"), [((4, 57), True), ((5, 20), True), ((5, 27), False)])

@@ -94,7 +94,7 @@ def test_files_keep_within_the_size_whatever_the_documents_lengths(tmp_path, nam
 
     result = run(tmp_path, records, output=output, shards={"group_tokens": rng.choice([5000, 10**6])})
 
-    sizes = [path.stat().st_size for path in Path(result.output).glob("train-*")]
+    sizes = [path.stat().st_size for path in Path(result.output).rglob("train-*")]
     assert len(result.splits["train"]["files"]) in range(2, 60)
     assert max(sizes) <= 150_000
 
@@ -123,7 +123,7 @@ def test_a_row_too_large_for_any_file_gets_its_own_and_a_warning(tmp_path, caplo
             (
                 "pairs",
                 {"trainer": trainer},
-                "would learn its rejected reply. Set output.trainer to generic or trl",
+                "would learn its rejected reply. Set output.trainer to generic, trl",
             )
             for trainer in ("yizhao", "mindformers", "megatron", "megatron_bridge")
         ),
@@ -250,7 +250,7 @@ class TestTrlPairs:
         result = self.run(tmp_path, records, monkeypatch, pack={"length": prompt + 11})
 
         [row], [reject] = our_rows(result), read_lines(result.rejects)
-        assert [len(row[name]) for name in row] == [prompt, 11, 11]
+        assert [len(row[name]) for name in row if name != "margin"] == [prompt, 11, 11]
         assert (reject["line"], reject["reason"]) == (2, "too_long")
         assert f"longer reply, has {prompt + 12} tokens" in reject["message"]
 

@@ -19,6 +19,9 @@ class ModelFacts(Struct, frozen=True):
     revision: str | None = None  # the hub's commit
     context: int | None = None  # the context length: the most tokens that a sample may have
     why_samples_mix: str = ""  # why packing is not safe for this model, or empty if no reason is known
+    window: int | None = None  # the size of the sliding window, if any layer has one
+    takes_images: bool = False
+    has_mrope: bool = False  # whether an image's tokens have positions in several planes, as in Qwen-VL
 
 
 def model_in(folder: ModelFolder) -> ModelFacts:
@@ -28,13 +31,32 @@ def model_in(folder: ModelFolder) -> ModelFacts:
     context = _context(text_part(config)) or _length(
         folder.read_json("tokenizer_config.json").get("model_max_length")
     )
-    return ModelFacts(folder.name, folder.commit, context, why_samples_mix(config))
+    return ModelFacts(
+        folder.name,
+        folder.commit,
+        context,
+        why_samples_mix(config),
+        _window(text_part(config)),
+        takes_images="vision_config" in config,
+        has_mrope="mrope_section" in _rope(text_part(config)),
+    )
+
+
+def _window(config: Mapping[str, Any]) -> int | None:
+    is_used = config.get("use_sliding_window") is not False
+    is_used &= "sliding_attention" in str(config.get("layer_types") or "sliding_attention")
+    return _length(config.get("sliding_window")) if is_used else None
+
+
+def _rope(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    rope = config.get("rope_parameters") or config.get("rope_scaling")
+    return rope if isinstance(rope, dict) else {}
 
 
 def _context(config: Mapping[str, Any]) -> int | None:
     context = next(filter(None, (_length(config.get(key)) for key in _CONTEXT_KEYS)), None)
-    rope = config.get("rope_parameters") or config.get("rope_scaling")
-    if context and isinstance(rope, dict) and "yarn" in (rope.get("rope_type"), rope.get("type")):
+    rope = _rope(config)
+    if context and "yarn" in (rope.get("rope_type"), rope.get("type")):
         # People who turn on YaRN scaling often leave max_position_embeddings unchanged.
         original, factor = _length(rope.get("original_max_position_embeddings")), rope.get("factor")
         if original and isinstance(factor, int | float):

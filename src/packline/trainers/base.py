@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from packline.formats.base import Format
 from packline.model.arrays import Ints
 from packline.model.example import Task
 from packline.model.rows import Rows
 from packline.model.samples import Samples
+from packline.tokenizers.model_config import ModelFacts
 from packline.trainers.training_code import StoredVersion
 
 NO_LOSS = -100
@@ -81,6 +83,13 @@ class Trainer(ABC):
         """The trainer to use for a task, or None if the task is refused."""
         return self if task == "sft" else self.for_pairs if task == "preference" else None
 
+    def why_not_to_pack(self, model: ModelFacts, length: int) -> str:
+        """Why this model would train differently on packed rows, or "" if it would not.
+
+        Trainers that don't run transformers' models keep samples apart in their own way.
+        """
+        return model.why_samples_mix if self.for_transformers else ""
+
     @abstractmethod
     def columns(self, spec: RowSpec) -> dict[str, ColumnSpec]:
         """The columns that `encode` makes, in their order."""
@@ -113,6 +122,10 @@ class Trainer(ABC):
     def next_labels(self, batch: Batch) -> NDArray[np.int32]:
         """Return, for each position, the token that the model should predict there."""
         return batch["labels"] if self.label_only_tokens else one_place_earlier(batch["labels"])
+
+    def loader(self, file_format: Format) -> Format:
+        """The format whose lines load the files for this trainer."""
+        return file_format
 
     def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
         """Return training code to follow the format's loading code, if the trainer reads that format."""

@@ -12,6 +12,7 @@ from packline.model.example import SIDE_NAMES, Task
 from packline.model.rows import Rows
 from packline.model.samples import Samples
 from packline.packing.pairs import prompt_lengths
+from packline.tokenizers.model_config import ModelFacts
 from packline.trainers.base import NO_LOSS, Batch, ColumnSpec, RowSpec, Trainer
 from packline.trainers.columns import Grid, interleaved, lists, sides_of, unshifted_labels, with_label
 from packline.trainers.one_sample import OneSample, sample_columns, sample_specs
@@ -23,10 +24,6 @@ _ENDLESS = 2**31 - 1
 
 # LLaMA-Factory's own packing has these too. Its block mask replaces the sliding window's, and the dummy
 # image that it appends to a row gets positions only in a model with M-RoPE.
-_LIMITS_OF_PACKING = [
-    "# A model with sliding-window attention also needs `flash_attn: fa2`, or its window is ignored.",
-    "# A model that takes images needs `pack.strategy: none` in the recipe, unless it has M-RoPE (Qwen-VL).",
-]
 
 
 class _Saved(OneSample):
@@ -47,8 +44,6 @@ class _Saved(OneSample):
         if "validation" in stored.files:  # LLaMA-Factory knows the split by no other name
             keys |= {"eval_dataset": "packline", "eval_strategy": "epoch", "val_size": 0}
         lines = ["# Add these keys to your LLaMA-Factory config. Keep its `template`.", *yaml_lines(keys)]
-        if spec.packed:
-            lines += _LIMITS_OF_PACKING
         if stored.validation not in (None, "validation"):
             lines.append(f"# To evaluate on the {stored.validation} split, name it validation in the recipe.")
         return lines
@@ -69,6 +64,15 @@ class LlamaFactory(_Saved):
 
     def for_task(self, task: Task) -> Trainer | None:
         return {"sft": self, "preference": Pairs("dpo"), "reward": Pairs("rm"), "kto": Kto()}.get(task)
+
+    def why_not_to_pack(self, model: ModelFacts, length: int) -> str:
+        if model.window and model.window < length:
+            return (
+                "LLaMA-Factory ignores the model's sliding window in packed rows, except with flash attention"
+            )
+        if model.takes_images and not model.has_mrope:
+            return "LLaMA-Factory can't add its dummy image to this model's packed rows"
+        return super().why_not_to_pack(model, length)
 
     def columns(self, spec: RowSpec) -> dict[str, ColumnSpec]:
         if not spec.packed:

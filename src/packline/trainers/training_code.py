@@ -2,10 +2,11 @@
 
 import json
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from packline.formats.base import Format
+from packline.model.field_types import FieldType
 
 # A test split is never used for validation, since choosing a checkpoint with it would spoil the test.
 _VALIDATION_NAMES = ("validation", "valid", "val", "dev", "eval")
@@ -19,7 +20,7 @@ class StoredVersion(NamedTuple):
     files: Mapping[str, Sequence[str]]  # the names of each split's row files
     variables: Mapping[str, Any]  # the recipe's `chat.variables`
     length: int | None  # the recipe's `pack.length`
-    fields: Collection[str]  # those of an untokenized record
+    fields: Mapping[str, FieldType]  # those of an untokenized record
 
     @property
     def validation(self) -> str | None:

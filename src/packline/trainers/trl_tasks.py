@@ -1,11 +1,14 @@
 """The `trl` trainer's rows for TRL's DPO, reward, KTO and GRPO trainers."""
 
+import glob
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from packline.formats.base import FileSpec, Format
+from packline.formats.records import JsonLines
 from packline.model.arrays import Ints, gather, offsets_of
 from packline.model.example import Example
 from packline.model.keys import Record
@@ -169,7 +172,27 @@ _RESTORING = [
 ]
 
 
+class _LinesAsText(JsonLines):
+    """`datasets` would guess the types in JSON, and so turn a ground truth that is a date into a datetime."""
+
+    def as_dataset(self, folder: str, split: str) -> str:
+        files = f"{glob.escape(folder)}/{self.split_pattern(split)}"
+        return f"load_dataset('text', data_files={files!r}, split='train').with_transform(as_columns)"
+
+    def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
+        return [
+            "import json",
+            "def as_columns(batch):",
+            "    records = [json.loads(line) for line in batch['text']]",
+            f"    return {{name: [each.get(name) for each in records] for name in {list(spec.record)!r}}}",
+            *super().how_to_load(folder, split, spec),
+        ]
+
+
 class Grpo(RecordTrainer):
+    def loader(self, file_format: Format) -> Format:
+        return _LinesAsText() if isinstance(file_format, JsonLines) else file_format
+
     def record(
         self, example: Example, truth: Any, kept: Record, line: int, settings: RecordSettings
     ) -> Record:
@@ -186,10 +209,9 @@ class Grpo(RecordTrainer):
         if not _has_plain_prompts(stored):
             datasets = ["rows", "validation"] if stored.validation else ["rows"]
             loaded = next(n for n, line in enumerate(lines) if line.startswith("args ="))
-            lines[loaded:loaded] = [
-                *_RESTORING,
-                *(f"{each}.set_transform(with_prompts)" for each in datasets),
-            ]
+            is_text = isinstance(stored.file_format, JsonLines)
+            transform = "lambda batch: with_prompts(as_columns(batch))" if is_text else "with_prompts"
+            lines[loaded:loaded] = [*_RESTORING, *(f"{each}.set_transform({transform})" for each in datasets)]
         return [
             "from trl import GRPOConfig, GRPOTrainer",
             "import torch",
@@ -201,5 +223,4 @@ class Grpo(RecordTrainer):
 
 def _has_plain_prompts(stored: StoredVersion) -> bool:
     """Whether `datasets` loads the prompts as the template should get them."""
-    kind = stored.fields.get("prompt") if isinstance(stored.fields, Mapping) else None
-    return kind in ("text", [{"role": "text", "content": "text"}])
+    return stored.fields.get("prompt") in ("text", [{"role": "text", "content": "text"}])

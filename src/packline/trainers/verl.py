@@ -106,7 +106,10 @@ class VerlPrompts(RecordTrainer):
             f"data.val_files={_patterns(stored, stored.validation or TRAIN)}",
             *unvalidated,
             *([] if is_plain else _dataset_class(stored, "Prompts")),
-            *([f"data.max_prompt_length={stored.length}"] if stored.length else []),
+            # Unless packline has bounded the prompts, verl must, or it would cut off the start of long ones.
+            f"data.max_prompt_length={stored.length}"
+            if stored.length
+            else "data.filter_overlong_prompts=True",
             *(
                 f"+data.apply_chat_template_kwargs.{key}={_hydra(each)}"
                 for key, each in stored.variables.items()

@@ -34,7 +34,7 @@ def with_name(record, name):
 
 
 # A last reply is the ground truth. A table has one type for all messages, and these differ in keys and types.
-PLAIN = [each | {"level": n} for n, each in enumerate(CHATS[:4])]
+PLAIN = [each | {"level": f"2026-01-0{n + 1}"} for n, each in enumerate(CHATS[:4])]
 PROMPTS = {
     "plain": PLAIN,
     "calls": [PLAIN[0], with_call(PLAIN[1], day="Monday"), PLAIN[2], with_call(PLAIN[3], at=None, day=3)],

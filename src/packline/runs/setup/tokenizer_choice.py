@@ -68,17 +68,14 @@ def suited_to_model(recipe: Recipe, model: ModelFacts) -> Recipe:
         changes = {"strategy": "none", "shuffle": True}  # as best_fit would have shuffled
     elif reason and pack.strategy != "none":
         log.warning(
-            f"pack.strategy is {pack.strategy}, but {reason}. So packline.Collator(output, model=model) will "
-            "give each sample a padded row of its own, which takes more memory. Other code may let samples "
-            "see each other. Remove pack.strategy, unless you know that your kernels keep them apart."
+            f"pack.strategy is {pack.strategy}, but {reason}. So samples may see each other, or train "
+            "wrongly. Remove pack.strategy, unless you know that your kernels are right. If your code uses "
+            "packline.Collator(output, model=model), that gives each sample a padded row of its own, which "
+            "takes more memory."
         )
     return recipe.model_copy(update={"pack": pack.model_copy(update=changes)})
 
 
 def why_not_to_pack(recipe: Recipe, model: ModelFacts) -> str:
-    """Why packed samples would see each other in this model, or "" if they would not.
-
-    Trainers that don't run transformers' models keep samples apart in their own way.
-    """
     trainer = trainer_in_format(recipe.output.trainer, recipe.output.format, recipe.task or "sft")
-    return model.why_samples_mix if trainer.for_transformers else ""
+    return trainer.why_not_to_pack(model, recipe.pack.length or 0)
