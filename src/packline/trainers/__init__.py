@@ -6,7 +6,9 @@ A trainer turns rows into named columns, and a format turns columns into bytes. 
 from packline.formats import FORMATS
 from packline.model.example import Task
 from packline.plugin_registry import Registry
-from packline.trainers import (
+from packline.trainers.base import Trainer
+from packline.trainers.plugged_in import guarded
+from packline.trainers.profiles import (
     axolotl,
     generic,
     llamafactory,
@@ -21,8 +23,6 @@ from packline.trainers import (
     verl,
     yizhao,
 )
-from packline.trainers.base import Trainer
-from packline.trainers.plugged_in import guarded
 
 TRAINERS: Registry[Trainer] = Registry(
     "trainer",

@@ -17,8 +17,8 @@ from packline.trainers.columns import (
     unshifted_labels,
     values_of,
 )
+from packline.trainers.profiles.trl_tasks import ON_ANY_DEVICE, Dpo, Grpo, Kto, Reward
 from packline.trainers.training_code import StoredVersion, trainer_lines
-from packline.trainers.trl_tasks import ON_ANY_DEVICE, Dpo, Grpo, Kto, Reward
 
 
 class Trl(Trainer):
