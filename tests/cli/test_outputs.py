@@ -67,7 +67,7 @@ def test_an_output_and_its_copy_pass(tmp_path):
 
 @pytest.mark.parametrize("output", EVERY_FORMAT, ids=str)
 def test_any_file_that_is_changed_cut_or_lost_is_named(tmp_path, command, output):
-    _, copy = copy_of(tmp_path, "texts", output)
+    _, copy = copy_of(tmp_path, "texts", output, pack={"length": 1024})
     assert command("verify", copy)[0] == 0
 
     for path in [path for path in copy.rglob("*") if path.is_file() and path.name != "manifest.json"]:
@@ -83,7 +83,7 @@ def test_any_file_that_is_changed_cut_or_lost_is_named(tmp_path, command, output
 
 @pytest.mark.parametrize("output", EVERY_FORMAT, ids=str)
 def test_no_garbage_under_a_matching_checksum_gives_a_traceback(tmp_path, command, output):
-    _, copy = copy_of(tmp_path, "texts", output)
+    _, copy = copy_of(tmp_path, "texts", output, pack={"length": 1024})
     rng = np.random.default_rng(0)
 
     for path in [*copy.glob("train-*"), *copy.glob("origins/*")]:
@@ -144,7 +144,7 @@ def test_columns_that_disagree_are_caught_even_under_a_matching_checksum(tmp_pat
     [path], layout = copy.glob("train-*"), read_version(place_of(copy)).layout
 
     def verdict(name, change):
-        rows = our_rows(result)
+        rows = pa.ipc.open_stream(result.splits["train"]["files"][0]).read_all().to_pylist()
         rows[1][name] = change(rows[1][name])
         batch = pa.RecordBatch.from_pylist(rows, layout.file_spec.schema)
         layout.file_format.write(path, [batch], layout.file_spec)

@@ -42,7 +42,8 @@ def add_splits(result, scripts, expected):
 def load(folder, environment, scripts):
     (folder / "scripts.json").write_text(json.dumps(scripts))
     judge("lines", folder, environment=environment)
-    return json.loads((folder / "loaded.json").read_text())
+    loaded = json.loads((folder / "loaded.json").read_text())
+    return [[{name: row[name] for name in row if name != "margin"} for row in rows] for rows in loaded]
 
 
 @pytest.mark.parametrize(

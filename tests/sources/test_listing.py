@@ -87,7 +87,9 @@ def test_a_saved_dataset_gives_its_usual_splits_without_its_caches(tmp_path, cap
 
     assert names_in(tmp_path) == ["test/data-0.arrow", "train/data-0.arrow"]
     assert "are not read: extra." in caplog.text
-    assert names_in(tmp_path, split="train") == names_in(tmp_path, split="dev") == ["train/data-0.arrow"]
+    assert names_in(tmp_path, split="train") == ["train/data-0.arrow"]
+    with pytest.raises(RecipeError, match="holds the splits"):
+        names_in(tmp_path, split="dev")
     assert names_in(tmp_path, split="test") == ["test/data-0.arrow"]
 
 

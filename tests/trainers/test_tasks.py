@@ -6,7 +6,7 @@ import pytest
 
 from packline import PacklineError, RecipeError
 from packline.cli import main
-from tests.conformance.chats import A1, A2, Q1, say
+from tests.conformance.chats import A1, A2, Q1, call, say
 from tests.support import EXAMPLE_MODEL, chat, parquet_rows, read_lines, run, write_lines
 from tests.trainers.outputs import RECORDS, build, samples_of
 from tests.trainers.test_untokenized import NO_TOKENIZER, records_of
@@ -94,6 +94,17 @@ def test_prompts_are_curated_like_any_data(tmp_path):
     assert sorted(each["prompt"][0]["content"] for each in records_of(result)) == ["Other", "Third"]
 
 
+def test_prompts_with_no_ground_truth_are_told_apart_by_their_columns(tmp_path, caplog):
+    records = [*({"prompt": "Write it", "env": n} for n in (1, 2, 2)), {"messages": [Q1, call(1)]}]
+
+    result = run(tmp_path, records, task="rl", curate={"dedup": "exact"}, pack=IN_ORDER)
+
+    *prompts, with_call = records_of(result)
+    assert [each["env"] for each in prompts] == [1, 2]
+    assert json.loads(with_call["ground_truth"]) == call(1)["tool_calls"]
+    assert "3 of 4 prompts in this source have no ground truth" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("task", "record", "trainer", "problem"),
     [
@@ -107,6 +118,7 @@ def test_prompts_are_curated_like_any_data(tmp_path):
         (None, {"prompt": "Q", "chosen": "A", "rejected": "B"}, "axolotl", "would learn its rejected reply"),
         (None, chat("Q", "A", label=False), "trl", "To learn from both, set task: kto"),
         (None, {"prompt": [Q1]}, "trl", "task: rl"),
+        (None, {"question": "Why?"}, "trl", "task: rl"),
         ("rl", {"prompt": "Q"}, "verl", "no prompt in this source has a ground truth"),
     ],
 )

@@ -1,6 +1,8 @@
 """`trainer: messages`, and reading such an output back as a source."""
 
 import json
+import os
+import subprocess
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -16,6 +18,8 @@ from tests.support import (
     ROOT,
     chat,
     messy_lines,
+    printed_lines,
+    python_of,
     random_chats,
     read_lines,
     run,
@@ -142,6 +146,8 @@ def test_splits_and_duplicates_are_those_of_a_tokenized_run_and_stay_so_when_rea
     assert read_back(split="train") == {"train": direct["train"]}
     assert read_back(split="canary") == {"canary": direct["canary"]}
     assert "by name" not in caplog.text
+    with pytest.raises(RecipeError, match=r"holds the splits \['train', 'canary', 'validation'\]"):
+        read_back(split="val")
 
 
 def test_a_source_is_one_version_of_an_output(tmp_path):
@@ -172,6 +178,28 @@ def test_a_kept_field_stays_out_of_the_samples_when_read_back(tmp_path):
 
     assert records_of(first) == [record | {"id": None, "source": "sources[0]"}]
     assert records_of(again) == [chat("Why?", "So.", id=None, source="sources[0]", system="Be rude.")]
+
+
+def test_prompts_keep_their_columns_when_read_back(tmp_path):
+    record = {"question": "Who?", "answer": "Ann", "story": "Ann went to the shop, and she bought some milk."}
+    first = cleaned(tmp_path, [record], task="rl", output={"keep": ["story"]})
+
+    again = cleaned(tmp_path, sources=[{"path": "clean", "name": "new"}], task="rl", output={"path": "again"})
+
+    assert records_of(again) == [records_of(first)[0] | {"source_name": "new"}]
+
+
+@pytest.mark.slow
+def test_the_printed_lines_load_json_lines_unchanged(tmp_path):
+    records = [chat("a?", "1.10", id="005"), chat([{"type": "text", "text": "hi"}], "true", id=7)]
+    result = cleaned(tmp_path, records, output={"path": "odd [1]*"})
+    script = f"{printed_lines(result)}\nprint(json.dumps(list(rows)))"
+
+    loaded = subprocess.check_output(
+        [python_of("transformers"), "-c", script], env=os.environ | {"HF_HOME": tmp_path}
+    )
+
+    assert json.loads(loaded) == records_of(result)
 
 
 def test_sources_are_mixed_by_size_without_a_tokenizer(tmp_path):

@@ -65,6 +65,7 @@ def init(
     recipe: str,
     overrides: list[tuple[str, str]],
 ) -> None:
+    trainer = trainer or ("trl" if task in ("kto", "reward", "rl") else None)
     flags = {key: value for key, value in {"task": task, "output.trainer": trainer}.items() if value}
     with _each_warning_once(), spelled(_as_flag), disk_errors():
         _write_recipe(data, tokenizer, columns, Path(recipe), flags | dict(overrides))

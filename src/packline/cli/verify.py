@@ -6,6 +6,7 @@ from contextlib import closing
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from packline.cli.console import counted
 from packline.engines.local import LocalEngine
 from packline.engines.process import tune_process
 from packline.errors import PacklineError, Unreadable, one_line, version_errors
@@ -35,7 +36,8 @@ def verify_output(output: str) -> None:
             raise PacklineError(*(f"{stray}." for stray in strays))
     print(one_line(f"{folder} is intact, in all {len(version.stored_files):,} files."))
     for name, split in version.splits.items():
-        print(f"{name}: {split.tally}")
+        size = split.tally if version.layout.profile.tokenized else counted(split.tally.rows, "record")
+        print(f"{name}: {size}")
 
 
 def _strays(folder: Place, version: Version) -> Iterator[str]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import xxhash
 
 from packline.model.arrays import present
-from packline.model.example import Example
+from packline.model.example import Example, Kind
 from packline.model.example_batch import Chats
 from packline.model.keys import ADDRESSES, TOOL_TEXTS
 
@@ -65,8 +65,11 @@ def contents_of(examples: pa.RecordBatch) -> list[Content]:
     if len(contents) > len(examples):
         sides = groupby(zip(chats.records.tolist(), contents, strict=True), itemgetter(0))
         contents = [reduce(_paired, (content for _, content in own)) for _, own in sides]
-    for name in ("label", "variables", "truth"):
-        for n, value in present(examples[name]).items():
+    # A prompt that has no ground truth is scored by its other columns.
+    is_open = (examples["kind"].to_numpy() == Kind.PROMPT) & examples["truth"].is_null().to_numpy(False)
+    others = {n: examples["kept"][n].as_py() for n in np.flatnonzero(is_open).tolist()}
+    for values in (*(present(examples[name]) for name in ("label", "variables", "truth")), others):
+        for n, value in values.items():
             contents[n] = contents[n]._replace(details=(contents[n].details, value))
     return contents
 

@@ -1,5 +1,6 @@
 """Files of untokenized records. Rows go in and come out as one column, `json`, of JSON texts."""
 
+import glob
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -62,6 +63,19 @@ class JsonLines(RecordFormat):
     def read_block(self, file: BinaryIO, number: int, start: int, stop: int) -> pa.RecordBatch:
         file.seek(start)
         return _batch_of(file.read(stop - start).splitlines())
+
+    def as_dataset(self, folder: str, split: str) -> str:
+        files = f"{glob.escape(folder)}/{self.split_pattern(split)}"
+        return f"load_dataset('text', data_files={files!r}, split='train').with_transform(as_columns)"
+
+    def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
+        return [
+            "import json",
+            "def as_columns(batch):  # the JSON loader of `datasets` may turn a text into a number or a date",
+            "    records = [json.loads(line) for line in batch['text']]",
+            f"    return {{name: [each.get(name) for each in records] for name in {list(spec.record)!r}}}",
+            *super().how_to_load(folder, split, spec),
+        ]
 
 
 class ParquetRecords(RecordFormat):

@@ -11,7 +11,7 @@ from packline.model.samples import Samples
 
 def source_column(fields: Collection[str]) -> str:
     """The column for the source's name. A record's own field comes first."""
-    return "source_name" if "source" in fields else "source"
+    return next((name for name in ("source", "source_name") if name not in fields), "packline_source")
 
 
 def kept_types(samples: Samples, keep: Collection[str]) -> dict[str, FieldType]:

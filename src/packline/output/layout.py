@@ -72,12 +72,12 @@ class OutputLayout(msgspec.Struct, frozen=True):
 
     def how_to_load(self, stored: StoredVersion, split: str) -> list[str]:
         """Return code that loads a split, and trains on it if it is `train`."""
-        lines, stored = [], stored._replace(file_format=self.profile.loader(self.file_format))
+        lines = []
         if "://" in stored.folder:  # not every reader can open a URI
             lines.append(f"# First copy {stored.folder!r} here, as with `aws s3 sync`.")
             stored = stored._replace(folder=stored.folder.rpartition("/")[2])
         if self.language(split) == "python":
-            lines += stored.file_format.how_to_load(stored.folder, split, self.file_spec)
+            lines += self.file_format.how_to_load(stored.folder, split, self.file_spec)
         if split == TRAIN:
             lines += self.profile.how_to_train(stored, self.rows)
         return sorted(lines, key=lambda line: not line.startswith(("from ", "import ")))  # imports first

@@ -38,7 +38,7 @@ from packline.trainers.base import Trainer
 from packline.trainers.pairings import why_unfit
 
 MAX_LENGTH = 1 << 23
-_IN_ORIGINS = ("row", "input", "line", "tokens", "content")
+_IN_ORIGINS = ("row", "input", "line", "tokens", "content", "packline_source")
 
 
 def _master(master: str) -> str:
@@ -87,7 +87,7 @@ def _variables(variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def _keep(names: list[str]) -> list[str]:
-    if taken := [name for name in names if name in (*_IN_ORIGINS, "source_name")]:
+    if taken := [name for name in names if name in _IN_ORIGINS]:
         raise ValueError(
             f"the origins have a column named {taken[0]} already. Rename your field in a transform"
         )

@@ -186,9 +186,9 @@ def _saved_splits(folder: Place, wanted: str | None) -> list[str]:
         return splits
     if wanted in splits:
         return [wanted]
-    if TRAIN not in splits:
+    if wanted or TRAIN not in splits:
         raise RecipeError(f"{folder} holds the splits {splits}. Give the folder of one of them.")
-    read = [name for name in splits if name == TRAIN or (split_of_value(name) and not wanted)]
+    read = [name for name in splits if name == TRAIN or split_of_value(name)]
     if others := ", ".join(name for name in splits if name not in read):
         log.warning(f"These splits of {folder} are not read: {others}. To read one, give its folder.")
     return read

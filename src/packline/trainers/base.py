@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from packline.formats.base import Format
 from packline.model.arrays import Ints
 from packline.model.example import Task
 from packline.model.rows import Rows
@@ -122,10 +121,6 @@ class Trainer(ABC):
     def next_labels(self, batch: Batch) -> NDArray[np.int32]:
         """Return, for each position, the token that the model should predict there."""
         return batch["labels"] if self.label_only_tokens else one_place_earlier(batch["labels"])
-
-    def loader(self, file_format: Format) -> Format:
-        """The format whose lines load the files for this trainer."""
-        return file_format
 
     def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
         """Return training code to follow the format's loading code, if the trainer reads that format."""

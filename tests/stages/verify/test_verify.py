@@ -22,7 +22,7 @@ def test_a_writer_that_loses_a_row_is_caught(tmp_path, monkeypatch, name):
 
     output = {"format": name, "trainer": {"olmo": "olmo", "jsonl": "messages"}.get(name, "generic")}
 
-    with pytest.raises(PacklineError, match=f"0000[01]{FORMATS[name].suffix} did not read back"):
+    with pytest.raises(PacklineError, match=f"000[01]{FORMATS[name].suffix} did not read back"):
         packline.run(write_recipe(tmp_path, [{"text": "so " * n} for n in (100, 101, 102)], output=output))
 
     assert_nothing_published(tmp_path)

@@ -14,13 +14,14 @@ _FORMS = {
     "preference": ("prompt", "chosen", "rejected"),
     "reward": ("prompt", "chosen", "rejected"),
     "kto": ("messages", "label"),
+    "rl": ("prompt", "ground_truth"),
 }
 
 
 def output_files(place: Place, own_output: Place, split: str | None) -> list[tuple[Place, str | None]] | None:
     """Each file with its held-out split, or None if `place` is no output, version or OUTPUT@NAME.
 
-    `split` picks one of the version's splits. If the version has no such split, its training split is read.
+    `split` picks one of the version's splits. If the version has only one, `split` renames it.
     """
     is_file = (state := place.state()) and state.size
     if is_file or place == own_output or not (whole_version(place) or _has_versions(place)):
@@ -36,9 +37,9 @@ def output_files(place: Place, own_output: Place, split: str | None) -> list[tup
             f"{place} holds tokens, and a source holds text. Give that output's own sources, or an output "
             "that was written with `trainer: messages`."
         )
-    wanted = [split if split in version.splits else TRAIN] if split else list(version.splits)
-    if not version.splits.keys() >= set(wanted):
+    if split and len(version.splits) > 1 and split not in version.splits:
         raise RecipeError(f"{place} holds the splits {list(version.splits)}. Set `split` to one of them.")
+    wanted = [split] if split in version.splits else list(version.splits)
     return [
         (folder / each.file.name, split or (None if name == TRAIN else name))
         for name in wanted
@@ -65,5 +66,5 @@ def versions_holding(files: Iterable[Place]) -> list[Version]:
 
 def fields_beside(version: Version) -> list[str]:
     """The kept fields. They were no part of the samples then, so they must not become one now."""
-    form = _FORMS.get(version.layout.task or "")
-    return [name for name in version.layout.kept if form and name not in (*form, *_OF_ANY_RECORD)]
+    form = _FORMS[version.layout.task or "sft"]
+    return [name for name in version.layout.kept if name not in (*form, *_OF_ANY_RECORD)]

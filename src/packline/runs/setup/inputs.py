@@ -57,10 +57,14 @@ def rules_of(recipe: Recipe, number: int, files: Sequence[InputFile] = ()) -> Ru
     task = recipe.task if recipe.task in ("kto", "rl") else None
     with about(f"sources[{number}].path"):
         versions = versions_holding(place_of(file.path) for file in files)
-    ignore = source.ignore or []
-    if ignore != "all" and not (transform or task == "rl"):
-        beside = (name for version in versions for name in fields_beside(version))
-        ignore = [*ignore, *(name for name in beside if name not in all_named(columns))]
+    beside = [
+        name for version in versions for name in fields_beside(version) if name not in all_named(columns)
+    ]
+    ignore, keep = source.ignore or [], recipe.output.kept
+    if task == "rl":  # the reward function still needs them
+        keep = list(dict.fromkeys([*keep, *(name for name in beside if name not in ignore)]))
+    elif ignore != "all" and not transform:
+        ignore = [*ignore, *beside]
     return Rules(
         source.schema_,
         columns,
@@ -69,7 +73,7 @@ def rules_of(recipe: Recipe, number: int, files: Sequence[InputFile] = ()) -> Ru
         split_by,
         ignore=ignore,
         task=task,
-        keep=recipe.output.kept,
+        keep=keep,
     )
 
 

@@ -29,6 +29,7 @@ _FIELD_FOR = {
     Holds.REPLY: "completion",
     Holds.TOOLS: "tools",
 }
+_FOR_RL = " If these are prompts for reinforcement learning, set task: rl."
 _EARLIER = re.compile("hist|prev|prior|earlier|context", re.IGNORECASE)
 
 
@@ -57,13 +58,16 @@ def remedy_for(error: Rejected, rejected: Sequence[Record], kept: Sequence[Recor
     if doubts and trial.passes(ignoring := _ignoring(rules, doubts)):
         words += ["To train without it, add ", _setting("ignore", ignoring.ignore)]
         words += [". "] if found else [TO_THE_SOURCE, ". "]
+    has_prompts_alone = error.reason in (NO_SCHEMA, NO_REPLY) and not kept and not rules.task
+    for_rl = [_FOR_RL] if has_prompts_alone and trial.passes(replace(rules, task="rl")) else []
     if not words and error.reason in (NO_REPLY, NO_PROMPT):
-        return ""
+        return tuple(each.strip() for each in for_rl)
     return (
         *words,
         "Or name " if words else "For this layout, name ",
         A_TRANSFORM,
         " that builds the chat or text.",
+        *for_rl,
     )
 
 

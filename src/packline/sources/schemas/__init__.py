@@ -112,9 +112,7 @@ def _schema_of(record: Fields) -> str:
         return "text"
     if key := next((key for key in PROMPTS if is_chat(structure_in(record.get(key)))), None):
         path = record.path_of(key)
-        raise Rejected(
-            NO_REPLY, f"The record has a prompt under {path!r}, but no reply. Only task: rl needs none."
-        )
+        raise Rejected(NO_REPLY, f"The record has a prompt under {path!r}, but no reply to train on.")
     raise record.missing("'messages', 'text', a prompt with its completion, or 'chosen' with 'rejected'")
 
 

@@ -54,11 +54,12 @@ def read_prompt(record: Fields) -> Example:
 
 
 def as_prompt(example: Example) -> Example:
-    """The chat without the replies at its end. The text of the last one is the ground truth."""
+    """The chat without the replies at its end. The last one's calls or text are the ground truth."""
     messages, last = list(example.messages), example.messages[-1]
     if not last.role:
         raise Rejected("no_prompt", "The record is a text, and task: rl needs a prompt.")
     while messages[-1].role == "assistant":
         messages.pop()
-    truth = escaped(as_json(last.text)) if last.role == "assistant" and last.text else None
+    said = as_json([call.as_dict() for call in last.tool_calls]) if last.tool_calls else last.text
+    truth = escaped(as_json(said)) if last.role == "assistant" and said else None
     return replace(example, messages=messages, dispreferred=None, label=None, is_prompt=True, truth=truth)

@@ -75,8 +75,9 @@ def check_sources(run: Run, exported: ExportManifest) -> None:
         file = run.job.inputs[own[0][1].input].path
         check_prompts(sum(shard.unprompted for shard in shards), kept, file)
         trainer = trainer_for(run.recipe, ())
-        if kept and isinstance(trainer, RecordTrainer) and trainer.needs_truth:
-            check_truths(sum(shard.truths for shard in shards), kept, file)
+        truths = sum(shard.truths for shard in shards)
+        if truths or (kept and isinstance(trainer, RecordTrainer) and trainer.needs_truth):
+            check_truths(truths, kept, file)
     for column in run.recipe.output.kept:
         if any(shard.records for shard in exported.shards) and all(
             column in each.unseen for each in exported.shards

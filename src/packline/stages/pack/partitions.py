@@ -142,7 +142,10 @@ def _check_splits(run: Run, filled: set[int]) -> None:
     expected = {*split_names(run.recipe.curate, sources), *(file.split for file in run.job.inputs)}
     for number, name in enumerate(run.job.splits):
         if number and number not in filled and name in expected:
-            log.warning(f"No record is in the {name} split, so the output has none of that name.")
+            remedy = " If the records were split before, change curate.seed." * (
+                name in run.recipe.curate.held_out
+            )
+            log.warning(f"No record is in the {name} split, so the output has none of that name.{remedy}")
 
 
 def _remedy(run: Run) -> str:

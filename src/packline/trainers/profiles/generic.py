@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from packline.model.example import Task
 from packline.model.rows import Rows
 from packline.model.samples import Samples
 from packline.trainers.base import NO_LOSS, ColumnSpec, RowSpec, Trainer
 from packline.trainers.columns import Grid, ids_and_labels, unshifted_labels
+from packline.trainers.profiles.trl_tasks import Grpo
 from packline.trainers.training_code import StoredVersion, trainer_lines
 
 
@@ -26,6 +28,9 @@ class Generic(Trainer):
     @property
     def for_pairs(self) -> Trainer:
         return GenericPairs()
+
+    def for_task(self, task: Task) -> Trainer | None:
+        return {"reward": GenericPairs(), "rl": Grpo()}.get(task) or super().for_task(task)
 
     def columns(self, spec: RowSpec) -> dict[str, ColumnSpec]:
         return ids_and_labels(spec) | dict.fromkeys(["position_ids", "segment_ids"], ColumnSpec(spec.length))

@@ -1,13 +1,11 @@
 """The `trl` trainer's rows for TRL's DPO, reward, KTO and GRPO trainers."""
 
-import glob
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from packline.formats.base import FileSpec, Format
 from packline.formats.records import JsonLines
 from packline.model.arrays import Ints, gather, offsets_of
 from packline.model.example import Example
@@ -172,27 +170,7 @@ _RESTORING = [
 ]
 
 
-class _LinesAsText(JsonLines):
-    """`datasets` would guess the types in JSON, and so turn a ground truth that is a date into a datetime."""
-
-    def as_dataset(self, folder: str, split: str) -> str:
-        files = f"{glob.escape(folder)}/{self.split_pattern(split)}"
-        return f"load_dataset('text', data_files={files!r}, split='train').with_transform(as_columns)"
-
-    def how_to_load(self, folder: str, split: str, spec: FileSpec) -> Sequence[str]:
-        return [
-            "import json",
-            "def as_columns(batch):",
-            "    records = [json.loads(line) for line in batch['text']]",
-            f"    return {{name: [each.get(name) for each in records] for name in {list(spec.record)!r}}}",
-            *super().how_to_load(folder, split, spec),
-        ]
-
-
 class Grpo(RecordTrainer):
-    def loader(self, file_format: Format) -> Format:
-        return _LinesAsText() if isinstance(file_format, JsonLines) else file_format
-
     def record(
         self, example: Example, truth: Any, kept: Record, line: int, settings: RecordSettings
     ) -> Record:
