@@ -181,12 +181,20 @@ def test_a_kept_field_stays_out_of_the_samples_when_read_back(tmp_path):
 
 
 def test_prompts_keep_their_columns_when_read_back(tmp_path):
-    record = {"question": "Who?", "answer": "Ann", "story": "Ann went to the shop, and she bought some milk."}
-    first = cleaned(tmp_path, [record], task="rl", output={"keep": ["story"]})
+    calls = [Q1, call(1), say("tool", "3"), call(2), say("tool", "4")]
+    calls[3]["tool_calls"][0]["function"]["arguments"] = {"other": 1}
+    record = {"prompt": calls, "answer": "Ann", "story": "Ann went to the shop, and she bought some milk."}
+    first = cleaned(tmp_path, [record], task="rl", output={"keep": ["story"], "format": "parquet"})
 
-    again = cleaned(tmp_path, sources=[{"path": "clean", "name": "new"}], task="rl", output={"path": "again"})
+    again = cleaned(
+        tmp_path,
+        sources=[{"path": "clean", "name": "new"}],
+        task="rl",
+        output={"path": "again", "format": "parquet"},
+    )
 
     assert records_of(again) == [records_of(first)[0] | {"source_name": "new"}]
+    assert records_of(first)[0]["prompt"][3]["tool_calls"][0]["function"]["arguments"] == '{"other": 1}'
 
 
 @pytest.mark.slow

@@ -54,14 +54,16 @@ def with_kept(record: Record, kept: Record) -> Record:
 
 
 def prompt_of(example: Example, settings: RecordSettings) -> Record:
-    """A prompt as trainers give it to a template: each content is a string, and arguments are an object."""
+    """Each content is a string. A call's arguments stay JSON text, or Parquet would merge all calls' keys."""
     if not settings.has_template:
         return {"prompt": "".join(each.text for each in example.messages)}
-    messages = []
-    for each in example.messages:
-        calls = {"tool_calls": [call.as_dict() for call in each.tool_calls]} if each.tool_calls else {}
-        messages.append(as_message(each) | {"content": each.text} | calls)
+    messages = [as_message(each) | {"content": each.text} for each in example.messages]
     return {"prompt": messages} | settings_of(example)
+
+
+def has_plain_prompts(stored: StoredVersion) -> bool:
+    """Whether `datasets` loads the prompts as the template should get them."""
+    return stored.fields.get("prompt") in ("text", [{"role": "text", "content": "text"}])
 
 
 def unread_fields(stored: StoredVersion, trainer: str) -> Iterator[str]:

@@ -22,9 +22,6 @@ _MEDIA = dict.fromkeys(["images", "videos", "audios"], pa.null())  # two of the 
 _PACKING = pa.struct({"sequence_boundaries": pa.list_(pa.int32()), "right_padding_length": pa.int32()})
 _ENDLESS = 2**31 - 1
 
-# LLaMA-Factory's own packing has these too. Its block mask replaces the sliding window's, and the dummy
-# image that it appends to a row gets positions only in a model with M-RoPE.
-
 
 class _Saved(OneSample):
     default_format = "dataset_dict"

@@ -10,13 +10,19 @@ from packline.formats.records import JsonLines
 from packline.model.arrays import Ints, gather, offsets_of
 from packline.model.example import Example
 from packline.model.keys import Record
-from packline.model.openai_form import as_message
 from packline.model.rows import Rows
 from packline.model.samples import Samples
 from packline.packing.pairs import prompt_lengths
 from packline.trainers.base import Batch, ColumnSpec, RowSpec, Trainer
 from packline.trainers.columns import interleaved, lists, sides_of, with_label
-from packline.trainers.records import RecordSettings, RecordTrainer, prompt_of, unread_fields, with_kept
+from packline.trainers.records import (
+    RecordSettings,
+    RecordTrainer,
+    has_plain_prompts,
+    prompt_of,
+    unread_fields,
+    with_kept,
+)
 from packline.trainers.training_code import StoredVersion, trainer_lines
 
 ON_ANY_DEVICE = "use_cpu=not torch.accelerator.is_available()"  # TRL refuses to run on a CPU without this
@@ -174,17 +180,14 @@ class Grpo(RecordTrainer):
     def record(
         self, example: Example, truth: Any, kept: Record, line: int, settings: RecordSettings
     ) -> Record:
-        record = prompt_of(example, settings)
-        if settings.has_template:  # as objects, the arguments of each call would gain the keys of all others
-            record["prompt"] = [as_message(each) | {"content": each.text} for each in example.messages]
-        return with_kept(record | {"ground_truth": truth}, kept)
+        return with_kept(prompt_of(example, settings) | {"ground_truth": truth}, kept)
 
     def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
         variables = [f"chat_template_kwargs={dict(stored.variables)!r}"] if stored.variables else []
         lines = trainer_lines(
             stored, "GRPOTrainer", "GRPOConfig", [ON_ANY_DEVICE, *variables], "reward_funcs=reward"
         )
-        if not _has_plain_prompts(stored):
+        if not has_plain_prompts(stored):
             datasets = ["rows", "validation"] if stored.validation else ["rows"]
             loaded = next(n for n, line in enumerate(lines) if line.startswith("args ="))
             is_text = isinstance(stored.file_format, JsonLines)
@@ -197,8 +200,3 @@ class Grpo(RecordTrainer):
             *unread_fields(stored, "GRPOTrainer"),
             *lines,
         ]
-
-
-def _has_plain_prompts(stored: StoredVersion) -> bool:
-    """Whether `datasets` loads the prompts as the template should get them."""
-    return stored.fields.get("prompt") in ("text", [{"role": "text", "content": "text"}])

@@ -9,11 +9,17 @@ from typing import Any
 
 from packline.model.example import Example, Task
 from packline.model.keys import Record
-from packline.model.openai_form import as_message
 from packline.model.splits import TRAIN
 from packline.trainers.base import RowSpec, Trainer
 from packline.trainers.one_sample import OneSample
-from packline.trainers.records import RecordSettings, RecordTrainer, prompt_of, unread_fields, with_kept
+from packline.trainers.records import (
+    RecordSettings,
+    RecordTrainer,
+    has_plain_prompts,
+    prompt_of,
+    unread_fields,
+    with_kept,
+)
 from packline.trainers.training_code import StoredVersion, command
 
 _DATASET = "verl_dataset.py"
@@ -86,8 +92,6 @@ class VerlPrompts(RecordTrainer):
         given: Record = {name: kept[name] if type(kept.get(name)) is dict else {} for name in _OWN_COLUMNS}
         others = {name: value for name, value in kept.items() if name not in _OWN_COLUMNS}
         record = prompt_of(example, settings) | {
-            # As objects, the arguments of each call would gain the keys of all others.
-            "prompt": [as_message(each) | {"content": each.text} for each in example.messages],
             "data_source": kept.get("data_source") or kept.get("source_name") or kept["source"],
             "reward_model": {"style": "rule"} | given["reward_model"] | {"ground_truth": truth},
             "extra_info": {"index": line} | others | given["extra_info"],
@@ -98,14 +102,13 @@ class VerlPrompts(RecordTrainer):
         return _dataset_file()
 
     def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
-        is_plain = stored.fields.get("prompt") == [{"role": "text", "content": "text"}]
         # verl insists on validation files, even if it never validates.
         unvalidated = [] if stored.validation else ["trainer.val_before_train=False", "trainer.test_freq=-1"]
         arguments = [
             f"data.train_files={_patterns(stored, TRAIN)}",
             f"data.val_files={_patterns(stored, stored.validation or TRAIN)}",
             *unvalidated,
-            *([] if is_plain else _dataset_class(stored, "Prompts")),
+            *([] if has_plain_prompts(stored) else _dataset_class(stored, "Prompts")),
             # Unless packline has bounded the prompts, verl must, or it would cut off the start of long ones.
             f"data.max_prompt_length={stored.length}"
             if stored.length
