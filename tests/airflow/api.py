@@ -19,7 +19,8 @@ class Api(httpx.Client):
     def call(self, path, body=None, method=None):
         for _ in range(10):
             response = self.request(method or ("POST" if body else "GET"), f"/api/v2/{path}", json=body)
-            if response.status_code != 503:  # SQLite was locked, and Airflow has undone the request
+            # SQLite was locked, and Airflow has undone the request. Only backfills say so with a 503.
+            if response.status_code != 503 and '"Database error"' not in response.text:
                 break
             time.sleep(1)
         assert response.is_success, response.text
