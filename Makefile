@@ -37,7 +37,7 @@ lint: .venv/ready
 
 install: .venv/ready
 
-judges: .venvs/spark.jsa $(JUDGES) .venvs/programs/ready
+judges: .venvs/spark.jsa $(JUDGES) .venvs/programs/ready .venvs/azurite/ready
 
 define new_environment
 	@test -n "$(PYTHON)" || { echo "packline needs Python 3.11 or later. Install it, or set PYTHON."; exit 1; }
@@ -49,7 +49,7 @@ UV := .venvs/uv/bin/uv
 UV_INSTALL = $(UV) pip install --quiet --python $(@D)/bin/python $(addprefix --find-links=,$(PIP_FIND_LINKS))
 
 # uv is much faster, but only pip knows of a mirror that its own configuration names.
-PROJECT := -c requirements/dev.txt -e ".[airflow,spark,s3,dev]"
+PROJECT := -c requirements/dev.txt -e ".[airflow,spark,s3,gcs,azure,dev]"
 .venv/ready: pyproject.toml requirements/dev.txt .venvs/uv/ready
 	$(new_environment)
 	@$(UV_INSTALL) $(PROJECT) || $(BIN)/python -m pip install --quiet $(PROJECT)
@@ -95,6 +95,11 @@ $(OVERLAYS:%=.venvs/%/ready): .venvs/%/ready: requirements/%.txt .venvs/uv/ready
 	@if command -v micromamba >/dev/null; then \
 		micromamba create --yes --quiet -p $(abspath $(@D)) -c conda-forge --override-channels \
 		seaweedfs=4.18 docker-compose=5 && touch $@; fi
+
+# Microsoft's emulator of Azure's storage. Later versions need a newer Node.js than Debian's.
+.venvs/azurite/ready:
+	@if command -v npm >/dev/null; then \
+		npm install --silent --no-audit --no-fund --ignore-scripts --prefix $(@D) azurite@3.35.0 && touch $@; fi
 
 PIN := $(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate
 pins: .venvs/uv/ready ## Move every pinned version to the newest that fits

@@ -17,9 +17,9 @@ def _location(path: Any) -> Any:
     return checked_location(os.fspath(path)) if isinstance(path, str | os.PathLike) else path
 
 
-def _on_disk(path: str) -> str:
-    if path.startswith("s3://"):
-        raise ValueError("only sources, the store and the output can be in object storage. Give a local path")
+def _writable(path: str) -> str:
+    if path.startswith("hf://"):
+        raise ValueError("packline only reads from the hub. Give a folder, or a place in object storage")
     return path
 
 
@@ -54,7 +54,7 @@ Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[list[Text], BeforeValidator(_listed)]  # a single text may be given without a list
 Day = Annotated[str, BeforeValidator(_day)]
 Location = Annotated[Text, BeforeValidator(_location)]
-LocalPath = Annotated[Location, AfterValidator(_on_disk)]
+Writable = Annotated[Location, AfterValidator(_writable)]
 Size = Annotated[int, Field(ge=1, le=1 << 42), BeforeValidator(_bytes)]
 
 

@@ -25,7 +25,7 @@ from packline.model.example import SplitTurns, Task, TrainOn
 from packline.packing.overflow import Overflow
 from packline.packing.strategies import Strategy
 from packline.recipe.airflow import AirflowSettings
-from packline.recipe.base import Day, LocalPath, Location, Section, Size, Text, name_in
+from packline.recipe.base import Day, Location, Section, Size, Text, Writable, name_in
 from packline.recipe.curate import MAX_SPLITS, CurateSettings, MixSettings, check_mix, split_names
 from packline.recipe.loading import apply_overrides, read_yaml
 from packline.recipe.problems import explained, one_of
@@ -109,7 +109,7 @@ def _trainer_of(earlier: ValidationInfo) -> Trainer | None:
 
 
 class TokenizerSettings(Section):
-    path: LocalPath
+    path: Location
     revision: Annotated[str, AfterValidator(_revision)] | None = None
     preset: Annotated[str, name_in(PRESETS)] | None = None
     pattern: Text | None = None
@@ -128,7 +128,7 @@ class TokenizerSettings(Section):
 
 
 class ChatSettings(Section):
-    template: LocalPath | None = None
+    template: Location | None = None
     train_on: TrainOn = "assistant"
     split_turns: SplitTurns = "auto"
     variables: Annotated[dict[str, Any], AfterValidator(_variables)] = {}
@@ -157,7 +157,7 @@ class PackSettings(Section):
 
 
 class OutputSettings(Section):
-    path: Location
+    path: Writable
     replaces: Text | None = None
     trainer: Annotated[str, name_in(TRAINERS)] = "generic"
     format: Annotated[str, name_in(FORMATS)] | None = None
@@ -229,7 +229,7 @@ class Recipe(Section):
     tokenizer: TokenizerSettings | None = Field(default=None, validate_default=True)
     pack: PackSettings = Field(default_factory=PackSettings, validate_default=True)
     max_rejected: float = Field(0.01, ge=0, le=1)
-    store: Location = ".packline"
+    store: Writable = ".packline"
     engine: EngineSettings = Field(default_factory=EngineSettings)
     shards: ShardSettings = Field(default_factory=ShardSettings)
     airflow: AirflowSettings = Field(default_factory=AirflowSettings)
