@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any
 
+from packline.engines import cgroups
 from packline.engines.base import Parcel, Progress, R, T, U
 from packline.engines.process import usable_cores
 from packline.engines.spill import receive_from_files, send_to_file
@@ -17,6 +18,16 @@ from packline.errors import TransientError
 
 # Each worker gets one core, so libraries must not start a thread for every core.
 _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+# With the default shard sizes, a worker's peak is about 350 MB with a vocabulary of 49,000 tokens, and 850 MB
+# with one of 131,000. The driver's is about half as much.
+_WORKER_BYTES, _DRIVER_BYTES = 1_000_000_000, 500_000_000
+
+
+def default_workers() -> int:
+    """One worker for each usable core, or as many as fit in a container's memory limit if that is fewer."""
+    cores, limit = usable_cores(), cgroups.memory_limit()
+    return cores if limit is None else max(1, min(cores, (limit - _DRIVER_BYTES) // _WORKER_BYTES))
 
 
 class LocalEngine:
@@ -29,7 +40,7 @@ class LocalEngine:
     """
 
     def __init__(self, workers: int | None, scratch: Path) -> None:
-        self._size = workers or usable_cores()
+        self._size = workers or default_workers()
         self._scratch = scratch
         self._workers: dict[Connection, subprocess.Popen[bytes]] = {}
 

@@ -2,12 +2,14 @@
 
 import ctypes
 import gc
+import math
 import os
 import sys
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, TextIO
 
+from packline.engines import cgroups
 from packline.errors import printable
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
@@ -55,7 +57,9 @@ def unescaped(stream: TextIO) -> TextIO:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, or its CPU quota if that is less. A quota is rounded up."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, math.ceil(cgroups.cpu_quota() or cores))
 
 
 @cache
@@ -74,6 +78,8 @@ def tune_process() -> None:
     escape_output()
     gc.set_threshold(500_000)  # imports and tasks make many small objects, and few cycles
     import pyarrow as pa
+
+    pa.set_cpu_count(min(pa.cpu_count(), usable_cores()))  # Arrow counts the host's cores
 
     # Keep freed memory for the next task, since getting new pages from the system is slow, above all in a VM.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
