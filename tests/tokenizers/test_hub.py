@@ -13,7 +13,8 @@ from huggingface_hub import constants
 import packline
 from packline import PacklineError, RecipeError
 from packline.cli import main
-from packline.tokenizers.folder import _FETCHED
+from packline.tokenizers.folder import _FETCHED, FALLBACK_FILES
+from packline.tokenizers.locate import read_tokenizer
 from tests.support import (
     SMOLLM2,
     built,
@@ -27,6 +28,8 @@ from tests.support import (
     write_recipe,
 )
 from tests.tokenizers.models import LFM2, LLAMA, model_files, write_model
+from tests.tokenizers.test_tekken import tekken
+from tests.tokenizers.test_vocab_merges import write_pair
 
 NAME, OLD, NEW = "acme/tiny", "1" * 40, "b" * 40
 CHATS = [chat("Why?", "Because."), chat("Go on", "the chain")]
@@ -42,7 +45,8 @@ def cache(tmp_path, monkeypatch):
 
     def put(commit, files, unknown=()):
         """Of the `unknown` files, the cache has neither a copy nor a record that there is none."""
-        paths = {f".no_exist/{commit}/{name}": "" for name in _FETCHED if name not in [*files, *unknown]}
+        absent = {*_FETCHED, *FALLBACK_FILES} - {*files, *unknown}
+        paths = {f".no_exist/{commit}/{name}": "" for name in absent}
         paths |= {f"snapshots/{commit}/{name}": text for name, text in files.items() if name not in unknown}
         for name, text in (paths | {"refs/main": commit}).items():
             (repo / name).parent.mkdir(parents=True, exist_ok=True)
@@ -68,10 +72,21 @@ def test_a_run_stops_if_the_cache_may_lack_a_file_that_it_reads(tmp_path, cache,
 
 def test_files_that_would_not_be_read_need_not_be_in_the_cache(tmp_path, cache):
     cache(OLD, FILES)
-    unread = ["tokenizer.model", "spiece.model", "added_tokens.json", "chat_template.json"]
+    unread = ["tokenizer.model", "spiece.model", "added_tokens.json", "chat_template.json", *FALLBACK_FILES]
     cache(NEW, FILES, unknown=[*unread, "additional_chat_templates/tool_use.jinja"])
 
     assert run_on(tmp_path).fingerprint == run_on(tmp_path, revision=OLD).fingerprint
+
+
+@pytest.mark.parametrize(("others", "needed"), [({}, "merges.txt"), ({"tekken": tekken()}, "tekken.json")])
+def test_a_model_with_no_tokenizer_json_is_read_from_its_other_files(tmp_path, cache, others, needed):
+    files = {path.name: path.read_text() for path in write_pair(tmp_path / "model", **others).iterdir()}
+    cache(OLD, files)
+    assert read_tokenizer(NAME, tmp_path, None) == read_tokenizer("model", tmp_path, None)
+
+    cache(NEW, files, unknown=[needed])
+    with pytest.raises(PacklineError, match=f"{needed} of {NAME} is not in the Hugging Face cache"):
+        read_tokenizer(NAME, tmp_path, None)
 
 
 def test_a_revision_holds_the_tokens_still_and_is_named_everywhere(tmp_path, cache):

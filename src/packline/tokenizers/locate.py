@@ -1,42 +1,71 @@
 """Read a tokenizer and its config into memory. Runs once, on the driver."""
 
-import codecs
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from packline.errors import RecipeError, Setting
+from packline.errors import RecipeError, Setting, about
+from packline.storage import Place
 from packline.tokenizers.base import TokenizerFiles, tokenizer_error
-from packline.tokenizers.folder import MODEL_FILES, TEMPLATE_FILES, ModelFolder, find_model
+from packline.tokenizers.folder import (
+    FALLBACK_FILES,
+    MODEL_FILES,
+    TEMPLATE_FILES,
+    VOCAB_AND_MERGES,
+    ModelFolder,
+    find_model,
+    read_file,
+)
 from packline.tokenizers.sentencepiece import SentencePieceTokenizer
+from packline.tokenizers.special_tokens import special_tokens_in
+from packline.tokenizers.tekken import is_tekken, tekken_files
 from packline.tokenizers.tiktoken_ranks import PRESETS, Preset, rank_files
+from packline.tokenizers.vocab_merges import vocab_merges_files
 
 _RANK_LINE = re.compile(rb"\s*[A-Za-z0-9+/]+=* \d+\r?\n")
+_VOCAB_OR_MERGES = re.compile(rb'#version|\s*\{(\s*"([^"\\]|\\.)+"\s*:\s*\d+\s*,){3}')
 
 
 def read_tokenizer(name: str, start: Path, preset: Preset | None) -> TokenizerFiles:
-    """Read the tokenizer `name`, a path relative to `start` or a hub model. `preset` is for a rank file."""
+    """Read the tokenizer `name`: a URI, a path from `start` or a hub model. `preset` is for a rank file."""
     return tokenizer_in(find_model(name, start), preset)
 
 
 def tokenizer_in(folder: ModelFolder, preset: Preset | None) -> TokenizerFiles:
-    if folder.path.is_file():
-        files = _read_model(folder.path, preset)
-        return files if folder.is_bare_file else _with_config(files, folder)
-    names = ["tokenizer.model", *MODEL_FILES] if preset else MODEL_FILES
-    if (model := next(filter(None, map(folder.find, names)), None)) is None:
-        raise tokenizer_error(f"{folder.path} holds none of {', '.join(MODEL_FILES)}. Name the file itself.")
-    files = _read_model(model, preset)
-    # A preset that has a template needs nothing from the model's config.
-    return files if files.templates else _with_config(files, folder)
+    model = _model_file(folder, preset)
+    with _config_errors(folder):
+        if model.name in VOCAB_AND_MERGES and not preset:
+            files = vocab_merges_files(folder)
+        else:
+            files = _read_model(model, preset)
+            # A preset that has a template needs nothing from the model's config.
+            if folder.is_bare_file or files.templates:
+                return files
+            is_tekken_file = files.kind == "ranks" and not preset
+            files = _with_tekken_config(files, folder) if is_tekken_file else _with_config(files, folder)
+        stop_ids = folder.read_json("generation_config.json").get("eos_token_id")
+        stop_ids = [stop_ids] if isinstance(stop_ids, int) else stop_ids or []
+        return replace(files, templates=templates_in(folder), stop_ids=stop_ids)
 
 
-def _read_model(path: Path, preset: Preset | None) -> TokenizerFiles:
-    data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    if data.startswith(b"version https://git-lfs"):
-        raise tokenizer_error(f"{path} is only a Git LFS pointer. Run `git lfs pull` there.")
+def _model_file(folder: ModelFolder, preset: Preset | None) -> Place:
+    if folder.is_bare_file:
+        return folder.path
+    if folder.is_file:  # as in transformers, a tokenizer.json comes before the vocab.json and merges.txt
+        return folder.find("tokenizer.json") or folder.path
+    names = [*MODEL_FILES, *FALLBACK_FILES]
+    if model := next(filter(None, map(folder.find, ["tokenizer.model", *names] if preset else names)), None):
+        return model
+    raise tokenizer_error(f"{folder.path} holds none of {', '.join(names)}. Name the file itself.")
+
+
+def _read_model(path: Place, preset: Preset | None) -> TokenizerFiles:
+    with about("tokenizer.path"):
+        data = read_file(path)
     if _RANK_LINE.match(data):
         if preset is None:
             raise tokenizer_error(
@@ -49,40 +78,38 @@ def _read_model(path: Path, preset: Preset | None) -> TokenizerFiles:
             f"{path} is not a tiktoken rank file (a base64 token and its rank on each line).",
             ("Give that file", Setting("tokenizer.preset", ", or remove the preset or pattern"), "."),
         )
-    return TokenizerFiles("json" if re.match(rb'\s*\{\s*"', data) else "sentencepiece", data)
-
-
-def _with_config(files: TokenizerFiles, folder: ModelFolder) -> TokenizerFiles:
-    try:
-        return _apply_config(files, folder)
-    except (LookupError, TypeError, AttributeError, RuntimeError) as error:
+    is_json = re.match(rb'\s*\{\s*"', data)
+    if path.name == "tekken.json" or (is_json and is_tekken(data)):
+        return tekken_files(data, str(path))
+    if _VOCAB_OR_MERGES.match(data):
         raise tokenizer_error(
-            f"the files in {folder.path} are not as transformers saves them "
+            f"{path} is only the vocabulary or the merges of a tokenizer. Put both files in a folder with "
+            "the model's configs, as vocab.json and merges.txt, and give that folder."
+        )
+    return TokenizerFiles("json" if is_json else "sentencepiece", data)
+
+
+@contextmanager
+def _config_errors(folder: ModelFolder) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise tokenizer_error(
+            f"the files in {folder.root} are not as transformers saves them "
             f"({error!r:.200}). Fetch the model's files again."
         ) from None
 
 
-def _apply_config(files: TokenizerFiles, folder: ModelFolder) -> TokenizerFiles:
-    config = folder.read_json("tokenizer_config.json")
-    named, specials = _special_tokens(config)
-    # Only in this case does transformers read the older file, whose tokens then override the config's.
-    if "added_tokens_decoder" not in config:
-        older = folder.read_json("special_tokens_map.json")
-        if specials:  # for this one key, the config wins
-            older.pop("additional_special_tokens", None)
-        older_named, older_specials = _special_tokens(older)
-        named, specials = named | older_named, specials + older_specials
-    stop_ids = folder.read_json("generation_config.json").get("eos_token_id")
+def _with_config(files: TokenizerFiles, folder: ModelFolder) -> TokenizerFiles:
+    config, specials = folder.read_json("tokenizer_config.json"), special_tokens_in(folder)
     # A tokenizer.json lists its added tokens itself.
     ids = folder.read_json("added_tokens.json") if files.kind == "sentencepiece" else {}
     added = {str(n): {"content": text, "special": False, "normalized": True} for text, n in ids.items()}
     files = replace(
         files,
-        templates=_own_templates(folder, config),
-        named={name: text for name, text in sorted(named.items()) if text},
-        specials=specials,
+        named={name: text for name, text in sorted(specials.named.items()) if text},
+        specials=specials.unnamed,
         added=files.added or added | config.get("added_tokens_decoder", {}),
-        stop_ids=[stop_ids] if isinstance(stop_ids, int) else stop_ids or [],
     )
     if files.kind == "sentencepiece":
         is_llama = str(config.get("tokenizer_class")).startswith("Llama")
@@ -93,17 +120,20 @@ def _apply_config(files: TokenizerFiles, folder: ModelFolder) -> TokenizerFiles:
     return files
 
 
-def _special_tokens(config: dict[str, Any]) -> tuple[dict[str, str], list[str]]:
-    """Return the named special tokens and the unnamed ones. An empty text unsets a named token."""
-    extra = config.get("extra_special_tokens") or []
-    if isinstance(extra, dict):
-        config, extra = config | extra, []
-    named = {
-        name: _content(token or "")
-        for name, token in config.items()
-        if name.endswith("_token") and isinstance(token, str | dict | None)
-    }
-    return named, [_content(token) for token in [*(config.get("additional_special_tokens") or []), *extra]]
+def _with_tekken_config(files: TokenizerFiles, folder: ModelFolder) -> TokenizerFiles:
+    """A config may choose other named tokens among a tekken file's special tokens, but may not add any."""
+    ids = {token["content"]: int(n) for n, token in files.added.items()}
+    decoder = folder.read_json("tokenizer_config.json").get("added_tokens_decoder", {})
+    listed = folder.read_json("added_tokens.json") | {each["content"]: int(n) for n, each in decoder.items()}
+    specials = special_tokens_in(folder)
+    named = {name: text for name, text in specials.named.items() if text}
+    for text in [*listed, *named.values(), *specials.unnamed]:
+        if text not in ids or listed.get(text, ids[text]) != ids[text]:
+            raise tokenizer_error(
+                f"the config in {folder.root} has the token {text!r:.60}, which tekken.json lacks or gives "
+                "another id. Add the model's tokenizer.json. Or name tekken.json itself, to read it alone."
+            )
+    return replace(files, named=files.named | named)
 
 
 def _require_plain_sentencepiece(config: dict[str, Any], files: TokenizerFiles, folder: ModelFolder) -> None:
@@ -119,22 +149,21 @@ def _require_plain_sentencepiece(config: dict[str, Any], files: TokenizerFiles, 
         )
 
 
-def _own_templates(folder: ModelFolder, config: dict[str, Any]) -> dict[str, str]:
+def templates_in(folder: ModelFolder) -> dict[str, str]:
+    """The model's own chat templates, by name."""
     paths = {name: folder.find(file) for name, file in TEMPLATE_FILES.items()}
     if saved := {name: read_template(path) for name, path in paths.items() if path}:
         return saved
-    template = config.get("chat_template") or folder.read_json("chat_template.json").get("chat_template")
+    template = folder.read_json("tokenizer_config.json").get("chat_template")
+    template = template or folder.read_json("chat_template.json").get("chat_template")
     if isinstance(template, list):
-        return {each["name"]: each["template"] for each in template if each["name"] in paths}
+        with _config_errors(folder):
+            return {each["name"]: each["template"] for each in template if each["name"] in paths}
     return {"default": template} if template else {}
 
 
-def read_template(path: Path) -> str:
+def read_template(path: Place) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return re.sub(r"\r\n?", "\n", read_file(path).decode())
     except UnicodeDecodeError:
         raise RecipeError(f"{path} is not UTF-8 text. Save the template as UTF-8.") from None
-
-
-def _content(token: str | dict[str, str]) -> str:
-    return token if isinstance(token, str) else token["content"]

@@ -17,6 +17,12 @@ from packline.tokenizers.model_config import ModelFacts
 
 log = logging.getLogger("packline")
 
+_GIVE_A_TEMPLATE = "Set chat.template to chatml, to a Jinja file, or to none for raw prompts."
+_GIVE_MISTRALS_TEMPLATE = (
+    "Set chat.template to the model's Jinja file, or to none for raw prompts. If the model has no such file, "
+    "mistral-common's `convert_tokenizer_to_chat_template` gives its text."
+)
+
 
 class EncoderFacts(msgspec.Struct):
     """What a run needs to know of an encoder, so that a rerun need not build one."""
@@ -42,6 +48,11 @@ class TokenizerChoice(NamedTuple):
     has_template: bool  # also true if the recipe asks for the template `none`
     model: ModelFacts
 
+    @property
+    def is_tekken(self) -> bool:
+        """Whether this is one of Mistral's tekken files, whose models were not trained on ChatML."""
+        return self.files.kind == "ranks" and "[INST]" in self.files.declared_specials
+
     def lacks(self, facts: EncoderFacts) -> dict[int, str]:
         """For each kind of example that can't be encoded, the reason."""
         no_end = f"the tokenizer {self.name} names no end token to put after this. Set tokenizer.eos_token."
@@ -50,7 +61,7 @@ class TokenizerChoice(NamedTuple):
             if not self.has_template:
                 problems[kind] = (
                     f"this is a chat, and the tokenizer {self.name} comes with no chat template. "
-                    "Set chat.template to chatml, to a Jinja file, or to none for raw prompts."
+                    + (_GIVE_MISTRALS_TEMPLATE if self.is_tekken else _GIVE_A_TEMPLATE)
                 )
             elif self.settings.template == "none" and facts.end_id is None and kind != Kind.PROMPT:
                 problems[kind] = no_end
@@ -65,9 +76,9 @@ def checked_encoder(choice: TokenizerChoice) -> tuple[Encoder, EncoderFacts]:
     except RecipeError:
         raise
     except Exception as error:  # the libraries raise bare Exceptions for a bad file
-        also = " or tokenizer.pattern" if choice.files.pattern else ""
+        also = " or tokenizer.pattern" if choice.files.pattern and not choice.is_tekken else ""
         raise tokenizer_error(
-            f"{choice.name} is not a whole tokenizer.json, SentencePiece model or "
+            f"{choice.name} is not a whole tokenizer.json, SentencePiece model, tekken file or "
             f"tiktoken rank file ({error!s:.200}). Check the path{also}, or fetch the file again."
         ) from None
     if rejected:

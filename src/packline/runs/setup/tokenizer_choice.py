@@ -10,11 +10,11 @@ import msgspec
 from packline.chat.settings import BUILT_IN_TEMPLATES, Settings
 from packline.errors import RecipeError
 from packline.recipe import Recipe
-from packline.recipe.settings import folder_of, path_in
+from packline.recipe.settings import folder_of, place_in
 from packline.runs.setup.tokenizer_check import TokenizerChoice
 from packline.tokenizers import PRESETS
-from packline.tokenizers.folder import find_model
-from packline.tokenizers.locate import read_template, tokenizer_in
+from packline.tokenizers.folder import ModelFolder, find_model
+from packline.tokenizers.locate import read_template, templates_in, tokenizer_in
 from packline.tokenizers.model_config import ModelFacts, model_in
 from packline.tokenizers.tiktoken_ranks import Preset
 from packline.trainers import trainer_in_format
@@ -29,7 +29,7 @@ def choose(recipe: Recipe) -> TokenizerChoice | None:
     preset = Preset(given.pattern, given.specials or []) if given.pattern else PRESETS.get(given.preset or "")
     folder = find_model(given.path, folder_of(recipe), given.revision)
     files = tokenizer_in(folder, preset)
-    templates = files.templates if chat.template is None else {"default": _template(recipe, chat.template)}
+    templates = files.templates if chat.template is None else _templates(recipe, chat.template)
     settings = Settings(
         template=templates.get("default", "none"),
         tool_template=templates.get("tool_use"),
@@ -47,16 +47,20 @@ def choose(recipe: Recipe) -> TokenizerChoice | None:
     return TokenizerChoice(given.path, files, settings, "default" in templates, model_in(folder))
 
 
-def _template(recipe: Recipe, name: str) -> str:
+def _templates(recipe: Recipe, name: str) -> dict[str, str]:
+    """The templates that `chat.template` names: a built-in one, a Jinja file, or those of a model folder."""
     if name in BUILT_IN_TEMPLATES:
-        return name
-    path = path_in(recipe, name)
-    if "{" in name or not path.is_file():
-        raise RecipeError(
-            f"chat.template: {str(path)!r:.200} is not a file. Give a Jinja file or one of: "
-            f"{', '.join(BUILT_IN_TEMPLATES)}."
-        )
-    return read_template(path)
+        return {"default": name}
+    place = place_in(recipe, name)
+    if "{" not in name:  # otherwise the value is a template's text, and may be too long for a path
+        if place.state():
+            return {"default": read_template(place)}
+        if "default" in (templates := templates_in(ModelFolder(place, place.name))):
+            return templates
+    raise RecipeError(
+        f"chat.template: {str(place)!r:.200} is not a file, or a model folder with a template. "
+        f"Give a Jinja file or one of: {', '.join(BUILT_IN_TEMPLATES)}."
+    )
 
 
 def suited_to_model(recipe: Recipe, model: ModelFacts) -> Recipe:
