@@ -2,9 +2,10 @@
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
-# Packages alone, without their dependencies. All but the material go in front of the torch environment's own.
-OVERLAYS := material older-trl llamafactory swift olmo axolotl unsloth verl bridge
-JUDGES := $(foreach name,mindspore tensorflow jax torch transformers $(OVERLAYS),.venvs/$(name)/ready)
+# Packages alone, without their dependencies. The material is only read, and the oldest Spark goes in front of
+# .venv's own. The others go in front of the torch environment's own.
+OVERLAYS := material oldest-spark older-trl llamafactory swift olmo axolotl unsloth verl bridge
+JUDGES := $(foreach name,mindspore tensorflow jax torch transformers oldest-airflow $(OVERLAYS),.venvs/$(name)/ready)
 PYTEST := python -m pytest
 
 .PHONY: demo ui test test-slow lint install judges pins clean
@@ -75,7 +76,8 @@ TORCH := torch==2.13.0 trl boto3 brotli catalogue pillow python-snappy zstd
 	@touch $@
 
 # transformers holds tokenizers below 1.0, so this is also where packline is tested with that one.
-.venvs/transformers/ready: requirements/transformers.txt pyproject.toml .venvs/uv/ready
+# The oldest Airflow is no overlay, since it would import the modules that it lacks from the newer one behind it.
+.venvs/transformers/ready .venvs/oldest-airflow/ready: .venvs/%/ready: requirements/%.txt pyproject.toml .venvs/uv/ready
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
 	$(UV_INSTALL) -r $< -e .
 	@touch $@

@@ -11,9 +11,15 @@ from pathlib import Path
 import psutil
 
 from tests.processes import free_port, stop, wait_for
-from tests.support import need_spark
+from tests.support import need_spark, python_of
 
 TOKEN = "connect-token-0123456789"
+
+
+def oldest_spark():
+    """A PYTHONPATH that puts the oldest PySpark in front of the environment's own."""
+    overlay = python_of("oldest-spark").parent.parent / "files"
+    return os.pathsep.join(filter(None, [str(overlay), os.environ.get("PYTHONPATH")]))
 
 
 def _start(servers, folder, name, program, *arguments, host="127.0.0.1"):

@@ -15,7 +15,7 @@ from airflow.sdk.exceptions import AirflowException
 
 import packline
 from packline.airflow import ExportOperator, TokenizeOperator
-from tests.clusters.servers import TOKEN, connect_server
+from tests.clusters.servers import TOKEN, connect_server, oldest_spark
 from tests.processes import have_ended, stuck_recipe, stuck_workers, wait_for
 from tests.support import chat, messy_lines, read_lines, run, version_bytes, write_recipe
 from tests.support import packline as command
@@ -31,18 +31,28 @@ def remote(tmp_path_factory):
         yield address
 
 
+@pytest.fixture(params=["newest client", "oldest client"])
+def any_client(request, remote, spark, monkeypatch):
+    """The address for a child process. The oldest release's server is a jar that its PySpark lacks."""
+    if request.param == "newest client":
+        return remote
+    monkeypatch.setenv("PYTHONPATH", oldest_spark())
+    # This client sends `token` only over TLS, but passes any other parameter on as a header.
+    return remote.replace("token=", "authorization=Bearer%20")
+
+
 def stored_text(folder):
     return b"".join(
         path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.suffix != ".yaml"
     )
 
 
-def test_connect_gives_the_local_bytes_with_no_java_and_keeps_its_token(tmp_path, remote, spark, monkeypatch):
+def test_connect_gives_the_local_bytes_with_no_java_and_keeps_its_token(tmp_path, any_client, monkeypatch):
     lines, _ = messy_lines(80)
     query = "SELECT concat('Why ', id) AS prompt, 'So' AS completion, id FROM range(:count)"
     sources = [{"path": "data"}, {"sql": query, "args": {"count": 150}, "order_by": "id"}]
     local = run(tmp_path / "a", lines, sources=sources, **SMALL)
-    recipe = write_recipe(tmp_path / "b", lines, sources=sources, engine={"master": remote}, **SMALL)
+    recipe = write_recipe(tmp_path / "b", lines, sources=sources, engine={"master": any_client}, **SMALL)
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
 
     done = command("run", recipe, "--json")
@@ -116,18 +126,28 @@ def test_killing_an_airflow_task_cancels_its_job_and_a_retry_goes_on(tmp_path, r
 
 SCRIPT = """
 import json, sys, packline
+from packline.engines.base import Progress
+from packline.engines.spark import SparkEngine
+from packline.frames.ordering import first_lines
 from pyspark.sql import SparkSession
 
 frame = SparkSession.builder.getOrCreate().range(12, numPartitions=4)
+assert first_lines(frame, 2) == [b'{"id":0}', b'{"id":1}']
+
+Progress.update = (done := []).append
+SparkEngine.of(frame.sparkSession).exchange("test", iter, [[], []], slice, "abc")
+assert done[-3:] == [3, 4, 5], done
+assert SparkEngine.of(frame.sparkSession).exchange("test", iter, [], slice, "a") == [slice("a", [])]
+
 files = packline.export(frame, sys.argv[1])
 ranks = [list(packline.stream(frame, seed=1, rank=rank, world_size=2)) for rank in range(2)]
 print(json.dumps([[file.path for file in files], ranks]))
 """
 
 
-def test_export_and_stream_take_a_dataframe_of_connect(tmp_path, remote, spark):
+def test_export_and_stream_take_a_dataframe_of_connect(tmp_path, any_client, spark):
     said = subprocess.check_output(
-        [sys.executable, "-c", SCRIPT, tmp_path], env=os.environ | {"SPARK_REMOTE": remote}
+        [sys.executable, "-c", SCRIPT, tmp_path], env=os.environ | {"SPARK_REMOTE": any_client}
     )
 
     files, ranks = json.loads(said)

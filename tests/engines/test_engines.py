@@ -12,6 +12,7 @@ from packline import PacklineError
 from packline.engines.base import Progress
 from packline.engines.local import LocalEngine
 from packline.engines.spark import SparkEngine
+from packline.engines.spark.partitioning import repartition_by_number
 from packline.engines.spark.sessions import Settings
 from packline.errors import TransientError
 from packline.output.names import find_version
@@ -47,6 +48,7 @@ def test_parcels_arrive_by_sender_and_then_in_the_order_sent(engine):
         ("gets nothing", []),
         ("last", [b"z", b"a", b"m"]),
     ]
+    assert engine.exchange("test", iter, [], slice, ["alone"]) == [slice("alone", [])]
 
 
 @pytest.mark.slow
@@ -61,6 +63,18 @@ def test_spark_runs_several_tasks_in_a_partition_when_there_are_many(spark, monk
         (name, [content for parcels in senders for to, content in parcels if to == number])
         for number, name in enumerate("abcdef")
     ]
+
+
+@pytest.mark.slow
+def test_spark_gives_each_task_a_partition_of_its_own(spark):
+    from pyspark.sql.functions import spark_partition_id
+
+    own_partition = "__import__('pyspark').TaskContext.get().partitionId()"
+    rows = spark.range(2000)
+    placed = repartition_by_number(rows, 300, rows["id"]).select("id", spark_partition_id()).collect()
+
+    assert SparkEngine(Settings()).map("test", eval, [own_partition] * 7) == list(range(7))
+    assert sorted(map(tuple, placed)) == [(number, number % 300) for number in range(2000)]
 
 
 def test_a_task_error_arrives_with_its_own_message(engine):

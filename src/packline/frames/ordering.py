@@ -5,11 +5,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
+from packline.engines.spark.partitioning import repartition_by_number
+from packline.engines.spark.versions import require_cluster
 from packline.errors import RecipeError
 from packline.sources.files.chunks import TOO_LARGE, Line, rows_as_json
 
@@ -33,11 +36,11 @@ def readable(frame: "DataFrame") -> "DataFrame":
             f"Expected a Spark DataFrame, not a {type(frame).__module__} {type(frame).__name__}."
         )
     from pyspark.sql import functions
-    from pyspark.sql.types import VariantType
 
+    require_cluster(frame.sparkSession)
     if twice := [name for name, count in Counter(frame.columns).items() if count > 1]:
         raise RecipeError(f"Two columns are named {twice[0]!r}. Select one, or rename it.")
-    variants = [field.name for field in frame.schema if isinstance(field.dataType, VariantType)]
+    variants = [field.name for field in frame.schema if field.dataType.typeName() == "variant"]
     if not variants:
         return frame
     return frame.withColumns({name: functions.to_json(_column(name)) for name in variants})
@@ -48,6 +51,18 @@ def _column(name: str) -> "Column":
     from pyspark.sql import functions
 
     return functions.col("`" + name.replace("`", "``") + "`")
+
+
+def first_lines(frame: "DataFrame", count: int) -> list[Line]:
+    """The first rows that Spark finds. `take` comes last, since an earlier limit opens every partition."""
+    lines = readable(frame).mapInArrow(partial(_first_lines, count), "line binary")
+    return [bytes(row.line) if row.line else TOO_LARGE for row in lines.take(count)]
+
+
+def _first_lines(count: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    rows = islice((line for batch in batches for line in rows_as_json(batch)), count)
+    lines = [line if isinstance(line, bytes) else None for line in rows]
+    yield pa.record_batch({"line": pa.array(lines, pa.binary())})
 
 
 @contextmanager
@@ -81,11 +96,9 @@ def in_buckets(frame: "DataFrame", order_by: Sequence[str], bucket_bytes: int) -
         else:
             bits = math.ceil(math.log2(max(1, min(rows, (size or 0) / (_FILL * bucket_bytes)))))
             shift, count = _KEY_BITS - bits, 1 << bits
-        bucket = functions.shiftright("key", min(shift, _KEY_BITS)).cast("int")
-        ordered = (
-            lines.select("key", "line").repartitionById(count, bucket).sortWithinPartitions("key", "line")
-        )
-        yield Buckets(ordered, count, rows)
+        bucket = functions.shiftright("key", min(shift, _KEY_BITS))
+        bucketed = repartition_by_number(lines.select("key", "line"), count, bucket)
+        yield Buckets(bucketed.sortWithinPartitions("key", "line"), count, rows)
 
 
 def _numbered(lines: "DataFrame") -> "DataFrame":

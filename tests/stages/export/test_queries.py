@@ -1,12 +1,14 @@
 """Sources that Spark reads."""
 
 import json
+import logging
 from pathlib import Path
 
 import pytest
 
 import packline
 from packline import PacklineError, RecipeError
+from packline.frames.ordering import first_lines
 from packline.preview.records import first_records
 from packline.preview.sampler import Sampler
 from packline.recipe import Recipe
@@ -134,7 +136,37 @@ def test_a_jdbc_table_is_read_with_columns_where_and_a_transform(tmp_path, spark
     ],
 )
 def test_a_query_that_fails_is_named_without_its_secrets(tmp_path, spark, caplog, source, kind, said):
+    spark.conf.set("spark.sql.ansi.enabled", "true")  # as it is by default since Spark 4
+
     with pytest.raises(kind, match=said) as caught:
         run(tmp_path, sources=[source])
 
     assert "hunter2" not in str(caught.value) + caplog.text
+
+
+def test_after_a_run_the_callers_own_query_fails_with_sparks_error(tmp_path, spark, monkeypatch):
+    from pyspark.errors import AnalysisException
+
+    monkeypatch.delitem(logging.root.manager.loggerDict, "SQLQueryContextLogger", raising=False)
+    with pytest.raises(RecipeError):
+        run(tmp_path, sources=[{"sql": "SELECT nothing"}])
+
+    with pytest.raises(AnalysisException, match="nothing"):
+        spark.sql("SELECT nothing")
+
+
+def test_every_spark_gives_the_same_json_and_a_preview_reads_only_the_first_partitions(spark):
+    values = {
+        "timestamp'2026-01-31 12:00:00.5+09:00'": '"2026-01-31 03:00:00.500000"',
+        "date'0001-01-01'": '"0001-01-01"',
+        "1.50BD": "1.50",
+        "map(1, array(struct(2 AS n)))": '{"1":[{"n":2}]}',
+        "interval 3 months": "[3]",
+    }
+    fails_later = "if(id < 90000, id, raise_error('read too far')) AS id"
+    frame = spark.range(100_000, numPartitions=10).selectExpr(
+        fails_later, *(f"{value} AS v{n}" for n, value in enumerate(values))
+    )
+
+    rest = ",".join(f'"v{n}":{text}' for n, text in enumerate(values.values()))
+    assert first_lines(frame, 2) == [f'{{"id":{n},{rest}}}'.encode() for n in range(2)]

@@ -1,4 +1,4 @@
-"""The Spark engine. It uses only the DataFrame API, so that it also works over Spark Connect."""
+"""The Spark engine. It uses only the DataFrame API of Spark 3.5, so that it also works over Spark Connect."""
 
 import logging
 import pickle
@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from packline.engines.base import Parcel, R, T, U
-from packline.engines.spark import executor, sessions
+from packline.engines.spark import executor, sessions, versions
 from packline.engines.spark.error_messages import explained
 from packline.engines.spark.executor_checks import SharedPlace, compare_libraries, inspect_executor
+from packline.engines.spark.partitioning import repartition_by_number
 from packline.plugin_registry import Plugin, code_digest
 
 if TYPE_CHECKING:
@@ -45,8 +46,8 @@ class SparkEngine:
     def map(self, label: str, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
         if not tasks:
             return []
-        with self.job(label, _partitions(tasks)) as spark:
-            return _collect(self._apply(_spread(spark, tasks), executor.run_tasks, function))
+        with self.job(label, _partitions(tasks)) as job:
+            return _results(job, self._apply(_spread(job.spark, tasks), executor.run_tasks, function))
 
     def exchange(
         self,
@@ -56,13 +57,14 @@ class SparkEngine:
         receive: Callable[[U, list[bytes]], R],
         receivers: Sequence[U],
     ) -> list[R]:
-        with self.job(label, _partitions(senders) + _partitions(receivers)) as spark:
-            parcels = self._apply(_spread(spark, senders), executor.run_senders, send)
+        with self.job(label, _partitions(senders) + _partitions(receivers)) as job:
+            parcels = self._apply(_spread(job.spark, senders), executor.run_senders, send)
             # Each receiver's task is shuffled with its parcels, so it runs even if it gets no parcels.
-            rows = parcels.union(_frame(spark, receivers)).repartitionById(_partitions(receivers), "target")
+            rows = _by_target(parcels.union(_frame(job.spark, receivers)), receivers)
             if len(receivers) > MAX_PARTITIONS:
                 rows = rows.sortWithinPartitions("target")
-            return _collect(self._apply(rows, executor.run_receivers, receive))
+            results = self._apply(rows, executor.run_receivers, receive)
+            return _results(job, results, earlier_tasks=_partitions(senders))
 
     def map_partitions(
         self,
@@ -72,8 +74,8 @@ class SparkEngine:
         tasks: int | None = None,
     ) -> list[R]:
         """Call `function` on each partition that has rows, and return the results in order."""
-        with self.job(label, tasks):
-            return _collect(self._apply(frame, executor.run_partition, function))
+        with self.job(label, tasks) as job:
+            return _results(job, self._apply(frame, executor.run_partition, function))
 
     def _apply(self, frame: "DataFrame", runner: executor.Runner, function: Any) -> "DataFrame":
         # Executors come and go, so each task checks its own executor. Only some tasks need the sources.
@@ -83,16 +85,18 @@ class SparkEngine:
     @contextmanager
     def job(
         self, label: str, tasks: int | None = None, secrets: Mapping[str, Any] = {}
-    ) -> Iterator["SparkSession"]:
-        """Yield the session, show the job's progress, and turn Spark's errors into packline's."""
+    ) -> Iterator[sessions.Job]:
+        """Open the session, show the job's progress, and turn Spark's errors into packline's."""
+        versions.require_client()  # first, since an old PySpark lacks even the classes of its errors
         with explained(label, {**self._settings.conf, **secrets}):
             if self._session is None:
                 self._session, self._ours = sessions.open_session(self._settings)
             if not self._checked:
+                versions.require_cluster(self._session)
                 self._check_executors(self._session)
                 self._checked = True
-            with sessions.watched(self._session, label, tasks):
-                yield self._session
+            with sessions.watched(self._session, label, tasks) as job:
+                yield job
 
     def _check_executors(self, spark: "SparkSession") -> None:
         if sessions.is_local(spark):
@@ -104,10 +108,10 @@ class SparkEngine:
         )
         reminder.start()
         try:
-            with sessions.watched(spark, "checking the executors", None):
+            with sessions.watched(spark, "checking the executors", None) as job:
                 on_every_core = spark.range(100_000)
                 inspect = partial(inspect_executor, self._needs)
-                compare_libraries(_collect(self._apply(on_every_core, executor.run_partition, inspect)))
+                compare_libraries(_results(job, self._apply(on_every_core, executor.run_partition, inspect)))
         finally:
             reminder.cancel()
 
@@ -125,12 +129,18 @@ def _frame(spark: "SparkSession", tasks: Sequence[Any]) -> "DataFrame":
     """Put the tasks in a DataFrame. In a closure, the whole list would be sent with every task."""
     rows = [(number, executor.TASK, 0, pickle.dumps(task)) for number, task in enumerate(tasks)]
     table = pa.Table.from_batches([executor.batch_of(rows)] if rows else [], executor.SCHEMA)
-    return spark.createDataFrame(table)
+    # Spark 3.5 takes no Arrow table, and a list would first pass through a Python worker on every core.
+    return spark.createDataFrame(table.to_pandas(use_threads=False), executor.COLUMNS)
 
 
 def _spread(spark: "SparkSession", tasks: Sequence[Any]) -> "DataFrame":
-    return _frame(spark, tasks).repartitionById(_partitions(tasks), "target")
+    return _by_target(_frame(spark, tasks), tasks)
 
 
-def _collect(frame: "DataFrame") -> list[Any]:
-    return [pickle.loads(row.content) for row in sorted(frame.collect(), key=lambda row: row.target)]
+def _by_target(rows: "DataFrame", tasks: Sequence[Any]) -> "DataFrame":
+    return repartition_by_number(rows, _partitions(tasks), rows["target"])
+
+
+def _results(job: sessions.Job, frame: "DataFrame", earlier_tasks: int = 0) -> list[Any]:
+    rows = job.collect(frame, earlier_tasks)
+    return [pickle.loads(row.content) for row in sorted(rows, key=lambda row: row.target)]

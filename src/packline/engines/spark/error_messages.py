@@ -112,10 +112,8 @@ def _quiet_logs() -> Iterator[None]:
     PySpark logs a failed query with its plan and its arguments, which may contain secrets. Py4J logs Ctrl-C
     with a traceback.
     """
-    from pyspark.logger import PySparkLogger
-
-    loggers = [logging.getLogger(name) for name in ("py4j.java_gateway", "py4j.clientserver")]
-    loggers += [PySparkLogger.getLogger(f"{kind}QueryContextLogger") for kind in ("SQL", "DataFrame")]
+    of_queries = ["SQLQueryContextLogger", "DataFrameQueryContextLogger"]
+    existing = logging.root.manager.loggerDict
 
     def is_wanted(record: logging.LogRecord) -> bool:
         return "py4j" not in record.pathname
@@ -123,7 +121,11 @@ def _quiet_logs() -> Iterator[None]:
     with ExitStack() as restore:
         logging.root.addFilter(is_wanted)
         restore.callback(logging.root.removeFilter, is_wanted)
-        for logger in loggers:
+        # PySpark makes these loggers when it first needs them, and fails if it finds a plain logger instead.
+        for name in of_queries:
+            if name not in existing:
+                restore.callback(existing.pop, name, None)
+        for logger in map(logging.getLogger, ["py4j.java_gateway", "py4j.clientserver", *of_queries]):
             restore.callback(setattr, logger, "disabled", logger.disabled)
             logger.disabled = True
         yield

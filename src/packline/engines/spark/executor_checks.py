@@ -17,8 +17,8 @@ from packline.storage.base import scratch_name
 log = logging.getLogger("packline")
 
 INSTALL = (
-    "Install the driver's packline on every executor, and name that Python in PYSPARK_PYTHON (under Spark "
-    "Connect, where the server starts)"
+    "Install the driver's packline on every executor, with its `cluster` extra, and name that Python in "
+    "PYSPARK_PYTHON (under Spark Connect, where the server starts)"
 )
 
 # Another release of these may give other ids or bytes.

@@ -10,17 +10,18 @@ import threading
 import uuid
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from packline.engines import process
 from packline.engines.base import Progress
+from packline.engines.spark import versions
 from packline.errors import RecipeError, TransientError
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame, Row, SparkSession
 
 _ANY_SESSION = {"spark.sql.execution.arrow.pyspark.validateSchema.enabled": "true"}
 _CLASSIC = {
@@ -29,11 +30,13 @@ _CLASSIC = {
     # Spark would log each failed task with a stack trace, and perhaps a secret. packline's own error says why
     # a job failed.
     "spark.log.level": "FATAL",
+    "spark.sql.execution.arrow.pyspark.enabled": "true",  # the tasks then reach the JVM faster
     "spark.executorEnv.TOKENIZERS_PARALLELISM": "false",
 }
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 _FEW_CORES = 4  # with this many cores or fewer, the JVM's optimizing compiler costs more time than it saves
 _CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"
+_SECONDS_TO_CONNECT = 5
 
 
 @dataclass(frozen=True)
@@ -56,11 +59,21 @@ def require_spark(
     user: str = "The spark engine",
     otherwise: str = ", or set engine.kind to local",
 ) -> None:
-    """Raise `RecipeError` if Spark can't start here because a Python package or Java is missing."""
+    """Raise `RecipeError` if Spark can't start here because a package or Java is missing or too old."""
     is_remote = _CONNECT_MODE in os.environ or bool(settings.remote)
-    if not all(map(find_spec, ["pyspark", "pandas", *(["grpc", "grpc_status"] if is_remote else [])])):
+    # The `spark` extra installs the newest PySpark, which would hide the PySpark of a cluster.
+    if not find_spec("pyspark"):
         raise RecipeError(
-            f"{user} needs PySpark and pandas. Install packline with its `spark` extra{otherwise}."
+            f"{user} needs PySpark. On a cluster, use the cluster's own: put $SPARK_HOME/python and "
+            "$SPARK_HOME/python/lib/py4j-*.zip on PYTHONPATH, and don't install another. On a machine "
+            f"without Spark, install packline with its `spark` extra{otherwise}."
+        )
+    versions.require_client()
+    if not find_spec("pandas"):
+        raise RecipeError(f"{user} needs pandas. Install packline with its `cluster` extra{otherwise}.")
+    if is_remote and not all(map(find_spec, ["grpc", "grpc_status"])):
+        raise RecipeError(
+            f"{user} needs gRPC for Spark Connect. Install grpcio and grpcio-status{otherwise}."
         )
     home = os.environ.get("JAVA_HOME")
     if not is_remote and not shutil.which(os.path.join(home, "bin", "java") if home else "java"):
@@ -117,6 +130,7 @@ def _inactive_session() -> "SparkSession | None":
 def _start(settings: Settings, given: dict[str, str]) -> "SparkSession":
     from pyspark.sql import SparkSession
 
+    versions.require_matching_home()
     # Otherwise workers run the first python3 on the PATH, which may lack packline.
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     conf = _ANY_SESSION | _CLASSIC
@@ -162,9 +176,9 @@ def _require_listener(master: str) -> None:
 
 
 def _connect(name: str, remote: str, conf: dict[str, str]) -> Any:
+    import grpc  # type: ignore[import-untyped]
     from pyspark.errors import PySparkException
     from pyspark.sql import SparkSession
-    from pyspark.sql.connect.client.retries import DefaultPolicy
 
     try:
         session = SparkSession.builder.remote(remote).create()
@@ -172,22 +186,21 @@ def _connect(name: str, remote: str, conf: dict[str, str]) -> Any:
         raise RecipeError(
             "Spark Connect's address is not valid. Write it like sc://HOST:PORT/;token=…"
         ) from None
-    default_policies = session.client.get_retry_policies()
     try:
-        # By default a client tries for ten minutes, which suits a job but not a mistyped address.
-        session.client.set_retry_policies([DefaultPolicy(max_retries=4)])
+        # A request is tried for ten minutes, which suits a job but not a mistyped address.
+        grpc.channel_ready_future(session.client._channel).result(_SECONDS_TO_CONNECT)
         with warnings.catch_warnings(action="ignore"):
             _ = session.version
-    except PySparkException as error:
+    except (PySparkException, grpc.FutureTimeoutError) as error:
         session.release_session_on_close = False  # type: ignore[attr-defined]
         close_session(session)
         code = re.search(r"StatusCode\.(\w+)", str(error))
+        reason = "no answer" if isinstance(error, grpc.FutureTimeoutError) else type(error).__name__
         raise TransientError(
             f"The Spark Connect server at {re.split('[;?]', remote)[0]} did not take a session "
-            f"({code[1] if code else type(error).__name__}). Check the address and the token, and that it "
+            f"({code[1] if code else reason}). Check the address and the token, and that it "
             "is running."
         ) from None
-    session.client.set_retry_policies(default_policies)
     for key, value in {"spark.app.name": name, **conf}.items():
         with suppress(PySparkException):  # some settings are fixed when the server starts
             session.conf.set(key, value)
@@ -200,10 +213,32 @@ def close_session(spark: "SparkSession") -> None:
         os.environ.pop(_CONNECT_MODE, None)  # otherwise this process could never start a classic session
 
 
-def watched(spark: "SparkSession", label: str, tasks: int | None) -> AbstractContextManager[None]:
+@dataclass(frozen=True)
+class Job:
+    spark: "SparkSession"
+    progress: Progress
+
+    def collect(self, frame: "DataFrame", earlier_tasks: int) -> list["Row"]:
+        """Compute the frame's rows. `earlier_tasks` counts the tasks before the frame's last shuffle."""
+        from pyspark.sql import functions
+
+        if not is_connect(self.spark):
+            return frame.collect()
+        # A Connect server before Spark 4 reports no progress. But every server computes all the partitions in
+        # one job, and sends them in order as they are done.
+        rows = []
+        for row in frame.withColumn("partition", functions.spark_partition_id()).toLocalIterator():
+            rows.append(row)
+            self.progress.update(earlier_tasks + row.partition + 1)
+        return rows
+
+
+@contextmanager
+def watched(spark: "SparkSession", label: str, tasks: int | None) -> Iterator[Job]:
     """Report the progress of the jobs that the block starts, and cancel them if it fails."""
-    watch = _watched_connect if is_connect(spark) else _watched_classic
-    return watch(spark, f"packline-{uuid.uuid4().hex}", Progress(label, tasks))
+    tag, progress = f"packline-{uuid.uuid4().hex}", Progress(label, tasks)
+    with _watched_connect(spark, tag) if is_connect(spark) else _watched_classic(spark, tag, progress):
+        yield Job(spark, progress)
 
 
 @contextmanager
@@ -236,17 +271,12 @@ def _watched_classic(spark: "SparkSession", tag: str, progress: Progress) -> Ite
 
 
 @contextmanager
-def _watched_connect(spark: Any, tag: str, progress: Progress) -> Iterator[None]:
-    def show(stages: Any, **_: Any) -> None:
-        progress.update(sum(stage.num_completed_tasks for stage in stages or []))
-
+def _watched_connect(spark: Any, tag: str) -> Iterator[None]:
     spark.addTag(tag)
-    spark.registerProgressHandler(show)
     try:
         yield
     except (KeyboardInterrupt, SystemExit):  # otherwise the server would go on with the job after we exit
         spark.interruptTag(tag)
         raise
     finally:
-        spark.removeProgressHandler(show)
         spark.removeTag(tag)

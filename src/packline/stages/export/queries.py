@@ -11,10 +11,10 @@ import pyarrow as pa
 from packline.engines.base import Engine
 from packline.engines.spark import SparkEngine
 from packline.errors import PacklineError, TransientError, about
-from packline.frames.ordering import in_buckets, lines_in, readable
+from packline.frames.ordering import first_lines, in_buckets, lines_in
 from packline.runs.cluster import spark_engine_for
 from packline.runs.run import Query, Run
-from packline.sources.files.chunks import Line, json_chunks, rows_as_json
+from packline.sources.files.chunks import Line, json_chunks
 from packline.stages.export.shards import Exported, Exporter, exporter_for
 
 if TYPE_CHECKING:
@@ -46,11 +46,7 @@ def export_queries(run: Run, engine: Engine) -> dict[int, list[Exported]]:
 def some_rows(spark: SparkEngine, query: Query, count: int) -> list[Line]:
     """The first rows that Spark finds. A run reads the rows in another order."""
     with _frame(spark, query) as frame:
-        return [
-            line
-            for batch in readable(frame).limit(count).toArrow().to_batches()
-            for line in rows_as_json(batch)
-        ]
+        return first_lines(frame, count)
 
 
 def _export(spark: SparkEngine, query: Query, exporter: Exporter) -> list[Exported]:
@@ -71,7 +67,8 @@ def _export_bucket(exporter: Exporter, batches: Iterable[pa.RecordBatch]) -> lis
 
 @contextmanager
 def _frame(spark: SparkEngine, query: Query) -> Iterator["DataFrame"]:
-    with about(query.name), spark.job(f"export ({query.name})", secrets=query.secrets) as session:
+    with about(query.name), spark.job(f"export ({query.name})", secrets=query.secrets) as job:
+        session = job.spark
         _refresh(session, query)
         yield session.table(query.table) if query.table else session.sql(query.sql or "", args=query.args)
 
