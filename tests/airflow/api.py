@@ -1,11 +1,37 @@
 """A running Airflow, through its REST API."""
 
+import os
+import re
+import subprocess
 import time
+from contextlib import contextmanager
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import httpx
+import psutil
 
-from tests.processes import wait_for
+from tests.processes import free_port, stop, wait_for
+
+
+@contextmanager
+def make_ui(clone, python):
+    """Run what `make ui` runs, with the Airflow of this Python."""
+    environment = os.environ | {"PORT": str(free_port()), "PACKLINE_ENGINE": "local"}
+    del environment["AWS_ACCESS_KEY_ID"], environment["AWS_SECRET_ACCESS_KEY"]  # a connection has them
+    printed, logs = clone / "printed", clone / ".airflow" / "logs"
+    with printed.open("w") as file:
+        command = [python, clone / "examples" / "ui.py"]
+        process = psutil.Popen(command, env=environment, stdout=file, stderr=subprocess.STDOUT)
+    try:
+        wait_for("Airflow", lambda: "password" in printed.read_text() or process.poll() is not None, 240)
+        said = re.search(r"is at (\S+)\n.* the password (\S+)", printed.read_text())
+        assert said, printed.read_text()
+        address, password = said.groups()
+        api = Api(address, logs, "admin", password)
+        yield SimpleNamespace(clone=clone, process=process, address=address, password=password, api=api)
+    finally:
+        stop(process)
 
 
 class Api(httpx.Client):

@@ -8,32 +8,43 @@ from airflow.sdk import DAG
 from packline.airflow import PipelineOperator, assets
 
 
-class State(dict):
-    set = dict.__setitem__
-
-    def __bool__(self):
-        return True
+@pytest.fixture
+def events(monkeypatch):
+    """The Asset's events, oldest first."""
+    found = []
+    monkeypatch.setattr(assets, "InletEventsAccessors", lambda inlets: dict.fromkeys(inlets, found))
+    return found
 
 
 @pytest.fixture
-def announces():
-    state = State()
-
-    def attempt(run_id, output, *, moved, cleared=0, published=True):
+def announces(events):
+    def attempt(run_id, output, *, moved, published=True, succeeds=True):
         with DAG("own"):
             task = PipelineOperator(task_id="all", recipe="r.yaml")
-        context = {"run_id": run_id, "dag_run": SimpleNamespace(clear_number=cleared)}
-        result = {"output": output, "fingerprint": output, "is_published": published, "moved_latest": moved}
-        assets.announce(task, context | {"asset_state_store": {task.outlets[0]: state}}, result)
+        event = SimpleNamespace(source_dag_id="own", source_run_id=run_id)
+        context = {"run_id": run_id, "inlet_events": {}, "outlet_events": {task.outlets[0]: event}}
+        result = dict.fromkeys(["name", "fingerprint", "output", "manifest", "report", "records"], output)
+        assets.announce(
+            task, context, result | {"splits": {}, "is_published": published, "moved_latest": moved}
+        )
+        if task.outlets and succeeds:
+            events.append(event)
         return bool(task.outlets)
 
     return attempt
 
 
 def test_a_retry_still_announces_its_move_but_a_cleared_run_does_not_again(announces):
+    assert announces("one", "A", moved=True, succeeds=False)
     assert announces("one", "A", moved=True)
-    assert announces("one", "A", moved=True)
-    assert not announces("one", "A", moved=True, cleared=1)
+    assert not announces("one", "A", moved=True)
+
+
+def test_an_event_that_was_made_by_hand_does_not_bring_the_same_version_again(announces, events):
+    announces("one", "A", moved=True)
+    events += [SimpleNamespace(extra=None), SimpleNamespace(extra={"from_rest_api": True})]
+
+    assert not announces("two", "A", moved=False)
 
 
 def test_a_version_that_was_promoted_by_hand_is_announced_by_the_next_run_that_makes_it(announces):

@@ -14,8 +14,9 @@ import yaml
 from airflow.dag_processing.dagbag import DagBag
 from airflow.models.asset import AssetModel
 from airflow.providers_manager import ProvidersManager
-from airflow.sdk import Asset, CronDataIntervalTimetable
+from airflow.sdk import Asset
 from airflow.sdk.exceptions import AirflowFailException, ParamValidationError
+from airflow.timetables.interval import CronDataIntervalTimetable
 
 from packline import RecipeError
 from packline.airflow import PipelineOperator, build_dag, build_dags

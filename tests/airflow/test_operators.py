@@ -213,7 +213,7 @@ def test_publish_takes_what_a_template_gives_and_nothing_else(tmp_path, monkeypa
         export(publish="no").execute({})
 
 
-def test_the_operators_import_only_airflows_public_names():
+def test_the_operators_import_only_modules_that_every_supported_airflow_offers_to_tasks():
     folder = Path(operators.__file__).parent
     sources = [path.read_text() for path in folder.rglob("*.py") if path.stem not in ("plugin", "reports")]
 
@@ -221,7 +221,12 @@ def test_the_operators_import_only_airflows_public_names():
         name for source in sources for name in re.findall(r"(?m)^(?:from|import) (airflow\S*)", source)
     }
 
-    assert imported == {"airflow.sdk", "airflow.sdk.exceptions"}
+    assert imported == {
+        "airflow.providers.common.compat.sdk",  # for the names that Airflow 3.1's SDK lacks
+        "airflow.sdk",
+        "airflow.sdk.execution_time.context",
+        "airflow.timetables.interval",
+    }
 
 
 @pytest.mark.slow

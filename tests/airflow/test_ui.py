@@ -6,19 +6,17 @@ The screenshots are left in the folder that `SCREENSHOTS` names, or else in pyte
 import json
 import os
 import re
-import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from types import SimpleNamespace
 from urllib.parse import quote, unquote
 
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.airflow.api import Api
-from tests.processes import free_port, have_ended, stop, stuck_recipe, stuck_workers, wait_for
+from tests.airflow.api import Api, make_ui
+from tests.processes import have_ended, stuck_recipe, stuck_workers, wait_for
 from tests.s3_server import KEY, SECRET
 from tests.support import chat, copy_working_tree, need_program, need_spark, write_lines, write_recipe
 
@@ -28,7 +26,8 @@ TODAY = datetime.now(UTC).date()
 
 # A user's own DAGs. The one scheduled run is that of yesterday's data.
 OWN_DAG = """
-from airflow.sdk import DAG, Asset, CronDataIntervalTimetable
+from airflow.sdk import DAG, Asset
+from airflow.timetables.interval import CronDataIntervalTimetable
 from packline.airflow import PipelineOperator
 
 with DAG("own", schedule=CronDataIntervalTimetable("@daily", "UTC"), params={"n": 99}):
@@ -73,21 +72,8 @@ def add_to_the_examples(clone):
 def ui(tmp_path_factory):
     clone = copy_working_tree(tmp_path_factory.mktemp("ui"))
     add_to_the_examples(clone)
-    environment = os.environ | {"PORT": str(free_port()), "PACKLINE_ENGINE": "local"}
-    del environment["AWS_ACCESS_KEY_ID"], environment["AWS_SECRET_ACCESS_KEY"]  # a connection has them
-    printed, logs = clone / "printed", clone / ".airflow" / "logs"
-    with printed.open("w") as file:
-        command = [sys.executable, clone / "examples" / "ui.py"]
-        process = psutil.Popen(command, env=environment, stdout=file, stderr=subprocess.STDOUT)
-    try:
-        wait_for("Airflow", lambda: "password" in printed.read_text() or process.poll() is not None, 240)
-        said = re.search(r"is at (\S+)\n.* the password (\S+)", printed.read_text())
-        assert said, printed.read_text()
-        address, password = said.groups()
-        api = Api(address, logs, "admin", password)
-        yield SimpleNamespace(clone=clone, process=process, address=address, password=password, api=api)
-    finally:
-        stop(process)
+    with make_ui(clone, sys.executable) as running:
+        yield running
 
 
 @pytest.fixture

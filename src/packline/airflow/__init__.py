@@ -1,4 +1,7 @@
-"""Airflow operators, DAGs made from recipes, and a plugin that shows each run's report."""
+"""Airflow operators, DAGs made from recipes, and a plugin that shows each run's report.
+
+Airflow 3.2 moved its exceptions and `conf`, so they are imported from Airflow's `common.compat` provider.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

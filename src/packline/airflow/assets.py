@@ -6,8 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from airflow.sdk import Asset, BaseOperator
-
-_LAST_EVENT = "packline_last_event"  # a key in the Asset's state store
+from airflow.sdk.execution_time.context import InletEventsAccessors
 
 
 def asset_named(name: str, uri: str | None = None) -> Asset:
@@ -30,40 +29,28 @@ def announce(task: BaseOperator, context: Any, result: Mapping[str, Any]) -> Non
 
     Airflow emits an event for each outlet that the task still has when it succeeds.
     """
-    event = _event_of(task, context, result)
     for asset in [each for each in task.outlets if isinstance(each, Asset)]:
-        state = context["asset_state_store"][asset] if "asset_state_store" in context else None
-        if reason := _reason_for_no_event(result, event, state.get(_LAST_EVENT) if state else None):
+        last = _last_event(asset) if "inlet_events" in context else None
+        if reason := _reason_for_no_event(result, last, (task.dag_id, context.get("run_id"))):
             task.log.info("%s gets no event, since version %s %s.", asset.name, result["fingerprint"], reason)
             task.outlets = [each for each in task.outlets if each != asset]
-            continue
-        if state:
-            state.set(_LAST_EVENT, event)
-        if "outlet_events" in context:
+        elif "outlet_events" in context:
             context["outlet_events"][asset].extra = _extra(result)
 
 
-def _event_of(task: BaseOperator, context: Any, result: Mapping[str, Any]) -> dict[str, Any]:
-    """Describe this event, to store it in the Asset's state and compare it with the next event.
-
-    A retry of the task gives the same value. A run that has been cleared gives a different value.
-    """
-    return {
-        "output": result["output"],
-        "run": [task.dag_id, context.get("run_id")],
-        "task": [task.task_id, getattr(context.get("ti"), "map_index", None)],
-        "clear_number": getattr(context.get("dag_run"), "clear_number", None),
-    }
+def _last_event(asset: Asset) -> Any:
+    """The newest event that names a version. An event that someone made by hand names none."""
+    # A task's own `inlet_events` has only its inlets, and an inlet would show as a cycle in Airflow's graph.
+    events = [event for event in InletEventsAccessors([asset])[asset] if "output" in (event.extra or {})]
+    return events[-1] if events else None
 
 
-def _reason_for_no_event(result: Mapping[str, Any], event: dict[str, Any], last: Any) -> str | None:
+def _reason_for_no_event(result: Mapping[str, Any], last: Any, run: tuple[str, str]) -> str | None:
     if not result["is_published"]:
         return "was not published"
-    if not isinstance(last, dict) or last.get("output") != event["output"]:
+    if last is None or last.extra["output"] != result["output"]:
         return None
-    if last == event:  # an earlier try stored this event, and must have failed before Airflow emitted it
-        return None
-    has_moved_since = result["moved_latest"] and last.get("run") != event["run"]
+    has_moved_since = result["moved_latest"] and (last.source_dag_id, last.source_run_id) != run
     return None if has_moved_since else "is that of its last event"
 
 

@@ -4,7 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from airflow.sdk import conf
+from airflow.providers.common.compat.sdk import conf
 
 from packline.errors import RecipeError
 from packline.recipe import Recipe

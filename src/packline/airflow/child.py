@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+from airflow.providers.common.compat.sdk import AirflowException, AirflowFailException, AirflowSkipException
 
 from packline.errors import printable
 

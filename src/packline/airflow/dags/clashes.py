@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from airflow.sdk import conf
+from airflow.providers.common.compat.sdk import conf
 
 _NAME_KEYS = ("name", "dag_id")
 

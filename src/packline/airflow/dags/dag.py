@@ -9,8 +9,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, Asset, CronDataIntervalTimetable
-from airflow.sdk.exceptions import AirflowException
+from airflow.providers.common.compat.sdk import AirflowException
+from airflow.sdk import DAG, Asset
+from airflow.timetables.interval import CronDataIntervalTimetable
 from croniter import CroniterError, croniter
 
 from packline.airflow.assets import asset_named
@@ -128,5 +129,5 @@ def _timetable(schedule: Any) -> Any:
     if not isinstance(schedule, str) or schedule in ("@once", "@continuous"):
         return schedule
     timetable = CronDataIntervalTimetable(schedule, timezone="UTC")
-    croniter(timetable.expression).get_next()  # raises for a day such as 31 April, which Airflow accepts
+    croniter(timetable.summary).get_next()  # raises for a day such as 31 April, which Airflow accepts
     return timetable

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, get_args
 
+from airflow.providers.common.compat.sdk import AirflowFailException
 from airflow.sdk import Param
-from airflow.sdk.exceptions import AirflowFailException
 
 from packline.formats import FORMATS
 from packline.packing.overflow import Overflow
