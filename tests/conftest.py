@@ -6,6 +6,7 @@ import tempfile
 import pytest
 
 from tests import jvm
+from tests.hub_server import hub  # noqa: F401
 from tests.s3_server import bucket, point_aws_at_loopback, s3  # noqa: F401
 from tests.support import need_spark
 
@@ -19,6 +20,13 @@ os.environ["JAVA_TOOL_OPTIONS"] = jvm.OPTIONS
 os.environ["OMP_NUM_THREADS"] = "1"  # other tests keep the cores busy, so a judge's threads would only spin
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child process would compile packline again
 point_aws_at_loopback()  # now, so that Spark's workers inherit it
+for _name in [
+    name for name in os.environ if name.startswith(("AZURE_", "GOOGLE_", "CLOUDSDK_", "PACKLINE_AWS"))
+]:
+    del os.environ[_name]
+# The same for Google and Azure: their libraries may ask no metadata server, and no real service.
+os.environ |= {"STORAGE_EMULATOR_HOST": os.environ["AWS_ENDPOINT_URL"], "NO_GCE_CHECK": "true"}
+os.environ["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential"
 logging.getLogger("py4j").setLevel(logging.WARNING)  # it logs at exit, when pytest has closed the streams
 
 

@@ -57,12 +57,19 @@ def s3(tmp_path_factory):
     command = [
         *(weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
         *("-s3", f"-s3.config={folder}/users.json", "-s3.port.iceberg=0"),
-        *("-master.volumeSizeLimitMB=64", "-master.telemetry=false", "-volume.max=50"),
+        *(
+            "-master.volumeSizeLimitMB=4096",
+            "-master.telemetry=false",
+            "-master.peers=none",
+            "-volume.max=50",
+        ),
         *(f"-{service}.port={port}" for service, port in _PORTS.items()),
     ]
+    # One volume and no peers, since it holds back writes for seconds while it waits for more of either.
+    environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with (
         (folder / "log").open("w") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, cwd=folder) as server,
+        subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, env=environment) as server,
     ):
         try:
             client, deadline = boto3.client("s3"), time.monotonic() + 90

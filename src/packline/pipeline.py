@@ -3,14 +3,12 @@
 import datetime
 import logging
 import os
-import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -40,6 +38,7 @@ from packline.stages.verify import verify
 from packline.stages.write import write
 from packline.storage.disk import DiskPlace
 from packline.storage.documents import digest
+from packline.storage.temporary import temporary_folder
 
 log = logging.getLogger("packline")
 
@@ -207,15 +206,17 @@ def _repair(stage: str, run: Run, engine: Engine) -> None:
             )
 
 
-def open_engine(run: Run, stage: str = "export") -> closing[Engine]:
+@contextmanager
+def open_engine(run: Run, stage: str = "export") -> Iterator[Engine]:
     """The engine that this stage runs on."""
-    settings = run.recipe.engine
     if _is_on_spark(run.recipe, run.job.trigger, stage):
-        return closing(spark_engine_for(run, reads_files=not run.resumed))
+        with closing(spark_engine_for(run, reads_files=not run.resumed)) as engine:
+            yield engine
+        return
     # A disk that holds the store has room for a shuffle, which the temporary folder may lack.
     root = run.store.root
-    if isinstance(root, DiskPlace):
-        scratch = root.path / "shuffle" / run.job.run_id
-    else:
-        scratch = Path(tempfile.gettempdir(), f"packline-{run.job.run_id}")
-    return closing(LocalEngine(settings.workers, scratch))
+    with (
+        nullcontext(root.path / "shuffle") if isinstance(root, DiskPlace) else temporary_folder() as folder,
+        closing(LocalEngine(run.recipe.engine.workers, folder / run.job.run_id)) as local,
+    ):
+        yield local

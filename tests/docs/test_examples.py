@@ -6,6 +6,7 @@ import packline
 from tests.docs import commands, pictures, recipes, scripts
 from tests.docs.pages import PAGES, blocks_of
 from tests.docs.workspace import Workspace
+from tests.sources.test_hub import LIKE_GSM8K
 
 BY_LANGUAGE = {
     "sh": commands.shell,
@@ -70,7 +71,9 @@ OTHER_CHECKS = {
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)])
-def test_every_block_is_true_of(page, tmp_path, capsys, monkeypatch):
+def test_every_block_is_true_of(page, tmp_path, capsys, monkeypatch, request):
+    if page == "hub.md":
+        request.getfixturevalue("hub").commit("openai/gsm8k", LIKE_GSM8K)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0}, raising=False)  # workers are slow to start
     work, others = Workspace(tmp_path, capsys), OTHER_CHECKS.get(page, {})

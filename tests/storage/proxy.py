@@ -1,10 +1,10 @@
-"""A proxy on loopback, in front of the tests' S3 server, that makes the faults which that server doesn't."""
+"""A proxy on loopback, in front of a storage server, that makes the faults which that server doesn't."""
 
 import http.client
 import re
 import threading
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -31,8 +31,10 @@ class Request(BaseHTTPRequestHandler):
     def serve(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.answered = False
-        self.is_conditional = "If-Match" in self.headers or "If-None-Match" in self.headers
-        self.is_download = self.command == "GET" and "list-type" not in self.path
+        is_conditional = re.search("(?i)If-(None-)?Match|ifGenerationMatch", f"{self.path}{self.headers}")
+        self.is_conditional_put = self.command in ("PUT", "POST") and bool(is_conditional)
+        is_about_objects = re.search("list-type|comp=|^/storage/v1/", self.path)
+        self.is_download = self.command == "GET" and not is_about_objects
         with self.server.lock:
             self.server.tries[self.command, self.path] += 1
             self.tries = self.server.tries[self.command, self.path]  # of this method and path, so far
@@ -47,10 +49,33 @@ class Request(BaseHTTPRequestHandler):
         headers = {name: value for name, value in self.headers.items() if name not in ("Expect", *without)}
         if without:
             headers = self._signed(headers)
+        return self.ask(self.command, self.path, self.body, headers)
+
+    def ask(self, method, path, body=None, headers=()):
         with closing(http.client.HTTPConnection("127.0.0.1", self.server.upstream)) as server:
-            server.request(self.command, self.path, self.body, headers)
+            server.request(method, path, body, dict(headers))
             reply = server.getresponse()
             return reply.status, dict(reply.getheaders()), reply.read()
+
+    def sign(self):
+        """Let a request without credentials through, as a public bucket does."""
+        from azure.storage.blob import generate_container_sas
+
+        from tests.storage.clouds import ACCOUNT, ACCOUNT_KEY
+
+        if self.path.startswith(f"/{ACCOUNT}/"):
+            signature = generate_container_sas(
+                ACCOUNT, "tests", ACCOUNT_KEY, permission="rl", expiry="2100-01-01"
+            )
+            self.path += ("&" if "?" in self.path else "?") + signature
+        elif self.path.startswith("/tests"):
+            self.answer(*self.forward(without=["Authorization"]))
+
+    def give_token(self):
+        """Answer as Google's token server does, if that is who is asked."""
+        if self.path == "/token":
+            self.answer(200, {}, b'{"access_token": "a-token", "expires_in": 3600}')
+        return self.answered
 
     def _signed(self, headers):
         from botocore.auth import S3SigV4Auth
@@ -67,7 +92,8 @@ class Request(BaseHTTPRequestHandler):
         """With `most`, the connection ends after that many bytes of the body."""
         self.answered = True
         self.send_response_only(status)
-        for name, value in ({"Content-Length": len(body)} | headers).items():
+        lowered = {name.lower(): value for name, value in headers.items()}
+        for name, value in ({"content-length": len(body)} | lowered).items():
             if not re.fullmatch("(?i)transfer-encoding|connection", name):
                 self.send_header(name, value)
         self.end_headers()
@@ -76,7 +102,11 @@ class Request(BaseHTTPRequestHandler):
         self.close_connection = most is not None and most < len(body)
 
     def refuse(self, status, code):
-        self.answer(status, {}, f"<Error><Code>{code}</Code><Message>No.</Message></Error>".encode())
+        self.answer(
+            status,
+            {"x-ms-error-code": code},
+            f"<Error><Code>{code}</Code><Message>No.</Message></Error>".encode(),
+        )
 
     def cut_off(self):
         status, headers, body = self.forward()
@@ -88,3 +118,28 @@ class Request(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+@contextmanager
+def serving(server):
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def slow_down(request):
+    if request.tries % 5:  # four times in a row, which is more than the libraries try
+        request.refuse(503, "SlowDown")
+
+
+def cut_off(request):
+    if request.command == "GET" and request.tries % 3:
+        request.cut_off()
+
+
+def lose_replies(request):
+    if request.tries % 2:
+        request.lose_reply()

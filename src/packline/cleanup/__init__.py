@@ -1,5 +1,6 @@
 """`packline gc`. It recognizes packline's files by their names, and respects the leases of running jobs."""
 
+from packline.cleanup.leftovers import clear_temporary_folders, clear_uploads
 from packline.cleanup.outputs import clear_output, store_of
 from packline.cleanup.stores import clear_store
 from packline.cleanup.sweep import Sweep
@@ -17,3 +18,6 @@ def clear(output: Place, store: Place | None, keep: int | None, sweep: Sweep) ->
     store = store or store_of(Output(output))
     clear_output(Output(output), keep, sweep)
     clear_store(store, output, sweep)
+    for folder in {output, store}:
+        clear_uploads(folder, sweep)
+    clear_temporary_folders(sweep)

@@ -101,8 +101,8 @@ def _half_deleted(output: Output, names: list[str]) -> dict[str, list[str]]:
 def _delete_version(output: Output, fingerprint: str, files: list[str], over: set[str], sweep: Sweep) -> bool:
     """Delete a version unless it is in use, and return whether it was deleted.
 
-    S3 has no locks, so gc marks the version and then looks for a lease, while a run takes its lease and then
-    looks for the mark. At least one of them sees the other. A run that sees the mark writes every file again.
+    A bucket has no locks, so gc marks the version and then looks for a lease, while a run takes its lease and
+    then looks for the mark. At least one sees the other. A run that sees the mark writes every file again.
     """
     folder, mark = output.version(fingerprint), output.deletion_mark(fingerprint)
     if use := _reason_to_keep(output, fingerprint, over):

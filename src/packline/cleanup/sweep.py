@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from packline.output.lease import LeaseInfo
 from packline.storage import Place
-from packline.storage.base import SCRATCH, Entry
+from packline.storage.base import SCRATCH, Entry, Upload
 from packline.storage.disk import DiskPlace
 
 
@@ -34,10 +34,15 @@ class Sweep:
         if not self.dry_run:
             folder.each(lambda entry: (folder / entry.name).delete(), entries)
 
-    def delete_scratch(self, folder: Place, entries: list[Entry]) -> None:
-        self._count("partial work", entries)
+    def delete_scratch(self, folder: Place, entries: list[Entry], what: str = "partial work") -> None:
+        self._count(what, entries)
         if not self.dry_run:
             folder.delete_folder()
+
+    def abort(self, folder: Place, upload: Upload) -> None:
+        if not self.dry_run:
+            folder.abort(upload)
+        self._count("unfinished uploads", [upload.file])
 
     def delete_expired_scratch(self, folder: Place, entries: Iterable[Entry]) -> None:
         """Delete the expired scratch folders among these entries, which killed processes left behind."""

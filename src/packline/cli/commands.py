@@ -97,8 +97,15 @@ COMMANDS = {
         "init:init",
         "write a recipe for your data",
         [
-            _flag("data", "DATA", "a file, a folder, a glob or an s3:// URI"),
-            _flag("--tokenizer", "NAME", "a hub name, a model folder or a tokenizer file"),
+            _flag(
+                "data",
+                "DATA",
+                "a file, a folder, a glob, a URI, or a data set on the hub, as in openai/gsm8k",
+            ),
+            _flag("--config", "NAME", "the configuration of a data set on the hub"),
+            _flag(
+                "--tokenizer", "NAME", "a hub name, or the path or URI of a model folder or tokenizer file"
+            ),
             _flag("--trainer", "NAME", "the trainer to write for, such as trl, llamafactory or messages"),
             _flag("--task", "NAME", "sft, preference, reward, kto or rl (default: by the records)"),
             _flag(

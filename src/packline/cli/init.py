@@ -28,12 +28,15 @@ from packline.recipe.settings import MAX_LENGTH, Recipe, recipe_in
 from packline.runs.run import limit_for
 from packline.runs.setup.tokenizer_choice import why_not_to_pack
 from packline.sources.columns import named_for
-from packline.sources.files import plain_name
+from packline.sources.files import format_named, plain_name
+from packline.sources.hub_datasets import is_whole_dataset
 from packline.stages.export.preflight import why_fields_stop
+from packline.storage import place_of
+from packline.storage.remote.hub import HubPlace
 from packline.trainers import TRAINERS
 
 _COMMENTS = {
-    "sources.path": "a file, a folder, a glob or an s3:// URI",
+    "sources.path": "a file, a folder, a glob or a URI",
     "sources.columns": "packline's field: your column",
     "tokenizer.path": "a hub name, a model folder or a tokenizer file",
 }
@@ -58,6 +61,7 @@ def _each_warning_once() -> Iterator[None]:
 
 def init(
     data: str,
+    config: str | None,
     tokenizer: str | None,
     trainer: str | None,
     task: str | None,
@@ -68,7 +72,24 @@ def init(
     trainer = trainer or ("trl" if task in ("kto", "reward", "rl") else None)
     flags = {key: value for key, value in {"task": task, "output.trainer": trainer}.items() if value}
     with _each_warning_once(), spelled(_as_flag), disk_errors():
-        _write_recipe(data, tokenizer, columns, Path(recipe), flags | dict(overrides))
+        source = {"path": _pinned(data)} | ({"config": config} if config else {})
+        _write_recipe(source, tokenizer, columns, Path(recipe), flags | dict(overrides))
+
+
+def _pinned(data: str) -> str:
+    """Give a location on the hub its commit. OWNER/NAME is a data set there, unless it looks like a path."""
+    if data.startswith("hf://"):
+        return str(place_of(data).pinned())
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@.+)?", data) or os.path.lexists(data.partition("/")[0]):
+        return data
+    if format_named(data):
+        return data
+    try:
+        return str(place_of(f"hf://datasets/{data}").pinned())
+    except PacklineError as error:
+        raise type(error)(
+            f"{data} does not exist on this disk, so it was looked for on the hub.", *error.problems
+        ) from None
 
 
 def _as_flag(setting: Setting) -> str:
@@ -76,6 +97,8 @@ def _as_flag(setting: Setting) -> str:
     if setting.key == "columns":
         pairs = [f"{field}={column}" for field in setting.value for column in named_for(setting.value, field)]
         return f"`--columns {shlex.quote(','.join(pairs))}`"
+    if setting.key == "config":
+        return f"`--config {shlex.quote(setting.value)}`"
     if setting.key == "transform":
         return "a function, with `--set sources.0.transform=FILE.py:FUNCTION`,"
     if setting.key in ("split", "encoding", "format", "records", "ignore", "special_tokens"):
@@ -85,7 +108,7 @@ def _as_flag(setting: Setting) -> str:
 
 
 def _write_recipe(
-    data: str,
+    source: dict[str, Any],
     tokenizer: str | None,
     columns: Mapping[str, list[str]],
     target: Path,
@@ -93,8 +116,8 @@ def _write_recipe(
 ) -> None:
     if target.exists():
         raise RecipeError(f"{target} exists. Remove it, or name another file with --recipe.")
-    folder, name = target.absolute().parent, _name_of(data)
-    source: dict[str, Any] = {"path": _from(folder, data)}
+    folder, name = target.absolute().parent, _name_of(source["path"])
+    source["path"] = _from(folder, source["path"])
     if columns:
         given = {
             field: [int(each) if each.isdecimal() else each for each in columns[field]] for field in columns
@@ -120,7 +143,10 @@ def _write_recipe(
             )
     comments = dict(_COMMENTS)
     found = _fit(keys, comments, folder)
-    if found.held_out and not keys["sources"][0].get("split"):
+    if is_whole_dataset(place_of(source["path"])):
+        held_out = " and ".join(sorted({str(file.split) for file in found.held_out}))
+        comments["sources.path"] = "at today's commit" + (held_out and f". Held out: {held_out}")
+    elif found.held_out and not keys["sources"][0].get("split"):
         first = found.held_out[0]
         named = f"{first.name} is for {first.split}" + (", among others" if found.held_out[1:] else "")
         comments["sources.path"] = f"{named}. To train on it too, add split: train"
@@ -213,6 +239,8 @@ def _allow_rejects(
 
 
 def _name_of(data: str) -> str:
+    if isinstance(place := place_of(data), HubPlace):
+        data = place.repository.name.replace(".", "-")
     names = [
         plain_name(part).partition(".")[0]
         for part in os.path.abspath(data).split("/")

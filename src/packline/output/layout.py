@@ -12,6 +12,8 @@ from packline.trainers import TRAINERS, trainer_in_format
 from packline.trainers.base import RowSpec, Trainer
 from packline.trainers.training_code import StoredVersion
 
+_COPY_COMMANDS = {"s3": "aws s3 sync", "gs": "gcloud storage rsync", "hf": "hf download"}
+
 
 class OutputLayout(msgspec.Struct, frozen=True):
     trainer: str
@@ -74,7 +76,8 @@ class OutputLayout(msgspec.Struct, frozen=True):
         """Return code that loads a split, and trains on it if it is `train`."""
         lines = []
         if "://" in stored.folder:  # not every reader can open a URI
-            lines.append(f"# First copy {stored.folder!r} here, as with `aws s3 sync`.")
+            tool = _COPY_COMMANDS.get(stored.folder.partition(":")[0], "azcopy sync")
+            lines.append(f"# First copy {stored.folder!r} here, as with `{tool}`.")
             stored = stored._replace(folder=stored.folder.rpartition("/")[2])
         if self.language(split) == "python":
             lines += self.file_format.how_to_load(stored.folder, split, self.file_spec)

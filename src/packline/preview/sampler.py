@@ -140,7 +140,9 @@ class Sampler:
             if problem := lacks.get(kind) or what_is_lost(self.recipe, kind):
                 error = (
                     NeedsTemplate
-                    if kind in (Kind.CHAT, Kind.PAIR, Kind.PROMPT) and choice and not choice.has_template
+                    if kind in (Kind.CHAT, Kind.PAIR, Kind.PROMPT)
+                    and choice
+                    and not (choice.has_template or choice.is_tekken)
                     else RecipeError
                 )
                 line = examples["line"][kinds.index(kind)].as_py() if has_lines else 0

@@ -11,7 +11,7 @@ from packline.errors import RecipeError
 from packline.model.splits import TRAIN
 from packline.recipe.base import Location, Section, Text, Texts, name_in
 from packline.recipe.problems import one_of
-from packline.recipe.source import Encoding, Records, Source, split_name
+from packline.recipe.source import Encoding, Name, Source, split_name
 from packline.sources.files import ENDINGS
 from packline.sources.split_names import HELD_OUT_SPLITS
 
@@ -61,7 +61,8 @@ class Evaluation(Section):
     match: Texts = []
     letters: int = Field(default=50, ge=20, le=500)
     format: Annotated[str, name_in(ENDINGS)] | None = None
-    records: Records | None = None
+    records: Name | None = None
+    config: Name | None = None
     encoding: Encoding | None = None
 
 

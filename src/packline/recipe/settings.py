@@ -29,7 +29,7 @@ from packline.recipe.base import Day, Location, Section, Size, Text, Writable, n
 from packline.recipe.curate import MAX_SPLITS, CurateSettings, MixSettings, check_mix, split_names
 from packline.recipe.loading import apply_overrides, read_yaml
 from packline.recipe.problems import explained, one_of
-from packline.recipe.source import Source
+from packline.recipe.source import NOT_STORED, Source
 from packline.storage import Place, place_of
 from packline.store.compression import Compression
 from packline.tokenizers import PRESETS
@@ -339,12 +339,12 @@ def read_engine(path: str | None, overrides: Mapping[str, Any]) -> EngineSetting
 
 
 def without_secrets(recipe: Recipe, *, only_given: bool = False) -> dict[str, Any]:
-    """Dump the recipe without what may hold a password: queries, their arguments and Spark's settings."""
+    """Dump the recipe without tables, and without what may hold a password: queries and Spark's settings."""
     keys = recipe.model_dump(by_alias=True, exclude_unset=only_given)
-    hidden = {"sql": "not stored", "args": None}
-    return keys | {
-        "sources": [source | hidden if source.get("sql") else source for source in keys["sources"]]
-    }
+    for source in keys["sources"]:
+        source |= {"sql": NOT_STORED, "args": None} if source.get("sql") else {}
+        source |= {"data": NOT_STORED} if source.get("data") is not None else {}
+    return keys
 
 
 def recipe_in(folder: Path, keys: Mapping[str, Any]) -> Recipe:

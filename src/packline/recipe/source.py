@@ -14,11 +14,16 @@ from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.problems import one_of
 from packline.sources.files import ENDINGS
 from packline.sources.files.base import FileOptions
+from packline.sources.in_memory import table_of
 from packline.sources.schemas import SCHEMAS
+
+NOT_STORED = "not stored"  # stands for a query or a table in a stored recipe
 
 _DATE = re.compile(r"\{\{\s*(ds|data_interval_)")
 # The keys that only some kinds of source take.
-_ONLY_WITH = dict.fromkeys(["format", "records", "encoding", "separator", "header", "quotes"], ("path",)) | {
+_ONLY_WITH = dict.fromkeys(
+    ["config", "format", "records", "encoding", "separator", "header", "quotes"], ("path",)
+) | {
     "args": ("sql",),
     "order_by": ("table", "sql"),
 }
@@ -130,6 +135,10 @@ def _args(args: Any) -> Any:
     return args
 
 
+def _table(data: Any) -> Any:
+    return data if type(data) is str and data == NOT_STORED else table_of(data)
+
+
 def _function(name: str) -> str:
     if not re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+", name):
         raise ValueError(f"expected module:function or file.py:function, found {name!r:.80}")
@@ -146,20 +155,21 @@ def split_name(name: str) -> str:
 
 
 Encoding = Annotated[Text, AfterValidator(_encoding)]
-Records = Annotated[
-    Text, BeforeValidator(lambda name: str(name) if type(name) is int else name)
-]  # a sheet: 2024
+# Of a sheet or a data set's configuration, which may look like a number: 2024.
+Name = Annotated[Text, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 
 
 class Source(Section):
     path: Annotated[Location, AfterValidator(_dated)] | None = None
     table: Annotated[Text, AfterValidator(_undated)] | None = None
     sql: Annotated[Text, AfterValidator(_undated)] | None = Field(None, repr=False)
+    data: Annotated[Any, AfterValidator(_table)] = Field(None, repr=False)
+    config: Name | None = None
     args: Annotated[Any, AfterValidator(_args)] = Field(None, repr=False)
     order_by: Texts = []
     name: Text | None = None
     format: Annotated[str, name_in(ENDINGS)] | None = None
-    records: Records | None = None
+    records: Name | None = None
     encoding: Encoding | None = None
     separator: Annotated[Text, AfterValidator(_separator)] | None = None
     header: bool | None = None
@@ -175,10 +185,12 @@ class Source(Section):
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        kinds = [key for key in ("path", "table", "sql") if getattr(self, key)]
+        kinds = [key for key in ("path", "table", "sql", "data") if getattr(self, key) is not None]
         if len(kinds) != 1:
             raise ValueError(
-                "give one of path, table and sql" if kinds else "path is missing. Add it, or table or sql"
+                f"give only one of {' and '.join(kinds)}"
+                if kinds
+                else "path is missing. Add it, or table or sql"
             )
         for key, needs in _ONLY_WITH.items():
             if getattr(self, key) not in (None, []) and kinds[0] not in needs:

@@ -52,7 +52,7 @@ def _made_with(tokenizer: TokenizerName) -> str:
     if tokenizer.revision:
         return f"The tokenizer is that of `{tokenizer.name}`, at revision `{tokenizer.revision}`."
     name = one_line(tokenizer.name).replace("`", "'")
-    return f"The tokenizer is `{name}`, from local files."
+    return f"The tokenizer is `{name}`, from files."
 
 
 def _front_matter(fingerprint: str, layout: OutputLayout, splits: Mapping[str, Tally]) -> list[str]:

@@ -210,7 +210,8 @@ class Ledger:
         is_switched_off = number in self._run.job.unused and source.split in (None, TRAIN)
         if records.kept or is_switched_off:
             return
-        name = f"sources[{number}] ({source.name or source.path or source.table or 'a query'})"
+        unnamed = "a query" if source.sql else "a table"
+        name = f"sources[{number}] ({source.name or source.path or source.table or unnamed})"
         reasons = Counter(records.rejected | records.filtered).most_common()
         # The source gave usable records, and curate or subsampling removed them.
         if records.filtered.keys() - set(SOURCE_FILTERS):

@@ -18,7 +18,7 @@ from packline.tokenizers.model_config import ModelFacts
 class InputFile(Struct, frozen=True):
     source: int  # the source's index in the recipe's `sources`
     name: str  # the path relative to the source's folder
-    path: str  # a path or a URI. For a source that Spark reads, `name` and `path` are both its name
+    path: str  # a path or a URI. For a source without files, `name` and `path` are both its name
     split: str | None = None  # the whole file's split, if its source's `split` or its name sets one
 
     @property

@@ -106,7 +106,9 @@ def _accounts(run: Run, counts: Counts) -> Accounts:
 
 def _name(run: Run, number: int) -> str:
     source = run.recipe.sources[number]
-    return source.name or source.path or source.table or f"sources[{number}].sql"
+    return (
+        source.name or source.path or source.table or f"sources[{number}].{'sql' if source.sql else 'data'}"
+    )
 
 
 def _mix(run: Run, version: Version) -> list[Share]:

@@ -1,5 +1,6 @@
 """What a run tells its caller at its end, and leaves in its folder."""
 
+import html
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -7,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from packline.errors import PacklineError
 from packline.output.folder import SUMMARY
 from packline.output.version import MANIFEST, Version
 from packline.report import REPORT
@@ -16,6 +18,7 @@ from packline.runs.ledger import REJECTS
 from packline.runs.manifests import Manifest, VerifyManifest
 from packline.runs.report_contents import gather_failure, gather_report
 from packline.runs.run import Run, read_manifest
+from packline.storage import place_of
 from packline.storage.documents import write_json
 
 log = logging.getLogger("packline")
@@ -36,6 +39,19 @@ class Result:
     splits: dict[str, dict[str, Any]]
     records: dict[str, Any]
     stages: dict[str, dict[str, Any]]
+
+    def _repr_html_(self) -> str | None:
+        """Show the report in a notebook. The frame keeps the report's styles and the notebook's apart."""
+        try:
+            page = place_of(self.report).read_bytes().decode()
+        except (OSError, PacklineError):  # gc may have deleted it, and then the notebook shows the fields
+            return None
+        # Otherwise a link to a section would load the notebook's own address in the frame.
+        page = page.replace("<meta", '<base href="about:srcdoc"><meta', 1)
+        style = "width: 100%; height: 720px; border: 0; resize: vertical"
+        return (
+            f'<iframe sandbox title="packline report" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+        )
 
 
 def finish(run: Run, stage_names: list[str], owner: str = "") -> Result:

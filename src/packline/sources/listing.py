@@ -48,7 +48,7 @@ def list_files(
     Each file comes with its name relative to the source. Relative paths start at `folder`. A folder or glob
     leaves out paths that match the regex `skip`. `split` picks one split of a saved `DatasetDict`.
     """
-    place, listings = place_of(pattern, folder), _Listings()
+    place, listings = place_of(pattern, folder).pinned(), _Listings()
     state = place.state()
     # In object storage, an empty object may mark a folder.
     if state and (state.size or listings[place] is None):

@@ -40,6 +40,16 @@ class Entry(NamedTuple):
     modified: float
 
 
+class Upload(NamedTuple):
+    """An upload in parts that was started and never finished."""
+
+    file: Entry  # with the size of its parts so far, and the time of the last
+    id: str
+
+    def named(self, name: str) -> "Upload":
+        return Upload(self.file._replace(name=name), self.id)
+
+
 @dataclass(frozen=True, order=True)
 class Place(ABC):
     """The location of a file or a folder. It holds nothing open, so it can be pickled and logged."""
@@ -64,6 +74,17 @@ class Place(ABC):
     def real(self) -> Self:
         """Return this place with its symbolic links resolved."""
         return self
+
+    def pinned(self) -> Self:
+        """Return this place at one commit, if it is in a repository whose branches move."""
+        return self
+
+    def cache(self) -> None:  # noqa: B027
+        """Fetch the file into this machine's cache, if this storage has one. Later reads use that copy."""
+
+    def size(self) -> int | None:
+        state = self.state()
+        return state and state.size
 
     def settled_state(self) -> FileState | None:
         """Return the file's size and timestamps.
@@ -93,6 +114,13 @@ class Place(ABC):
     def write_bytes(self, data: bytes, *, durable: bool = False, within: "Place | None" = None) -> None:
         with self.staged(durable=durable, within=within) as scratch:
             scratch.write_bytes(data)
+
+    def unfinished_uploads(self) -> list[Upload]:
+        """The unfinished uploads below this folder that take room until they are aborted."""
+        return []
+
+    def abort(self, upload: Upload) -> None:  # noqa: B027
+        """End one of this folder's `unfinished_uploads`."""
 
     def changed(self) -> TransientError:
         return TransientError(f"{self} changed while the run was using it. Run again once it is complete.")

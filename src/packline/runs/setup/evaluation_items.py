@@ -19,6 +19,7 @@ from packline.model.keys import ABSENT, Record, folded, key_in, keys_of, known_k
 from packline.runs.manifests import Evaluations
 from packline.sources.files.base import FileOptions
 from packline.sources.files.detect import detect
+from packline.sources.hub_datasets import evaluation_files, is_whole_dataset
 from packline.sources.listing import list_files, state_of
 from packline.sources.schemas.shapes import messages_in, role_of
 from packline.storage import Place, place_of
@@ -62,9 +63,7 @@ def find_items(given: list["Evaluation"], folder: str) -> tuple[Evaluations, lis
     for number, evaluation in enumerate(given):
         key, first = f"curate.decontaminate[{number}]", len(items)
         try:
-            if (place_of(evaluation.path, folder) / "dataset_dict.json").state():  # only train would be read
-                raise RecipeError(f"{evaluation.path} holds several splits. Give the folder of one.")
-            for place, _ in list_files(evaluation.path, folder, format=evaluation.format):
+            for place in _files_of(evaluation, folder):
                 for item in _items_in(place, len(paths), evaluation):
                     items.append(item)
                     if (characters := characters + len(item.text)) > MAX_CHARACTERS:
@@ -86,6 +85,15 @@ def find_items(given: list["Evaluation"], folder: str) -> tuple[Evaluations, lis
         listed = ", ".join(f"{name} ({count:,})" for name, count in counts.items())
         log.info(f"decontaminate: from {evaluation.path}, looking for {listed}")
     return Evaluations(digest(_indexed_items(items), columns) if items else "", paths, columns), items
+
+
+def _files_of(evaluation: "Evaluation", folder: str) -> list[Place]:
+    given = place_of(evaluation.path, folder).pinned()
+    if is_whole_dataset(given, evaluation.config):
+        return evaluation_files(given, evaluation.config, evaluation.format)
+    if (given / "dataset_dict.json").state():  # only train would be read
+        raise RecipeError(f"{evaluation.path} holds several splits. Give the folder of one.")
+    return [place for place, _ in list_files(evaluation.path, folder, format=evaluation.format)]
 
 
 def _column_name(item: Item) -> str:
@@ -119,6 +127,7 @@ def _indexed_items(items: list[Item]) -> list[EvaluationItem]:
 def _items_in(place: Place, file: int, evaluation: "Evaluation") -> Iterator[Item]:
     """Yield a file's items. A bad line stops the run, since a skipped item would leak unnoticed."""
     state_of(place)  # refuses what is not a plain file
+    place.cache()
     options = FileOptions(
         evaluation.format, evaluation.encoding, columns=tuple(evaluation.match), records=evaluation.records
     )

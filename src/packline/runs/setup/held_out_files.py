@@ -12,6 +12,7 @@ from packline.recipe import Recipe
 from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.settings import place_in
 from packline.runs.manifests import InputFile
+from packline.sources.hub_datasets import is_whole_dataset
 from packline.sources.split_names import splits_of_files
 from packline.storage import place_of
 
@@ -20,7 +21,8 @@ log = logging.getLogger("packline")
 
 def with_splits(recipe: Recipe, inputs: list[InputFile], interval: Interval) -> list[InputFile]:
     """The input files to read. A file that is named after a held-out split is given that split."""
-    given = {file for file in inputs if file.split}  # by a source's `split`, or by an earlier output
+    # By a source's `split`, by an earlier output, or by a data set's card.
+    given = {file for file in inputs if file.split}
     by_source = [list(files) for _, files in groupby(inputs, lambda file: file.source)]
     claimed = _held_out_whole(recipe, inputs)  # a source's own `split` takes priority over file names
     by_source = [_split_by_name(recipe, _without(claimed, files), interval) for files in by_source]
@@ -29,7 +31,7 @@ def with_splits(recipe: Recipe, inputs: list[InputFile], interval: Interval) -> 
 
     by_name = defaultdict(list)
     for file in inputs:
-        if file.split and file not in given:
+        if file.split and (file not in given or _follows_card(recipe, file.source)):
             by_name[file.source, file.split].append(file)
     if by_name and all(file.is_held_out for file in inputs):
         (number, split), files = next(iter(by_name.items()))
@@ -40,11 +42,17 @@ def with_splits(recipe: Recipe, inputs: list[InputFile], interval: Interval) -> 
         )
         raise RecipeError(Problem(problem, remedy, key=f"sources[{number}]"))
     for (number, split), files in by_name.items():
-        log.warning(
-            f"sources[{number}]: the {split} split gets {_named(files)}, by name. To train on all of this "
-            "source, add `split: train` to it."
-        )
+        said = f"sources[{number}]: the {split} split gets {_named(files)}"
+        if _follows_card(recipe, number):
+            log.info(f"{said}, as in the data set.")
+        else:
+            log.warning(f"{said}, by name. To train on all of this source, add `split: train` to it.")
     return inputs
+
+
+def _follows_card(recipe: Recipe, number: int) -> bool:
+    source = recipe.sources[number]
+    return bool(source.path) and not source.split and is_whole_dataset(place_in(recipe, source.path or ""))
 
 
 def _split_by_name(recipe: Recipe, files: list[InputFile], interval: Interval) -> list[InputFile]:
@@ -55,7 +63,8 @@ def _split_by_name(recipe: Recipe, files: list[InputFile], interval: Interval) -
     source = recipe.sources[files[0].source]
     if any(file.split for file in files) or not source.path:
         return files
-    if str(place_in(recipe, fill_dates(source.path, interval))) == files[0].path:
+    given = place_in(recipe, fill_dates(source.path, interval)).pinned()
+    if str(given) == files[0].path or is_whole_dataset(given):
         return files
     with about(f"sources[{files[0].source}]"):
         splits = splits_of_files([file.name for file in files])

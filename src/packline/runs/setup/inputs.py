@@ -16,11 +16,13 @@ from packline.runs.run import Query
 from packline.runs.setup.earlier_outputs import fields_beside, output_files, versions_holding
 from packline.runs.setup.held_out_files import with_splits
 from packline.sources.columns import Columns, all_named
+from packline.sources.hub_datasets import is_whole_dataset, training_files
 from packline.sources.lake_tables import refuse_tables
 from packline.sources.listing import list_files
 from packline.sources.rules import Rules
 from packline.sources.transform import read_transform
 from packline.storage import place_of
+from packline.storage.remote.hub import same_commits
 
 # Matches SQL such as parquet.`/data/x`, which reads a local folder's files whatever table they belong to.
 _FILES_IN_SQL = re.compile(r"\b(?:parquet|orc|avro)`?\s*\.\s*`(?:file:)?/+([^`\0]*)`", re.IGNORECASE)
@@ -32,10 +34,17 @@ class Sources(NamedTuple):
     queries: dict[int, Query]
 
 
+@same_commits()
 def find_sources(recipe: Recipe, interval: Interval) -> Sources:
     inputs, rules, queries = [], [], {}
     for number, source in enumerate(recipe.sources):
-        if source.path is None:
+        if isinstance(source.data, str):
+            raise RecipeError(f"sources[{number}].data was not stored with the recipe. Give the table again.")
+        if source.data is not None:
+            rules.append(rules_of(recipe, number))
+            name = source.name or f"sources[{number}].data"
+            inputs.append(InputFile(number, name, name, source.split))
+        elif source.path is None:
             rules.append(rules_of(recipe, number))
             query = queries[number] = query_of(recipe, number, interval)
             inputs.append(InputFile(number, query.name, query.name, source.split))
@@ -81,8 +90,15 @@ def files_of(recipe: Recipe, number: int, interval: Interval) -> list[InputFile]
     source = recipe.sources[number]
     pattern = fill_dates(source.path or "", interval)
     with about(f"sources[{number}].path"):
+        given = place_in(recipe, pattern).pinned()
+        if is_whole_dataset(given, source.config):
+            found = training_files(given, source.config, source.split, source.format)
+            return [
+                InputFile(number, str(file).removeprefix(f"{given}/"), str(file), split)
+                for file, split in found
+            ]
         own_output = place_in(recipe, recipe.output.path)
-        if (earlier := output_files(place_in(recipe, pattern), own_output, source.split)) is not None:
+        if (earlier := output_files(given, own_output, source.split)) is not None:
             return [InputFile(number, place.name, str(place), split) for place, split in earlier]
         files = list_files(pattern, folder_of(recipe), _own_files(recipe), source.format, source.split)
         for place, _ in files:

@@ -29,6 +29,7 @@ from packline.runs.warnings import kept_warnings
 from packline.sources.schemas import SCHEMAS
 from packline.storage import Place
 from packline.storage.documents import digest, write_sealed
+from packline.storage.remote.hub import same_commits
 from packline.store.shards import Store
 from packline.trainers import TRAINERS, format_for
 
@@ -48,7 +49,7 @@ def start(
     file = digest(os.fsencode(file_of(recipe))) if file_of(recipe) and not trigger.dag_run else ""
     claim = Claim(recipe.name, file, recipe.output.replaces)
     require_same_recipe(Output(output), latest, claim)
-    with kept_warnings() as warnings:
+    with kept_warnings() as warnings, same_commits():
         sources = find_sources(recipe, interval or Interval.today())
         evaluations, items = find_items(recipe.curate.decontaminate, str(folder_of(recipe)))
         tokenizer = freeze_tokenizer(store, choose(recipe))

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from packline.engines.base import Engine
+from packline.engines.local import LocalEngine
 from packline.runs.manifests import ExportManifest, InputFile, Origin
 from packline.runs.run import Run
 from packline.sources.files.base import FileOptions, FilePart
@@ -16,6 +17,7 @@ from packline.sources.listing import state_of
 from packline.sources.rules import Rules
 from packline.stages.export.queries import export_queries
 from packline.stages.export.shards import LOGIC, Exported, Exporter, exporter_for
+from packline.stages.export.tables import export_tables
 from packline.storage import FileState, Place, place_of
 from packline.storage.disk import DiskPlace
 from packline.storage.documents import digest
@@ -45,6 +47,7 @@ class _Task(NamedTuple):
     readers: tuple[Rules, ...]
     part: FilePart
     size: int  # the size of the whole file
+    may_cache: bool  # not on a cluster, where each machine would fetch and keep nearly every file
 
 
 class _Plan(NamedTuple):
@@ -58,8 +61,8 @@ def export(run: Run, engine: Engine) -> ExportManifest:
     inputs = _inputs(run, files, slowest.each(lambda file: state_of(place_of(file.path)), files))
     run.lease.hold("inputs", [each.key for each in inputs])
     run.lease.hold("export", None)  # a key is not known until its lines have been read
-    plans = slowest.each(partial(_plan, run.store), inputs)
-    tables = export_queries(run, engine)
+    plans = slowest.each(partial(_plan, run.store, isinstance(engine, LocalEngine)), inputs)
+    tables = export_queries(run, engine) | export_tables(run, engine)
     parts = iter(engine.map("export", _export_part, [task for plan in plans for task in plan.tasks]))
     found = [plan.remembered + [each for _ in plan.tasks for each in next(parts)] for plan in plans]
     read = [number for number, plan in enumerate(plans) if plan.tasks]
@@ -128,13 +131,13 @@ def _inputs(run: Run, files: list[InputFile], states: list[FileState]) -> list[_
     ]
 
 
-def _plan(store: Store, file: _Input) -> _Plan:
+def _plan(store: Store, may_cache: bool, file: _Input) -> _Plan:
     if file.exporter.reuse and (keys := store.recall("inputs", file.key, list[str])) is not None:
         stored = [shard for shard in store.root.each(partial(store.find, "export"), keys) if shard]
         if len(stored) == len(keys) and not any(map(file.exporter.why_stale, stored)):
             return _Plan([Exported(shard, built=False) for shard in stored], [])
     parts = detect(file.place, file.options).cut(file.state.size, file.exporter.shard_bytes)
-    return _Plan([], [_Task(file.exporter, file.readers, part, file.state.size) for part in parts])
+    return _Plan([], [_Task(file.exporter, file.readers, part, file.state.size, may_cache) for part in parts])
 
 
 def _remember(store: Store, file: _Input, found: list[Exported]) -> None:
@@ -160,8 +163,10 @@ def _require_state(place: Place, identity: str) -> None:
 def _export_part(task: _Task) -> list[Exported]:
     place = task.part.file.place
     # Only a file's size looks the same from every machine. It also reveals an executor with an old copy.
-    if (state := place.state()) is None or state.size != task.size:
+    if place.size() != task.size:
         raise place.changed()
+    if task.may_cache:
+        place.cache()
 
     def columns_used(names: Sequence[str]) -> set[str]:
         return set().union(*(rules.columns_used(names) for rules in task.readers))

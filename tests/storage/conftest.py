@@ -1,0 +1,1 @@
+from tests.storage.clouds import azurite, folder, gcs  # noqa: F401
