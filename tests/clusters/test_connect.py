@@ -64,8 +64,8 @@ def test_connect_gives_the_local_bytes_with_no_java_and_keeps_its_token(tmp_path
     assert TOKEN not in done.stdout + done.stderr and TOKEN.encode() not in stored_text(tmp_path)
 
 
-def test_a_wrong_token_is_refused_and_not_shown(tmp_path, remote):
-    done = command("run", write_recipe(tmp_path, [chat("Q", "A")], engine={"master": f"{remote}-wrong"}))
+def test_a_wrong_token_is_refused_and_not_shown(tmp_path, any_client):
+    done = command("run", write_recipe(tmp_path, [chat("Q", "A")], engine={"master": f"{any_client}-wrong"}))
 
     assert done.returncode == 1
     assert "UNAUTHENTICATED" in done.stderr and TOKEN not in done.stderr

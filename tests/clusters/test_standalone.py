@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import psutil
@@ -10,7 +11,7 @@ import pytest
 
 import packline
 from packline import Recipe, RecipeError
-from tests.clusters.servers import standalone
+from tests.clusters.servers import oldest_spark, standalone
 from tests.processes import free_port, stop, stuck_recipe, stuck_workers, wait_for
 from tests.support import EXAMPLE_MODEL, chat, need_spark, version_bytes, write_recipe
 from tests.support import packline as command
@@ -85,12 +86,16 @@ def test_an_executor_without_packline_is_told_apart_from_a_failed_job(tmp_path, 
         packline.run(write_recipe(tmp_path, [chat("Q", "A")], engine={"kind": "spark"}))
 
 
-@pytest.mark.parametrize("scheme", ["spark", "sc"])
-def test_an_address_where_nothing_answers_is_named_at_once(tmp_path, scheme):
+@pytest.mark.parametrize(("scheme", "is_oldest"), [("spark", False), ("sc", False), ("sc", True)])
+def test_an_address_where_nothing_answers_is_named_at_once(tmp_path, monkeypatch, scheme, is_oldest):
     need_spark()
+    if is_oldest:
+        monkeypatch.setenv("PYTHONPATH", oldest_spark())
     address = f"{scheme}://127.0.0.1:{free_port()}"
 
+    started = time.monotonic()
     done = command("run", write_recipe(tmp_path, [chat("Q", "A")], engine={"master": address}))
 
+    assert time.monotonic() - started < 50
     assert done.returncode == 1
     assert address in done.stderr and len(done.stderr.splitlines()) == 2  # the first names the report

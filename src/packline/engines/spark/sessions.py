@@ -36,7 +36,6 @@ _CLASSIC = {
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 _FEW_CORES = 4  # with this many cores or fewer, the JVM's optimizing compiler costs more time than it saves
 _CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"
-_SECONDS_TO_CONNECT = 5
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def require_spark(
         raise RecipeError(f"{user} needs pandas. Install packline with its `cluster` extra{otherwise}.")
     if is_remote and not all(map(find_spec, ["grpc", "grpc_status"])):
         raise RecipeError(
-            f"{user} needs gRPC for Spark Connect. Install grpcio and grpcio-status{otherwise}."
+            f"{user} needs gRPC for Spark Connect. Install grpcio-status and zstandard{otherwise}."
         )
     home = os.environ.get("JAVA_HOME")
     if not is_remote and not shutil.which(os.path.join(home, "bin", "java") if home else "java"):
@@ -176,35 +175,54 @@ def _require_listener(master: str) -> None:
 
 
 def _connect(name: str, remote: str, conf: dict[str, str]) -> Any:
-    import grpc  # type: ignore[import-untyped]
     from pyspark.errors import PySparkException
     from pyspark.sql import SparkSession
 
-    try:
+    _require_server(remote)
+    with warnings.catch_warnings(action="ignore"):
         session = SparkSession.builder.remote(remote).create()
+        try:
+            _ = session.version
+        except PySparkException as error:
+            session.release_session_on_close = False  # type: ignore[attr-defined]
+            close_session(session)
+            code = re.search(r"StatusCode\.(\w+)", str(error))
+            raise _no_session(remote, code[1] if code else type(error).__name__) from None
+    for key, value in {"spark.app.name": name, **conf}.items():
+        with suppress(PySparkException):  # some settings are fixed when the server starts
+            session.conf.set(key, value)
+    return session
+
+
+def _require_server(remote: str) -> None:
+    """Fail early if no Connect server answers.
+
+    PySpark tries a request for ten minutes, which suits a job but not a mistyped address.
+    """
+    import grpc  # type: ignore[import-untyped]
+    from pyspark.errors import PySparkException
+    from pyspark.sql.connect.client import SparkConnectClient
+
+    try:
+        client = SparkConnectClient(remote)
     except (ValueError, PySparkException):  # its message would quote the token
         raise RecipeError(
             "Spark Connect's address is not valid. Write it like sc://HOST:PORT/;token=…"
         ) from None
     try:
-        # A request is tried for ten minutes, which suits a job but not a mistyped address.
-        grpc.channel_ready_future(session.client._channel).result(_SECONDS_TO_CONNECT)
-        with warnings.catch_warnings(action="ignore"):
-            _ = session.version
-    except (PySparkException, grpc.FutureTimeoutError) as error:
-        session.release_session_on_close = False  # type: ignore[attr-defined]
-        close_session(session)
-        code = re.search(r"StatusCode\.(\w+)", str(error))
-        reason = "no answer" if isinstance(error, grpc.FutureTimeoutError) else type(error).__name__
-        raise TransientError(
-            f"The Spark Connect server at {re.split('[;?]', remote)[0]} did not take a session "
-            f"({code[1] if code else reason}). Check the address and the token, and that it "
-            "is running."
-        ) from None
-    for key, value in {"spark.app.name": name, **conf}.items():
-        with suppress(PySparkException):  # some settings are fixed when the server starts
-            session.conf.set(key, value)
-    return session
+        client._channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=30)
+    except grpc.RpcError as error:  # any other error is an answer, since Spark has no such method
+        if error.code() == grpc.StatusCode.UNAVAILABLE:
+            raise _no_session(remote, error.code().name) from None
+    finally:
+        client.close()
+
+
+def _no_session(remote: str, reason: str) -> TransientError:
+    return TransientError(
+        f"The Spark Connect server at {re.split('[;?]', remote)[0]} did not take a session ({reason}). Check "
+        "the address and the token, and that it is running."
+    )
 
 
 def close_session(spark: "SparkSession") -> None:
