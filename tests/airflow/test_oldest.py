@@ -34,7 +34,7 @@ def ui(tmp_path_factory):
 def test_it_is_the_oldest_that_the_extra_allows(ui):
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 
-    assert f"apache-airflow>={ui.api.call('version')['version'].removesuffix('.0')},<4" in extras["airflow"]
+    assert f"apache-airflow>={ui.api.call('version')['version']},<4" in extras["airflow"]
 
 
 def test_a_recipes_dag_runs_with_its_form_and_has_a_report_tab(ui):

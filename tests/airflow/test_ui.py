@@ -370,4 +370,4 @@ def test_it_listens_on_loopback_alone_and_stops_with_all_that_it_started(ui):
 
     assert {f"http://{each.laddr.ip}:{each.laddr.port}" for each in sockets} == {ui.address}
     assert ui.process.wait(60) == 0
-    assert have_ended(family)
+    assert wait_for("the last kill to take effect", lambda: have_ended(family), 5)
