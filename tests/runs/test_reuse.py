@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 from typing import get_args
 
+import pyarrow as pa
 import pytest
 from pydantic import BaseModel
 
@@ -15,6 +16,7 @@ from packline import PacklineError, Recipe, RecipeError
 from packline.engines.local import LocalEngine
 from packline.stages import tokenize
 from tests.chat.small_templates import HIDDEN_RULE
+from tests.sources.test_hub import LIKE_GSM8K
 from tests.support import (
     SMALL,
     SMOLLM2,
@@ -42,6 +44,7 @@ EVERYTHING = ["export", *FROM_TOKENIZE]  # curate builds nothing unless it is as
 
 CSV = {"sources.0.path": "data.csv"}
 WRAPPED = {"path": "wrapped.json", "records": "a"}
+ON_HUB = {"path": "hf://datasets/acme/sums", "config": "main"}
 LEAKS = {"curate.decontaminate": [{"path": "data.csv"}]}
 SPLITS = {"curate.splits": {"validation": 0.3}}
 MIX = {"sources": [{"path": "data", "name": "a"}, {"path": "other.jsonl", "name": "b"}]}
@@ -59,6 +62,12 @@ KEYS = {
     "sources.sql": (f"{SQL} WHERE n < :most", EVERYTHING, QUERY),
     "sources.args": ({"most": 2}, EVERYTHING, QUERY),
     "sources.order_by": ("prompt", EVERYTHING, QUERY),
+    "sources.data": (
+        pa.table({"text": ["b"]}),
+        EVERYTHING,
+        {"sources": [{"data": pa.table({"text": ["a"]})}]},
+    ),
+    "sources.config": ("socratic", ["export", "curate", *FROM_TOKENIZE], {"sources": [ON_HUB]}),
     "sources.name": ("tickets", FROM_PACK),
     "sources.format": ("lines", EVERYTHING),
     "sources.records": ("b", EVERYTHING, {"sources": [WRAPPED]}),
@@ -90,6 +99,7 @@ KEYS = {
         FROM_CURATE,
         LEAKS | {"curate.decontaminate.0.match": "completion"},
     ),
+    "curate.decontaminate.config": ("socratic", FROM_CURATE, {"curate.decontaminate": [ON_HUB]}),
     "curate.splits": ({"validation": 0.4}, FROM_CURATE, SPLITS),
     "curate.split_by": ("id", ["export", "curate", *FROM_TOKENIZE], SPLITS),
     "curate.seed": (1, FROM_CURATE, SPLITS),
@@ -177,6 +187,8 @@ def test_a_key_rebuilds_just_the_stages_that_it_decides(tmp_path, request, key):
         spark = request.getfixturevalue("spark")
         spark.sql(SQL).createOrReplaceTempView("some_chats")
         spark.sql(f"{SQL} WHERE n = 1").createOrReplaceTempView("other_chats")
+    if key.endswith(".config"):
+        request.getfixturevalue("hub").commit("acme/sums", LIKE_GSM8K)
     if key == "tokenizer.revision":
         need_smollm2()
     change = {re.sub(r"(sources|decontaminate)\.", r"\1.0.", key): value}

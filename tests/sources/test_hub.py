@@ -296,6 +296,20 @@ def test_init_asks_for_the_configuration_and_then_pins_the_commit(tmp_path, hub,
     assert sizes(packline.run("recipe.yaml")) == {"train": 10, "test": 3}
 
 
+def test_a_reader_takes_an_output_that_was_uploaded_and_stays_at_one_commit(tmp_path, hub):
+    result = run(tmp_path, sums(*range(20)))
+    hub.commit("acme/sums", version_bytes(result))
+    reader = packline.Reader(ROOT, batch_size=1)
+
+    hub.commit("acme/sums", {"README.md": "Gone."})
+
+    found, expected = (
+        [batch["input_ids"].tolist() for batch in each]
+        for each in (reader, packline.Reader(result.output, batch_size=1))
+    )
+    assert found == expected != []
+
+
 @pytest.mark.slow
 def test_workers_share_one_download(tmp_path, hub):
     hub.commit("acme/sums", {"a.jsonl": lines(*range(300))})

@@ -23,8 +23,8 @@ _MAX_TAGS_LISTED = 20
 
 def split_name(location: str | os.PathLike[str]) -> tuple[Output, str]:
     """Split a location into an output and a version name: `out@v1` gives v1, and `out` alone gives latest."""
-    place = place_of(location)
-    if not (place / LATEST).state() and (place / MANIFEST).state():
+    place = place_of(location).pinned()
+    if _is_version(place):
         return Output(place.parent), place.name
     folder, _, name = str(place).rpartition("@")
     # A folder may have an @ in its own name.
@@ -33,11 +33,15 @@ def split_name(location: str | os.PathLike[str]) -> tuple[Output, str]:
     return Output(place), "latest"
 
 
+def _is_version(place: Place) -> bool:
+    return not (place / LATEST).state() and bool((place / MANIFEST).state())
+
+
 def find_version(location: str | os.PathLike[str]) -> Place:
     """Return a version's folder, given that folder, OUTPUT@NAME, or an output (for its latest version)."""
-    output, name = split_name(location)
-    if output.version(name) == place_of(location):  # the folder may be a copy of a version, under any name
-        return output.version(name)
+    if _is_version(place := place_of(location).pinned()):  # it may be a copy of a version, under any name
+        return place
+    output, name = split_name(str(place))
     return output.version(fingerprint_of(output, name))
 
 

@@ -172,7 +172,8 @@ class HubRepository(Bucket):
             return error_for(place, status, str(status), "HF_TOKEN", "the path and HF_ENDPOINT")
         # The library's errors depend on which HTTP library its release uses.
         is_http = re.match("httpx|httpcore|requests|urllib3", type(error).__module__)
-        if is_http or "Consistency check failed" in str(error):
+        is_xet = type(error) in (RuntimeError, ConnectionError) or "Xet" in type(error).__name__
+        if is_http or is_xet or "Consistency check failed" in str(error):
             return Interrupted(request_failed(place, error, "HF_ENDPOINT"))
         return None
 
