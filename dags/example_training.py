@@ -5,8 +5,8 @@ It reads an epoch of batches. A real one would hand the version's folder to a tr
 
 from typing import Any
 
+from airflow.providers.common.compat.sdk import AirflowSkipException
 from airflow.sdk import Asset, dag, task
-from airflow.sdk.exceptions import AirflowSkipException
 
 
 @dag(schedule=[Asset("packline/example")], tags=["packline", "example"])

@@ -8,6 +8,7 @@ import pytest
 from tests import jvm
 from tests.hub_server import hub  # noqa: F401
 from tests.s3_server import bucket, point_aws_at_loopback, s3  # noqa: F401
+from tests.storage.clouds import azurite, folder, gcs  # noqa: F401
 from tests.support import need_spark
 
 # Airflow reads these when it is first imported. It must never touch the developer's own home or database.
@@ -39,11 +40,11 @@ def spark(tmp_path_factory):
     from packline.engines.spark import SparkEngine
     from packline.engines.spark.sessions import Settings
 
-    folder = tmp_path_factory.mktemp("spark")
+    home = tmp_path_factory.mktemp("spark")
     conf = {
-        "spark.sql.warehouse.dir": folder / "warehouse",
+        "spark.sql.warehouse.dir": home / "warehouse",
         "spark.sql.shuffle.partitions": 4,
-        "spark.driver.extraJavaOptions": f"-Dderby.stream.error.file={folder}/derby.log",
+        "spark.driver.extraJavaOptions": f"-Dderby.stream.error.file={home}/derby.log",
     }
     engine = SparkEngine(Settings(workers=2, conf=conf))
     engine.map("start", abs, [0])

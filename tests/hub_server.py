@@ -118,7 +118,7 @@ class _Request(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     """The library reads its variables when it is imported, so this process needs its constants set too."""
-    from huggingface_hub import constants, hf_hub_url
+    from huggingface_hub import constants, file_download, hf_hub_url
 
     with serving(Hub()) as server:
         settings = {"ENDPOINT": server.url, "HUB_CACHE": tmp_path / "cache", "TOKEN_PATH": tmp_path / "token"}
@@ -126,7 +126,8 @@ def hub(tmp_path, monkeypatch):
             monkeypatch.setenv(f"HF_{name}", str(value))
             monkeypatch.setattr(constants, name if name == "ENDPOINT" else f"HF_{name}", str(value))
         template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        for module in (constants, file_download):  # older releases copy it
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         assert hf_hub_url("a/b", "c").startswith(server.url)
         monkeypatch.delenv("HF_TOKEN", raising=False)
         monkeypatch.setattr("packline.storage.remote.client.PAUSE_SECONDS", [0] * 6)

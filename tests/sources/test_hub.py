@@ -17,6 +17,8 @@ from packline.storage import place_of
 from tests.hub_server import TOKEN
 from tests.support import EXAMPLE_MODEL, SMOLLM2, built, need_smollm2, run, version_bytes
 
+pytestmark = pytest.mark.slow
+
 ROOT = "hf://datasets/acme/sums"
 
 
@@ -310,7 +312,6 @@ def test_a_reader_takes_an_output_that_was_uploaded_and_stays_at_one_commit(tmp_
     assert found == expected != []
 
 
-@pytest.mark.slow
 def test_workers_share_one_download(tmp_path, hub):
     hub.commit("acme/sums", {"a.jsonl": lines(*range(300))})
 
@@ -320,7 +321,6 @@ def test_workers_share_one_download(tmp_path, hub):
     assert len([headers for headers in hub.downloads("a.jsonl") if not headers["Range"]]) == 1
 
 
-@pytest.mark.slow
 def test_a_real_repository_is_read_through_its_uri(tmp_path, monkeypatch):
     from huggingface_hub import constants, hf_hub_download
 

@@ -13,7 +13,6 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 import pytest
 
 from packline.storage.remote import client
-from tests.processes import free_port, wait_for
 from tests.storage.proxy import Proxy, serving
 from tests.support import ROOT, need_program
 
@@ -29,6 +28,8 @@ def azurite():
     """A client for the container `tests`."""
     from azure.core.exceptions import AzureError
     from azure.storage.blob import ContainerClient
+
+    from tests.processes import free_port, wait_for
 
     folder = ROOT / ".venvs" / "azurite" / "node_modules" / ".bin"
     program = need_program("azurite-blob", "Azurite, which `make test-slow` installs with npm", folder)
@@ -106,6 +107,8 @@ def gcs():
     from gcp_storage_emulator.server import create_server
     from google.auth.credentials import AnonymousCredentials
     from google.cloud.storage import Client
+
+    from tests.processes import free_port
 
     port = free_port()
     with (

@@ -27,7 +27,7 @@ def require_outside_bundles(recipe: Recipe, path: str | Path) -> None:
         if real.is_relative_to(bundles) or ".worktrees" in real.parts:  # git-sync uses .worktrees
             problems.append(
                 f"{path}: {key}: {place} is in a copy of a DAG bundle, which is deleted when the bundle "
-                f"changes. Set {key} to an s3:// URI, or to an absolute path that every task sees."
+                f"changes. Set {key} to a bucket's URI, or to an absolute path that every task sees."
             )
     if problems:
         raise RecipeError(*problems)

@@ -12,13 +12,9 @@ from airflow.sdk import BaseOperator
 
 from packline.airflow import assets
 from packline.airflow.child import Child
-from packline.airflow.connections import (
-    environment_with,
-    spark_overrides,
-    storage_settings,
-    storage_variables,
-)
+from packline.airflow.connections import spark_overrides
 from packline.airflow.pointer import leave_pointer, lines_of, owner_of
+from packline.airflow.storage_connections import ConnectionIds, environment_with, storage_variables
 from packline.errors import RecipeError
 
 if TYPE_CHECKING:
@@ -69,7 +65,7 @@ class _StageOperator(BaseOperator):
 
     def _run(self, child: Child, context: Any, request: dict[str, Any]) -> dict[str, Any]:
         passed_on = request["passed_on"]
-        storage = storage_variables(storage_settings(passed_on["storage_conn_id"]))
+        storage = storage_variables(passed_on["storage_conn_id"])
         for_executors = {f"engine.conf.spark.executorEnv.{name}": value for name, value in storage.items()}
         request["overrides"] |= for_executors | spark_overrides(passed_on["spark_conn_id"])
         request["owner"] = owner_of(self.dag_id, context.get("run_id", ""))
@@ -79,7 +75,7 @@ class _StageOperator(BaseOperator):
         return STAGES[STAGES.index(first) : STAGES.index(self._stage) + 1]
 
     def _point_at_failure(
-        self, context: Any, error: BaseException, report: str | None, storage_conn_id: str | None
+        self, context: Any, error: BaseException, report: str | None, storage_conn_id: ConnectionIds
     ) -> None:
         # Only the text of Airflow's exceptions is shown, since another error's text might contain a secret.
         is_ours = isinstance(error, AirflowException | AirflowFailException | AirflowSkipException)
@@ -116,7 +112,7 @@ class _FirstOperator(_StageOperator):
         recipe: str | os.PathLike[str],
         overrides: Mapping[str, Any] | None = None,
         spark_conn_id: str | None = None,
-        storage_conn_id: str | None = None,
+        storage_conn_id: ConnectionIds = None,
         rebuild: str | Sequence[str] = (),
         publish: bool | str = True,
         **kwargs: Any,

@@ -16,15 +16,15 @@ from fastapi.responses import HTMLResponse
 from sqlalchemy import select
 
 from packline.airflow import __all__ as public_names
-from packline.airflow.connections import storage_settings
 from packline.airflow.pointer import KEY, owner_of
+from packline.airflow.storage_connections import environment_with, storage_variables
 from packline.errors import PacklineError
 from packline.output.folder import RUN_ID
 from packline.report import POLICY, REPORT, start_of_page
 from packline.report.contents import Failure
 from packline.report.page import render_failure
 from packline.storage import place_of
-from packline.storage.s3_client import connected_with
+from packline.storage.remote.client import connected_with
 
 _HEADERS = {
     "Content-Security-Policy": f"sandbox allow-same-origin; {POLICY}; frame-ancestors 'self'",
@@ -139,7 +139,7 @@ def _read(pointer: dict[str, Any], owner: str) -> bytes | None:
         return None
     try:
         place = place_of(location)
-        with connected_with(storage_settings(str(pointer.get("storage_conn_id") or ""))):
+        with connected_with(environment_with(storage_variables(pointer.get("storage_conn_id")))):
             state = place.state()
             page = place.read_bytes() if state and state.size <= _MAX_REPORT_BYTES else b""
     except (OSError, ValueError, PacklineError, AirflowFailException):

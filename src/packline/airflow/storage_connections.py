@@ -10,11 +10,12 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.providers.common.compat.sdk import AirflowFailException
 
 from packline.airflow.connections import connection_named
 from packline.storage.remote import azure, gcs, s3
 
+ConnectionIds = str | Sequence[str] | None
 Fields = dict[str, Any]  # a connection's fields that are set. A reader removes the ones that it follows.
 
 _AWS = {
@@ -57,8 +58,8 @@ def _aws(fields: Fields) -> dict[str, str]:
 
 
 def _google(fields: Fields) -> dict[str, str]:
-    for name in ("project", "scope", "num_retries"):  # none of them changes who reads which bucket
-        fields.pop(name, None)
+    for unused in ("project", "scope", "num_retries"):  # none of them changes who reads which bucket
+        fields.pop(unused, None)
     if type(chain := fields.get("impersonation_chain")) is list:
         fields["impersonation_chain"] = ",".join(chain)
     variables = _renamed(fields, {"impersonation_chain": gcs.ROLE_VARIABLE})
@@ -113,11 +114,11 @@ _READERS: dict[str | None, Callable[[Fields], dict[str, str]]] = {
 }
 
 
-def storage_variables(conn_ids: str | Sequence[str] | None) -> dict[str, str]:
+def storage_variables(conn_ids: ConnectionIds) -> dict[str, str]:
     """Return the environment variables for these connections, of which there may be one for each cloud."""
     variables: dict[str, str] = {}
     readers = set()
-    for conn_id in filter(None, [conn_ids] if isinstance(conn_ids, str) else conn_ids or []):
+    for conn_id in map(str, filter(None, conn_ids if isinstance(conn_ids, list | tuple) else [conn_ids])):
         connection = connection_named("storage_conn_id", conn_id)
         if (reader := _READERS.get(connection.conn_type, _aws)) in readers:
             raise AirflowFailException(

@@ -49,7 +49,7 @@ def export(
     format: str = "arrow",
     max_shard_size: str | int = "500MB",
 ) -> list[ExportedFile]:
-    """Write a Spark DataFrame to the folder or `s3://` URI `path`, as files that `datasets` opens.
+    """Write a Spark DataFrame to `path`, a folder or a bucket's URI, as files that `datasets` opens.
 
     The files are named like `train-00000-of-00003.arrow`, in partition order, and replace the files of an
     earlier export. `format` is `arrow` or `parquet`. Only a file with a single row can be larger than

@@ -17,6 +17,14 @@ def _printable(text: str) -> str:
     return text
 
 
+def _connections(given: Any) -> Any:
+    for each in given if type(given) is list else [given]:
+        if not (each and type(each) is str):
+            raise ValueError(f"expected a connection's id, or a list of ids, found {given!r:.60}")
+        _printable(each)
+    return given
+
+
 _Name = Annotated[Text, AfterValidator(_printable)]
 
 
@@ -49,7 +57,7 @@ class AirflowSettings(Section):
     retry_delay: int = Field(default=60, ge=0, le=86_400)  # seconds
     tags: list[Annotated[_Name, Field(max_length=100)]] = []
     spark_conn_id: _Name | None = None
-    storage_conn_id: _Name | None = None
+    storage_conn_id: Annotated[Any, AfterValidator(_connections)] = None
 
     @model_validator(mode="after")
     def _knows_where_to_catch_up_from(self) -> Self:

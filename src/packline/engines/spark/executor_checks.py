@@ -47,7 +47,7 @@ def require_places(needs: tuple[SharedPlace, ...]) -> None:
         if need.file.state() is None:
             raise RecipeError(
                 f"The executor on {socket.gethostname()} does not see {need.what}: it has no {need.file}. "
-                "Use S3, or a disk that every machine mounts at the same path."
+                "Use a bucket, or a disk that every machine mounts at the same path."
             )
 
 

@@ -1,1 +1,0 @@
-from tests.storage.clouds import azurite, folder, gcs  # noqa: F401
