@@ -153,7 +153,23 @@ def test_a_run_stays_at_one_commit_and_the_next_fetches_only_what_changed(tmp_pa
             {"config": 2024},
             {"train": 1, "validation": 1},
         ),
-        ({"train.jsonl": lines(1), "test.jsonl": lines(2)}, {}, {"train": 1, "test": 1}),
+        *[
+            (
+                {
+                    "README.md": card(a={"train": "*.jsonl", "test": "y.jsonl"}),
+                    "x.jsonl": lines(1),
+                    "y.jsonl": lines(2),
+                },
+                keys,
+                expected,
+            )
+            for keys, expected in [({}, {"train": 1, "test": 1}), ({"split": "train"}, {"train": 1})]
+        ],
+        (
+            {"train.jsonl": lines(1), "test.jsonl": lines(2), "all.jsonl": lines(1, 2)},
+            {},
+            {"train": 1, "test": 1},
+        ),
         ({"train.jsonl": lines(1), "test.jsonl": lines(2)}, {"split": "train"}, {"train": 1}),
         (
             {
@@ -182,7 +198,7 @@ def test_a_whole_data_set_keeps_its_splits(tmp_path, hub, files, keys, expected)
             LIKE_GSM8K,
             "",
             {"config": "main", "split": "validation"},
-            r"(?s)no split named validation.* test: hf://\S+/main/test-\*",
+            r"(?s)no split named validation.*/main/test-\*., split: test",
         ),
         (LIKE_GSM8K, "@v9", {}, "no such commit, branch or tag"),
         (LIKE_GSM8K, "x", {}, "has no dataset acme/sumsx that you may read"),
@@ -190,9 +206,21 @@ def test_a_whole_data_set_keeps_its_splits(tmp_path, hub, files, keys, expected)
             {"README.md": card(a={"sft": "x", "gen": "y"})},
             "",
             {},
-            "several splits that could be for training",
+            "does not make clear which split",
         ),
-        ({"README.md": card(a={"sft": "x", "gen": "y"})}, "", {"split": "sft"}, r"sft: hf://.*/x"),
+        (
+            {"README.md": card(a={"sft": "x", "gen": "y"})},
+            "",
+            {"split": "sft"},
+            r'hf://.*/x", split: train}  # sft',
+        ),
+        ({"README.md": card(a={"testmini": "x", "test": "y"})}, "", {}, r'/y", split: test}  # test'),
+        (
+            {f"data/train_{kind}-00000-of-00001.parquet": parquet(1) for kind in "ab"},
+            "",
+            {},
+            "does not make clear",
+        ),
         ({"README.md": card(a={"train": "gone-*"})}, "", {}, "lists files that it lacks"),
         (
             {"README.md": card(a={"test": "x.jsonl"}), "x.jsonl": lines(1)},
@@ -239,7 +267,7 @@ def test_a_gated_data_set_needs_the_token_which_goes_nowhere_else(tmp_path, hub,
     with pytest.raises(RecipeError, match=r"acme/sums is gated.*HF_TOKEN"):
         from_hub(tmp_path)
 
-    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    monkeypatch.setenv("HF_TOKEN", f"{TOKEN}\n")
 
     assert from_hub(tmp_path).records["kept"] == 1
     assert {headers["Authorization"] for _, path, headers in hub.requests if path.startswith("/cdn")} == {

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import packline
@@ -78,6 +79,52 @@ def test_a_pandas_frame_keeps_what_one_arrow_type_would_change(tmp_path):
     assert json.dumps(found) == json.dumps(expected) and len(found) == 3
 
 
+AS_JSON = {
+    "output": {"trainer": "messages", "format": "jsonl"},
+    "chat": None,
+    "tokenizer": None,
+    "pack": None,
+}
+
+
+def test_pandas_habits_change_no_record(tmp_path):
+    rows = [{"question": "2 + 3?", "answer": 5, "handle": object()}, {"question": "?"}]
+    gaps = pd.DataFrame(rows).dropna(subset="answer")
+    calls = [{"name": "f", "arguments": arguments} for arguments in ({"days": 3}, {"share": 0.5})]
+    traces = [
+        {"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "tool_calls": [each]}]}
+        for each in calls
+    ]
+    frames = [
+        gaps,
+        pd.DataFrame({"question": ["When?"], "answer": [pd.Period("2024-01")]}),
+        pa.Table.from_pylist(traces).to_pandas(),
+    ]
+
+    whole, period, called = (json.dumps(messages_of(run_on(tmp_path, each, **AS_JSON))) for each in frames)
+
+    assert '"content": "5"' in whole and '"content": "2024-01"' in period
+    assert re.search(r'days\\?": ?3}', called) and "0.5" in called
+
+
+def test_a_split_that_is_an_index_or_a_class_label_is_held_out(tmp_path):
+    features = {"info": {"features": {"split": {"_type": "ClassLabel", "names": ["test", "train"]}}}}
+    coded = pa.table(
+        {"text": ["a", "b", "c"], "split": [1, 1, 0]}, metadata={"huggingface": json.dumps(features)}
+    )
+    joined = pd.concat({"train": pd.DataFrame({"text": ["a", "b"]}), "test": pd.DataFrame({"text": ["c"]})})
+    pq.write_table(coded, tmp_path / "a.parquet")
+
+    results = [
+        run_on(tmp_path, coded),
+        run_on(tmp_path, joined),
+        run(tmp_path, sources=[{"path": "a.parquet"}]),
+    ]
+
+    for result in results:
+        assert {name: split["samples"] for name, split in result.splits.items()} == {"train": 2, "test": 1}
+
+
 def test_a_reject_names_its_row_and_a_second_run_reuses_the_shards(tmp_path):
     frame = pd.DataFrame([chat("Q", "A"), {"messages": float("nan")}, chat("Q2", "A")], index=[7, 8, 9])
 
@@ -95,7 +142,7 @@ def test_a_reject_names_its_row_and_a_second_run_reuses_the_shards(tmp_path):
         (pl.LazyFrame({"text": ["a"]}), r"collect\(\)"),
         ("chats.jsonl", "For a file, use path"),
         (pd.DataFrame([["a", "b"]], columns=["text", "text"]), "two columns are named 'text'"),
-        (pd.DataFrame({"text": ["a", {1}]}), "row 2 of the column 'text' is not like JSON"),
+        (pd.DataFrame({"text": ["a", {(1, 2): 3}]}), "row 2 of the column 'text' is not like JSON"),
         (pd.DataFrame({"text": []}), "holds no record"),
         (pd.DataFrame(), "has no columns"),
     ],

@@ -78,6 +78,7 @@ def init(
 
 def _pinned(data: str) -> str:
     """Give a location on the hub its commit. OWNER/NAME is a data set there, unless it looks like a path."""
+    data = re.sub(r"^https://huggingface\.co/(datasets/[^/]+/[^/?#]+)/?$", r"hf://\1", data)  # its page
     if data.startswith("hf://"):
         return str(place_of(data).pinned())
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@.+)?", data) or os.path.lexists(data.partition("/")[0]):

@@ -3,16 +3,19 @@
 import datetime
 import decimal
 import json
-import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from packline.sources.files.arrow_values import NOT_TEXT
 from packline.sources.files.base import ColumnChoice
 from packline.sources.files.chunks import Chunk, arrow_chunks
+from packline.sources.split_names import are_split_names
 
 _EXPECTED = "expected a pandas or Polars DataFrame, an Arrow table or a datasets.Dataset"
 _REMEDIES = {
@@ -52,23 +55,46 @@ def table_of(data: Any) -> pa.Table:
 
 
 def _from_pandas(frame: Any) -> pa.Table:
-    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = frame.reset_index(named) if named else frame  # an index such as `id` is data
-    columns = [_pandas_column(str(name), column) for name, column in frame.items()]
-    return pa.table(columns, list(map(str, frame.columns)))
+    # pandas numbers unnamed columns from 0, and a recipe from 1.
+    is_numbered = list(frame.columns) == list(range(frame.shape[1]))
+    columns = [(str(name + 1 if is_numbered else name), column) for name, column in frame.items()]
+    for level, name in enumerate(frame.index.names):
+        values = frame.index.get_level_values(level)
+        # As `pandas.concat({"train": a, "test": b})` leaves them.
+        if name is None and values.inferred_type == "string" and are_split_names(values.unique()):
+            name = "split"
+        if name is not None and name not in frame.columns:  # an index such as `id` is data
+            columns.append((str(name), values.to_series()))
+    return pa.table([_pandas_column(*each) for each in columns], [name for name, _ in columns])
 
 
 def _pandas_column(name: str, column: Any) -> Any:
     kinds = set(map(type, column.dropna())) if column.dtype == object else set()
-    try:
-        # NumPy arrays are how pandas holds Arrow's lists, so those go back as they were.
-        if kinds in (set(), {str}, {bytes}, {np.ndarray}):
-            return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, UnicodeEncodeError):
-        pass
-    return _as_json(
-        name, [None if is_null else each for each, is_null in zip(column, column.isna(), strict=True)]
-    )
+    # Arrow has no text for a period or a span of time. NumPy arrays are how pandas holds Arrow's lists.
+    is_time = column.dtype.kind == "m" or column.dtype.name.startswith(("period", "interval"))
+    if kinds in (set(), {str}, {bytes}, {np.ndarray}) and not is_time:
+        with suppress(pa.ArrowException, UnicodeEncodeError):
+            array = pa.array(column, from_pandas=True)
+            return array.cast(_with_whole_numbers(array)) if isinstance(column.dtype, np.dtype) else array
+    nulls = column.isna()
+    return _as_json(name, [None if is_null else each for each, is_null in zip(column, nulls, strict=True)])
+
+
+def _with_whole_numbers(array: Any) -> pa.DataType:
+    """The array's type, with integers in place of floats that are all whole.
+
+    pandas turns every 5 of a column into 5.0 if one value is missing, and a model would learn to write that.
+    """
+    kind = array.type
+    if pa.types.is_list(kind):
+        return pa.list_(_with_whole_numbers(pc.list_flatten(array)))
+    if pa.types.is_struct(kind):
+        fields = zip(kind, array.flatten(), strict=True)
+        return pa.struct([(field.name, _with_whole_numbers(values)) for field, values in fields])
+    if kind == pa.float64():
+        numbers = array.drop_null().to_numpy()
+        return pa.int64() if np.all((np.abs(numbers) <= 2**53) & (numbers == np.rint(numbers))) else kind
+    return kind
 
 
 def _from_polars(frame: Any) -> pa.Table:
@@ -76,7 +102,7 @@ def _from_polars(frame: Any) -> pa.Table:
 
     columns = [
         _as_json(column.name, column.to_list())
-        if column.dtype == polars.Object  # whose Arrow form holds only pointers
+        if column.dtype.base_type().__name__ in ("Object", "Int128", "UInt128")  # Arrow has no such types
         else column.to_arrow(compat_level=polars.CompatLevel.oldest())
         for column in frame
     ]
@@ -105,9 +131,12 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, decimal.Decimal):
         return json.loads(str(value))
-    if isinstance(value, datetime.date | datetime.time | uuid.UUID):
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    is_time = isinstance(value, datetime.date | datetime.time | datetime.timedelta)
+    if is_time or type(value).__name__ in ("UUID", "Period", "Interval"):
         return str(value)
-    raise TypeError(f"it holds a {type(value).__name__}")
+    return NOT_TEXT  # such as an image, which rejects the record only if its field is used
 
 
 @dataclass(frozen=True)

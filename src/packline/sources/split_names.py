@@ -1,6 +1,7 @@
 """Which split a file's name or a record's `split` column stands for. The words are those of `datasets`."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -77,3 +78,9 @@ def _split_of_file(name: str, folders: list[str], file: str) -> str | None:
         )
         raise RecipeError(Problem(f"{name} is named for both train and {named[0][0]}.", remedy))
     return None
+
+
+def are_split_names(values: Iterable[Any]) -> bool:
+    """Whether each of these values names a split, and there are both a training and a held-out split."""
+    named = [type(value) is str and splits_in(value) for value in values]
+    return all(named) and [TRAIN] in named and any(each != [TRAIN] for each in named)

@@ -4,8 +4,8 @@ import codecs
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 from packline.errors import RecipeError, TransientError
 from packline.storage import Place, place_of
 from packline.storage.disk import DiskPlace
+from packline.storage.remote.hub import quiet_downloads
 from packline.tokenizers.base import tokenizer_error
 
 # In order of preference.
@@ -130,7 +131,7 @@ def _download(name: str, revision: str | None, files: list[str], not_found: Path
     from huggingface_hub import errors, snapshot_download
 
     try:
-        with _no_progress_bars():
+        with quiet_downloads():
             path = Path(snapshot_download(name, revision=revision, allow_patterns=files))
     except errors.RevisionNotFoundError:
         raise RecipeError(
@@ -195,20 +196,3 @@ def _files_on_hub(name: str, commit: str) -> set[str] | None:
     with suppress(Exception):  # the error types depend on which HTTP library huggingface_hub uses
         return set(huggingface_hub.list_repo_files(name, revision=commit))
     return None
-
-
-@contextmanager
-def _no_progress_bars() -> Iterator[None]:
-    from huggingface_hub.utils.tqdm import (
-        are_progress_bars_disabled,
-        disable_progress_bars,
-        enable_progress_bars,
-    )
-
-    was_quiet = are_progress_bars_disabled()
-    disable_progress_bars()
-    try:
-        yield
-    finally:
-        if not was_quiet:
-            enable_progress_bars()

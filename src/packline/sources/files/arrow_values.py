@@ -17,7 +17,7 @@ from packline.model.example import deeper_than
 from packline.sources.json_parsing import MAX_DEPTH, parse_json
 
 # Stands for bytes that are not text, such as an image. It rejects a record only if that field is used.
-_NOT_TEXT = "\udc80"
+NOT_TEXT = "\udc80"
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -34,7 +34,7 @@ def json_lines(batch: pa.RecordBatch) -> Iterator[bytes]:
         record = dict(zip(batch.schema.names, row, strict=True))
         try:
             yield _encode(record)
-        except UnicodeEncodeError:  # it holds `_NOT_TEXT`
+        except UnicodeEncodeError:  # it holds `NOT_TEXT`
             yield json.dumps(record, default=float).encode()
 
 
@@ -126,7 +126,7 @@ def _text(data: bytes | None) -> str | None:
     try:
         return None if data is None else data.decode()
     except UnicodeDecodeError:
-        return _NOT_TEXT
+        return NOT_TEXT
 
 
 def _parsed(text: str | None) -> Any:

@@ -15,6 +15,7 @@ from packline.model.arrays import Ints, joined
 from packline.model.keys import Record
 from packline.sizes import stretches
 from packline.sources.files.arrow_values import digest_of_rows, json_lines, python_values
+from packline.sources.files.class_labels import with_split_names
 from packline.sources.json_parsing import parse_line
 from packline.sources.limits import MAX_RECORD_BYTES, too_large
 from packline.storage.documents import digest
@@ -135,7 +136,7 @@ def string_chunks(names: Sequence[str], lines: Iterable[Cells], size: int) -> It
 
 def arrow_chunks(names: Sequence[str], batches: Iterable[pa.RecordBatch], size: int) -> Iterator[TableChunk]:
     """Make chunks from a table that is read as Arrow batches of any size."""
-    pieces = (piece for batch in batches for piece in small_batches(batch, size))
+    pieces = (piece for batch in batches for piece in small_batches(with_split_names(batch), size))
     for some in stretches(pieces, size, lambda piece: piece[1]):
         ends = list(accumulate(len(batch) for batch, _ in some))
         unreadable = {

@@ -1,6 +1,7 @@
 """Azure Blob Storage, with or without the hierarchical namespace of Data Lake Storage Gen2."""
 
 import logging
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -179,20 +180,21 @@ def _account(root: str, host: str, variables: Mapping[str, str]) -> dict[str, st
         account = {
             part: variables[name] for part in _PARTS for name in _PARTS[part][::-1] if variables.get(name)
         }
-    if endpoint := account.get("blobendpoint"):
-        account.setdefault("accountname", endpoint.partition("://")[2].partition(".")[0])
+    # An emulator's address ends with the account's name.
+    if found := re.match(r"\w+://(?:(\w+)\.blob\.|[^/]+/(\w+))", account.get("blobendpoint", "")):
+        account.setdefault("accountname", found[1] or found[2])
     if host:
         name, _, suffix = host.split(".", 2)
         if account.get("accountname", name) != name:  # the secrets are for another account
             account = {}
         account |= {"accountname": name, "endpointsuffix": suffix}
-    if "accountname" not in account:
+    if "accountname" not in account and not (account.get("blobendpoint") and "accountkey" not in account):
         raise RecipeError(
-            f"{root} names no storage account. Set AZURE_STORAGE_ACCOUNT or AZURE_STORAGE_CONNECTION_STRING, "
-            "or write the path like abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/KEY."
+            f"{root} names no storage account. Set AZURE_STORAGE_ACCOUNT, or a connection string's "
+            "AccountName, or use abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/KEY."
         )
     suffix = account.get("endpointsuffix", "core.windows.net")
-    return {"blobendpoint": f"https://{account['accountname']}.blob.{suffix}"} | account
+    return {"blobendpoint": f"https://{account.get('accountname')}.blob.{suffix}"} | account
 
 
 def _credential(root: str, account: Mapping[str, str], variables: Mapping[str, str]) -> Any:

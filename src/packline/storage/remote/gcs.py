@@ -98,7 +98,8 @@ class GoogleBucket(WritableBucket):
             length = reply.headers.get("X-Goog-Stored-Content-Length") or reply.headers["Content-Length"]
             first, size = first_and_size(reply.headers.get("Content-Range"), int(length))
             chunks = reply.raw.stream(CHUNK_BYTES, decode_content=False)
-            yield Download(reply.headers["X-Goog-Generation"], first, size, chunks)
+            generation = reply.headers.get("X-Goog-Generation") or self.head(key).tag  # emulators omit it
+            yield Download(generation, first, size, chunks)
 
     def put(self, key: str, data: bytes, tag: str | None = None, writer: str = "") -> None:
         blob = self._bucket.blob(key)

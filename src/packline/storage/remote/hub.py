@@ -83,7 +83,10 @@ class HubRepository(Bucket):
         from huggingface_hub import HfApi
 
         self._repository = _repository(root)
-        self._token = (variables.get("HF_TOKEN") or None) if signed else False  # None finds a saved token
+        token = variables.get("HF_TOKEN", "").strip()
+        if not re.fullmatch("[!-~]*", token):
+            raise RecipeError("HF_TOKEN holds a space, or a character that is not ASCII. Paste it again.")
+        self._token = (token or None) if signed else False  # None finds a saved token
         self._api = HfApi(variables.get("HF_ENDPOINT"), self._token)
         self.listing = lru_cache(maxsize=256)(self._listing)
 
