@@ -268,7 +268,7 @@ def test_a_place_in_a_dag_bundle_is_refused(tmp_path, monkeypatch, key):
     monkeypatch.setenv("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH", str(tmp_path / "bundles"))
     path = drop(tmp_path / "bundles" / "repo" / "versions" / "abc", "a.yaml")
     lasting = {"store": "s3://bucket/store", "output.path": str(tmp_path / "out")}
-    overrides, said = lasting | {key: "relative"}, f"Set {key} to an s3:// URI, or to an absolute path"
+    overrides, said = lasting | {key: "relative"}, f"Set {key} to a bucket's URI, or to an absolute path"
 
     assert build_dag(path, overrides=lasting).dag_id == "test"
     with pytest.raises(RecipeError, match=said):

@@ -15,8 +15,9 @@ from packline.cleanup import outputs
 from packline.output import reader_holds as readers
 from packline.output.folder import Output
 from packline.output.names import tag
-from packline.storage import place_of, s3_client
+from packline.storage import place_of
 from packline.storage.disk import DiskPlace
+from packline.storage.remote import client
 from tests.cleanup.test_gc import versions
 from tests.processes import wait_for
 from tests.support import age, built, chat, run
@@ -123,7 +124,7 @@ def test_a_reader_may_be_collected_while_s3s_client_is_being_made(tmp_path, buck
     reader = packline.Reader(run(tmp_path, [chat("Q", "A")], output={"path": bucket}).output, batch_size=1)
     assert place_of(f"{bucket}/.readers").children()
 
-    with s3_client._connecting:
+    with client._connecting:
         del reader
 
     wait_for("the note to go", lambda: not place_of(f"{bucket}/.readers").children())
