@@ -24,7 +24,8 @@ EVERY_FORMAT = [
     *({"trainer": "megatron", "format": name} for name in TOKEN_FORMATS),
     {"trainer": "megatron", "format": "tfrecord", "compression": "gzip"},
     {"trainer": "olmo"},
-    *({"trainer": "messages", "format": name} for name in ("jsonl", "parquet")),
+    {"trainer": "messages", "format": "jsonl"},
+    {"trainer": "messages", "format": "parquet", "max_shard_size": "2MB"},  # or each record would get a file
 ]
 
 
