@@ -214,7 +214,12 @@ def test_a_whole_data_set_keeps_its_splits(tmp_path, hub, files, keys, expected)
             {"split": "sft"},
             r'hf://.*/x", split: train}  # sft',
         ),
-        ({"README.md": card(a={"testmini": "x", "test": "y"})}, "", {}, r'/y", split: test}  # test'),
+        (
+            {"README.md": card(a={"testmini": "x", "test": "y"})},
+            "",
+            {},
+            r'/x", split: test}  # testmini\n.*/y", split: test}  # test',
+        ),
         (
             {f"data/train_{kind}-00000-of-00001.parquet": parquet(1) for kind in "ab"},
             "",

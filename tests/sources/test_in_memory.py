@@ -107,6 +107,14 @@ def test_pandas_habits_change_no_record(tmp_path):
     assert re.search(r'days\\?": ?3}', called) and "0.5" in called
 
 
+def test_a_float32_is_written_in_its_shortest_form(tmp_path):
+    table = pa.table({"question": ["1/10?", "None?"], "answer": pa.array([0.1, float("nan")], pa.float32())})
+
+    [record] = messages_of(run_on(tmp_path, table, max_rejected=0.5, **AS_JSON))
+
+    assert record["messages"][1]["content"] == "0.1"
+
+
 def test_a_split_that_is_an_index_or_a_class_label_is_held_out(tmp_path):
     features = {"info": {"features": {"split": {"_type": "ClassLabel", "names": ["test", "train"]}}}}
     coded = pa.table(

@@ -110,9 +110,8 @@ def _patterns(root: Place, config: str | None, format: str | None) -> Patterns:
     configs = _in_card(root) or _as_converted(root) or {"default": {_BY_NAME: [""]}}
     if (config is None and len(configs) > 1) or (config is not None and config not in configs):
         names = list(configs)
-        listed = ", ".join(names[:_MOST_LISTED]) + (
-            f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)
-        )
+        more = f" and {len(names) - _MOST_LISTED:,} more" if names[_MOST_LISTED:] else ""
+        listed = ", ".join(names[:_MOST_LISTED]) + more
         problem = f"has no configuration {config!r:.60}. It has" if config else "has several configurations"
         remedy = (
             "Choose one, as with ",
@@ -184,9 +183,15 @@ def _as_converted(root: Place) -> dict[str, Patterns]:
     return {name: {split: [f"{name}/{split}"] for split in (root / name).children() or {}} for name in names}
 
 
+def _likely_split(name: str) -> str:
+    """The split to suggest. A name such as testmini is too unclear to act on, but must not be trained on."""
+    is_benchmark = re.search("(?i)^(test|dev|val|eval)|test$", name)
+    return split_of_value(name) or ("test" if is_benchmark else TRAIN)
+
+
 def _which_split(root: Place, patterns: Patterns, problem: str) -> RecipeError:
     sources = [
-        f'- {{path: "{root / glob}", split: {split_of_value(name) or TRAIN}}}  # {name}'
+        f'- {{path: "{root / glob}", split: {_likely_split(name)}}}  # {name}'
         for name, globs in patterns.items()
         for glob in globs
     ]

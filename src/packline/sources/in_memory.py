@@ -30,7 +30,7 @@ _BATCH_ROWS = 1000
 
 
 def table_of(data: Any) -> pa.Table:
-    """Convert a source's `data`. Raises `ValueError` with a remedy. None of the libraries is imported."""
+    """Convert a source's `data`. Raises `ValueError` with a remedy."""
     kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(data).__mro__}
     name = type(data).__name__
     if ("pandas", "DataFrame") in kinds:

@@ -101,6 +101,8 @@ def _values(array: pa.Array, numbers: Callable[[list[Any]], list[Any]]) -> list[
         array = array.view(pa.timestamp(kind.unit))  # in UTC, which needs no table of time zones
     if types.is_temporal(kind) and not types.is_interval(kind):
         array = array.cast(pa.string())
+    if types.is_float32(kind):  # so that 0.1 does not become 0.10000000149011612
+        array = array.cast(pa.string()).cast(pa.float64())
     try:
         values = array.to_pylist()
     except UnicodeDecodeError:

@@ -19,7 +19,7 @@ from packline.sources.transform import tracker_of
 from packline.storage.documents import digest
 from packline.store.shards import Shard, Store
 
-LOGIC = 9
+LOGIC = 10
 
 
 class Exported(NamedTuple):
