@@ -1,0 +1,5 @@
+"""Rules for phones."""
+
+from packline.curation.redaction.stand_ins import Rule
+
+RULES: list[Rule] = []
