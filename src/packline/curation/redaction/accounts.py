@@ -70,8 +70,12 @@ def _card_at(text: str, start: int) -> Found | None:
     return None
 
 
+# An IBAN is grouped in fours, or soon has six digits. Prose such as "is 25 apples" does neither.
+_IBAN_HINT = (
+    r"[A-Za-z]{2}(?:[0-9]{2}(?:[ .-]*[A-Za-z0-9]{4}){2}| ?[0-9]{2}[ .-]*[A-Za-z]{0,4}(?:[ .-]*[0-9]){6})"
+)
 _IBAN_START = re.compile(
-    r"(?:(?<![A-Za-z0-9])|(?<=IBAN))[A-Za-z]{2} ?[0-9]{2}(?=((?:(?:[ .-]|  )?[A-Za-z0-9]){11,30}))"
+    rf"(?:\b|(?<=IBAN)|(?<=_))(?={_IBAN_HINT})[A-Za-z]{{2}} ?[0-9]{{2}}(?=((?:[ .-]{{0,2}}[A-Za-z0-9]){{11,30}}))", re.A
 )
 _IBAN_GROUP = re.compile(r"[A-Za-z0-9]+")
 
@@ -92,11 +96,4 @@ def ibans(text: str) -> Iterator[Found]:
                 break
 
 
-RULES = [
-    Rule(
-        "iban",
-        r"[A-Za-z]{2} ?[0-9]{2}(?:[ .-]*[A-Za-z0-9]){4}(?:[ .-]*[A-Za-z0-9])?(?:[ .-]*[0-9]){2}",
-        ibans,
-    ),
-    Rule("card", r"[0-9](?:[ .-]*[0-9]){11}", cards),
-]
+RULES = [Rule("iban", _IBAN_HINT, ibans), Rule("card", r"[0-9](?:[ .-]*[0-9]){11}", cards)]
