@@ -75,7 +75,8 @@ _IBAN_HINT = (
     r"[A-Za-z]{2}(?:[0-9]{2}(?:[ .-]*[A-Za-z0-9]{4}){2}| ?[0-9]{2}[ .-]*[A-Za-z]{0,4}(?:[ .-]*[0-9]){6})"
 )
 _IBAN_START = re.compile(
-    rf"(?:\b|(?<=IBAN)|(?<=_))(?={_IBAN_HINT})[A-Za-z]{{2}} ?[0-9]{{2}}(?=((?:[ .-]{{0,2}}[A-Za-z0-9]){{11,30}}))", re.A
+    rf"(?:\b|(?<=IBAN)|(?<=_))(?={_IBAN_HINT})[A-Za-z]{{2}} ?[0-9]{{2}}(?=((?:[ .-]{{0,2}}[A-Za-z0-9]){{11,30}}))",
+    re.A,
 )
 _IBAN_GROUP = re.compile(r"[A-Za-z0-9]+")
 
@@ -96,4 +97,7 @@ def ibans(text: str) -> Iterator[Found]:
                 break
 
 
-RULES = [Rule("iban", _IBAN_HINT, ibans), Rule("card", r"[0-9](?:[ .-]*[0-9]){11}", cards)]
+RULES = [
+    Rule("iban", rf"(?:\b|IBAN|_|\\[nrtbf]){_IBAN_HINT}", ibans),
+    Rule("card", r"[0-9](?:[ .-]*[0-9]){11}", cards),
+]

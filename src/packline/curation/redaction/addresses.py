@@ -23,7 +23,7 @@ _UNSPACED_HOST = re.compile(
     r"((?:[\w-]{1,30}\.){1,3}(com|net|org|cn|jp|kr|中国|公司|网络|广告|日本|한국|テスト))"
 )
 # These two are matched against the reversed text before the @.
-_NAME = re.compile(rf" ?((?:{_LETTER}|[_+%-]|\.(?!\.)|(?<=\w)['’](?=\w\w?\b)|\\(?<=_\\)){{1,128}})")
+_NAME = re.compile(rf" ?((?:{_LETTER}|[_+%-]|\.(?!\.)|(?<=\w)['’](?=\w\w?\b)|(?<=_)\\++){{1,128}})")
 _SPELLED_NAME = re.compile(r" ?((?: ?[\])}>] ?(?:tod|TOD|\.) ?[\[({<] ?| (?:tod|TOD) |[\w.+-]){1,128})")
 _UNSPACED_NAME = re.compile(r"(\w{1,12})")
 _BEFORE_NAME = re.compile(r"(?:.*%(?:2[027CF]|3[ACDF]|0A))?[-_.+%]*", re.I)
@@ -82,8 +82,8 @@ def ipv4_addresses(text: str) -> Iterator[Found]:
         parts = [int(part.strip("[]")) for part in match[0].split(".")]
         if max(parts) > 255 or _MORE_PARTS.match(text, end):
             continue
-        # These identify nobody: "this network", loopback, netmasks and broadcast.
-        if parts[0] not in (0, 127, 255):
+        # These identify nobody: "this network", loopback, multicast, netmasks and broadcast.
+        if 0 < parts[0] < 224 and parts[0] != 127:
             is_sure = not _NOT_ADDRESS.search(text, max(0, start - 40), start)
             yield Found(start, end, ".".join(map(str, parts)), is_sure)
 
@@ -104,7 +104,7 @@ def ipv6_addresses(text: str) -> Iterator[Found]:
         is_long = written.count(":") >= 5 and re.search("[0-9a-fA-F]{3}", written)
         if address.ipv4_mapped and not address.ipv4_mapped.is_loopback:
             yield Found(match.start(), match.start() + len(written), str(address.ipv4_mapped))
-        elif (is_assigned and not is_slice) or (is_long and int(address) > 1):
+        elif (is_assigned and not is_slice) or (is_long and int(address) > 1 and first < 0xFF00):
             yield Found(match.start(), match.start() + len(written), str(address))
 
 

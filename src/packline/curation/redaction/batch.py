@@ -91,14 +91,30 @@ def _redact_leaves(
 def hinted_rules(strings: pa.Array, rules: Sequence[Rule]) -> dict[int, list[Rule]]:
     """The rules that may find something in each string. Most strings have none, and are left out."""
     hinted = defaultdict[int, list[Rule]](list)
-    places = _matching(strings, "|".join([DISGUISED, *(f"(?:{rule.hint})" for rule in rules)]))
+    places = _matching(strings, f"{DISGUISED}|{_any_hint(rules)}")
     strings = strings.take(places)
     disguised = _matching(strings, DISGUISED)
     strings = _replaced(strings, disguised, list(map(plain, strings.take(disguised).to_pylist())))
-    for rule in rules:
-        for place in places[_matching(strings, rule.hint)].tolist():
+    for rule, matches in _matches_by_rule(strings, places, rules):
+        for place in matches.tolist():
             hinted[place].append(rule)
     return hinted
+
+
+def _matches_by_rule(strings: pa.Array, places: Ints, rules: Sequence[Rule]) -> Iterator[tuple[Rule, Ints]]:
+    """One search for many hints costs the same as a search for one, so groups of hints are ruled out first."""
+    size = -(-len(rules) // 4)
+    for group in (rules[start : start + size] for start in range(0, len(rules), size)):
+        if not len(matches := _matching(strings, _any_hint(group))):
+            continue
+        if len(group) == 1:
+            yield group[0], places[matches]
+        else:
+            yield from _matches_by_rule(strings.take(matches), places[matches], group)
+
+
+def _any_hint(rules: Sequence[Rule]) -> str:
+    return "|".join(f"(?:{rule.hint})" for rule in rules)
 
 
 def _matching(strings: pa.Array, pattern: str) -> Ints:

@@ -1,7 +1,7 @@
 """Find credentials that have a form of their own: providers' tokens, JWTs and private keys."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from packline.curation.redaction.stand_ins import Found, Rule
 
@@ -41,7 +41,10 @@ _UNPREFIXED = [
     (r"hooks\.slack\.com/", rf"hooks\.slack\.com/(?:services|workflows|triggers)/([A-Za-z0-9/]{{20,}})"),
     (r"/api/webhooks/", rf"/api/webhooks/([0-9]{{10,}}/{_BODY}{{20,}})"),  # Discord
     (r"[0-9]:AA", rf"(?<![0-9])([0-9]{{6,12}}:AA{_BODY}{{28,}})"),  # Telegram
-    (rf"\.{_BODY}{{6}}\.{_BODY}{{25}}", rf"(?<!{_BODY})([MNO]{_BODY}{{22,27}}\.{_BODY}{{6}}\.{_BODY}{{25,}})"),  # Discord
+    (
+        rf"\.{_BODY}{{6}}\.{_BODY}{{25}}",
+        rf"(?<!{_BODY})([MNO]{_BODY}{{22,27}}\.{_BODY}{{6}}\.{_BODY}{{25,}})",
+    ),  # Discord
     (r"[0-9]Q~", r"(?<![\w~.-])([\w~.-]{3}[0-9]Q~[\w~.-]{29,33}[\w~-])"),  # Azure client secret
     (rf"{_HEX}-us[0-9]", rf"\b({_HEX}{{32}}-us[0-9]{{1,2}})\b"),  # Mailchimp
 ]
@@ -50,7 +53,9 @@ _AWS_SECRET = re.compile(rf"(?<![A-Za-z0-9+/]){_BASE64}{{40}}(?![A-Za-z0-9+/=])"
 _PLACEHOLDER = re.compile(
     r"your|[-_]here|placeholder|redacted|change.?me|replace|insert|x{6}|X{6}|\*{3}|\.{3}|…|•", re.I
 )
-_WORDS = re.compile(r"(?:(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+(?![a-z])|(?<![A-Za-z0-9])[a-z]?[0-9]{0,4}+(?=[\W_]))(?:[0-9]{1,4}+(?![A-Za-z]))?[\W_]*+|[\W_])++[a-z]?[0-9]{0,4}")
+_WORDS = re.compile(
+    r"(?:(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+(?![a-z])|(?<![A-Za-z0-9])[a-z]?[0-9]{0,4}+(?=[\W_]))(?:[0-9]{1,4}+(?![A-Za-z]))?[\W_]*+|[\W_])++[a-z]?[0-9]{0,4}"
+)
 
 
 def is_placeholder(value: str) -> bool:
@@ -65,7 +70,11 @@ def looks_random(value: str) -> bool:
     words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", value)
     if not words or not _WORDS.fullmatch(value):
         return True
-    return max(map(len, words)) > 15 or sum(map(len, words)) < 3.2 * len(words) or not re.search("[aeiouyAEIOUY]", value)
+    return (
+        max(map(len, words)) > 15
+        or sum(map(len, words)) < 3.2 * len(words)
+        or not re.search("[aeiouyAEIOUY]", value)
+    )
 
 
 def tokens(text: str) -> Iterator[Found]:
@@ -85,7 +94,9 @@ def aws_secrets(text: str) -> Iterator[Found]:
 
 
 _KEY_NAME = r"[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)? ?-{3,5}"
-_KEY_HEADER = re.compile(rf"-{{3,5}} ?BEGIN {_KEY_NAME}(?:\s+(?:Proc-Type|DEK-Info|Version|Comment): [^\n\"\\]{{0,80}})*")
+_KEY_HEADER = re.compile(
+    rf"-{{3,5}} ?BEGIN {_KEY_NAME}(?:\s+(?:Proc-Type|DEK-Info|Version|Comment): [^\n\"\\]{{0,80}})*"
+)
 _KEY_FOOTER = re.compile(rf"[\s.…]*-{{3,5}} ?END {_KEY_NAME}")
 _KEY_LINE = re.compile(r"(?P<gap>[\s\\\"',+#>.…]{0,80}?)(?P<line>[A-Za-z0-9/=][A-Za-z0-9+/=]*+)")
 
@@ -95,9 +106,15 @@ def private_keys(text: str) -> Iterator[Found]:
     for header in _KEY_HEADER.finditer(text):
         spans, lines = [[*header.span()]], []
         while line := _KEY_LINE.match(text, spans[-1][1]):
-            is_last = lines and (_KEY_FOOTER.match(text, line.end()) or "=" in line["line"] or line["gap"].strip("\r") == "\n")
+            is_last = lines and (
+                _KEY_FOOTER.match(text, line.end()) or "=" in line["line"] or line["gap"].strip("\r") == "\n"
+            )
             is_base64 = len(line["line"]) >= 8 and looks_random(line["line"])
-            if not (is_base64 or len(line["line"]) >= 20 or (is_last and not text[line.end() :][:2].startswith(" "))):
+            if not (
+                is_base64
+                or len(line["line"]) >= 20
+                or (is_last and not text[line.end() :][:2].startswith(" "))
+            ):
                 break
             lines.append(line["line"])
             if re.search("[\"']", line["gap"]):
@@ -110,11 +127,12 @@ def private_keys(text: str) -> Iterator[Found]:
             yield from (Found(start, end, value) for start, end in spans)
 
 
-def _rule(hint: str, pattern: str) -> Rule:
+def secret_rule(hint: str, pattern: str, is_secret: Callable[[str], bool]) -> Rule:
+    """A rule for the text that the pattern's group matches."""
     search = re.compile(pattern).finditer
 
     def find(text: str) -> Iterator[Found]:
-        return (Found(*each.span(1), each[1]) for each in search(text) if not is_placeholder(each[1]))
+        return (Found(*each.span(1), each[1]) for each in search(text) if is_secret(each[1]))
 
     return Rule("secret", hint, find)
 
@@ -123,5 +141,5 @@ RULES = [
     Rule("secret", rf"(?:\b|\\[nrtbf])(?:{_PREFIXES})", tokens),
     Rule("secret", _AWS_WORD, aws_secrets),
     Rule("secret", "PRIVATE KEY", private_keys),
-    *(_rule(hint, pattern) for hint, pattern in _UNPREFIXED),
+    *(secret_rule(*each, lambda value: not is_placeholder(value)) for each in _UNPREFIXED),
 ]
