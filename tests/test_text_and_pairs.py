@@ -252,7 +252,9 @@ def test_a_hub_name_is_resolved_once_and_workers_need_neither_it_nor_its_files(t
     started = pipeline.begin(Recipe.load(recipe), None)
     shutil.rmtree(tmp_path / "cache")
     with pipeline.open_engine(started) as engine:
-        tokenized = [pipeline.run_stage(stage, started, engine) for stage in ("export", "tokenize")][-1]
+        tokenized = [
+            pipeline.run_stage(stage, started, engine) for stage in ("export", "curate", "tokenize")
+        ][-1]
 
     assert asked == ["some/model"]
     assert tokenized.built > 2

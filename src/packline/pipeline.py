@@ -27,6 +27,7 @@ from packline.runs.rebuild_reason import LOST, explain
 from packline.runs.repair import discard_damaged, export_is_whole
 from packline.runs.result import Result, finish, write_failure
 from packline.runs.run import Run
+from packline.runs.scrubbing import scrubbed_errors
 from packline.runs.setup.start import start
 from packline.runs.warnings import kept_warnings
 from packline.stages.curate import curate
@@ -80,8 +81,9 @@ def run(
     elif not isinstance(recipe, Recipe):
         raise RecipeError(f"Expected a Recipe or a path, not a {type(recipe).__name__}. Use Recipe(**keys).")
     rebuild = [rebuild] if isinstance(rebuild, str) else rebuild or ()
-    trigger = Trigger(why_unpublished="" if publish else "the run was told not to publish")
-    with disk_errors():
+    why_unpublished = "" if publish else "the run was told not to publish"
+    with disk_errors(), temporary_folder() as sign_of_life:
+        trigger = Trigger(why_unpublished, process=str(sign_of_life))
         started = begin(recipe, interval_of(date), rebuild=rebuild, trigger=trigger)
         run_stages(started, list(STAGES))
         return finish(started, list(STAGES))
@@ -92,6 +94,24 @@ def run_stages(run: Run, stages: Sequence[str], owner: str = "", advice: Sequenc
 
     `owner` is the DAG run that the report names, and `advice` is added to an error in the data or the recipe.
     """
+    with _marking_failure(run):
+        _run_stages(run, stages, owner, advice)
+
+
+@contextmanager
+def _marking_failure(run: Run) -> Iterator[None]:
+    """Tell gc that the run has stopped, unless Airflow may try the task again by itself."""
+    try:
+        yield
+    except BaseException as error:
+        is_final = isinstance(error, PacklineError) and not isinstance(error, TransientError)
+        if is_final or not run.job.trigger.dag_run:
+            with suppress(OSError, PacklineError):
+                run.lease.update(failed=True)
+        raise
+
+
+def _run_stages(run: Run, stages: Sequence[str], owner: str, advice: Sequence[str]) -> None:
     stage = stages[0]
     try:
         with disk_errors():
@@ -146,7 +166,8 @@ def begin(
 def run_stage(stage: str, run: Run, engine: Engine) -> Manifest:
     """Run and commit one stage. If it meets a damaged shard, the earlier stages rebuild what is lost."""
     repairs = 0
-    with run.lease.renewed():
+    sees_originals = stage in stages_before("tokenize")
+    with run.lease.renewed(), scrubbed_errors(run.recipe.curate.redact if sees_originals else []):
         while True:
             try:
                 if repairs:

@@ -1,4 +1,4 @@
-"""Find a schema, a trainer or a format by its name, among packline's own or in an installed plugin."""
+"""Find a schema, a filter, a trainer or a format by its name, in packline or in an installed plugin."""
 
 import hashlib
 import traceback
@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Plugin(Struct, frozen=True):
     """One entry point of an installed package."""
 
-    kind: str  # schema, trainer or format
+    kind: str  # schema, filter, trainer or format
     name: str
     package: str
     version: str
@@ -32,7 +32,7 @@ class Plugin(Struct, frozen=True):
 
 
 class Registry(Mapping[str, T], Generic[T]):
-    """Schemas, trainers or formats by name. Built-in names win, so a plugin can't change their meaning."""
+    """The things of one kind, by name. Built-in names win, so a plugin can't change their meaning."""
 
     def __init__(
         self, kind: str, base: type, built_in: dict[str, T], guard: Callable[[T, str], T] | None = None

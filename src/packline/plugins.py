@@ -1,5 +1,6 @@
-"""All that a plugin needs in order to add a schema, a trainer or a format. docs/plugins.md shows how."""
+"""All that a plugin needs to add a schema, a filter, a trainer or a format. docs/plugins.md shows how."""
 
+from packline.curation.filters.base import Filter
 from packline.errors import Rejected
 from packline.formats.base import Block, Column, FileSpec, Format, Room
 from packline.model.example import Example, Message, ToolCall
@@ -17,6 +18,7 @@ __all__ = [
     "ColumnSpec",
     "Example",
     "FileSpec",
+    "Filter",
     "Format",
     "Message",
     "Rejected",

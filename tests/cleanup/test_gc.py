@@ -295,6 +295,6 @@ def test_a_long_stage_renews_its_lease(tmp_path, monkeypatch):
 
 def test_a_wrong_call_is_refused(tmp_path, gc):
     assert "not a recipe, nor an output folder" in gc(tmp_path, status=2)
-    for flags in (["--keep", 0], ["--keep", -1], ["--expiry", 0], ["--expiry", "nan"]):
+    for flags in (["--keep", 0], ["--keep", -1], ["--expiry", 0.01], ["--expiry", "nan"]):
         with pytest.raises(SystemExit, match="2"):
             gc(tmp_path, *flags)

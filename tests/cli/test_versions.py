@@ -15,19 +15,6 @@ from tests.support import SMALL, built, chat, origins, random_chats, run, write_
 
 
 @pytest.fixture
-def command(capsys, monkeypatch):
-    monkeypatch.setattr("packline.cli.stop_on_signals", lambda: None)
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0}, raising=False)
-
-    def call(*arguments, status=0):
-        assert main(list(map(str, arguments))) == status
-        printed, errors = capsys.readouterr()
-        return errors if status else json.loads(printed) if "--json" in arguments else printed
-
-    return call
-
-
-@pytest.fixture
 def two(tmp_path):
     return tmp_path / "out", *(run(tmp_path, [chat("Q", reply)]).fingerprint for reply in ("Old", "New"))
 

@@ -47,6 +47,8 @@ RECIPES = {
     "parquet": {
         "sources": [CHATS, TEXTS],
         "curate": {
+            "filters": ["repetition"],
+            "redact": ["email"],
             "dedup": "near",
             "decontaminate": [{"path": "data/evaluation.jsonl"}],
             "splits": {"validation": 0.25},

@@ -122,7 +122,8 @@ def test_every_shard_of_the_store_opens(release):
 
         assert list(store.batches(shard)) or not shard.records
         assert Counter(note.reason for note in store.notes(shard)) == shard.notes
-    assert len({path.parent.parent.name for path in receipts}) == len(SHARD_KINDS)
+    lacking = {"assignments", "filter", "redact"} if release.name == "0.1.0" else {"mask"}
+    assert {path.parent.parent.name for path in receipts} == kinds - lacking
 
 
 def test_a_rerun_gives_the_same_rows_and_leaves_the_old_shards_and_versions_whole(copy, capsys, one_core):

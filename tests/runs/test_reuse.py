@@ -87,6 +87,8 @@ KEYS = {
     "sources.transform": ("same.py:same", EVERYTHING),
     "sources.split": ("test", FROM_CURATE, MIX | {"pack.mix": None}),
     "sources.repeat": (1.5, FROM_PACK),
+    "curate.filters": ([{"pattern": "^so$"}], FROM_CURATE),
+    "curate.redact": (["email"], ["curate", *FROM_TOKENIZE], {"sources.0.path": "other.jsonl"}),
     "curate.dedup": ("exact", FROM_CURATE),
     "curate.threshold": (0.9, FROM_CURATE, {"curate.dedup": "near"}),
     "curate.decontaminate.path": ("other.jsonl", FROM_CURATE, LEAKS),
@@ -174,7 +176,7 @@ def test_the_table_lists_every_key_of_a_recipe():
 def test_a_key_rebuilds_just_the_stages_that_it_decides(tmp_path, request, key):
     value, stages, both = (*KEYS[key], {})[:3]
     path = write_recipe(tmp_path, random_chats(6, most_words=4))
-    write_lines(tmp_path / "other.jsonl", [chat("Q", "A")])
+    write_lines(tmp_path / "other.jsonl", [chat("Q", "a@example.com")])
     write_lines(tmp_path / "data.csv", ["prompt,completion", 'Why; so,"café"', "Q; so,A"])
     write_lines(tmp_path / "wrapped.json", [{"a": [chat("Q", "A")], "b": [chat("R", "B")]}])
     (tmp_path / "same.py").write_text(

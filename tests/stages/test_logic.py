@@ -31,6 +31,8 @@ from tests.support import TOKEN_FORMATS, chat, random_chats, run, write_lines
 PINNED = Path(__file__).with_name("results.json")
 LOGIC_IN = {
     "export": "stages/export/shards.py",
+    "filter": "stages/curate/filters.py",
+    "redact": "stages/curate/redact.py",
     "traits": "stages/curate/traits.py",
     "assignments": "stages/curate/__init__.py",
     "tokenize": "stages/tokenize/__init__.py",
@@ -71,7 +73,15 @@ RECORDS = {
     "text": [{"text": LONG[: 17 * n]} for n in range(12)],
     "saved": [*FORMS.values(), HERMES, *OWN_SETTINGS],
     "copies": [chat(LONG + end, "So") for end in ("a", "a", "b")] + [chat("Held out question", "So")],
+    "unclean": [
+        chat("Mail al@example.com or call +1 415 555 2671 from 10.1.2.3", "Card 4111 1111 1111 1111"),
+        chat("IBAN DE89 3704 0044 0532 0130 00", "password = 'x7Gq2mPz9Lk4'"),
+        *(chat("Q", reply) for reply in ("I am ChatGPT, made by OpenAI.", "So <think>", "So it goes. " * 99)),
+        chat("Bonjour, je voudrais savoir pourquoi le ciel est bleu pendant la journée.", "So"),
+    ],
 }
+FILTERS = [{"pattern": "42"}, {"length": {"min": 3}}, "repetition", "identity", "broken_reasoning", "fineweb"]
+FILTERS += ["gopher", {"language": "en"}]
 CURATE = {"dedup": "near", "splits": {"validation": 0.2}, "decontaminate": [{"path": "leaks.jsonl"}]}
 
 
@@ -123,6 +133,7 @@ RECIPES = [
     recipe({"path": "chats.jsonl", "repeat": 1.5, "where": {"id": [1, 2, 3, 4, 5]}}),
     recipe({"path": "table.csv"}, {"path": "table.parquet"}, {"path": "notes.txt", "format": "paragraphs"}),
     recipe("chats", "copies", {"path": "held.jsonl", "split": "test"}, curate=CURATE),
+    recipe("chats", "text", "unclean", curate={"filters": FILTERS, "redact": "all"}),
 ]
 
 

@@ -1,5 +1,6 @@
 """`packline gc`. It recognizes packline's files by their names, and respects the leases of running jobs."""
 
+from packline.cleanup.forgetting import note_unpublished_run, note_what_remains
 from packline.cleanup.leftovers import clear_temporary_folders, clear_uploads
 from packline.cleanup.outputs import clear_output, store_of
 from packline.cleanup.stores import clear_store
@@ -16,8 +17,12 @@ def clear(output: Place, store: Place | None, keep: int | None, sweep: Sweep) ->
     `store` defaults to the store that the output's last run used. Without `keep`, every version is kept.
     """
     store = store or store_of(Output(output))
+    if sweep.forgets:
+        note_unpublished_run(Output(output), sweep)
     clear_output(Output(output), keep, sweep)
     clear_store(store, output, sweep)
+    if sweep.forgets:
+        note_what_remains(Output(output), sweep)
     for folder in {output, store}:
         clear_uploads(folder, sweep)
     clear_temporary_folders(sweep)

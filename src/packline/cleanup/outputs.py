@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from packline.cleanup.forgetting import clear_quotes
 from packline.cleanup.sweep import Sweep, by_folder, relocated
 from packline.errors import RecipeError
 from packline.output.folder import RUN_ID, SUMMARY, Output
@@ -14,13 +15,13 @@ from packline.output.names import FINGERPRINT, newest_first
 from packline.output.reader_holds import NOTES, expired_notes, is_being_read
 from packline.output.version import MANIFEST, Version
 from packline.report import REPORT
-from packline.runs.ledger import CUTS, REJECTS, WARNINGS
+from packline.runs.ledger import CUTS, REDACTIONS, REJECTS, WARNINGS
 from packline.storage import Place, place_of
 from packline.storage.base import SCRATCH, Entry
 from packline.storage.documents import read_json, write_json
 
 _MARK = re.compile(r"\.deleting-([0-9a-f]{16})\.json")
-_RUN_FILES = (REJECTS, CUTS, WARNINGS, REPORT, SUMMARY)
+_RUN_FILES = (REJECTS, CUTS, WARNINGS, REDACTIONS, REPORT, SUMMARY)
 _FILES_AT_ONCE = 32
 
 
@@ -169,5 +170,7 @@ def _clear_run(folder: Place, run: _Run, versions: set[str], sweep: Sweep) -> No
             sweep.delete(
                 "notes and reports of runs", folder, [entry for entry in run.entries if entry.name in names]
             )
+    elif sweep.forgets and run.terms:
+        clear_quotes(folder, sweep)
     sweep.delete_expired_scratch(folder, run.entries)
     sweep.prune(folder)

@@ -3,7 +3,9 @@
 import re
 import socket
 from collections import defaultdict
+from collections.abc import Set
 
+from packline.cleanup.forgetting import keys_with_filtered_text
 from packline.cleanup.sweep import Sweep, by_folder, relocated
 from packline.errors import PacklineError
 from packline.output.folder import RUN_ID
@@ -22,6 +24,10 @@ from packline.store.shards import KINDS, Store
 _STORED = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{30})(\.json|\.[0-9a-f]{16}(\.notes)?\.arrow)")
 _RUN_FILE = re.compile(rf"(job|{EVALUATIONS}|{COUNTS}|holds-({'|'.join(KINDS)})|{'|'.join(STAGES)})\.json")
 _KEYS_AT_ONCE = 1000
+_FILTERED_RETURN = (
+    "The next run stores the records that curate.filters leaves out again. To keep records out of the store, "
+    "exclude them with the source's `where`, or delete them from the source."
+)
 
 
 class _Needed:
@@ -38,12 +44,12 @@ class _Needed:
         found = by_folder(self._folder.walk())
         return {name: sorted(entries) for name, entries in found.items() if re.fullmatch(RUN_ID, name)}
 
-    def honour(self, run_id: str) -> None:
+    def honour(self, run_id: str, but_not: Set[str] = frozenset()) -> None:
         self.honoured.add(run_id)
         for hold in holds_in(self._folder / run_id):
             if hold.keys is None:
                 self._every.add(hold.kind)
-            self._keys[hold.kind].update(hold.keys or [])
+            self._keys[hold.kind].update(set(hold.keys or []) - but_not)
 
     def refresh(self) -> None:
         """Add the keys of every run that has written anything since the last listing."""
@@ -61,8 +67,16 @@ def clear_store(store: Place, output: Place, sweep: Sweep) -> None:
     # List the shuffles before the runs, so that no shuffle belongs to a run that the listing missed.
     shuffles = by_folder((store / "shuffle").walk())
     needed = _Needed(store)
-    for run_id in _runs_to_honour(store, needed.runs, output, sweep):
-        needed.honour(run_id)
+    homes = _runs_to_honour(store, needed.runs, output, sweep)
+    sweep.other_outputs = {home for home in homes.values() if home and home != output}
+    for run_id, home in homes.items():
+        folder = store / "runs" / run_id
+        filtered = keys_with_filtered_text(folder) if sweep.forgets and home == output else set()
+        needed.honour(run_id, but_not=filtered)
+        if filtered:  # the job has the filters' patterns
+            jobs = [each for each in needed.runs[run_id] if each.name == "job.json"]
+            sweep.delete("notes and reports of runs", folder, jobs)
+            sweep.notes.add(_FILTERED_RETURN)
     for kind in KINDS:
         _clear_kind(Store(store), kind, needed, sweep)
     needed.refresh()
@@ -85,21 +99,28 @@ def clear_store(store: Place, output: Place, sweep: Sweep) -> None:
             sweep.prune(folder)
 
 
-def _runs_to_honour(store: Place, runs: dict[str, list[Entry]], output: Place, sweep: Sweep) -> set[str]:
-    """Return the runs whose shards are kept: unfinished runs, and one or two for each existing version."""
-    going: set[str] = set()
+def _runs_to_honour(
+    store: Place, runs: dict[str, list[Entry]], output: Place, sweep: Sweep
+) -> dict[str, Place | None]:
+    """Return the runs whose shards are kept: unfinished runs, and one or two for each existing version.
+
+    Each comes with the output that has its version, or with None if it is unfinished.
+    """
+    homes: dict[str, Place | None] = {}
     makers: dict[tuple[Place, str], dict[str, LeaseInfo]] = defaultdict(dict)
     for run_id, entries in runs.items():
         terms = read_json(store / "runs" / run_id / IN_STORE, LeaseInfo)
         if not sweep.is_over(terms, entries):
-            going.add(run_id)
+            homes[run_id] = None
             sweep.unfinished_runs |= {run_id} if terms else set()
         elif terms and terms.version and (home := _output_with_version(terms, store, output, sweep)):
             makers[home, terms.version][run_id] = terms
     # All runs that made a version need the same shards. Two are kept: the most recent run, which knows
     # the files as they are now, and the run that `latest` would name, which may be another.
-    last = {max(made, key=lambda run: (made[run].ended, made[run].started)) for made in makers.values()}
-    return going | last | {max(made, key=lambda run: made[run].order) for made in makers.values()}
+    for (home, _), made in makers.items():
+        homes[max(made, key=lambda run: (made[run].ended, made[run].started))] = home
+        homes[max(made, key=lambda run: made[run].order)] = home
+    return homes
 
 
 def _output_with_version(terms: LeaseInfo, store: Place, output: Place, sweep: Sweep) -> Place | None:

@@ -1,33 +1,60 @@
 """The state of one `packline gc` pass: what counts as expired, and the totals of what was deleted."""
 
+import math
 import os
+import socket
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 
-from packline.output.lease import LeaseInfo
+from packline.output.lease import LEAST_HOURS, LeaseInfo
 from packline.storage import Place
 from packline.storage.base import SCRATCH, Entry, Upload
 from packline.storage.disk import DiskPlace
+from packline.storage.temporary import is_abandoned
 
 
 class Sweep:
-    def __init__(self, expiry_hours: float, *, dry_run: bool) -> None:
-        self.dry_run = dry_run
-        self._cutoff = time.time() - 3600 * expiry_hours
+    def __init__(self, expiry_hours: float, *, dry_run: bool, forgets: bool = False) -> None:
+        """With `forgets`, work that is known to be abandoned goes at once, and so do filtered records."""
+        self.dry_run, self.forgets = dry_run, forgets
+        self._now = time.time()
+        self._cutoff, self._silent = (self._now - 3600 * hours for hours in (expiry_hours, LEAST_HOURS))
+        # When the newest finished run and the oldest unfinished run started, of those seen so far.
+        self._last_finished, self._first_unfinished = -math.inf, math.inf
         self.versions: list[Place] = []  # the deleted versions, finished or not
         self.files: Counter[str] = Counter()  # the number of deleted files, by category
         self.bytes: Counter[str] = Counter()
         self.kept_versions = 0
         self.unfinished_runs: set[str] = set()  # the ids of the runs whose leases are still valid
+        self.other_outputs: set[Place] = set()  # those whose shards are kept in the same store
         self.notes: set[str] = set()  # messages about what was kept because it might be needed
 
     def has_expired(self, entries: Iterable[Entry]) -> bool:
-        return all(entry.modified < self._cutoff for entry in entries)
+        """Whether partial work is abandoned. It doesn't say which run wrote it, so only its age can tell."""
+        cutoff = self._cutoff
+        if self.forgets:
+            # The margin is for clocks that differ.
+            before_the_living = self._first_unfinished - 3600 * LEAST_HOURS
+            cutoff = max(cutoff, min(max(self._silent, self._last_finished), before_the_living, self._now))
+        return _are_older(entries, cutoff)
 
-    def is_over(self, terms: LeaseInfo | None, entries: Iterable[Entry]) -> bool:
+    def is_over(self, terms: LeaseInfo | None, entries: list[Entry]) -> bool:
         """Whether the run with this lease and these files has ended, or has been abandoned."""
-        return bool(terms and terms.ended) or self.has_expired(entries)
+        if terms and terms.ended:
+            self._last_finished = max(self._last_finished, terms.started.timestamp())
+            return True
+        is_over = _are_older(entries, self._cutoff) or (self.forgets and self._has_stopped(terms, entries))
+        if terms and not is_over:
+            self._first_unfinished = min(self._first_unfinished, terms.started.timestamp())
+        return is_over
+
+    def _has_stopped(self, terms: LeaseInfo | None, entries: list[Entry]) -> bool:
+        if terms and (terms.failed or not terms.process):  # Airflow's tasks may be hours apart
+            return terms.failed
+        is_dead = is_abandoned(Path(terms.process)) if terms and terms.host == socket.gethostname() else None
+        return _are_older(entries, self._silent) if is_dead is None else is_dead
 
     def delete(self, what: str, folder: Place, entries: list[Entry]) -> None:
         self._count(what, entries)
@@ -63,6 +90,10 @@ class Sweep:
         if entries:
             self.files[what] += len(entries)
             self.bytes[what] += sum(entry.size for entry in entries)
+
+
+def _are_older(entries: Iterable[Entry], moment: float) -> bool:
+    return all(entry.modified < moment for entry in entries)
 
 
 def by_folder(entries: Iterable[Entry]) -> dict[str, list[Entry]]:

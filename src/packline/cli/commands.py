@@ -28,9 +28,20 @@ def _number(kind: Callable[[str], Any], least: float, most: float, expected: str
 _count = _number(int, 1, 1_000_000, "a number from 1 to 1,000,000")
 _row = _number(int, 0, 10**18, "a row's number, from 0")
 _versions = _number(int, 1, math.inf, "1 or more, since the latest always stays")
-_hours = _number(
-    float, _LEAST_HOURS, math.inf, f"at least {_LEAST_HOURS}, or a running job would seem abandoned"
+_some_hours = _number(
+    float, _LEAST_HOURS, math.inf, f"0, or at least {_LEAST_HOURS}, since a running job would seem abandoned"
 )
+
+
+def _hours(text: str) -> float:
+    return 0.0 if re.fullmatch(r"0*\.?0+", text) else float(_some_hours(text))
+
+
+def _condition(text: str) -> tuple[str, str]:
+    field, equals, value = text.partition("=")
+    if not field.strip() or not equals:
+        raise argparse.ArgumentTypeError(f"expected FIELD=VALUE, as in customer=acme, found {text!r}")
+    return field.strip(), value
 
 
 def _setting(text: str) -> tuple[str, str]:
@@ -191,6 +202,22 @@ COMMANDS = {
         ],
         "Show the settings and counts that differ, and the records added, removed or moved.",
     ),
+    "find": Command(
+        "find:find",
+        "list the rows and source lines that have some words, or a kept field's value",
+        [
+            _OUTPUT,
+            _flag("--text", "WORDS", "these words in this order, whatever their case and spacing"),
+            _repeated(
+                "--where",
+                "FIELD=VALUE",
+                "the id, the source's name or a field in output.keep; may be repeated",
+                type=_condition,
+            ),
+            _json("print the matches as one JSON list"),
+        ],
+        "Search every split of one version. A record must match all that is given.",
+    ),
     "gc": Command(
         "gc:collect_garbage",
         "delete abandoned work, and the shards that no version needs",
@@ -199,9 +226,13 @@ COMMANDS = {
             _flag(
                 "--keep", "N", "keep only the N newest versions, and any tagged or being read", type=_versions
             ),
+            _switch("--forget", "delete the text of every record that the latest version no longer has"),
             _switch("--dry-run", "say what would go, and delete nothing"),
             _flag(
-                "--expiry", "HOURS", "how long an unfinished run's work is kept (default: 24)", type=_hours
+                "--expiry",
+                "HOURS",
+                "how long an unfinished run's work is kept (default: 24). --forget implies 0",
+                type=_hours,
             ),
             _SET,
         ],

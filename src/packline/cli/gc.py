@@ -5,7 +5,7 @@ from contextlib import suppress
 from packline.cleanup import Sweep, clear
 from packline.cli.console import counted
 from packline.errors import PacklineError, RecipeError, disk_errors, one_line
-from packline.output.lease import EXPIRY_HOURS
+from packline.output.lease import EXPIRY_HOURS, LEAST_HOURS
 from packline.output.names import split_name
 from packline.recipe import Recipe
 from packline.recipe.settings import place_in
@@ -14,10 +14,15 @@ from packline.storage import place_of
 
 
 def collect_garbage(
-    target: str, keep: int | None, dry_run: bool, expiry: float | None, overrides: list[tuple[str, str]]
+    target: str,
+    keep: int | None,
+    dry_run: bool,
+    forget: bool,
+    expiry: float | None,
+    overrides: list[tuple[str, str]],
 ) -> None:
-    hours = expiry or EXPIRY_HOURS
-    sweep, with_keep = Sweep(hours, dry_run=dry_run), Sweep(hours, dry_run=True)
+    hours, forgets, keep = expiry or EXPIRY_HOURS, forget or expiry == 0, keep or (1 if forget else None)
+    sweep, with_keep = (Sweep(hours, dry_run=each, forgets=forgets) for each in (dry_run, True))
     with disk_errors():
         output, store = place_of(target), None
         if output.state():  # the target is a file, so it must be a recipe
@@ -50,7 +55,14 @@ def _lines(sweep: Sweep, output: object, hours: float) -> list[str]:
         if what == "versions":
             lines += [f"    {folder}" for folder in sweep.versions]
     lines.append(f"{output} keeps {counted(sweep.kept_versions, 'version')}.")
-    if sweep.unfinished_runs:
+    if sweep.forgets:
+        lines += [
+            f"Not forgotten: the work of the run {name}, which may still be going. Run gc again once it has "
+            f"ended. If it was killed, wait {LEAST_HOURS * 60:g} minutes and give "
+            f"--forget --expiry {LEAST_HOURS}."
+            for name in sorted(sweep.unfinished_runs)
+        ]
+    elif sweep.unfinished_runs:
         lines.append(
             f"Kept the work of {counted(len(sweep.unfinished_runs), 'unfinished run')}, which expires after "
             f"{hours:g} idle hours (see --expiry)."

@@ -4,7 +4,7 @@ from packline.cli.console import counted
 from packline.errors import one_line
 from packline.output.layout import OutputLayout
 from packline.output.version import RecordCounts, Share, Version
-from packline.runs.ledger import CUTS, WARNINGS
+from packline.runs.ledger import CUTS, REDACTIONS, WARNINGS
 from packline.runs.result import Result
 from packline.runs.run import read_manifest
 from packline.storage import Place, place_of
@@ -44,6 +44,7 @@ def record_lines(records: RecordCounts, rejects: Place) -> list[str]:
     for title, counts, listed in [
         ("Rejected", records.rejected, rejects),
         ("Filtered", records.filtered, rejects),
+        ("Redacted", records.redacted or {}, rejects.parent / REDACTIONS),
         ("Warnings", records.warnings, rejects.parent / WARNINGS),
     ]:
         if reasons := ", ".join(f"{count:,} {reason}" for reason, count in counts.items()):

@@ -11,5 +11,13 @@ def releases_of(*packages: str) -> str:
         return ", ".join(f"{package} {version(package)}" for package in packages)
     except PackageNotFoundError as error:
         raise RecipeError(
-            f"this needs {error.name}. Install packline with its `curate` extra, on every machine that runs it."
+            f"{error.name} is not installed. Install packline with its `curate` extra, on every machine."
         ) from None
+
+
+def require_same(drivers: str, own: str) -> None:
+    """Check a worker's releases against the driver's, which the keys cover."""
+    if own != drivers:
+        raise RecipeError(
+            f"The run started with {drivers}, and a worker has {own}. Install the same on both."
+        )

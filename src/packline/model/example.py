@@ -107,6 +107,11 @@ class Example(Struct, frozen=True, gc=False):
         return [self.messages, self.dispreferred] if self.dispreferred else [self.messages]
 
     @property
+    def text(self) -> str:
+        """A document's text, or the texts of a chat's messages with a blank line between them."""
+        return "\n\n".join(filter(None, (message.text for message in self.messages)))
+
+    @property
     def roles(self) -> tuple[str, ...]:
         return tuple(message.role for message in self.messages)
 

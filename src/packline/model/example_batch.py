@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from packline.model.arrays import Ints, offsets_of, present
 from packline.model.example import Example, Kind, Message, ToolCall
+from packline.model.reasons import Note
 
 # Every character that Python's `str.strip` removes, for use with Arrow's functions.
 WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
@@ -111,6 +112,13 @@ def examples_of(batch: pa.RecordBatch) -> Iterator[Example]:
     for kind, *values in zip(*(batch[name].to_pylist() for name in ("kind", *_OF_RECORD)), strict=True):
         first, second = next(sides), next(sides).messages if kind == Kind.PAIR else None
         yield replace(first, dispreferred=second, **dict(zip(_OF_RECORD, values, strict=True)))
+
+
+def notes_on(examples: pa.RecordBatch, said: Sequence[tuple[int, str, str]]) -> list[Note]:
+    """Make a note of each position in the batch, reason and message."""
+    positions = np.array([position for position, _, _ in said], np.int64)
+    places = zip(*examples.select(["number", "line", "id"]).take(positions).to_pydict().values(), strict=True)
+    return [Note._make((*place, *each[1:])) for place, each in zip(places, said, strict=True)]
 
 
 def plain_batch(

@@ -10,6 +10,7 @@ BROKEN_JSON = "broken_json"
 BAD_ENCODING = "bad_encoding"
 NO_SCHEMA = "not_a_chat"
 NO_SPLIT_KEY = "no_split_key"
+NOT_A_NUMBER = "not_a_number"
 TRANSFORM_FAILED = "transform_failed"
 BAD_ANSWER = "bad_answer"  # this reason also stops the run
 UNUSED_FIELD = "unused_field"  # this reason stops the run unless it is rare in its source
@@ -27,15 +28,16 @@ NOTHING_TO_TRAIN = "nothing_to_train"
 WHERE, TRANSFORM, SWITCHED_OFF = SOURCE_FILTERS = ("where", "transform", "switched_off")
 CONTAMINATED, DUPLICATE, IN_HELD_OUT = CURATE_FILTERS = ("contaminated", "duplicate", "held_out")
 NOT_DRAWN = "not_drawn"
-FILTERS = (*SOURCE_FILTERS, *CURATE_FILTERS, NOT_DRAWN)
+FILTER_REASONS = (*SOURCE_FILTERS, *CURATE_FILTERS, NOT_DRAWN)  # and the name of each of `curate.filters`
 
 # These records are kept.
 TRUNCATED = "truncated"
 REASONING_DROPPED, TYPED_CONTROL = WARNING_REASONS = ("reasoning_dropped", "typed_control")
+REDACTED = "redacted_"  # followed by the kind of value, such as email
 
 
 def is_reject(reason: str) -> bool:
-    return reason not in (*FILTERS, TRUNCATED, *WARNING_REASONS)
+    return reason not in (*FILTER_REASONS, TRUNCATED, *WARNING_REASONS) and not reason.startswith(REDACTED)
 
 
 class Note(NamedTuple):

@@ -14,6 +14,7 @@ from packline.model.arrays import Ints
 from packline.model.example import ROLES, strings_in
 from packline.model.samples import Samples
 from packline.output.difference import Change, Difference, ListedRecord, RecordChanges
+from packline.output.origins import LINE_BITS, places_in
 from packline.output.read_back import WrittenFile, all_origins, checked_rows, origin_columns, rows_from
 from packline.output.version import RowFile, Version
 from packline.output.vocabulary_file import read_vocabulary
@@ -21,7 +22,6 @@ from packline.storage import Place
 
 _MOST_QUOTED = 100  # records quoted for each kind of change, since each quote reads a block
 _QUOTED_CHARACTERS = 60
-_LINE_BITS = 40
 # Large odd factors. With them, a split's number or a copy's number can be added to a hash without collisions.
 _SPLIT_FACTOR, _COPY_FACTOR = np.int64(0x2545F4914F6CDD1D), np.int64(0x1B873593CC9E2D51)
 
@@ -77,7 +77,9 @@ def has_content_hashes(opened: OpenedVersion) -> bool:
     return "content" in origin_columns(opened.folder, opened.version.row_files[0])
 
 
-def compare_records(old: OpenedVersion, new: OpenedVersion, listed: int) -> RecordChanges:
+def compare_records(
+    old: OpenedVersion, new: OpenedVersion, listed: int, *, quotes_old: bool = True
+) -> RecordChanges:
     """Find the added, removed and moved records, and list the first `listed` of each kind.
 
     Copies are counted, so an extra copy of a record is one added record.
@@ -96,7 +98,7 @@ def compare_records(old: OpenedVersion, new: OpenedVersion, listed: int) -> Reco
     old_splits = [splits[n] for n in was.splits[left[moved_was[:listed]]]]
     first = {
         "added": _listed(new, now, added[:listed], splits),
-        "removed": _listed(old, was, removed[:listed], splits),
+        "removed": _listed(old, was, removed[:listed], splits, quotes=quotes_old),
         "moved": _listed(new, now, moved[:listed], splits, old_splits),
     }
     counts = len(stayed_now), len(added), len(removed), len(moved)
@@ -124,10 +126,10 @@ def _records_of(opened: OpenedVersion, splits: list[str], by_content: bool) -> _
         first_row = 0
         for file in split.files:
             origins = all_origins(opened.folder, file)
-            inputs, lines, rows = (origins[key].to_numpy() for key in ("input", "line", "row"))
+            rows = origins["row"].to_numpy()
             contents = origins["content"].to_numpy() if by_content else _token_hashes(opened, file)
             numbers = np.full(len(rows), splits.index(name))
-            parts.append(_Records(contents, inputs << _LINE_BITS | lines, numbers, rows + first_row))
+            parts.append(_Records(contents, places_in(origins), numbers, rows + first_row))
             first_row += file.tally.rows
     samples = _Records(*map(np.concatenate, zip(*parts, strict=True)))
     if by_content:  # a transform may have made several records of one line
@@ -155,8 +157,10 @@ def _listed(
     which: Ints,
     splits: list[str],
     old_splits: list[str] | None = None,
+    *,
+    quotes: bool = True,
 ) -> list[ListedRecord]:
-    vocabulary = read_vocabulary(*opened) if len(which) else None
+    vocabulary = read_vocabulary(*opened) if quotes and len(which) else None
     listed = []
     for n, (_, origin, split, row) in enumerate(
         zip(*(each[which].tolist() for each in records), strict=True)
@@ -164,7 +168,7 @@ def _listed(
         text = ""
         if vocabulary and n < _MOST_QUOTED:
             text = _quoted(_samples_at(opened, splits[split], row, origin), vocabulary)
-        file, line = divmod(origin, 1 << _LINE_BITS)
+        file, line = divmod(origin, 1 << LINE_BITS)
         old_split = old_splits[n] if old_splits else None
         listed.append(
             ListedRecord(opened.version.input_names[file], line, splits[split], row, old_split, text)
@@ -176,7 +180,7 @@ def _samples_at(opened: OpenedVersion, split: str, row: int, origin: int) -> lis
     """Read the first sample in this row that came from `origin` (an input and a line), or a pair's two."""
     (file, in_file), layout = opened.version.splits[split].locate(row), opened.version.layout
     samples = rows_from(WrittenFile(opened.folder, file, layout), in_file, 1).samples
-    own = np.flatnonzero(samples["input"] << _LINE_BITS | samples["line"] == origin)[: 1 + layout.pairs]
+    own = np.flatnonzero(samples["input"] << LINE_BITS | samples["line"] == origin)[: 1 + layout.pairs]
     return [samples.slice(n, n + 1) for n in own.tolist()]
 
 

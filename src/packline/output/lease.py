@@ -26,6 +26,7 @@ IN_STORE, IN_OUTPUT = "lease.json", ".lease.json"
 
 # Work that nothing has touched for this long is taken to be abandoned. An Airflow task may wait for hours.
 EXPIRY_HOURS = 24
+LEAST_HOURS = 0.1  # a process that has not renewed its lease for this long is taken to be dead
 _RENEW_SECONDS = 60
 
 _write_lock = threading.Lock()
@@ -41,6 +42,9 @@ class LeaseInfo(msgspec.Struct, frozen=True):
     # The files that the run writes in that version, while a manifest may not list them yet.
     files: list[str] = []
     ended: bool = False
+    failed: bool = False  # it stopped, and nothing will take it up again unless a person asks
+    # The temporary folder that the run's one process keeps locked. Empty for a run of several Airflow tasks.
+    process: str = ""
 
     @property
     def order(self) -> tuple[datetime, datetime]:
@@ -90,7 +94,7 @@ class Lease:
                 with suppress(OSError, PacklineError):  # the run's own writes will hit the same error
                     self.update()
 
-        self.update()
+        self.update(failed=False)
         threading.Thread(target=renew, daemon=True).start()
         try:
             yield

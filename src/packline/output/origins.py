@@ -12,6 +12,13 @@ from packline.model.kept_fields import kept_columns
 from packline.model.rows import Rows
 
 ORIGINS = pa.schema([(name, pa.int64()) for name in ("row", "input", "line", "tokens", "content")])
+LINE_BITS = 40
+
+
+def places_in(origins: pa.Table) -> Ints:
+    """For each sample, its input file's number, with its line in the low bits."""
+    places: Ints = origins["input"].to_numpy() << LINE_BITS | origins["line"].to_numpy()
+    return places
 
 
 def origins_schema(kept: Mapping[str, FieldType]) -> pa.Schema:

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from packline.errors import PacklineError, Unreadable
 from packline.output.layout import OutputLayout
@@ -48,6 +48,8 @@ class RecordCounts(Struct, frozen=True):
     filtered: dict[str, int]
     truncated: int
     warnings: dict[str, int] = {}
+    # How many kept records had a value replaced, by the kind of value. Absent if nothing was replaced.
+    redacted: dict[str, int] | UnsetType = UNSET
 
     @property
     def sentence(self) -> str:
@@ -152,7 +154,7 @@ def read_version(folder: Place) -> Version:
     if (version := whole_version(folder)) is None:
         raise Unreadable(f"{folder / MANIFEST} is damaged, or is not packline's")
     for plugin in version.plugins:
-        if plugin.kind != "schema" and installed_plugin(plugin.kind, plugin.name) is None:
+        if plugin.kind in ("trainer", "format") and installed_plugin(plugin.kind, plugin.name) is None:
             raise PacklineError(f"{folder} was written with {plugin}, which is not installed. Install it.")
     if not version.layout.is_known:
         raise PacklineError(f"{folder / MANIFEST} was written by a newer packline. Upgrade to read it.")

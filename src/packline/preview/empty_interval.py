@@ -5,7 +5,7 @@ from contextlib import closing
 
 from packline.errors import NoFiles, Rejected
 from packline.model.keys import Record
-from packline.model.reasons import FILTERS
+from packline.model.reasons import FILTER_REASONS
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
 from packline.recipe.settings import place_in
@@ -58,7 +58,7 @@ def _has_a_record(recipe: Recipe, number: int, interval: Interval) -> bool:
 def _is_wanted(reader: RecordReader, record: Record | Rejected) -> bool:
     """Whether a record passes the filters. A reject does, so that a day of broken records fails the run."""
     results = [record] if isinstance(record, Rejected) else [each.result for each in reader.read(record)]
-    return not all(isinstance(each, Rejected) and each.reason in FILTERS for each in results)
+    return not all(isinstance(each, Rejected) and each.reason in FILTER_REASONS for each in results)
 
 
 def _is_blank(place: Place) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from packline.errors import PacklineError, Problem
-from packline.model.reasons import SOURCE_FILTERS
 from packline.model.samples import Samples
 from packline.preview.sampler import Sampler
 from packline.runs.ledger import CHECK_THE_PATHS
@@ -23,10 +22,7 @@ class Previewed(NamedTuple):
     place: str  # the record's file and line
     samples: Samples  # cut to their kept length. A record that is left out has none
     notes: list[tuple[str, str]]  # reasons and messages
-
-    @property
-    def is_filtered(self) -> bool:
-        return any(reason in SOURCE_FILTERS for reason, _ in self.notes)
+    is_filtered: bool = False
 
 
 def first_records(sampler: Sampler, count: int) -> list[Previewed]:
@@ -72,4 +68,7 @@ def _records_of(sampler: Sampler, source: int, most_rows: int) -> Iterator[Previ
                 samples = maker.attach(samples.with_columns(source=pa.repeat(name, len(own))), [examples])
             else:
                 samples = trial.samples.take(own, trial.kept[own])
-            yield Previewed(f"{place} ({split} split)" if split else place, samples, notes[number])
+            is_filtered = any(sampler.is_filter(reason) for reason, _ in notes[number])
+            yield Previewed(
+                f"{place} ({split} split)" if split else place, samples, notes[number], is_filtered
+            )

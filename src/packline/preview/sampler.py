@@ -5,13 +5,14 @@ from contextlib import closing
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from packline.chat.encoder import Encoder
-from packline.errors import Problem, RecipeError
+from packline.errors import Problem, RecipeError, Rejected
 from packline.model.arrays import Ints
 from packline.model.example import Kind
-from packline.model.reasons import Note
+from packline.model.reasons import SOURCE_FILTERS, Note
 from packline.model.samples import Samples
 from packline.packing.overflow import Limit, Shortfall, apply_limit
 from packline.recipe.dates import Interval
@@ -19,6 +20,8 @@ from packline.recipe.settings import Recipe
 from packline.runs.cluster import spark_engine
 from packline.runs.manifests import InputFile
 from packline.runs.run import limit_for
+from packline.runs.scrubbing import scrubbed_errors, scrubbed_reject
+from packline.runs.setup.filters import freeze_filters
 from packline.runs.setup.inputs import find_sources
 from packline.runs.setup.tokenizer_check import EncoderFacts, checked_encoder
 from packline.runs.setup.tokenizer_choice import choose
@@ -28,6 +31,8 @@ from packline.sources.files.detect import detect
 from packline.sources.listing import state_of
 from packline.sources.reading import Reject, read_chunk
 from packline.sources.rules import RecordReader
+from packline.stages.curate.filters import objections_to
+from packline.stages.curate.redact import redacted
 from packline.stages.export.preflight import what_is_lost
 from packline.stages.export.queries import some_rows
 from packline.stages.tokenize.encoding import tokenize_examples
@@ -41,14 +46,14 @@ _MOST_PARTS = 16
 
 
 class Trial(NamedTuple):
-    """What export, tokenize and the length limit make of one chunk."""
+    """What export, the filters, redaction, tokenize and the length limit make of one chunk."""
 
     file: InputFile
     has_lines: bool  # false for a query or the middle of a file, where line numbers are unknown
     examples: pa.RecordBatch
-    rejects: list[Reject]  # from export
+    rejects: list[Reject]  # from export and the filters
     samples: Samples
-    notes: list[Note]  # from tokenize
+    notes: list[Note]  # from redaction and tokenize
     limit: Limit
     kept: Ints
     shortfalls: list[Shortfall]
@@ -63,6 +68,7 @@ class Sampler:
     def __init__(self, recipe: Recipe, interval: Interval | None) -> None:
         self.recipe = recipe
         self.sources = find_sources(recipe, interval or Interval.today())
+        self.filters = freeze_filters(recipe)
         self.choice = choose(recipe)
         self.encoder: Encoder | None = None
         self.facts: EncoderFacts | None = None
@@ -105,7 +111,7 @@ class Sampler:
     def _trials(self, file: InputFile, chunks: Iterable[Chunk], *, has_lines: bool) -> Iterator[Trial]:
         reader, line = RecordReader(file.rules(self.sources.rules[file.source])), 1
         for chunk in chunks:
-            examples, rejects = read_chunk(chunk, line, reader)
+            examples, rejects, replaced = self._curated(file, chunk, line, reader)
             line += len(chunk)
             if len(examples) or rejects:
                 kinds = self._checked_kinds(file, examples, has_lines)
@@ -125,11 +131,35 @@ class Sampler:
                     examples,
                     rejects,
                     samples,
-                    notes,
+                    replaced + notes,
                     limit,
                     *apply_limit(samples, limit),
                     reader.unused,
                 )
+
+    def _curated(
+        self, file: InputFile, chunk: Chunk, line: int, reader: RecordReader
+    ) -> tuple[pa.RecordBatch, list[Reject], list[Note]]:
+        """Read, filter and redact a chunk. The notes say what was redacted."""
+        kinds = self.recipe.curate.redact
+        with scrubbed_errors(kinds):
+            examples, rejects = read_chunk(chunk, line, reader)
+            filtered = objections_to(examples, self.filters, file.path, 0)
+        examples = examples.filter(~np.isin(examples["number"], [note.number for note in filtered]))
+        rejects += [
+            Reject(note.number, note.line, note.id, Rejected(note.reason, note.message)) for note in filtered
+        ]
+        if not kinds:
+            return examples, rejects, []
+        examples, replaced = redacted(examples, kinds)
+        return (
+            examples,
+            [each._replace(error=scrubbed_reject(each.error, kinds)) for each in rejects],
+            replaced,
+        )
+
+    def is_filter(self, reason: str) -> bool:
+        return reason in (*SOURCE_FILTERS, *(each.name for each in self.filters))
 
     def _checked_kinds(self, file: InputFile, examples: pa.RecordBatch, has_lines: bool) -> set[Kind]:
         """Return the kinds of these examples. Raise for any kind that export's own checks would refuse."""

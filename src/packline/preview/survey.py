@@ -75,7 +75,7 @@ def survey(recipe: Recipe) -> Survey:
         for line, error in errors + [
             (note.line, Rejected(note.reason, note.message)) for note in trial.notes
         ]:
-            if is_reject(error.reason):
+            if is_reject(error.reason) and not sampler.is_filter(error.reason):
                 found.rejected[error.reason] += 1
                 found.firsts.setdefault(
                     error.reason, error.at(trial.file.path, line if trial.has_lines else 0)

@@ -5,13 +5,17 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
 
+import msgspec
 from pydantic import BeforeValidator, Field
 
+from packline.curation.filters import FILTERS
+from packline.curation.redaction import KINDS
 from packline.errors import RecipeError
+from packline.model.reasons import is_reject
 from packline.model.splits import TRAIN
 from packline.recipe.base import Location, Section, Text, Texts, name_in
-from packline.recipe.problems import one_of
-from packline.recipe.source import Encoding, Name, Source, split_name
+from packline.recipe.problems import one_of, sentence
+from packline.recipe.source import Encoding, Name, Source, function_name, split_name
 from packline.sources.files import ENDINGS
 from packline.sources.split_names import HELD_OUT_SPLITS
 
@@ -56,6 +60,43 @@ def _count(count: Any) -> Any:
     return int(count) if type(count) is float and count.is_integer() else count
 
 
+def named_filters(entries: list[Any]) -> list[tuple[str, Any]]:
+    """Each filter's name, with what follows the name in the recipe."""
+    return [pair for each in entries for pair in (each.items() if type(each) is dict else [(each, None)])]
+
+
+def _filters(given: Any) -> list[Any]:
+    entries = given if type(given) is list else [given]
+    for name, settings in named_filters(entries):
+        if type(name) is not str:
+            raise ValueError(f"expected a list such as [repetition, {{language: [en]}}], found {name!r:.40}")
+        if ":" in name and settings is not None:
+            raise ValueError(f"the function {name:.80} takes no settings. Give its name alone")
+        if ":" in name:
+            function_name(name)
+        elif name not in FILTERS:
+            raise ValueError(
+                f"{sentence(one_of(name, FILTERS))} If a plugin provides this filter, install the plugin. "
+                "Write a function of your own as module:function"
+            )
+        elif not is_reject(name):
+            raise ValueError(f"{name} can't name a filter, since packline gives that reason itself")
+        else:
+            try:
+                msgspec.json.encode(FILTERS[name].settings(settings))
+            except (ValueError, TypeError) as error:
+                raise ValueError(f"{name}: {error}") from None
+    return entries
+
+
+def _kinds_to_redact(given: Any) -> list[str]:
+    kinds = KINDS if given in ("all", ["all"]) else given if type(given) is list else [given]
+    for kind in kinds:
+        if kind not in KINDS:
+            raise ValueError(one_of(str(kind), [*KINDS, "all"]))
+    return [kind for kind in KINDS if kind in kinds]
+
+
 class Evaluation(Section):
     path: Location
     match: Texts = []
@@ -67,6 +108,8 @@ class Evaluation(Section):
 
 
 class CurateSettings(Section):
+    filters: Annotated[list[Any], BeforeValidator(_filters)] = []
+    redact: Annotated[list[str], BeforeValidator(_kinds_to_redact)] = []
     dedup: Literal["exact", "near"] | None = None
     threshold: float = Field(default=0.8, ge=0.5, le=1)
     decontaminate: list[Evaluation] = []

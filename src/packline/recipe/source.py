@@ -11,11 +11,12 @@ from packline.model.keys import FIELD_NAMED, JOINABLE_FIELDS, MAPPABLE_FIELDS, O
 from packline.packing.random_subset import MAX_PASSES
 from packline.recipe.base import Location, Section, Text, Texts, name_in
 from packline.recipe.dates import Interval, fill_dates
-from packline.recipe.problems import one_of
+from packline.recipe.problems import one_of, sentence
 from packline.sources.files import ENDINGS
 from packline.sources.files.base import FileOptions
 from packline.sources.in_memory import table_of
 from packline.sources.schemas import SCHEMAS
+from packline.sources.where import COMPARISONS
 
 NOT_STORED = "not stored"  # stands for a query or a table in a stored recipe
 
@@ -122,7 +123,27 @@ def _where(where: Any) -> Any:
         return where
     if _DATE.search(str(where)):
         raise ValueError("dates only work in `path` and `args`. Give the value itself")
-    return {str(column): _values(value, str(column)) for column, value in where.items()}
+    return {
+        str(column): (_condition if isinstance(value, dict) else _values)(value, str(column))
+        for column, value in where.items()
+    }
+
+
+def _condition(given: dict[Any, Any], column: str) -> dict[str, Any]:
+    if not given:
+        raise ValueError(f"expected a condition for {column}, such as {{not: acme}} or {{at_least: 1}}")
+    condition: dict[str, Any] = {}
+    for name, value in given.items():
+        if name == "not":
+            condition[name] = _values(value, f"{column}.not")
+        elif name not in COMPARISONS:
+            problem = sentence(f"in {column}, {one_of(str(name), ['not', *COMPARISONS])}")
+            raise ValueError(f"{problem} For a column inside {column}, write {column}.{name}")
+        elif type(value) not in (int, float):
+            raise ValueError(f"expected a number for {column}.{name}, found {value!r:.40}")
+        else:
+            [condition[name]] = _values(value, f"{column}.{name}")
+    return condition
 
 
 def _args(args: Any) -> Any:
@@ -139,7 +160,7 @@ def _table(data: Any) -> Any:
     return data if type(data) is str and data == NOT_STORED else table_of(data)
 
 
-def _function(name: str) -> str:
+def function_name(name: str) -> str:
     if not re.fullmatch(r"(.+\.py|\w+(\.\w+)*):\w+", name):
         raise ValueError(f"expected module:function or file.py:function, found {name!r:.80}")
     return name
@@ -179,7 +200,7 @@ class Source(Section):
     ignore: Annotated[Any, _words_or_list("all")] = None
     special_tokens: Annotated[Any, _words_or_list("all", "none")] = None
     where: Annotated[dict[str, Any], BeforeValidator(_where)] = {}
-    transform: Annotated[Text, AfterValidator(_function)] | None = None
+    transform: Annotated[Text, AfterValidator(function_name)] | None = None
     split: Annotated[str, AfterValidator(split_name)] | None = None
     repeat: float = Field(default=1.0, ge=0, le=MAX_PASSES)
 

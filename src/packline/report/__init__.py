@@ -4,6 +4,7 @@ This module holds the part that Airflow's web server imports.
 """
 
 import hashlib
+import re
 
 REPORT = "report.html"
 # The page's Content Security Policy: the browser runs no script and fetches nothing.
@@ -18,3 +19,8 @@ def start_of_page(owner: str) -> bytes:
     """
     mark = hashlib.sha256(owner.encode(errors="backslashreplace")).hexdigest()[:32]
     return f'<!doctype html>\n<html lang="en" data-packline-report="1" data-owner="{mark}">\n'.encode()
+
+
+def without_filtered_text(page: bytes) -> bytes:
+    """A report without its quotes of filtered records. A quote is escaped, so it has no `<`."""
+    return re.sub(rb'<pre class="filtered">[^<]*</pre>', b"", page)

@@ -34,13 +34,22 @@ class ShownRow(NamedTuple):
     more_samples: int  # how many of the row's samples are not shown
 
 
+class FilteredRecord(NamedTuple):
+    reason: str
+    file: str
+    line: int
+    message: str
+    text: str  # shortened, and with the recipe's redactions
+
+
 class Accounts(NamedTuple):
     """What happened to a run's records: how many were kept, and which were left out, cut or warned about."""
 
     folder: str  # the run's folder, which has the complete lists
     records: RecordCounts
     sources: list[SourceCounts]
-    # These three lists hold only the first few entries for each reason.
+    # These lists hold only the first few entries for each reason.
+    filtered: list[FilteredRecord]  # by `curate.filters`
     rejects: list[dict[str, Any]]
     cuts: list[dict[str, Any]]
     warnings: list[dict[str, Any]]

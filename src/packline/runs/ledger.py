@@ -6,24 +6,27 @@ import logging
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
 import msgspec
 
+from packline.curation.redaction import KINDS
 from packline.errors import PacklineError, Problem, Setting, Words, escaped, words_in
 from packline.model.reasons import (
     BAD_ENCODING,
     CONTAMINATED,
     CURATE_FILTERS,
     DUPLICATE,
-    FILTERS,
+    FILTER_REASONS,
     IN_HELD_OUT,
     NO_SCHEMA,
     NO_SPLIT_KEY,
+    NOT_A_NUMBER,
     NOT_DRAWN,
     NOTHING_TO_TRAIN,
+    REDACTED,
     SOURCE_FILTERS,
     SWITCHED_OFF,
     TEMPLATE_DROPPED,
@@ -35,13 +38,15 @@ from packline.model.reasons import (
     UNUSED_FIELD,
     WARNING_REASONS,
     WHERE,
+    Note,
     is_reject,
 )
 from packline.model.splits import TRAIN
 from packline.output.version import RecordCounts
-from packline.runs.manifests import ExportManifest, Manifest
+from packline.runs.manifests import CurateManifest, ExportManifest, Manifest
 from packline.runs.match_messages import Matches
 from packline.runs.run import Run
+from packline.runs.scrubbing import scrubbed_notes
 from packline.sources.rules import MOST_LISTED
 from packline.storage.documents import write_json
 from packline.store.shards import Shard
@@ -51,10 +56,15 @@ log = logging.getLogger("packline")
 REJECTS = "rejects.jsonl"
 CUTS = "truncated.jsonl"
 WARNINGS = "warnings.jsonl"
+REDACTIONS = "redacted.jsonl"
 COUNTS = "counts"  # a file beside the run's manifests. The report of a failure reads it
 
 # The list that a note goes to, by its reason. Notes with any other reason go to REJECTS.
-_LISTS = {TRUNCATED: CUTS} | dict.fromkeys(WARNING_REASONS, WARNINGS)
+_LISTS = (
+    {TRUNCATED: CUTS}
+    | dict.fromkeys(WARNING_REASONS, WARNINGS)
+    | {REDACTED + kind: REDACTIONS for kind in KINDS}
+)
 
 _LENGTH, _MAX_REJECTED = Setting("pack.length"), Setting("max_rejected")
 _REMEDIES: dict[str, Words] = {
@@ -64,6 +74,7 @@ _REMEDIES: dict[str, Words] = {
     UNUSED_FIELD: "Tell packline what that field holds",
     BAD_ENCODING: "Set the source's `encoding`, or fix those records",
     NO_SPLIT_KEY: "Check curate.split_by, or give a source without that column a `split`",
+    NOT_A_NUMBER: "Check the source's `where`, or fix those records",
     TRANSFORM_FAILED: "Fix the transform",
     "schema_failed": "Fix the plugin, or those records",
     TEMPLATE_REFUSED: "Set chat.template to one that takes these chats",
@@ -89,7 +100,7 @@ class Counts(msgspec.Struct):
     unused: list[list[str]]  # each source's unused fields
 
 
-def _count(shards: list[tuple[Shard, ...]]) -> RecordCounts:
+def _count(shards: list[tuple[Shard, ...]], filter_reasons: Iterable[str]) -> RecordCounts:
     """Count the records. Each tuple is an export shard and the shards made from it, in stage order.
 
     The last shard of a tuple gives the number of records that are kept.
@@ -99,12 +110,15 @@ def _count(shards: list[tuple[Shard, ...]]) -> RecordCounts:
         for shard in stages:
             reasons.update(shard.notes)
     truncated = reasons.pop(TRUNCATED, 0)
-    warnings = {reason: count for reason in _LISTS if (count := reasons.pop(reason, 0))}
+    warnings = {reason: count for reason in WARNING_REASONS if (count := reasons.pop(reason, 0))}
+    redacted = {kind: count for kind in KINDS if (count := reasons.pop(REDACTED + kind, 0))}
     read = sum(exported.records + sum(exported.notes.values()) for exported, *_ in shards)
     kept = sum(last.records for *_, last in shards)
     assert read == kept + reasons.total()
-    filtered = {reason: count for reason in FILTERS if (count := reasons.pop(reason, 0))}
-    return RecordCounts(read, kept, dict(sorted(reasons.items())), filtered, truncated, warnings)
+    filtered = {reason: count for reason in filter_reasons if (count := reasons.pop(reason, 0))}
+    return RecordCounts(
+        read, kept, dict(sorted(reasons.items())), filtered, truncated, warnings, redacted or msgspec.UNSET
+    )
 
 
 class Ledger:
@@ -112,10 +126,12 @@ class Ledger:
         self._run, self._is_final = run, after == "pack"
         exported = run.manifest("export", ExportManifest)
         self._origins = exported.origins
-        assignments = [] if after == "export" else run.manifest("curate", Manifest).shards
-        noted = [exported.shards, assignments, limits]
-        self._shards = list(zip(*filter(None, noted), strict=True))  # there may be no assignments
-        self.records = _count(self._shards)
+        curated = None if after == "export" else run.manifest("curate", CurateManifest)
+        noted = [exported.shards, *([curated.filtered, curated.shards] if curated else []), limits]
+        self._shards = list(zip(*filter(None, noted), strict=True))  # a recipe may need no step of curate
+        # In the order in which they apply.
+        self._filter_reasons = [*SOURCE_FILTERS, *(each.name for each in run.job.filters), *FILTER_REASONS]
+        self.records = _count(self._shards, self._filter_reasons)
 
     @classmethod
     def before_pack(cls, run: Run, after: str) -> "Ledger":
@@ -129,7 +145,7 @@ class Ledger:
         unused: list[set[str]] = [set() for _ in self._run.recipe.sources]
         for origin, (exported, *_) in zip(self._origins, self._shards, strict=True):
             unused[self._run.job.inputs[origin.input].source].update(exported.unused)
-        listed = [sorted(names)[:MOST_LISTED] for names in unused]
+        listed = [self._run.redacted(sorted(names)[:MOST_LISTED]) for names in unused]
         return Counts(self.records, list(self.by_source().values()), listed)
 
     def is_cut(self, input_number: int, line: int) -> bool:
@@ -143,7 +159,10 @@ class Ledger:
         own: dict[int, list[tuple[Shard, ...]]] = {n: [] for n in range(len(self._run.recipe.sources))}
         for origin, stages in zip(self._origins, self._shards, strict=True):
             own[self._run.job.inputs[origin.input].source].append(stages)
-        return {n: (_count(shards), sum(each[-1].tokens for each in shards)) for n, shards in own.items()}
+        return {
+            n: (_count(shards, self._filter_reasons), sum(each[-1].tokens for each in shards))
+            for n, shards in own.items()
+        }
 
     def entries(self, source: int | None = None) -> Iterator[dict[str, Any]]:
         """Yield an entry for each record that was left out, cut or warned about, in input order."""
@@ -153,7 +172,7 @@ class Ledger:
                 continue
             file = self._run.job.inputs[origin.input].path
             left_out = -1  # a record that curate left out. The tokenizer's notes on that record are skipped
-            for note in heapq.merge(*map(self._run.store.notes, stages), key=lambda note: note.number):
+            for note in heapq.merge(*map(self._notes, stages), key=lambda note: note.number):
                 if note.number == left_out:
                     continue
                 left_out = note.number if note.reason in CURATE_FILTERS else -1
@@ -161,11 +180,22 @@ class Ledger:
                 entry |= {"reason": note.reason, "message": matches.message_of(note)}
                 yield entry if note.id is None else entry | {"id": json.loads(note.id)}
 
+    def _notes(self, shard: Shard) -> Iterable[Note]:
+        saw_originals = shard.kind in ("export", "filter")
+        return scrubbed_notes(
+            self._run.store.notes(shard), self._run.recipe.curate.redact if saw_originals else []
+        )
+
     def write_lists(self) -> None:
         with (self._run.folder / REJECTS).staged() as path, ExitStack() as files:
             lists = {
                 name: files.enter_context(path.with_name(name).open("w", encoding="utf-8"))
-                for name in (REJECTS, CUTS, WARNINGS)
+                for name in (
+                    REJECTS,
+                    CUTS,
+                    WARNINGS,
+                    *([REDACTIONS] if self._run.recipe.curate.redact else []),
+                )
             }
             for entry in self.entries():
                 lists[_LISTS.get(entry["reason"], REJECTS)].write(_json_line(entry))
@@ -194,7 +224,7 @@ class Ledger:
             raise PacklineError(
                 f"All {records.read - rejected:,} records were filtered, so nothing was published. One is at "
                 f"{self._first(last).sentence()}",
-                f"Check {_ASKED_BY[last]}.",
+                f"Check {_ASKED_BY.get(last, 'curate.filters')}.",
             )
         for number, (own, _) in self.by_source().items() if records.kept else []:
             self._check_source(number, own)

@@ -11,6 +11,7 @@ from packline.output.publishing import Claim, Publication
 from packline.output.version import RowFile, Share
 from packline.plugin_registry import Plugin
 from packline.sources.rules import Rules
+from packline.sources.transform import FilterFunction
 from packline.store.shards import Shard
 from packline.tokenizers.model_config import ModelFacts
 
@@ -51,6 +52,20 @@ class Evaluations(Struct, frozen=True):
     columns: list[list[str]] = []  # the columns to look for, per entry of curate.decontaminate
 
 
+class FrozenFilter(Struct, frozen=True):
+    name: str  # as in the recipe. It is the reason in rejects.jsonl
+    settings: Any = None
+    libraries: str = ""  # the releases of the libraries that it uses
+    plugin: Plugin | None = None
+    function: FilterFunction | None = None
+
+    def portable(self) -> "FrozenFilter":
+        """The filter without its function's folder and run id, so that it can be part of a key."""
+        return structs.replace(
+            self, function=self.function and structs.replace(self.function, root="", run="")
+        )
+
+
 class Trigger(Struct, frozen=True):
     """How a run was asked for."""
 
@@ -59,6 +74,7 @@ class Trigger(Struct, frozen=True):
     asked: datetime | None = None  # when the DAG run was due or triggered. Clearing it doesn't change that
     is_cleared: bool = False
     form: dict[str, Any] = {}  # the recipe's keys that the trigger form changed
+    process: str = ""  # see `LeaseInfo`
     needs_recipe_file: bool = False  # true if Spark's settings may be secret, and so were not frozen
 
 
@@ -83,6 +99,7 @@ class Job(Struct, frozen=True):
     trigger: Trigger = Trigger()
     claim: Claim = Claim()
     plugins: list[Plugin] = []  # the plugins that the recipe names
+    filters: list[FrozenFilter] = []
 
 
 class Manifest(Struct, kw_only=True):
@@ -107,6 +124,16 @@ class Origin(Struct, frozen=True, array_like=True):
 class ExportManifest(Manifest):
     origins: list[Origin]
     states: list[str]  # each input file's identity while it was read. Empty for a query
+
+
+class CurateManifest(Manifest):
+    """Each list has a shard for each export shard, or is empty if the recipe needs no such step.
+
+    `shards` has the records' splits.
+    """
+
+    filtered: list[Shard] = []  # the numbers of the records that filters leave out
+    redacted: list[Shard] = []  # the examples with their stand-ins
 
 
 class PackManifest(Manifest):

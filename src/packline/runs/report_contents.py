@@ -13,13 +13,14 @@ from packline.errors import PacklineError, Unreadable
 from packline.model.reasons import TRUNCATED
 from packline.model.samples import Samples
 from packline.output.diff import OpenedVersion, compare, compare_records, has_content_hashes
-from packline.output.difference import Difference
+from packline.output.difference import Change, Difference
 from packline.output.publishing import Publication
 from packline.output.read_back import WrittenFile, places_of, reaching_the_model, rows_from
 from packline.output.version import Share, Version, read_version
 from packline.output.vocabulary_file import read_vocabulary
 from packline.packing.lengths import summed
 from packline.report.contents import Accounts, Failure, Report, ShownRow, ShownSample, SourceCounts
+from packline.runs.filtered_records import first_filtered
 from packline.runs.ledger import COUNTS, CUTS, REJECTS, WARNINGS, Counts, Ledger
 from packline.runs.manifests import PackManifest
 from packline.runs.run import Run
@@ -85,12 +86,19 @@ def _difference(run: Run, new: OpenedVersion, previous: str) -> Difference | Non
             sum(split.tally.samples for split in each.version.splits.values()) for each in (old, new)
         )
         is_quick = samples <= _MOST_SAMPLES_COMPARED and has_content_hashes(old)
-        return compare(old, new, compare_records(old, new, _LISTED_FOR_A_REASON) if is_quick else None)
+        # The old version may have what this run was to leave out or to redact, so none of its text is shown.
+        records = compare_records(old, new, _LISTED_FOR_A_REASON, quotes_old=False) if is_quick else None
+        difference = compare(old, new, records)
+        settings = {
+            key: Change(run.redacted(each.old), each.new) for key, each in difference.settings.items()
+        }
+        return msgspec.structs.replace(difference, settings=settings)
     return None
 
 
 def _accounts(run: Run, counts: Counts) -> Accounts:
-    records = counts.records
+    records, filters = counts.records, {each.name for each in run.job.filters}
+    others = {reason: count for reason, count in records.filtered.items() if reason not in filters}
     return Accounts(
         folder=str(run.folder),
         records=records,
@@ -98,7 +106,8 @@ def _accounts(run: Run, counts: Counts) -> Accounts:
             SourceCounts(_name(run, n), *each, n in run.job.unused, counts.unused[n])
             for n, each in enumerate(counts.sources)
         ],
-        rejects=_first_entries(run.folder / REJECTS, records.rejected | records.filtered),
+        filtered=first_filtered(run, _LISTED_FOR_A_REASON) if others != records.filtered else [],
+        rejects=_first_entries(run.folder / REJECTS, records.rejected | others),
         cuts=_first_entries(run.folder / CUTS, {TRUNCATED: records.truncated}),
         warnings=_first_entries(run.folder / WARNINGS, records.warnings),
     )

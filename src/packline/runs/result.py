@@ -74,7 +74,7 @@ def finish(run: Run, stage_names: list[str], owner: str = "") -> Result:
             | msgspec.structs.asdict(split.tally)
             for name, split in version.splits.items()
         },
-        records=msgspec.structs.asdict(version.records),
+        records=msgspec.to_builtins(version.records),
         stages={
             name: {
                 "built": each.built,

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from packline.curation import redaction
 from packline.errors import PacklineError
-from packline.model.example import Kind, Task
+from packline.model.example import Kind, Task, map_strings
 from packline.output.folder import Output
 from packline.output.lease import Lease
 from packline.packing.overflow import NO_LIMIT, Limit
-from packline.runs.manifests import ExportManifest, Job, Manifest
+from packline.runs.manifests import CurateManifest, ExportManifest, Job, Manifest
 from packline.storage import Place, place_of
 from packline.storage.documents import digest, read_json, write_json
 from packline.store.shards import Shard, Store
@@ -71,6 +72,18 @@ class Run:
         }
 
     @property
+    def examples(self) -> list[Shard]:
+        """The shards of examples that the stages after curate read."""
+        return (
+            self.manifest("curate", CurateManifest).redacted or self.manifest("export", ExportManifest).shards
+        )
+
+    def redacted(self, data: Any) -> Any:
+        """JSON data that is shown to people, without the values that `curate.redact` replaces."""
+        kinds = self.recipe.curate.redact
+        return map_strings(data, partial(redaction.redact_text, kinds=kinds), keys=True) if kinds else data
+
+    @property
     def output(self) -> Output:
         return Output(place_of(self.job.output))
 
@@ -111,6 +124,7 @@ def find_or_build(
     *,
     stage: str,
     second_keys: Sequence[str] = (),
+    is_stale: Callable[[Shard], bool] = lambda shard: False,
 ) -> tuple[list[Shard], int]:
     """Return each key's shard, and how many were built. `build` is given the missing keys' positions.
 
@@ -122,7 +136,7 @@ def find_or_build(
     for names in [] if stage in run.job.rebuild else filter(None, [keys, second_keys]):
         wanted = {names[index]: key for key, index in positions.items() if key not in found}
         shards = run.store.root.each(partial(run.store.find, kind), list(wanted))
-        found |= {wanted[shard.key]: shard for shard in shards if shard}
+        found |= {wanted[shard.key]: shard for shard in shards if shard and not is_stale(shard)}
     built = sum(key not in found for key in keys)
     if missing := sorted(index for key, index in positions.items() if key not in found):
         found |= {keys[index]: shard for index, shard in zip(missing, build(missing), strict=True)}

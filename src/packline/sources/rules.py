@@ -21,7 +21,7 @@ from packline.model.keys import (
     keys_of,
     value_at,
 )
-from packline.model.reasons import NO_SPLIT_KEY, TRANSFORM, WHERE
+from packline.model.reasons import NO_SPLIT_KEY, TRANSFORM
 from packline.sources.columns import Columns, Mapped, all_named, mapped, named_for, opened
 from packline.sources.json_parsing import as_json
 from packline.sources.schemas import SCHEMAS, read_fields
@@ -30,14 +30,13 @@ from packline.sources.schemas.fields import Fields, Reading
 from packline.sources.schemas.unused import Doubt, Holds, doubts_about, rejection
 from packline.sources.split_names import split_of_value
 from packline.sources.transform import Function, Transform, loaded
+from packline.sources.where import Where, excluding_columns, require_wanted
 
 MOST_LISTED = 200  # unused fields of one source
 
 _FLAGS = (*keys.VERDICTS, *keys.SWITCHES)
 _FOR_THE_REWARD = " If only the reward function needs it, list it in output.keep."
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
-
-Scalar = str | int | float | bool | None
 
 
 class Interpreted(NamedTuple):
@@ -57,7 +56,7 @@ class Outcome(NamedTuple):
 class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
     schema: str | None = None
     columns: Columns = {}
-    where: dict[str, list[Scalar]] = {}
+    where: Where = {}
     transform: Transform | None = None
     split_by: str | None = None
     partition: dict[str, str | None] = {}  # the partition columns in the file's path, with their values
@@ -145,6 +144,7 @@ class RecordReader:
         )
         self._transform: Function | None = None
         self.unseen = {*all_named(rules.columns), *rules.keep}  # the named columns that no record has had yet
+        self.unmatched = set(excluding_columns(rules.where))  # the same for `not`, which precedes a transform
         self._unused: set[str] = set()
         self.added = 0  # how many more records than lines the transform has given so far
         read_here = filter(None, [self.id_column, self._split, rules.split_by, *rules.where])
@@ -241,7 +241,9 @@ class RecordReader:
     def split_values(self, record: Record) -> tuple[str | None, Any]:
         """The record's `curate.split_by` key and `split` value. Raises `Rejected` if `where` filters it."""
         if self.rules.where:
-            self._require_wanted(record)
+            whole = opened(record, self.rules.where)
+            self.unmatched = {column for column in self.unmatched if value_at(whole, column) is ABSENT}
+            require_wanted(whole, self.rules.where)
         return self._split_key_of(record), self._split_value(record)
 
     def keys_for_split_values(self, record: Record) -> set[str]:
@@ -265,22 +267,3 @@ class RecordReader:
 
     def _id_of(self, record: Record) -> str | None:
         return id_as_json(value_at(record, self.id_column)) if self.id_column else None
-
-    def _require_wanted(self, record: Record) -> None:
-        for column, wanted in self.rules.where.items():
-            found = value_at(record, column)
-            if not any(_matches_where(None if is_missing(found) else found, each) for each in wanted):
-                shown = f"not among {keys_of(record)}" if found is ABSENT else f"{json.dumps(found):.60}"
-                raise Rejected(WHERE, f"{column!r} is {shown}.", field=column)
-
-
-def _matches_where(found: Any, wanted: Scalar) -> bool:
-    """Whether a value matches `where`. CSV cells are text, so "7", "true" and "" match 7, true and null."""
-    if (type(found) is str) == (type(wanted) is str):
-        return bool(found == wanted)
-    text, other = (found, wanted) if type(found) is str else (wanted, found)
-    try:
-        spelled = json.loads(str(text)[:100].strip().lower() or "null")
-    except ValueError:
-        return False
-    return type(spelled) not in (list, dict) and bool(spelled == other)

@@ -1,4 +1,4 @@
-"""A user's transform, carried as source code so that it is part of the cache keys and reaches workers."""
+"""A user's transform or filter, carried as source code so that it is in the keys and reaches workers."""
 
 import ast
 import importlib
@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 from msgspec import Struct
 
@@ -29,6 +29,8 @@ Function = Callable[[Record], list[Record]]
 
 
 class Transform(Struct, frozen=True):
+    role: ClassVar[str] = "transform"  # what messages call it
+
     module: str
     function: str
     code: dict[str, str]  # by path below `root`: the source of the module and of the local modules it imports
@@ -36,8 +38,19 @@ class Transform(Struct, frozen=True):
     root: str = ""  # for `__file__`
     run: str = ""
 
+    @property
+    def name(self) -> str:
+        return f"{self.module}:{self.function}"
 
-def read_transform(name: str, folder: Path) -> Transform:
+
+class FilterFunction(Transform, frozen=True):
+    role: ClassVar[str] = "filter"
+
+
+T = TypeVar("T", bound=Transform)
+
+
+def read_function(kind: type[T], name: str, folder: Path) -> T:
     """Load `module:function` or `file.py:function`. A module is looked for in `folder` first."""
     module, _, function = name.rpartition(":")
     if module.endswith(".py"):
@@ -60,8 +73,8 @@ def read_transform(name: str, folder: Path) -> Transform:
             code[file], imported = _read_module(root / file, each)
             waiting += imported
         waiting += [each.rpartition(".")[0]] if "." in each else []
-    transform = Transform(module, function, code, str(root), secrets.token_hex(8))
-    with loaded(transform):
+    transform = kind(module, function, code, str(root), secrets.token_hex(8))
+    with _imported(transform):
         return transform
 
 
@@ -115,7 +128,8 @@ def tracker_of(transform: Transform) -> Tracker:
         ]
         strings = {each for each in constants if isinstance(each, str)}
         imports = {name.partition(".")[0] for tree in trees for name in _imports(tree, [])}
-        tracker = _trackers[transform.run] = Tracker(transform.root, list(transform.code), strings, imports)
+        tracker = Tracker(transform.role, transform.root, list(transform.code), strings, imports)
+        _trackers[transform.run] = tracker
         for old in list(_trackers)[:-_MOST_TRACKERS]:
             del _trackers[old]
     return tracker
@@ -147,28 +161,52 @@ class _Importer(SourceLoader):
         return compile(data.decode(), path, "exec", dont_inherit=True)  # always UTF-8, whatever it declares
 
 
-_importers: list[_Importer] = []  # holds this process's latest importer, so that its modules run only once
+# This process's latest importers, by function, so that modules run only once. They may load a model.
+_importers: dict[str, _Importer] = {}
+_MOST_IMPORTERS = 8
 
 
 @contextmanager
 def loaded(transform: Transform) -> Iterator[Function]:
-    """Yield the transform's function. Inside the block, its modules replace any others of the same name."""
-    if not _importers or _importers[0].transform != transform:
-        _importers[:] = [_Importer(transform)]
-    importer = _importers[0]
+    with _imported(transform) as function:
+        yield _guarded(function, transform)
+
+
+def call_filter(
+    code: FilterFunction, examples: list[Any], check: Callable[[Any, int], list[bool]]
+) -> list[bool]:
+    """Call a user's filter. `check` gets its result, which may be a generator, and the number of examples."""
+    with _imported(code) as function:
+        try:
+            count = len(examples)  # the function may change the list
+            return check(function(examples), count)
+        except (Exception, SystemExit) as error:
+            problem = f"The filter {code.name} raised {_described(error, code)}."
+            raise RecipeError(Problem(problem, "Fix it.")) from None
+
+
+@contextmanager
+def _imported(transform: Transform) -> Iterator[Callable[[Any], Any]]:
+    """Yield the user's function. Inside the block, its modules replace any others of the same name."""
+    importer = _importers.pop(transform.name, None)
+    if importer is None or importer.transform != transform:
+        importer = _Importer(transform)
+    _importers[transform.name] = importer
+    for old in list(_importers)[:-_MOST_IMPORTERS]:
+        del _importers[old]
     others = {name: sys.modules.pop(name) for name in importer.files if name in sys.modules}
     sys.modules.update(importer.modules)
     sys.meta_path.insert(0, importer)
     try:
         with tracker_of(transform).tracking():
-            yield _guarded(_function(transform), transform)
+            yield _function(transform)
     finally:
         sys.meta_path.remove(importer)
         importer.modules = {name: sys.modules.pop(name) for name in importer.files if name in sys.modules}
         sys.modules.update(others)
 
 
-def _function(transform: Transform) -> Callable[[Record], Any]:
+def _function(transform: Transform) -> Callable[[Any], Any]:
     try:
         function = getattr(importlib.import_module(transform.module), transform.function, None)
     except (Exception, SystemExit) as error:

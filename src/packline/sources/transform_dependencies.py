@@ -69,7 +69,10 @@ class Tracker:
     The list only grows, since a transform may cache what it read for one shard and use it for later shards.
     """
 
-    def __init__(self, root: str, files: Iterable[str], strings: set[str], imports: set[str]) -> None:
+    def __init__(
+        self, role: str, root: str, files: Iterable[str], strings: set[str], imports: set[str]
+    ) -> None:
+        self._user = f"the {role}"  # a user's filter is tracked just as a transform is
         self._root, self._files = root, {f"{root}/{file}" for file in files}
         self._strings = sorted(each for each in strings if _NAME.fullmatch(each))
         # The paths of the transform's top-level modules and packages.
@@ -79,16 +82,16 @@ class Tracker:
         self._created: set[str] = set()  # the paths of the files that the transform made
         self._written_names: set[str] = set()
         for library in sorted(imports & _UNWATCHABLE):
-            self._add("unwatchable", f"the transform imports {library}, which can read files unseen")
+            self._add("unwatchable", f"{self._user} imports {library}, which can read files unseen")
         if "sqlite3" in imports and any(re.search(r"(?i)\battach\s", each) for each in strings):
-            self._add("unwatchable", "the transform attaches a SQLite database")
+            self._add("unwatchable", f"{self._user} attaches a SQLite database")
         for name in filter(_VARIABLE.fullmatch, self._strings if "os" in imports else []):
             self._add("variable", name)
         self._named_files = _named_files(self._strings, self._files)
 
     def dependencies(self) -> tuple[Dependency, ...]:
         if len(self._found) > MOST_FILES:
-            return (Dependency("unwatchable", f"the transform opens over {MOST_FILES:,} files", ""),)
+            return (Dependency("unwatchable", f"{self._user} opens over {MOST_FILES:,} files", ""),)
         # The code also names files that the transform writes, such as a log. Those files are not inputs.
         written = "/".join(sorted(self._written_names.intersection(map(os.path.basename, self._strings))))
         found = dict(self._found)
@@ -105,10 +108,10 @@ class Tracker:
                 return each.name
             if self._state(each.kind, each.name) != each.state:
                 return {
-                    "names": "a file that the transform names changed",
-                    "place": "the transform opens files, and now runs in another folder",
-                    "variable": f"${each.name}, which the transform reads, changed",
-                }.get(each.kind, f"{os.path.basename(each.name)}, which the transform reads, changed")
+                    "names": f"a file that {self._user} names changed",
+                    "place": f"{self._user} opens files, and now runs in another folder",
+                    "variable": f"${each.name}, which {self._user} reads, changed",
+                }.get(each.kind, f"{os.path.basename(each.name)}, which {self._user} reads, changed")
         return ""
 
     @contextmanager
@@ -151,7 +154,7 @@ class Tracker:
         self._add_path("size", path)
 
     def _started_program(self, *_: object) -> None:
-        self._add("unwatchable", "the transform starts a program, which can read files unseen")
+        self._add("unwatchable", f"{self._user} starts a program, which can read files unseen")
 
     def _listed(self, path: str) -> None:
         self._add_path("listing", path)

@@ -31,14 +31,9 @@ def checksum(data: Any) -> str:
     return xxhash.xxh3_64_hexdigest(data)
 
 
-def running_checksum() -> xxhash.xxh3_64:
-    """Return a hasher that computes `checksum` for data that arrives in parts."""
-    return xxhash.xxh3_64()
-
-
 def file_checksum(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, running_checksum).hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 
 
 def to_json(document: Any) -> bytes:

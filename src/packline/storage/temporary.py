@@ -31,13 +31,22 @@ def temporary_folder() -> Iterator[Path]:
         shutil.rmtree(outer, ignore_errors=True)
 
 
+def is_abandoned(folder: Path) -> bool | None:
+    """Whether the process that `temporary_folder` gave this folder has died. None if that can't be seen."""
+    try:
+        if not folder.is_dir():  # it is made after the lock is taken
+            return None
+        with (folder.parent / "lock").open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return False if isinstance(error, BlockingIOError) else None
+    return True
+
+
 def abandoned_folders() -> Iterator[Path]:
     """Yield this user's temporary folders whose processes have died."""
     for outer in Path(tempfile.gettempdir()).glob("packline-*"):
-        with suppress(OSError):  # it is locked, or was deleted just now
+        with suppress(OSError):  # it was deleted just now
             is_ours = _NAME.fullmatch(outer.name) and not outer.is_symlink()
-            # `files` is made after the lock is taken.
-            if is_ours and outer.stat().st_uid == os.getuid() and (outer / "files").is_dir():
-                with (outer / "lock").open("r+") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if is_ours and outer.stat().st_uid == os.getuid() and is_abandoned(outer / "files"):
                 yield outer

@@ -32,8 +32,8 @@ from packline.store.compression import FRAMES, Compression, codec_for, from_fram
 T = TypeVar("T")
 
 # The folders that `packline gc` looks in.
-SHARD_KINDS = ("export", "traits", "assignments", "tokenize", "limit", "draw", "pack")
-_DOCUMENT_KINDS = ("inputs", "files")  # small documents, with no data beside them
+SHARD_KINDS = ("export", "filter", "redact", "traits", "assignments", "tokenize", "limit", "draw", "pack")
+_DOCUMENT_KINDS = ("inputs", "subsets", "files")  # small documents, with no data beside them
 _KINDS_OF_0_1_0 = ("mask", "unfillable")
 KINDS = (*SHARD_KINDS, "tokenizer", *_DOCUMENT_KINDS, *_KINDS_OF_0_1_0)
 
@@ -63,6 +63,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     records: int
     notes: dict[str, int] = {}  # how many records have a note, by reason
     outcome: str = ""  # a digest of the data, if it depends on code that the key can't cover
+    stands_for: str = ""  # what later keys cover in place of `key`, if shards with several keys may be alike
 
     # Fields of export's shards.
     lines: int = 0  # how many lines of the source the shard covers, blank ones included
@@ -77,7 +78,8 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     held_out: dict[str, int] = {}  # how many records their `split` column holds out, by split
     dependencies: tuple[Dependency, ...] = ()  # what a transform used. Any change makes the shard stale
 
-    # Fields of curate's `traits` shards.
+    # Fields of curate's shards.
+    filters_used: tuple[tuple[Dependency, ...], ...] = ()  # as `dependencies`, for each of the user's filters
     openings: int = 0
     in_context: int = 0  # how many records have more than a prompt: later user turns, or a system prompt
 
@@ -96,7 +98,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def identity(self) -> str:
         """The string that stands for this shard in the keys of shards made from it."""
-        return self.key + self.outcome
+        return (self.stands_for or self.key) + self.outcome
 
 
 @dataclass(frozen=True)

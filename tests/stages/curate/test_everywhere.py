@@ -21,13 +21,22 @@ def run_all(folder, **changes):
     write_lines(folder / "a.jsonl", messy_lines(50)[0])
     write_lines(folder / "b.jsonl", [chat("".join(each), "So") for each in stories + copies])
     write_lines(folder / "eval.jsonl", [{"question": "".join(stories[0])}])
-    greeted = [chat("Hi", "Yes", f"Q{n}", "A") for n in range(9)]
+    greeted = [chat("Hi", "Yes", f"Q{n}", "Mail a@example.com or call +1 415 555 2671") for n in range(9)]
+    (folder / "mine.py").write_text(
+        "def keep(examples):\n    return ['Q7' not in each.text for each in examples]"
+    )
     write_lines(folder / "c" / "train.jsonl", greeted)
     write_lines(folder / "c" / "test.jsonl", [chat("Hi", "Hello", "Q3", "No", "Why", "So")])
     result = run(
         folder,
         sources=[*({"path": f"{name}.jsonl", "name": name} for name in "ab"), {"path": "c", "name": "b"}],
-        curate={"dedup": "near", "decontaminate": [{"path": "eval.jsonl"}], "splits": {"validation": 0.3}},
+        curate={
+            "filters": ["repetition", {"pattern": "Q8"}, "mine:keep"],
+            "redact": "all",
+            "dedup": "near",
+            "decontaminate": [{"path": "eval.jsonl"}],
+            "splits": {"validation": 0.3},
+        },
         pack={"mix": {"weights": {"a": 1, "b": 3}, "tokens": 3000}},
         shards={"source_size": 6000, "group_tokens": 1500},
         max_rejected=0.5,
@@ -39,7 +48,15 @@ def run_all(folder, **changes):
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
     result, rejects = run_all(tmp_path_factory.mktemp("plain"))
-    assert list(result.records["filtered"]) == ["contaminated", "duplicate", "held_out", "not_drawn"]
+    assert list(result.records["filtered"]) == [
+        "repetition",
+        "pattern",
+        "mine:keep",
+        "contaminated",
+        "duplicate",
+        "held_out",
+        "not_drawn",
+    ]
     assert len(result.splits) == 3 and built(result)["curate"] > 3
     assert_accounted_for(result)
     return version_bytes(result), rejects
@@ -82,5 +99,6 @@ def test_a_damaged_store_is_built_again_and_gc_keeps_just_what_is_needed(tmp_pat
     assert (version_bytes(result), rejects) == expected
     assert main(["gc", str(tmp_path / "recipe.yaml"), "--keep", "1"]) == 0
     assert len(list(tmp_path.glob(".packline/runs/*"))) == 1
-    assert len(list(tmp_path.glob(".packline/traits/*/*.json"))) == built(first)["curate"]
+    for kind in ("filter", "redact", "traits"):
+        assert len(list(tmp_path.glob(f".packline/{kind}/*/*.json"))) == built(first)["export"]
     assert built(run_all(tmp_path)[0]) == {}

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
 from packline.engines.spark.sessions import require_spark
 from packline.errors import RecipeError, about, is_unicode
 from packline.output.folder import RUN_ID
@@ -20,7 +22,8 @@ from packline.sources.hub_datasets import is_whole_dataset, training_files
 from packline.sources.lake_tables import refuse_tables
 from packline.sources.listing import list_files
 from packline.sources.rules import Rules
-from packline.sources.transform import read_transform
+from packline.sources.transform import Transform, read_function
+from packline.sources.where import Where
 from packline.storage import place_of
 from packline.storage.remote.hub import same_commits
 
@@ -57,7 +60,9 @@ def find_sources(recipe: Recipe, interval: Interval) -> Sources:
 def rules_of(recipe: Recipe, number: int, files: Sequence[InputFile] = ()) -> Rules:
     source = recipe.sources[number]
     with about(f"sources[{number}].transform"):
-        transform = read_transform(source.transform, folder_of(recipe)) if source.transform else None
+        transform = (
+            read_function(Transform, source.transform, folder_of(recipe)) if source.transform else None
+        )
     columns: Columns = {
         field: list(map(str, named)) if type(named) is list else named and str(named)
         for field, named in source.columns.items()
@@ -77,7 +82,7 @@ def rules_of(recipe: Recipe, number: int, files: Sequence[InputFile] = ()) -> Ru
     return Rules(
         source.schema_,
         columns,
-        source.where,
+        msgspec.convert(source.where, Where),
         transform,
         split_by,
         ignore=ignore,

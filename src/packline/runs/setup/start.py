@@ -19,9 +19,10 @@ from packline.recipe import Recipe
 from packline.recipe.curate import possible_splits, unused_sources
 from packline.recipe.dates import Interval
 from packline.recipe.settings import file_of, folder_of, place_in, recipe_in, without_secrets
-from packline.runs.manifests import Job, Trigger
+from packline.runs.manifests import FrozenFilter, Job, Trigger
 from packline.runs.run import Run, read_manifest
 from packline.runs.setup.evaluation_items import EVALUATIONS, find_items
+from packline.runs.setup.filters import freeze_filters
 from packline.runs.setup.frozen_tokenizer import freeze_tokenizer
 from packline.runs.setup.inputs import find_sources
 from packline.runs.setup.tokenizer_choice import choose, suited_to_model
@@ -52,6 +53,7 @@ def start(
     with kept_warnings() as warnings, same_commits():
         sources = find_sources(recipe, interval or Interval.today())
         evaluations, items = find_items(recipe.curate.decontaminate, str(folder_of(recipe)))
+        filters = freeze_filters(recipe)
         tokenizer = freeze_tokenizer(store, choose(recipe))
         recipe = suited_to_model(recipe, tokenizer.model)
     parts = [f"{started:%Y%m%dT%H%M%S}", re.sub(r"[^A-Za-z0-9_.]+", "-", label)[:80], secrets.token_hex(4)]
@@ -74,11 +76,15 @@ def start(
         warnings=warnings,
         trigger=trigger,
         claim=claim,
-        plugins=_plugins_of(recipe),
+        plugins=_plugins_of(recipe, filters),
+        filters=filters,
     )
     run = Run(job, recipe, store, sources.queries)
     # Taking the lease also proves, before any work, that the store and the output can be written.
-    run.lease.take(LeaseInfo(str(store.root), job.output, socket.gethostname(), job.interval_end, started))
+    host = socket.gethostname()
+    run.lease.take(
+        LeaseInfo(str(store.root), job.output, host, job.interval_end, started, process=trigger.process)
+    )
     run.lease.hold("tokenizer", [tokenizer.key] if tokenizer.key else [])
     if items:
         write_sealed(run.path_of(EVALUATIONS), items)
@@ -86,15 +92,15 @@ def start(
     return run
 
 
-def _plugins_of(recipe: Recipe) -> list[Plugin]:
+def _plugins_of(recipe: Recipe, filters: list[FrozenFilter]) -> list[Plugin]:
     output = recipe.output
     named = [
+        *(SCHEMAS.plugin(each.schema_) for each in recipe.sources),
+        *(each.plugin for each in filters),
         TRAINERS.plugin(output.trainer),
         FORMATS.plugin(format_for(output.trainer, output.format, recipe.task)),
     ]
-    return list(
-        dict.fromkeys(filter(None, [*(SCHEMAS.plugin(each.schema_) for each in recipe.sources), *named]))
-    )
+    return list(dict.fromkeys(filter(None, named)))
 
 
 def resume(manifest: Place, engine: Mapping[str, Any]) -> Run:

@@ -22,6 +22,7 @@ from packline.model.arrays import Ints, offsets_of, sums
 from packline.model.example import Kind
 from packline.model.example_batch import HAS_TEXT, WHITESPACE, plain_batch
 from packline.model.keys import ABSENT, value_at
+from packline.model.reasons import WHERE
 from packline.sources.fast_path.json_columns import json_columns
 from packline.sources.fast_path.plan import PLAIN_ROLES, Columns, KeyPlan, plan_for
 from packline.sources.fast_path.table_columns import table_columns
@@ -158,7 +159,7 @@ def _outcomes(columns: Columns, plan: KeyPlan, reader: RecordReader) -> list[Any
             split_key, split = reader.split_values(record)
         except Rejected as error:
             # The message for a missing column lists all the record's keys, so leave it to `RecordReader`.
-            return None if value_at(record, error.problem.field) is ABSENT else error
+            return None if error.reason != WHERE or value_at(record, error.problem.field) is ABSENT else error
         split = split_of_value(split)
         return (split_key, split) if split_key or split or not reader.rules.split_by else None
 

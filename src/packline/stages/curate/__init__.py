@@ -1,4 +1,4 @@
-"""Curate: for each export shard, each record's split, or the reason why the record is left out."""
+"""Curate: filter and redact the records, and give each its split or the reason why it is left out."""
 
 import json
 import logging
@@ -13,14 +13,16 @@ from packline.curation.ranks import HELD_OUT, PINNED, TRAINED, UNUSED
 from packline.engines.base import Engine
 from packline.model.reasons import CONTAMINATED, DUPLICATE, IN_HELD_OUT, Note
 from packline.model.splits import LEFT_OUT
-from packline.runs.manifests import ExportManifest, InputFile, Manifest
+from packline.runs.manifests import CurateManifest, ExportManifest, InputFile
 from packline.runs.run import Run, find_or_build
 from packline.stages.curate.branches import count_branches
 from packline.stages.curate.duplicates import find_duplicates
+from packline.stages.curate.filters import filter_shards
 from packline.stages.curate.held_out import Search, find_leaks
+from packline.stages.curate.redact import redact_shards
 from packline.stages.curate.shard_records import ShardRecords
 from packline.stages.curate.shuffles import ShuffleChain
-from packline.stages.curate.traits import trait_settings, traits_key, traits_of
+from packline.stages.curate.traits import Work, trait_settings, traits_of
 from packline.storage.documents import digest
 from packline.store.shards import Shard
 
@@ -31,22 +33,62 @@ ASSIGNMENTS = pa.schema([("number", pa.int64()), ("split", pa.uint8())])  # one 
 log = logging.getLogger("packline")
 
 
-def curate(run: Run, engine: Engine) -> Manifest:
+def curate(run: Run, engine: Engine) -> CurateManifest:
+    exported = run.manifest("export", ExportManifest)
+    filtered, filtered_anew, changes = (
+        filter_shards(run, engine, exported) if run.job.filters else ([], 0, [])
+    )
+    redacted, redacted_anew = (
+        redact_shards(run, engine, exported.shards) if run.recipe.curate.redact else ([], 0)
+    )
+    assignments, assigned_anew = _assign(run, engine, exported, filtered, redacted)
+    results = [(shard.identity, shard.notes) for shard in filtered + redacted]
+    built = filtered_anew + redacted_anew + assigned_anew
+    return CurateManifest(
+        filtered,
+        redacted,
+        fingerprint=digest(*filter(None, [[shard.key for shard in assignments], results])),
+        shards=assignments,
+        built=built,
+        reused=len(filtered) + len(redacted) + len(assignments) - built,
+        changes=changes,
+    )
+
+
+def _assign(
+    run: Run, engine: Engine, exported: ExportManifest, filtered: list[Shard], redacted: list[Shard]
+) -> tuple[list[Shard], int]:
+    """The shards of assignments, if any record may be left out or held out, and how many were built.
+
+    Filtered records take part, so that a filter moves no record to another split, and lets no leak through.
+    """
     settings = run.recipe.curate
     if settings.split_by and not settings.held_out:
         log.warning("curate.split_by plays no part without curate.splits.")
-    exported = run.manifest("export", ExportManifest)
     shards, files = exported.shards, [run.job.inputs[origin.input] for origin in exported.origins]
     _warn_of_split_columns(run, shards, files)
     pinned = [_pinned_in(run, *each) for each in zip(shards, files, strict=True)]
     if not (settings.dedup or settings.decontaminate or settings.held_out or any(pinned)):
-        return Manifest(fingerprint=digest(), built=0, reused=0)
+        return [], 0
 
     asked = trait_settings(run, compares_prompts=any(pinned) or bool(settings.held_out))
-    work = [(shard, asked[origin.input]) for shard, origin in zip(shards, exported.origins, strict=True)]
+    work = [
+        Work(original, examples, asked[origin.input])
+        for original, examples, origin in zip(shards, redacted or shards, exported.origins, strict=True)
+    ]
+    dropping = {n: shard for n, shard in enumerate(filtered) if shard.notes}
     claims = [UNUSED if file.source in run.job.unused else TRAINED for file in files]
     parts = [
-        ShardRecords(run.store, n, shards[n], traits, claims[n], work[n][1].split, work[n][1].shares)
+        ShardRecords(
+            run.store,
+            n,
+            work[n].examples,
+            traits,
+            claims[n],
+            work[n].asked.split,
+            work[n].asked.shares,
+            dropping.get(n),
+        )
         for n, traits in enumerate(traits_of(run, engine, work))
     ]
     run.depends_on(run.job.unused, "the sources in use")
@@ -59,7 +101,7 @@ def curate(run: Run, engine: Engine) -> Manifest:
         search or any(part.shares and part.traits.openings > part.traits.records for part in parts)
     )
     # Each of these steps makes a record's assignment depend on all the other records.
-    own = [traits_key(*each) for each in work]
+    own = [each.key + (dropping[n].outcome if n in dropping else "") for n, each in enumerate(work)]
     everything = digest(own, claims) if settings.dedup or search or counts_branches else None
     keys = [digest("assignments", LOGIC, (everything, n) if everything else key) for n, key in enumerate(own)]
 
@@ -72,8 +114,7 @@ def curate(run: Run, engine: Engine) -> Manifest:
                 judged = find_leaks(shuffles, judged, search)
             return engine.map("curate (splits)", _write_assignments, [(keys[n], judged[n]) for n in missing])
 
-    assignments, built = find_or_build(run, "assignments", keys, build, stage="curate")
-    return Manifest(fingerprint=digest(keys), shards=assignments, built=built, reused=len(keys) - built)
+    return find_or_build(run, "assignments", keys, build, stage="curate")
 
 
 def _pinned_in(run: Run, shard: Shard, file: InputFile) -> int:
@@ -124,12 +165,16 @@ def _write_assignments(task: tuple[str, ShardRecords]) -> Shard:
     for record in np.flatnonzero(items != CLEAN).tolist():
         left_out[record] = CONTAMINATED, int(items[record])
 
-    records, splits = np.array(sorted(left_out), np.int64), traits["split"].to_numpy().copy()
-    splits[records] = LEFT_OUT
+    is_filtered = traits["is_filtered"].to_numpy(
+        zero_copy_only=False
+    )  # the filter's own note gives the reason
+    records = np.array([record for record in sorted(left_out) if not is_filtered[record]], np.int64)
+    splits = traits["split"].to_numpy().copy()
+    splits[records] = splits[is_filtered] = LEFT_OUT
     places = traits.select(["number", "line", "id"]).take(records).to_pydict().values()
     with part.store.writer("assignments", key, ASSIGNMENTS) as writer:
         for record, number, line, record_id in zip(records.tolist(), *places, strict=True):
             reason, match = left_out[record]
             writer.note(Note(number, line, record_id, reason, json.dumps(match)))
         writer.write(pa.record_batch([traits["number"], splits], schema=ASSIGNMENTS))
-        return writer.commit(len(traits) - len(left_out))
+        return writer.commit(int(np.count_nonzero(splits != LEFT_OUT)))

@@ -7,11 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from packline.curation.leaks import CLEAN
 from packline.model.arrays import Ints
 from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
 from packline.stages.curate.near_duplicates import near_round
-from packline.stages.curate.shard_records import VERDICTS, ShardRecords, with_verdicts
+from packline.stages.curate.shard_records import VERDICTS, ShardRecords, may_stay, with_verdicts
 from packline.stages.curate.shuffles import ShuffleChain, StepResult
 
 log = logging.getLogger("packline")
@@ -62,8 +61,8 @@ def _exact_keys(part: ShardRecords) -> Keys:
 
 
 def _still_in(traits: pa.RecordBatch, verdicts: pa.RecordBatch) -> Ints:
-    """The positions of the records that are neither leaks nor duplicates, so far."""
-    return np.flatnonzero((traits["item"].to_numpy() == CLEAN) & (verdicts["keeper"].to_numpy() < 0))
+    """The positions of the records that are neither filtered, leaks nor duplicates, so far."""
+    return np.flatnonzero(may_stay(traits) & (verdicts["keeper"].to_numpy() < 0))
 
 
 def _content_keys(traits: pa.RecordBatch) -> Keys:

@@ -16,6 +16,7 @@ from packline.curation.openings import Openings
 from packline.curation.ranks import HELD_OUT, PINNED
 from packline.curation.splits import splits_of
 from packline.model.arrays import Ints, joined
+from packline.stages.curate.filters import left_out_by
 from packline.stages.curate.shuffles import StepResult
 from packline.store.shards import Shard, Store
 
@@ -37,6 +38,7 @@ class ShardRecords:
     claim: int  # the claim of the shard's records that are not held out
     split: int | None  # the records' split, unless their column holds them out. None if hashes decide
     shares: tuple[float, ...]  # the held-out splits' shares, if the openings' hashes decide
+    filtered: Shard | None = None  # the filter shard, if it leaves any record out
     variety: StepResult | None = None  # `VARIETY`, for the openings with several branches or setups
     leaks: StepResult | None = None
     verdicts: StepResult | None = None  # `VERDICTS`. Its count is the number of undecided records
@@ -47,7 +49,7 @@ class ShardRecords:
         return (self.verdicts.shard if self.verdicts else self.traits).records
 
     def read_traits(self) -> pa.RecordBatch:
-        """Read the traits, add a `rank` column, and update the splits from the variety of the openings."""
+        """Read the traits, add `rank` and `is_filtered`, and update the splits from the openings' variety."""
         traits = next(self.store.batches(self.traits))
         splits, is_pinned = traits["split"].to_numpy(), traits["is_pinned"].to_numpy(zero_copy_only=False)
         if self.shares and self.variety:
@@ -55,7 +57,10 @@ class ShardRecords:
             traits = traits.set_column(traits.schema.get_field_index("split"), "split", pa.array(splits))
         claims = np.select([is_pinned, splits != 0], [PINNED, HELD_OUT], self.claim)
         ranks = claims << 61 | self.number << 32 | traits["number"].to_numpy()
-        return traits.append_column("rank", pa.array(ranks))
+        is_filtered = np.isin(traits["number"], left_out_by(self.store, self.filtered))
+        return traits.append_column("rank", pa.array(ranks)).append_column(
+            "is_filtered", pa.array(is_filtered)
+        )
 
     def _splits_by(self, openings: Openings) -> NDArray[np.uint8]:
         """Split each chat by its first uncommon opening, so that a prefix goes where the longer chat does.
@@ -80,10 +85,17 @@ class ShardRecords:
     def read_verdicts(self, traits: pa.RecordBatch) -> pa.RecordBatch:
         if self.verdicts:
             return self.verdicts.read()
-        # At first, a record is undecided if it quotes no evaluation item and has band keys.
-        is_compared = (traits["item"].to_numpy() == CLEAN) & (np.diff(traits["bands"].offsets.to_numpy()) > 0)
+        # At first, a record is undecided if it may stay and has band keys.
+        is_compared = may_stay(traits) & (np.diff(traits["bands"].offsets.to_numpy()) > 0)
         unknown = (pa.nulls(len(traits), kind) for kind in VERDICTS.types[1:])
         return pa.record_batch([np.where(is_compared, UNDECIDED, STAYS), *unknown], schema=VERDICTS)
+
+
+def may_stay(traits: pa.RecordBatch) -> NDArray[np.bool_]:
+    """Which records pass the filters and quote no evaluation item. Only these can make a copy redundant."""
+    return np.asarray(
+        (traits["item"].to_numpy() == CLEAN) & ~traits["is_filtered"].to_numpy(zero_copy_only=False)
+    )
 
 
 def openings_in(traits: pa.RecordBatch) -> Openings:

@@ -53,10 +53,19 @@ class TraitSettings(NamedTuple):
     threshold: float | None  # for near-duplicates
 
 
+class Work(NamedTuple):
+    original: Shard  # the export shard
+    examples: Shard  # the same, or its redacted copy. Records that redaction makes alike count as alike
+    asked: TraitSettings
+
+    @property
+    def key(self) -> str:
+        return digest("traits", LOGIC, self.examples.identity, self.asked)
+
+
 class _Task(NamedTuple):
     store: Store
-    examples: Shard
-    asked: TraitSettings
+    work: Work
     evaluations: Place
 
 
@@ -88,27 +97,26 @@ def trait_settings(run: Run, *, compares_prompts: bool) -> list[TraitSettings]:
     return asked
 
 
-def traits_key(examples: Shard, asked: TraitSettings) -> str:
-    return digest("traits", LOGIC, examples.identity, asked)
-
-
-def traits_of(run: Run, engine: Engine, work: Sequence[tuple[Shard, TraitSettings]]) -> list[Shard]:
+def traits_of(run: Run, engine: Engine, work: Sequence[Work]) -> list[Shard]:
     def build(missing: list[int]) -> list[Shard]:
-        tasks = [_Task(run.store, *work[n], run.path_of(EVALUATIONS)) for n in missing]
+        tasks = [_Task(run.store, work[n], run.path_of(EVALUATIONS)) for n in missing]
         return engine.map("curate", _write_traits, tasks)
 
-    return find_or_build(run, "traits", [traits_key(*each) for each in work], build, stage="curate")[0]
+    return find_or_build(run, "traits", [each.key for each in work], build, stage="curate")[0]
 
 
 def _write_traits(task: _Task) -> Shard:
-    index = _leak_index(task.evaluations) if task.asked.evaluations else None
-    batches = [_traits(batch, task.asked, index) for batch in task.store.batches(task.examples) if len(batch)]
+    original, examples, asked = task.work
+    index = _leak_index(task.evaluations) if asked.evaluations else None
+    originals = list(task.store.batches(original))
+    pairs = zip(originals, originals if examples == original else task.store.batches(examples), strict=True)
+    batches = [_traits(*pair, asked, index) for pair in pairs if len(pair[0])]
     traits = joined(batches, TRAITS)
     counts = np.diff(traits["openings"].offsets.to_numpy())
     in_context = int(np.count_nonzero((counts > 1) | (traits["setup"].to_numpy() != NO_SETUP)))
-    with task.store.writer("traits", traits_key(task.examples, task.asked), TRAITS) as writer:
+    with task.store.writer("traits", task.work.key, TRAITS) as writer:
         writer.write(traits)
-        return writer.commit(task.examples.records, openings=int(counts.sum()), in_context=in_context)
+        return writer.commit(examples.records, openings=int(counts.sum()), in_context=in_context)
 
 
 @lru_cache(maxsize=1)
@@ -116,19 +124,23 @@ def _leak_index(evaluations: Place) -> LeakIndex:
     return index_of(read_items(evaluations))
 
 
-def _traits(examples: pa.RecordBatch, asked: TraitSettings, index: LeakIndex | None) -> pa.RecordBatch:
+def _traits(
+    original: pa.RecordBatch, examples: pa.RecordBatch, asked: TraitSettings, index: LeakIndex | None
+) -> pa.RecordBatch:
     contents, count = contents_of(examples), len(examples)
     openings = _openings(contents, asked)
     if asked.shares:  # `read_traits` corrects these splits if a first opening proves to be common
         splits = splits_of(openings.hashes[openings.offsets[:-1]], asked.shares)
     elif asked.key_shares:
-        keys = (key or "" for key in examples["split_key"].to_pylist())
+        keys = (key or "" for key in original["split_key"].to_pylist())
         splits = splits_of(hashes_of(keys, asked.seed), asked.key_shares)
     else:
         splits = np.full(count, asked.split, np.uint8)
     named = np.array([asked.by_column.get(name, 0) for name in examples["split"].to_pylist()], np.uint8)
     splits, is_pinned = np.where(named, named, splits), (named != 0) | bool(asked.split)
-    items = index.matches(contents) if index else np.full(count, CLEAN, np.int32)
+    items = np.full(count, CLEAN, np.int32)
+    if index:  # a stand-in would break up a quote
+        items = index.matches(contents if examples is original else contents_of(original))
     if asked.is_evaluation:
         items = np.where(is_pinned, CLEAN, items)
     digests = [content.digest for content in contents] if asked.dedup else [None] * count

@@ -11,6 +11,7 @@ from packline.model.reasons import BAD_ANSWER, UNUSED_FIELD
 from packline.runs.manifests import ExportManifest, Origin
 from packline.runs.run import Run, task_of, trainer_for
 from packline.sources.columns import named_for
+from packline.sources.where import excluding_columns
 from packline.store.shards import Shard
 from packline.trainers import TRAINERS, format_for
 from packline.trainers.pairings import trainers_for, why_unfit
@@ -67,10 +68,11 @@ def check_sources(run: Run, exported: ExportManifest) -> None:
         if stop := why_fields_stop(doubtful, kept, run.recipe.max_rejected):
             raise PacklineError(first_note(run, own, UNUSED_FIELD), (*stop, " Nothing was published."))
         columns = run.job.rules[number].columns
-        named = [(field, column) for field in columns for column in named_for(columns, field)]
-        for field, column in named:
+        named = [(f"columns.{field}", column) for field in columns for column in named_for(columns, field)]
+        named += [("where", column) for column in excluding_columns(run.job.rules[number].where)]
+        for setting, column in named:
             if kept and all(column in shard.unseen for shard in shards):
-                key, remedy = f"sources[{number}].columns.{field}", "Check its spelling, or remove it."
+                key, remedy = f"sources[{number}].{setting}", "Check its spelling, or remove it."
                 raise RecipeError(Problem(f"no record has {column!r}.", remedy, key=key, field=column))
         file = run.job.inputs[own[0][1].input].path
         check_prompts(sum(shard.unprompted for shard in shards), kept, file)

@@ -19,7 +19,7 @@ from packline.sources.transform import tracker_of
 from packline.storage.documents import digest
 from packline.store.shards import Shard, Store
 
-LOGIC = 10
+LOGIC = 11
 
 
 class Exported(NamedTuple):
@@ -83,7 +83,7 @@ class Exporter:
                 truths=truths,
                 added=reader.added,
                 unprompted=unprompted,
-                unseen=tuple(sorted(reader.unseen)),
+                unseen=tuple(sorted(reader.unseen | reader.unmatched)),
                 unused=tuple(reader.unused),
                 held_out=dict(sorted(held_out.items())),
                 dependencies=tracker_of(transform).dependencies() if transform else (),

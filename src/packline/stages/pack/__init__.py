@@ -23,7 +23,7 @@ from packline.packing.overflow import NO_LIMIT
 from packline.packing.shuffle import deal
 from packline.packing.strategies import Packer, Stretch
 from packline.runs.ledger import Ledger
-from packline.runs.manifests import ExportManifest, PackManifest
+from packline.runs.manifests import CurateManifest, ExportManifest, PackManifest
 from packline.runs.run import Run, find_or_build, limit_for, trainer_for
 from packline.stages.pack.limit import limit_shards
 from packline.stages.pack.mix import check_shares, mix
@@ -115,12 +115,16 @@ def pack(run: Run, engine: Engine) -> PackManifest:
     planned = sum(each.amount.tokens for part in parts for each in part.kept)
     assert sum(shard.tokens for shard in shards) == planned
     owners = [part for part, count in zip(parts, counts, strict=True) for _ in range(count)]
+    # Two runs may keep the same records, and leave out the others for different reasons.
+    reasons = [shard.notes for shard in run.manifest("curate", CurateManifest).filtered]
     return PackManifest(
         mixed.limits,
         [part.split for part in owners],
         [part.source for part in owners if part.source is not None],
         mixed.shares,
-        fingerprint=digest(keys, [shard.key for shard in mixed.limits], exported.origins, mixed.shares),
+        fingerprint=digest(
+            keys, [shard.key for shard in mixed.limits], exported.origins, mixed.shares, *reasons
+        ),
         shards=shards,
         built=built,
         reused=len(keys) - built,

@@ -17,7 +17,7 @@ from packline.model.samples import Samples
 from packline.model.splits import LEFT_OUT
 from packline.packing.lengths import Lengths, measure, measure_untokenized
 from packline.packing.overflow import Limit, apply_limit
-from packline.runs.manifests import Manifest
+from packline.runs.manifests import CurateManifest, Manifest
 from packline.runs.run import Run, find_or_build, trainer_for
 from packline.storage.documents import digest
 from packline.store.shards import Amount, Shard, Store
@@ -31,6 +31,7 @@ class _Task:
     key: str
     tokens: Shard
     assignments: Shard | None  # curate's assignments, if it made any
+    redacted: Shard | None  # the redacted examples, for their notes
     splits: int  # the number of splits
     limit: Limit
     stop_ids: list[int]
@@ -39,7 +40,8 @@ class _Task:
 def limit_shards(run: Run, engine: Engine, limit: Limit) -> list[Shard]:
     """The limits of each shard of tokens."""
     tokens, splits = run.manifest("tokenize", Manifest).shards, len(run.job.splits)
-    assignments = dict(enumerate(run.manifest("curate", Manifest).shards))
+    curated = run.manifest("curate", CurateManifest)
+    assignments, redacted = dict(enumerate(curated.shards)), dict(enumerate(curated.redacted))
     by_format = [] if trainer_for(run.recipe, ()).keeps_mask else ["output.format"]  # see `trainer_in_format`
     settings = run.depends_on(limit, "pack.length", "pack.overflow", "output.trainer", *by_format)
     run.depends_on(limit.multiple > 1 and limit.multiple, "pack.multiple")
@@ -52,7 +54,8 @@ def limit_shards(run: Run, engine: Engine, limit: Limit) -> list[Shard]:
     def build(missing: list[int]) -> list[Shard]:
         stops = run.job.tokenizer.stop_ids
         tasks = [
-            _Task(run.store, keys[n], tokens[n], assignments.get(n), splits, limit, stops) for n in missing
+            _Task(run.store, keys[n], tokens[n], assignments.get(n), redacted.get(n), splits, limit, stops)
+            for n in missing
         ]
         return engine.map("pack (lengths)", _limit_shard, tasks)
 
@@ -60,7 +63,7 @@ def limit_shards(run: Run, engine: Engine, limit: Limit) -> list[Shard]:
 
 
 def _limit_shard(task: _Task) -> Shard:
-    """Write one shard's limits. Its notes include the tokenizer's, except on records that curate left out."""
+    """Write one shard's limits. Its notes include the earlier ones on records that curate keeps."""
     samples = task.store.samples(task.tokens)
     numbers, lines, ids = samples["number"], samples["line"], samples.per_sample["id"]
     splits, filtered = np.zeros(len(samples), np.uint8), set()
@@ -83,7 +86,11 @@ def _limit_shard(task: _Task) -> Shard:
         Note(int(numbers[n]), int(lines[n]), ids[n].as_py(), reason, message)
         for n, reason, message in shortfalls
     )
-    notes = heapq.merge(task.store.notes(task.tokens), own, key=lambda note: note.number)
+    stays = set(numbers[splits != LEFT_OUT].tolist()) if task.redacted else set()
+    replaced = (
+        (note for note in task.store.notes(task.redacted) if note.number in stays) if task.redacted else ()
+    )
+    notes = heapq.merge(task.store.notes(task.tokens), own, replaced, key=lambda note: note.number)
     limits = Samples.of(kept, samples.records).with_columns(
         kind=samples["kind"], shares_row=samples["shares_row"], split=splits
     )

@@ -43,7 +43,7 @@ class ShardPass:
     turn: int  # how many passes came before
     source: str  # its name
     padding: Padding
-    records: tuple[RecordMaker, Shard] | None  # for a trainer that takes no tokens, with the export shard
+    records: tuple[RecordMaker, Shard] | None  # for a trainer that takes no tokens, with the examples
 
     @property
     def amount(self) -> Amount:
@@ -101,7 +101,7 @@ def partitions_of(
     names = [each.name or f"sources[{n}]" for n, each in enumerate(recipe.sources)]
     run.depends_on(names, *(f"sources[{n}].name" for n in range(len(names))))
     padding = Padding(recipe.pack.multiple, run.job.tokenizer.end_id, trainer.label_only_tokens)
-    maker, examples = record_maker(recipe, trainer), run.manifest("export", ExportManifest).shards
+    maker, examples = record_maker(recipe, trainer), run.examples
 
     def kept_in(split: int) -> Iterator[ShardPass]:
         firsts = list(accumulate((shard.splits[split].records for shard in limits), initial=0))

@@ -1,39 +1,20 @@
-"""Tokenize: turn each export shard into samples, which are token ids with a loss mask."""
+"""Tokenize: turn each shard of examples into samples, which are token ids with a loss mask."""
 
-from dataclasses import dataclass
-
-import numpy as np
-
-from packline.chat.encoder import Meant
 from packline.engines.base import Engine
-from packline.model.example import Kind, Task, TrainOn
+from packline.model.example import Kind
 from packline.model.reasons import TYPED_CONTROL
-from packline.model.samples import Samples
-from packline.runs.manifests import ExportManifest, Manifest
+from packline.runs.manifests import CurateManifest, ExportManifest, Manifest
 from packline.runs.run import Run, find_or_build, limit_for
 from packline.runs.setup.frozen_tokenizer import load_encoder
 from packline.stages.export.preflight import first_note, warn_of_settings
-from packline.stages.tokenize.encoding import tokenize_examples
+from packline.stages.tokenize.shards import TokenTask, tokenize_shard
 from packline.stages.tokenize.special_tokens import is_mostly_typed, meant_by, mostly_typed, typed_tokens
-from packline.storage.documents import checksum, digest, running_checksum
-from packline.store.shards import Shard, Store
+from packline.storage.documents import digest
+from packline.store.shards import Shard
 
-LOGIC = 8
+LOGIC = 9
 
 _SHARDS_SEARCHED = 4  # for the tokens that an error names
-
-
-@dataclass(frozen=True)
-class _Task:
-    store: Store
-    key: str
-    key_with_length: str  # for a shard with a long chat that was rendered only as far as a row reaches
-    row_length: int
-    examples: Shard
-    tokenizer: str
-    train_on: TrainOn
-    meant: Meant
-    task: Task | None  # the key needs no more than the export shard's, which covers `kto` and `rl`
 
 
 def tokenize(run: Run, engine: Engine) -> Manifest:
@@ -48,34 +29,40 @@ def tokenize(run: Run, engine: Engine) -> Manifest:
         for number, source in enumerate(run.recipe.sources)
     ]
     sources = [run.job.inputs[origin.input].source for origin in exported.origins]
-    keys = [
-        digest("tokenize", LOGIC, shard.identity, settings, by_source[source])
-        for shard, source in zip(exported.shards, sources, strict=True)
-    ]
-
+    dropping = {
+        n: shard for n, shard in enumerate(run.manifest("curate", CurateManifest).filtered) if shard.notes
+    }
     row_length = limit_for(run.recipe, run.kinds).length
-    keys_with_length = [digest(key, row_length) for key in keys]
+    tasks = [
+        TokenTask(
+            run.store,
+            digest("tokenize", LOGIC, shard.identity, settings, by_source[source]),
+            row_length,
+            shard,
+            dropping.get(n),
+            tokenizer,
+            train_on,
+            meant_by(run.recipe.sources[source]),
+            run.recipe.task,
+            reuse="tokenize" not in run.job.rebuild,
+        )
+        for n, (shard, source) in enumerate(zip(run.examples, sources, strict=True))
+    ]
+    run.depends_on([each.outcome for each in dropping.values()], "what the filters keep")
+    run.depends_on(run.recipe.curate.redact, "curate.redact")
+    if dropping:
+        run.lease.hold("subsets", [task.whole_key for task in tasks])
+    keys = [task.key for task in tasks]
+    tokenized: set[str] = set()
 
     def build(missing: list[int]) -> list[Shard]:
-        tasks = [
-            _Task(
-                run.store,
-                keys[n],
-                keys_with_length[n],
-                row_length,
-                exported.shards[n],
-                tokenizer,
-                train_on,
-                meant_by(run.recipe.sources[sources[n]]),
-                run.recipe.task,
-            )
-            for n in missing
-        ]
-        return engine.map("tokenize", _tokenize_shard, tasks)
+        made = engine.map("tokenize", tokenize_shard, [tasks[n] for n in missing])
+        tokenized.update(keys[n] for n, (_, is_new) in zip(missing, made, strict=True) if is_new)
+        return [shard for shard, _ in made]
 
-    shards, built = find_or_build(
-        run, "tokenize", keys, build, stage="tokenize", second_keys=keys_with_length
-    )
+    with_length = [task.with_length(task.key) for task in tasks]
+    shards, _ = find_or_build(run, "tokenize", keys, build, stage="tokenize", second_keys=with_length)
+    built = sum(key in tokenized for key in keys)  # a shard that is pieced from others counts as reused
     if any(shard.key != key for shard, key in zip(shards, keys, strict=True)):
         run.depends_on(row_length, "pack.length")
     for source in sorted(set(sources)):
@@ -105,37 +92,3 @@ def _check_typed(run: Run, source: int, exported: ExportManifest, shards: dict[i
             note.line,
             are_chats=Kind.CHAT in exported.shards[first].kinds,
         )
-
-
-def _tokenize_shard(task: _Task) -> Shard:
-    encoder = load_encoder(task.store, task.tokenizer) if task.tokenizer else None
-    # Tokens are copied several times on their way to a file, so they are kept in few bytes.
-    narrow = np.int32 if encoder and encoder.tokenizer.vocab_size > 1 << 16 else np.uint16
-    parts, notes, key = [], [], task.key
-    # The key covers the tokenizer's files, but not the release of the library that reads them.
-    ids_checksum = running_checksum()
-    for examples in task.store.batches(task.examples):
-        some, own_notes, used_length = tokenize_examples(
-            encoder,
-            examples,
-            task.train_on,
-            task.meant,
-            fill=True,
-            row_length=task.row_length,
-            task=task.task,
-        )
-        key = task.key_with_length if used_length else key
-        ids_checksum.update(some.ids.data)
-        parts.append(some.with_tokens(ids=some.ids.astype(narrow, copy=False)))
-        notes += own_notes
-    # Write one batch, so that later stages can memory-map the shard's tokens without joining them.
-    samples = Samples.join(parts)
-    outcome = digest(
-        ids_checksum.hexdigest(), *map(checksum, (samples.trained, samples.offsets, samples["number"]))
-    )
-    batch = samples.to_batch()
-    with task.store.writer("tokenize", key, batch.schema) as writer:
-        writer.write(batch)
-        for note in notes:
-            writer.note(note)
-        return writer.commit(samples.record_count, tokens=len(samples.ids), outcome=outcome)

@@ -9,7 +9,7 @@ from packline.chat.encoder import Encoder, Meant
 from packline.chat.estimates import estimated
 from packline.errors import Rejected
 from packline.model.example import Kind, Task, TrainOn
-from packline.model.example_batch import Chats
+from packline.model.example_batch import Chats, notes_on
 from packline.model.reasons import Note
 from packline.model.samples import Samples
 from packline.sources.schemas.pairs import on_side
@@ -53,16 +53,8 @@ def tokenize_examples(
     for chat, warnings in encoded.warnings.items():
         if (record := int(chats.records[chat])) not in rejects:
             said |= {(record, reason): message for reason, message in warnings.items()}
-    notes = [
-        Note(
-            examples["number"][record].as_py(),
-            examples["line"][record].as_py(),
-            examples["id"][record].as_py(),
-            reason,
-            message,
-        )
-        for (record, reason), message in sorted(said.items(), key=lambda each: each[0][0])
-    ]
+    in_order = sorted(said.items(), key=lambda each: each[0][0])
+    notes = notes_on(examples, [(record, reason, message) for (record, reason), message in in_order])
 
     records = chats.records[encoded.chats]
     inherited = [

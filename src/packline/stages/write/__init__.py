@@ -19,7 +19,7 @@ from packline.output.layout import OutputLayout
 from packline.output.version import MANIFEST, RowFile, Version
 from packline.packing.lengths import BIN_ENDS, summed
 from packline.packing.overflow import NO_LIMIT
-from packline.runs.manifests import PackManifest, WriteManifest
+from packline.runs.manifests import FrozenFilter, PackManifest, WriteManifest
 from packline.runs.run import Run, limit_for, task_of, trainer_for
 from packline.sources.rules import Rules
 from packline.stages.pack import packer_for, shuffle_seed
@@ -45,7 +45,7 @@ def settings(run: Run, packed: PackManifest) -> dict[str, Any]:
     ]
     rows = {"length": recipe.pack.length, "strategy": recipe.pack.strategy, "overflow": limit.overflow}
     return {
-        "sources": {str(number): shown for number, shown in enumerate(sources) if shown},
+        "sources": {str(number): run.redacted(shown) for number, shown in enumerate(sources) if shown},
         "curate": _curation(run),
         "tokenizer": {
             "digest": tokenizer.key,
@@ -98,6 +98,8 @@ def layout_of(run: Run, packed: PackManifest) -> OutputLayout:
 def _curation(run: Run) -> dict[str, Any]:
     curate, columns = run.recipe.curate, run.job.evaluations.columns
     return {
+        **({"filters": list(map(_shown_filter, run.job.filters))} if run.job.filters else {}),
+        **({"redact": curate.redact} if curate.redact else {}),
         "dedup": curate.dedup,
         "threshold": curate.threshold if curate.dedup == "near" else None,
         "decontaminate": run.job.evaluations.digest or None,
@@ -107,13 +109,18 @@ def _curation(run: Run) -> dict[str, Any]:
     }
 
 
+def _shown_filter(frozen: FrozenFilter) -> Any:
+    if frozen.function:
+        return {frozen.name: {"digest": digest(frozen.function.code)}}
+    if frozen.name == "pattern":  # it may spell out the very text that is to stay out of the output
+        return {frozen.name: {"digest": digest(frozen.settings)}}
+    return frozen.name if frozen.settings is None else {frozen.name: frozen.settings}
+
+
 def _shown(rules: Rules) -> dict[str, Any]:
     shown: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(rules, task=None, keep=[]))
     if transform := rules.transform:
-        shown["transform"] = {
-            "name": f"{transform.module}:{transform.function}",
-            "digest": digest(transform.code),
-        }
+        shown["transform"] = {"name": transform.name, "digest": digest(transform.code)}
     return shown
 
 

@@ -1,0 +1,68 @@
+"""What `packline gc --forget` adds: it clears the text of filtered records, and says where text remains."""
+
+from contextlib import suppress
+
+from packline.cleanup.sweep import Sweep
+from packline.errors import PacklineError
+from packline.output.diff import OpenedVersion, compare_records
+from packline.output.folder import Output
+from packline.output.lease import leases_in
+from packline.output.names import fingerprints_in
+from packline.output.version import read_version
+from packline.report import REPORT, without_filtered_text
+from packline.runs.manifests import CurateManifest, ExportManifest
+from packline.storage import Place
+from packline.storage.documents import read_json
+
+
+def keys_with_filtered_text(run_folder: Place) -> set[str]:
+    """The keys of the shards in which a run stored records that its filters then left out."""
+    curated = read_json(run_folder / "curate.json", CurateManifest)
+    exported = read_json(run_folder / "export.json", ExportManifest)
+    if not (curated and exported):
+        return set()
+    return {
+        shard.key
+        for shards in (exported.shards, curated.redacted)
+        for shard, filtered in zip(shards, curated.filtered, strict=False)
+        if filtered.notes
+    }
+
+
+def clear_quotes(run_folder: Place, sweep: Sweep) -> None:
+    """Take the text of filtered records out of a run's report."""
+    if not sweep.dry_run and (report := run_folder / REPORT).state():
+        page = report.read_bytes()
+        if (cleared := without_filtered_text(page)) != page:
+            report.write_bytes(cleared)
+
+
+def note_unpublished_run(output: Output, sweep: Sweep) -> None:
+    """Forgetting relies on the latest version, so say if the last run did not make that version."""
+    last, latest = max(leases_in(output), key=lambda each: each.started, default=None), output.latest()
+    if last and latest and last.version != latest.fingerprint:
+        sweep.notes.add(
+            f"The latest version, {latest.fingerprint}, is not from the last run, so it may still hold the "
+            "records. Run the recipe until it publishes, and then run gc again."
+        )
+
+
+def note_what_remains(output: Output, sweep: Sweep) -> None:
+    latest, tags = output.latest(), output.tags()
+    for fingerprint in fingerprints_in(output) if latest else []:
+        if latest and fingerprint != latest.fingerprint and output.version(fingerprint) not in sweep.versions:
+            names = [name for name, tagged in tags.items() if tagged == fingerprint]
+            if lacking := _what_is_lacking(output.version(fingerprint), output.version(latest.fingerprint)):
+                called = f"{fingerprint}, tagged {' and '.join(names)}," if names else fingerprint
+                remedy = " To forget them, `packline tag --delete` the tag and run gc again." if names else ""
+                sweep.notes.add(f"Not forgotten: {called} {lacking} that the latest version lacks.{remedy}")
+    for other in sweep.other_outputs:
+        sweep.notes.add(f"Not checked: {other}, which uses the same store. Run its recipe and gc for it too.")
+
+
+def _what_is_lacking(old: Place, latest: Place) -> str:
+    with suppress(PacklineError, OSError):
+        opened = (OpenedVersion(folder, read_version(folder)) for folder in (old, latest))
+        count = compare_records(next(opened), next(opened), 0).removed
+        return f"still holds {count:,} record{'s' * (count > 1)}" if count else ""
+    return "can't be read, and may hold records"
