@@ -5,6 +5,9 @@
 The folder has JSON Lines files with a `text` key. Each side is timed on one core, in processor time, with its
 texts in memory. datatrove's repetition rules are timed only on the texts that its quality rules keep, as in a
 pipeline.
+
+A whole `packline run` with one worker is timed too, by the clock. It includes starting, reading, tokenizing,
+packing and writing, and is set against the time of datatrove's filter alone.
 """
 
 import argparse
@@ -14,7 +17,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from harness import PEERS, pin_cores, python_of, run
+from harness import PEERS, add_tokenizer, pin_cores, python_of, run, run_packline, tokenizer_folder
 
 from packline.curation.filters import gopher, words
 from packline.curation.filters.fineweb import FineWeb
@@ -47,6 +50,7 @@ def agreement(name: str, ours: list[bool], theirs: np.ndarray) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", type=Path)
+    add_tokenizer(parser)
     parser.add_argument("--runs", type=int, default=3, help="of packline. datatrove runs once")
     options = parser.parse_args()
     if not DATATROVE.exists():
@@ -55,6 +59,7 @@ def main() -> None:
     texts = [json.loads(line)["text"] for file in files for line in file.read_bytes().splitlines()]
     if not texts:
         parser.error(f"{options.corpus} has no JSON Lines files with texts")
+    tokenizer = tokenizer_folder(options.tokenizer)
     pin_cores()
 
     peer = json.loads(run([[DATATROVE, PEERS / "datatrove_filters.py", options.corpus]]).printed)
@@ -67,9 +72,13 @@ def main() -> None:
         ("fineweb", FineWeb(), kept["fineweb"], seconds["fineweb"].sum()),
     ):
         verdicts, times = zip(*(run_filter(chosen, texts) for _ in range(options.runs)), strict=True)
-        ours = statistics.median(times)
+        settings = [f"curate.filters=[{name}]", "engine.workers=1"]
+        runs = [run_packline(options.corpus.resolve(), tokenizer, settings) for _ in range(options.runs)]
         print(agreement(name, verdicts[0], their_verdicts))
-        print(f"{'':17} {ours:.2f} s against {their_seconds:.1f} s: {their_seconds / ours:.1f} times as fast")
+        for what, each in (("the filter", times), ("a whole run", [each.seconds for each in runs])):
+            ours = statistics.median(each)
+            ratio = their_seconds / ours
+            print(f"  {what:15} {ours:.2f} s against {their_seconds:.1f} s: {ratio:.1f} times as fast")
     for half, fault_in in (("quality", gopher.quality_fault), ("repetition", gopher.repetition_fault)):
         verdicts = [fault_in(text, words.words_of(text)) is None for text in texts]
         print(agreement(f"gopher {half}", verdicts, kept[half]))

@@ -6,8 +6,8 @@ Where the paper leaves room, these count as datatrove does, so that both keep th
 import re
 import string
 from collections import Counter
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 from typing import Any
 
 import pyarrow as pa
@@ -40,10 +40,11 @@ def _fault_in(text: str) -> str | None:
 
 
 def quality_fault(text: str, tokens: list[str]) -> str | None:
-    words = [token for token in tokens if token.isalpha() or token.strip(_PUNCTUATION)]
-    if not 50 <= len(words) <= 100_000:
-        return f"The text's word count is {len(words):,}, outside 50 to 100,000."
-    if not 3 <= (mean := len("".join(words)) / len(words)) <= 10:
+    others = list(filterfalse(str.isalpha, tokens))
+    marks = [token for token in others if not token.strip(_PUNCTUATION)]
+    if not 50 <= (words := len(tokens) - len(marks)) <= 100_000:
+        return f"The text's word count is {words:,}, outside 50 to 100,000."
+    if not 3 <= (mean := (len("".join(tokens)) - len("".join(marks))) / words) <= 10:
         return f"The mean word has {mean:.2f} characters, outside 3 to 10."
     for name, count in (("hash signs", text.count("#")), ("ellipses", text.count("...") + text.count("…"))):
         if count / len(tokens) > 0.1:
@@ -53,10 +54,10 @@ def quality_fault(text: str, tokens: list[str]) -> str | None:
         return f"{share:.1%} of the lines start with a bullet, more than 90%."
     if (share := sum(line.endswith(("...", "…")) for line in lines) / len(lines)) > 0.3:
         return f"{share:.1%} of the lines end with an ellipsis, more than 30%."
-    with_letter = sum(1 for word in words if word.isalpha() or any(map(str.isalpha, word)))
+    with_letter = len(tokens) - len(others) + sum(any(map(str.isalpha, token)) for token in others)
     if (share := with_letter / len(tokens)) < 0.8:
         return f"{share:.1%} of the words and punctuation marks have a letter, less than 80%."
-    if (count := len(_STOP_WORDS.intersection(words))) < 2:
+    if (count := len(_STOP_WORDS.intersection(tokens))) < 2:
         return f"The text has {count} of the 8 common English words that are looked for, fewer than 2."
     return None
 
@@ -75,17 +76,17 @@ def repetition_fault(text: str, tokens: list[str]) -> str | None:
             if (share := count * len(" ".join(phrase)) / len(text)) > most:
                 return f"One phrase of {size} words is {share:.1%} of the text, more than {most:.0%}."
     # A longer phrase can only be a repeat where a shortest one is, which leaves few places to look at.
-    shortest = _phrases(tokens, min(_REPEATED_PHRASES))
-    counts = Counter(shortest)
-    starts = list(compress(range(len(shortest)), (counts[phrase] > 1 for phrase in shortest)))
+    hashes = list(map(hash, _phrases(tokens, min(_REPEATED_PHRASES))))
+    counts = Counter(hashes)
+    starts = [n for n, each in enumerate(hashes) if counts[each] > 1] if len(counts) < len(hashes) else []
     for size, most in _REPEATED_PHRASES.items():
         if (share := repeated_characters(tokens, size, starts) / len(text)) > most:
             return f"Repeated phrases of {size} words are {share:.1%} of the text, more than {most:.0%}."
     return None
 
 
-def _phrases(tokens: list[str], size: int) -> list[tuple[str, ...]]:
-    return list(zip(*(tokens[n:] for n in range(size)), strict=False))
+def _phrases(tokens: list[str], size: int) -> Iterator[tuple[str, ...]]:
+    return zip(*(tokens[n:] for n in range(size)), strict=False)
 
 
 def repeated_characters(tokens: list[str], size: int, starts: Sequence[int]) -> int:

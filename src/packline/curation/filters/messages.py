@@ -57,7 +57,7 @@ def checked_scope(given: Any) -> str:
 
 
 class Messages:
-    """Each array has one item for each message. A pair's chosen chat is followed by its whole rejected chat."""
+    """Each array has an item for each message. A pair's whole rejected chat follows its chosen chat."""
 
     def __init__(self, examples: pa.RecordBatch) -> None:
         chats = Chats(examples)

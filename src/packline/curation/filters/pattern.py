@@ -27,7 +27,7 @@ _EXAMPLE = "such as {pattern: '(?i)acme corp'}"
 _UNLIKE_TEXTS = ["a", "Z", "7", "?", "茶", "Some words, and more.\n" * 500, "x" * 10_000]
 
 # A tool's result is often JSON in a string, and a reply may spell out a call.
-_HOLDS_JSON = r'^\s*(?:\{\s*"|\[\s*["{\[\d])|\\u[0-9a-fA-F]{4}|"\s*:\s*["\[{][^\n]*\\'
+_HOLDS_JSON = r"""^\s*(?:\{\s*"|\[\s*["{\[\d]|".*\\)|\\u[0-9a-fA-F]{4}|["']\s*:\s*["'\[{].*\\"""
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++')
 _MOST_LAYERS = 4  # of JSON inside a string of JSON
 
@@ -38,7 +38,8 @@ class Pattern(BatchFilter):
         if unknown := [key for key in keys if key not in ("regex", "of")]:
             example = "such as {pattern: {regex: '(?i)acme', of: reply}}"
             raise ValueError(f"expected `regex` or `of`, not {unknown[0]!r:.40}, {example}")
-        regexes = keys["regex"] if isinstance(keys.get("regex"), list) else [keys.get("regex")]
+        given_regex: Any = keys.get("regex")
+        regexes = given_regex if isinstance(given_regex, list) else [given_regex]
         if not regexes or not all(isinstance(regex, str) for regex in regexes):
             raise ValueError(f"expected a regular expression in quotes, or a list of them, {_EXAMPLE}")
         for number, regex in enumerate(regexes, 1):

@@ -16,7 +16,7 @@ from packline.curation.filters.base import BatchFilter
 from packline.curation.filters.messages import Flags, Messages, flags_of
 
 # A loop reaches one of these pairs: so many repeats, and so many bytes in all.
-_PROSE_LOOPS = ((8, 100), (5, 250), (3, 1200))
+_PROSE_LOOPS = ((8, 100), (5, 200), (3, 1200))
 _DATA_LOOPS = ((20, 2000),)  # tables, rules, code and numbers repeat for good reasons
 # The repeats that it takes if a counter numbers the lines, and if it stands elsewhere.
 _NUMBERED_REPEATS, _COUNTED_REPEATS = 10, 25
@@ -30,9 +30,9 @@ _NUMBERED_LINE = re.compile(
     r"(?:^|\n)\W*(?:[^\W\d]{1,10} ?)?0[.):、：步]|(?:^|[.!?。] ?)[^\W\d]{1,10} ?0[:：]"
 )
 _NOT_LAYOUT = re.compile(r"[^\W\d_]|[!?！？\ufffd\U0001f300-\U0001faff]")
-_TABLE_OR_JSON = re.compile(r'\||"\s*[:,]\s*["\d\[{tfn]|</?\w+/?>|\t')
-_CODE = re.compile(r"[{}\[\]<>=;_\\]|\w\(|\w,\w")
-_SENTENCE = re.compile(r"(?:\b[^\W\d_]{2,30},? ){3}[^\W\d_]{2}|[\u3040-\u9fff]{4}|\w[.?!] ")
+_TABLE_OR_JSON = re.compile(r'\||"\s*[:,]\s*["\d\[{tfn]|</?\w+/?>')
+_CODE = re.compile(r"[{}\[\]<>=;_\\\t]|\w\(|\w,\w| [+*/] |\n  ")
+_SENTENCE = re.compile(r"(?:\b[^\W\d_]{2,30},? ){3}[^\W\d_]{2}|[\u3040-\u9fff]{4}|\S[.?!] ")
 
 
 class Repetition(BatchFilter):

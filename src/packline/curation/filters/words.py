@@ -45,14 +45,15 @@ _ADDRESS = re.compile(
     r"(?:[\w+.-]{2,20}://)?(?:\S{1,64}@)?(?:[^\W_][\w-]{0,63}\.){1,8}[a-z]{2,63}(?::\d+)?(?:[/?#]|\Z)"
 )
 _CONTRACTION = re.compile(
-    r"""(?ix) (do|does|did|is|are|was|were|has|have|had|ca|wo|sha|ai|could|would|should|must|need|might)(n['’]?t)
+    r"""(?ix)
+      (do|does|did|is|are|was|were|has|have|had|ca|wo|sha|ai|could|would|should|must|need|might)(n['’]?t)
     | (i|you|he|she|it|we|they|who|what|when|where|why|how|there|that|could|would|should|must|might)
       (['’](?:m|d|ll|re|ve))
     | (can)(not) | (gon)(na) | (got)(ta) | (1[0-2]|[1-9])([ap]m|[ap]\.m\.) | (i)(d)"""
 )
-_ABBREVIATIONS = """Mr Mrs Ms Dr Prof St Mt Jr Gen Gov Rep Rev Sen Messrs Inc Ltd Co co Corp Bros vs e.g i.e E.g a.m
-    p.m Ph.D D.C N.Y Jan Feb Mar Apr Jun Jul Aug Sep Sept Oct Nov Dec a b c d e f g h i j k l m n o p q r s t u v w
-    x y z"""
+_ABBREVIATIONS = """Mr Mrs Ms Dr Prof St Mt Jr Gen Gov Rep Rev Sen Messrs Inc Ltd Co co Corp Bros vs
+    e.g i.e E.g a.m p.m Ph.D D.C N.Y Jan Feb Mar Apr Jun Jul Aug Sep Sept Oct Nov Dec
+    a b c d e f g h i j k l m n o p q r s t u v w x y z"""
 _WHOLE_WORDS = "and/or w/o C++ '' 's ’s 'em ’em :) :( ;) :D :-) :-( ): (: :] [: =) <3"
 _UNSPLIT = frozenset([*(f"{word}." for word in _ABBREVIATIONS.split()), *_WHOLE_WORDS.split()])
 _LONGEST_UNSPLIT = max(map(len, _UNSPLIT))
