@@ -27,6 +27,7 @@ RECORDS = [{"ask": f"Why {n}", "reply": "So " * n, "stars": n % 5} for n in rang
 ]
 PLUGGED_IN = {
     "sources": [{"path": "data", "schema": "rated"}],
+    "curate": {"filters": [{"stars": 0}]},
     "output": {"trainer": "weighted"},
     "shards": {"source_size": 1000},
     "max_rejected": 0.5,
@@ -99,6 +100,16 @@ def test_a_float_column_is_verified_and_read_in_each_format_that_holds_it(site, 
 
     assert float(total) == pytest.approx(sum(each["stars"] / 5 for each in RECORDS[:30]))
     assert "⟦So " in packline("inspect", result["output"]).stdout
+
+
+@pytest.mark.slow
+def test_a_plugins_filter_takes_settings_and_gives_its_name_as_the_reason(site, tmp_path):
+    recipe = write_recipe(tmp_path, RECORDS, **PLUGGED_IN)
+
+    result = result_of(recipe, "--set", "curate.filters=[{stars: 3}]")
+
+    assert result["records"]["filtered"] == {"stars": 18}
+    assert "stars: expected the fewest stars" in failure_of("run", recipe, "--set", "curate.filters=[stars]")
 
 
 @pytest.mark.slow

@@ -138,3 +138,14 @@ def test_a_dag_run_is_kept_between_its_tasks_unless_one_has_failed_for_good(tmp_
     else:
         gc(tmp_path / "out", "--forget", "--expiry", 0.1)
         assert traces(tmp_path) == []
+
+
+@pytest.mark.slow
+def test_a_source_that_is_switched_off_is_forgotten_too(tmp_path, gc):
+    write_lines(tmp_path / "acme.jsonl", RECORDS[:1])
+    for repeat in (1, 0):
+        run(tmp_path, RECORDS[1:5], sources=[{"path": "data"}, {"path": "acme.jsonl", "repeat": repeat}])
+
+    gc(tmp_path / "out", "--forget")
+
+    assert traces(tmp_path) == []

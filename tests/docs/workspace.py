@@ -24,6 +24,11 @@ _LINES = {
     "pairs.jsonl": [{"prompt": "Hi", "chosen": "Hello", "rejected": "Go away"}],
     "alpaca.json": [[{"instruction": "Add", "input": "2 and 2", "output": "4"}]],
     "rated.jsonl": [chat("Hi", "Hello", label=True, meta={"language": "en"})],
+    "support.jsonl": [
+        chat("Mail me at ann@example.com", "Sent.", id="t1", customer="acme", reward=1),
+        chat("I lost the spare key.", "We can cut one.", id="t2", customer="acme", reward=1),
+        chat("Are you open?", "Until six.", id="t3", customer="globex", reward=0),
+    ],
     "squad.json": [
         {
             "data": [

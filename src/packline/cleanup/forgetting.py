@@ -4,29 +4,32 @@ from contextlib import suppress
 
 from packline.cleanup.sweep import Sweep
 from packline.errors import PacklineError
+from packline.model.reasons import NOT_DRAWN
 from packline.output.diff import OpenedVersion, compare_records
 from packline.output.folder import Output
 from packline.output.lease import leases_in
 from packline.output.names import fingerprints_in
 from packline.output.version import read_version
 from packline.report import REPORT, without_filtered_text
-from packline.runs.manifests import CurateManifest, ExportManifest
+from packline.runs.manifests import CurateManifest, ExportManifest, Manifest, PackManifest
 from packline.storage import Place
 from packline.storage.documents import read_json
 
 
 def keys_with_filtered_text(run_folder: Place) -> set[str]:
-    """The keys of the shards in which a run stored records that its filters then left out."""
-    curated = read_json(run_folder / "curate.json", CurateManifest)
+    """The keys of the shards in which a run stored records that a filter or a `repeat` of 0 then left out."""
     exported = read_json(run_folder / "export.json", ExportManifest)
-    if not (curated and exported):
+    curated = read_json(run_folder / "curate.json", CurateManifest)
+    tokenized = read_json(run_folder / "tokenize.json", Manifest)
+    packed = read_json(run_folder / "pack.json", PackManifest)
+    if not (exported and curated and tokenized and packed):
         return set()
-    return {
-        shard.key
-        for shards in (exported.shards, curated.redacted)
-        for shard, filtered in zip(shards, curated.filtered, strict=False)
-        if filtered.notes
+    unused = {
+        n for n, each in enumerate(packed.limits) if NOT_DRAWN in each.notes and not each.splits[0].records
     }
+    filtered = unused | {n for n, each in enumerate(curated.filtered) if each.notes}
+    texts = (shards[n] for shards in (exported.shards, curated.redacted) if shards for n in filtered)
+    return {shard.key for shard in (*texts, *(tokenized.shards[n] for n in unused))}
 
 
 def clear_quotes(run_folder: Place, sweep: Sweep) -> None:

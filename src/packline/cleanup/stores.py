@@ -25,8 +25,8 @@ _STORED = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{30})(\.json|\.[0-9a-f]{16}(\.no
 _RUN_FILE = re.compile(rf"(job|{EVALUATIONS}|{COUNTS}|holds-({'|'.join(KINDS)})|{'|'.join(STAGES)})\.json")
 _KEYS_AT_ONCE = 1000
 _FILTERED_RETURN = (
-    "The next run stores the records that curate.filters leaves out again. To keep records out of the store, "
-    "exclude them with the source's `where`, or delete them from the source."
+    "The next run stores the records again that a filter or a `repeat` of 0 leaves out. To keep records out "
+    "of the store, exclude them with the source's `where`, or delete them from the source."
 )
 
 
