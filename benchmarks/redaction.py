@@ -1,7 +1,7 @@
 """Measure how many planted values `curate.redact` removes, or how much time it adds to a run.
 
-    python benchmarks/redaction.py recall
-    python benchmarks/redaction.py time CORPUS_FOLDER [CORPUS_FOLDER ...]
+    python benchmarks/redaction.py recall [--unusual]
+    python benchmarks/redaction.py time CORPUS_FOLDER [CORPUS_FOLDER ...] [--set chat.template=FILE]
 
 A model wrote the spellings and the rules, so recall on real data will be lower. A value counts as found only
 if no four of its letters and digits in a row remain. The time is that of the whole `packline run` process on
@@ -17,7 +17,7 @@ from collections import Counter
 from pathlib import Path
 
 from harness import add_tokenizer, pin_cores, run_packline, tokenizer_folder
-from redaction_values import SPELLINGS, spell
+from redaction_values import UNUSUAL, USUAL, spell, spellings_in
 
 from packline.curation.redaction import KINDS, redact_examples
 from packline.model.example import Example, Message, ToolCall, strings_in
@@ -50,7 +50,7 @@ def pieces_of(text: str) -> Counter[str]:
 
 
 def misses(kind: str, spellings: list[str], each: int, draw: random.Random) -> tuple[int, list[str]]:
-    """Plant each spelling several times. Returns the number of values, and what is left of each missed one."""
+    """Plant each spelling several times. Returns the number of values, and the text of each miss."""
     planted = []
     for spelling in spellings * each:
         text, values = spell(kind, spelling, draw)
@@ -67,7 +67,8 @@ def misses(kind: str, spellings: list[str], each: int, draw: random.Random) -> t
 
 
 def print_recall(options: argparse.Namespace) -> None:
-    for kind, spellings in SPELLINGS.items():
+    for kind, lines in (UNUSUAL if options.unusual else USUAL).items():
+        spellings = spellings_in(lines)
         count, missed = misses(kind, spellings, options.each, random.Random(options.seed))
         print(f"{kind:7} {1 - len(missed) / count:7.2%} of {count:,} values in {len(spellings)} spellings")
         for text in missed[: options.show]:
@@ -79,20 +80,19 @@ def print_times(options: argparse.Namespace) -> None:
     pin_cores()
     for corpus in options.corpora:
         rounds = [
-            [run_packline(corpus.resolve(), tokenizer, settings).seconds for settings in sides]
+            [run_packline(corpus.resolve(), tokenizer, options.set + side).seconds for side in sides]
             for _ in range(options.runs)
         ]
         without, redacted = map(statistics.median, zip(*rounds, strict=True))
         added = redacted / without - 1
-        print(
-            f"{corpus.name:9} median {without:.2f} s without, {redacted:.2f} s with redaction: adds {added:.0%}"
-        )
+        print(f"{corpus.name:9} median {without:.2f} s, with redaction {redacted:.2f} s: adds {added:.0%}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     commands = parser.add_subparsers(required=True)
     recall = commands.add_parser("recall")
+    recall.add_argument("--unusual", action="store_true", help="plant the rarer spellings")
     recall.add_argument("--each", type=int, default=50, help="how often each spelling is planted")
     recall.add_argument("--seed", type=int, default=0)
     recall.add_argument("--show", type=int, default=0, help="how many misses of each kind to print")
@@ -100,6 +100,7 @@ def main() -> None:
     times = commands.add_parser("time")
     times.add_argument("corpora", type=Path, nargs="+")
     add_tokenizer(times)
+    times.add_argument("--set", action="append", default=[], help="a recipe setting for both sides")
     times.add_argument("--runs", type=int, default=5)
     times.set_defaults(command=print_times)
     options = parser.parse_args()

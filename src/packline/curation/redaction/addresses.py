@@ -13,11 +13,13 @@ _LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963])"
 _AT = r"@|%40|%2540|&#0?64;|&#x40;|&commat;"
 _SPELLED_AT = r"[\[({<] ?(?:at|AT|At|@) ?[\])}>]"
 _SPELLED_DOT = r" ?[\[({<] ?(?:dot|DOT|Dot|\.) ?[\])}>] ?| (?:dot|DOT) "
-_SIGN = re.compile(rf"{_AT}|{_SPELLED_AT}| (?:at|AT) (?=[\w.-]{{1,63}}(?:{_SPELLED_DOT}))")
+_SIGN = re.compile(rf"{_AT}|\\(?<!\\\\)\\*+@|{_SPELLED_AT}| (?:at|AT) (?=[\w.-]{{1,63}}(?:{_SPELLED_DOT}))")
 _DOT = re.compile(_SPELLED_DOT)
+# In "ann@example.com.Thanks", the host ends before the next sentence.
+_LABEL = rf"(?!(?:com|org|net|edu|gov)\.[A-Z][a-z]){_LETTER}(?:{_LETTER}|[_-]){{0,62}}+"
 _HOST = re.compile(
-    rf" ?((?:{_LETTER}(?:{_LETTER}|[_-]){{0,62}}+(?:\.|{_SPELLED_DOT})){{1,8}}"
-    rf"(xn--[a-z0-9-]+|[a-z]{{2,24}}|[A-Z][A-Za-z]{{1,23}}|[а-я]{{2,6}})(?![a-z0-9])|\[[0-9.]{{7,15}}\])"
+    rf" ?((?:{_LABEL}(?:\.|{_SPELLED_DOT})){{1,8}}"
+    rf"(xn--[a-z0-9-]+|[a-z]{{2,24}}|[A-Z][A-Za-z]{{1,23}}|[ά-ώа-я]{{2,8}})(?![a-z0-9])|\[[0-9.]{{7,15}}\])"
 )
 _UNSPACED_HOST = re.compile(
     r"((?:[\w-]{1,30}\.){1,3}(com|net|org|cn|jp|kr|中国|公司|网络|广告|日本|한국|テスト))"
@@ -28,8 +30,8 @@ _SPELLED_NAME = re.compile(r" ?((?: ?[\])}>] ?(?:tod|TOD|\.) ?[\[({<] ?| (?:tod|
 _UNSPACED_NAME = re.compile(r"(\w{1,12})")
 _BEFORE_NAME = re.compile(r"(?:.*%(?:2[027CF]|3[ACDF]|0A))?[-_.+%]*", re.I)
 _URL_USER = re.compile(r"://[^\s/:\"']*:[^\s/\"']*\Z")
-_FILE_ENDINGS = set("png jpg jpeg gif svg webp avif ico css js jsx ts tsx json html txt yml yaml".split())
-_CODE_ENDINGS = set("service socket timer weight weights data shape dot transpose reshape view conj".split())
+_FILE_ENDINGS = re.compile("png|jpe?g|gif|svg|webp|avif|ico|css|[jt]sx?|json|html|txt|ya?ml")
+_CODE_ENDINGS = re.compile("service|socket|timer|weights?|data|shape|dot|transpose|reshape|view|conj|min")
 _MAIL_ENDINGS = {"com", "org", "net", "edu", "gov", "io", "co", "uk", "de", "fr", "cn", "jp", "ru"}
 
 
@@ -49,7 +51,8 @@ def emails(text: str) -> Iterator[Found]:
         gaps += host.start(1) - host.start()
         if gaps and not is_spelled and (gaps == 1 or ending not in _MAIL_ENDINGS):  # a handle, or `a @ b.T`
             continue
-        if not user or user == "git" or ending in _FILE_ENDINGS or ending in _CODE_ENDINGS:
+        is_code = user in ("git", "this", "return") or _CODE_ENDINGS.fullmatch(ending)
+        if not user or is_code or _FILE_ENDINGS.fullmatch(ending):
             continue
         if ending not in _MAIL_ENDINGS and (text.startswith("(", end) or domain.startswith("self.")):
             continue
@@ -59,32 +62,34 @@ def emails(text: str) -> Iterator[Found]:
         yield Found(start, end, f"{user.lower()}@{domain}")
 
 
+_V4_REST = r"(?:(?:\\{0,8}\.|\[\.\])[0-9]{1,3}){3}"
 _V4 = re.compile(
-    r"[0-9](?<![A-Za-z0-9].)(?<![0-9]\..)[0-9]{0,2}(?:(?:\.|\[\.\])[0-9]{1,3}){3}(?![0-9A-Za-z])"
+    rf"[0-9](?:(?<![A-Za-z0-9].)(?<![0-9]\..)|(?<=IP.|ip.)|(?<=%[23][0ADF].))[0-9]{{0,2}}{_V4_REST}(?![0-9A-Za-z])"
 )
 _MORE_PARTS = re.compile(
-    r"\.[0-9]{1,3}(?![0-9])(?!: | >)|[-+.](?:alpha|beta|rc|dev|post|Final|RELEASE|jar|whl)"
+    r"\.[0-9]{1,3}(?![0-9])(?!: | >)|[-+.](?:alpha|beta|rc|dev|post|Final|RELEASE|jar|whl|tar|tgz|zip)"
 )
 _NOT_ADDRESS = re.compile(
-    r"(?:(?:version|versión|\bver\b|\bv\b|\brelease|\bbuild\b|firmware|\bsection|\bchapter|\bclause|\bsec\."
-    r"|\bparagraph|\bfigure|\btable\b|\boid\b|§|版本)s?(?:[\W_]|is\b|to\b|from\b|number\b|号|为|是){0,8}"
+    r"(?:(?:version|versión|\bver\b|\bv\b|\brelease|\bbuild\b|firmware|kernel|\bsection|\bchapter|\bclause|\bsec\."
+    r"|\bparagraph|\bfigure|\boid\b|§|版本)s?(?:[\W_]|is\b|to\b|from\b|number\b|号|为|是){0,8}"
     r"|[a-z][=~<>]=|(?:chrome|safari|edg|opr|firefox)/)(?:(?:[0-9]+\.){3}[0-9]+,? (?:to |and |or )?)?\Z",
     re.I,
 )
 _V6 = re.compile(
-    r"(?<![A-Za-z0-9])(?:[0-9a-fA-F]{1,4}|(?=::))(?::[0-9a-fA-F]{0,4}+){2,8}(?:(?:\.[0-9]{1,3}){3})?(?![A-Za-z0-9_])"
+    r"(?<![A-Za-z0-9])(?:[0-9a-fA-F]{1,4}|(?=::))(?::[0-9a-fA-F]{0,4}+){2,8}"
+    r"(?:(?:\.[0-9]{1,3}){3})?(?![A-Za-z0-9_])"
 )
 
 
 def ipv4_addresses(text: str) -> Iterator[Found]:
     for match in _V4.finditer(text):
         start, end = match.span()
-        parts = [int(part.strip("[]")) for part in match[0].split(".")]
+        parts = [int(part.strip("[]\\")) for part in match[0].split(".")]
         if max(parts) > 255 or _MORE_PARTS.match(text, end):
             continue
         # These identify nobody: "this network", loopback, multicast, netmasks and broadcast.
         if 0 < parts[0] < 224 and parts[0] != 127:
-            is_sure = not _NOT_ADDRESS.search(text, max(0, start - 40), start)
+            is_sure = parts[:2] == [192, 168] or not _NOT_ADDRESS.search(text, max(0, start - 40), start)
             yield Found(start, end, ".".join(map(str, parts)), is_sure)
 
 
@@ -99,7 +104,9 @@ def ipv6_addresses(text: str) -> Iterator[Found]:
             continue
         # Slices such as `a[1::2]` and names such as `Face::add` are valid too, but lie in unassigned ranges.
         first = int(address) >> 112
-        is_assigned = 0x2001 <= first < 0x4000 or 0xFC00 <= first < 0xFF00
+        is_assigned = (
+            0x2001 <= first < 0x4000 or 0xFC00 <= first < 0xFF00 or written.lower().startswith("64:ff9b:")
+        )
         is_slice = re.fullmatch("[0-9]*::-?[0-9]*", written)
         is_long = written.count(":") >= 5 and re.search("[0-9a-fA-F]{3}", written)
         if address.ipv4_mapped and not address.ipv4_mapped.is_loopback:
@@ -114,6 +121,10 @@ RULES = [
         rf"(?:{_AT}) ?[^\s@.]+(?:\.[^\s.]| ?[\[({{<]| dot | DOT )|{_SPELLED_AT}|{_SPELLED_DOT}",
         emails,
     ),
-    Rule("ip", r"[0-9](?:(?:\.|\[\.\])[0-9]{1,3}){3}", ipv4_addresses),
-    Rule("ip", r"[23fF][0-9a-fA-F]{3}:[0-9a-fA-F]*:|::[fF]{4}:|(?::[0-9a-fA-F]*){5}", ipv6_addresses),
+    Rule("ip", f"[0-9]{_V4_REST}", ipv4_addresses),
+    Rule(
+        "ip",
+        r"[23fF][0-9a-fA-F]{3}:[0-9a-fA-F]*:|:[fF]{2}(?:[fF]{2}|9[bB]):|(?::[0-9a-fA-F]*){5}",
+        ipv6_addresses,
+    ),
 ]

@@ -77,7 +77,7 @@ def _redact_leaves(
         for row, start, end in zip(chosen.tolist(), ends, ends[1:], strict=False):
             own = places[start:end]
             own_rules = {index: hinted[place] for index, place in enumerate(own) if place in hinted}
-            own_texts = list(map(changed.get, own, texts[start:end]))
+            own_texts = [changed.get(place, text) for place, text in zip(own, texts[start:end], strict=True)]
             for index, text in records[row].redact(own_texts, own_rules, flags[start:end]).items():
                 fresh[own[index]] = text
         changed |= fresh
@@ -102,7 +102,7 @@ def hinted_rules(strings: pa.Array, rules: Sequence[Rule]) -> dict[int, list[Rul
 
 
 def _matches_by_rule(strings: pa.Array, places: Ints, rules: Sequence[Rule]) -> Iterator[tuple[Rule, Ints]]:
-    """One search for many hints costs the same as a search for one, so groups of hints are ruled out first."""
+    """A search for many hints costs no more than a search for one, so whole groups are ruled out first."""
     size = -(-len(rules) // 4)
     for group in (rules[start : start + size] for start in range(0, len(rules), size)):
         if not len(matches := _matching(strings, _any_hint(group))):

@@ -64,7 +64,7 @@ def replace_spans(text: str, spans: list[Span], is_json: bool) -> str:
 
 
 def _edited(text: str, spans: list[Span]) -> str:
-    pieces, done = [], 0
+    pieces, done = list[str](), 0
     for start, end, new in spans:
         pieces += text[done:start], new
         done = end

@@ -13,63 +13,81 @@ _NEXT = re.compile(r"(?:[ /]|(?<= )-)+|(?=\()|\Z")  # where another number may s
 _CUT = re.compile(r"(?<=[0-9])(?: |/[0-9]{3}|\([0-9])")  # where a number may end in a run
 # Seven to 17 digits that are not part of a word, a decimal, a price or a time.
 _NUMBER = re.compile(
-    r"(?:(?<![A-Za-z0-9_$€£¥₹+])(?<![0-9][.:-])(?<![0-9][A-Za-z]-)|(?<=[A-Za-z_])(?=[+(])|(?<=%20))"
+    r"(?:(?<![A-Za-z0-9_$€£¥₹+])(?<![0-9][.:-])(?<![0-9][A-Za-z]-)|(?<=[A-Za-z_])(?=\+|\(\d{3}\))"
+    r"|(?<=%20))"
     rf"(?:\(?(?:\+|%2B) ?)?\(?[0-9](?:{_GAP}{{0,3}}+[0-9]){{6,16}}"
     r"(?=x[0-9]|ext|(?![0-9A-Za-z]|_\w|[.:-][0-9]|-[0-9A-Za-z]*[0-9]|%(?![0-9])))"
 )
 _EXTENSION = re.compile(r"(?:,? ?(?:extension|extn?\.?|x(?! ))[ :]{0,2}|;ext=)[0-9]{1,6}\b", re.I)
 _ABROAD = re.compile(r"\(?(?:\+|%2B|00|011[ -]) ?\(?(?=[1-9])")
 _NEVER = re.compile(
-    r"(?:.* )?(?:(?:19|20)\d\d([./-])[01]?\d\1[0-3]?\d|[0-3]?\d([./-])[0-3]?\d\2(?:19|20)\d\d)(?:[ -].*)?"  # a date
-    r"|(?:19|20)\d\d ?[/-] ?(?:19|20)\d\d|\d+\.\d\d?|(?:[12]?\d?\d\.){3}[12]?\d?\d"  # years, a price, an IP address
-    r"|[1-9]\d{0,2}(?:[ .]?000){2,}|[01 ]+|[^(]*\).*|.*\([^)]*|\d{3}-\d\d-\d{4}|97[89]-.{13}"
+    r"(?:.* )?(?:19|20)\d\d([./-])[01]?\d\1[0-3]?\d(?:[ -].*)?"  # dates
+    r"|(?:.* )?[0-3]?\d([./-])[0-3]?\d\2(?:19|20)\d\d(?:[ -].*)?|(?:19|20)\d\d ?[/-] ?(?:19|20)\d\d"
+    r"|(?!\d{3}\.\d{4}\Z)\d+\.\d+|[1-9]\d{0,2}(?:[ .]?000){2,}|[1-9]\d{3,5}000"  # amounts
+    r"|\d+00 ?- ?[1-9]\d*00"  # a range
+    r"|(?:[12]?\d?\d\.){3}[12]?\d?\d|\d{3}-\d\d-\d{4}|97[89]-.{13}"  # an IP address, an SSN, an ISBN
+    r"|[01 ]+|[^(]*\).*|.*\([^)]*"  # bits, or a bracket without its mate
+    r"|(?:19|20)\d\d\.\d\d\.\d+|\d\d?\.\d\d ?- ?\d\d?\.\d\d"  # part of a DOI, or opening hours
+)
+# These count only after a word such as "phone": round or signed amounts, and rows of single digits.
+_ARITHMETIC = re.compile(
+    r"(?!0|800\D)(?:\d+0\D+)+\d+0|\d\d0 \d\d0 \d+|(?!555)(?:\d\d[05]-1\d[05]-\d{3}[05]|\d+-\d00-\d\d00)"
+    r"|\+(?!1\.)\d+\.\d+|\+ [\d.]+|\+.*000 ?000|\+\d+(?: \d){4}.*"
 )
 _SHAPES = re.compile(
-    r"(?:1[ .-]?)?\(\d{3}\)[ .-]{0,3}\d{3}[ .-]{0,3}\d{4}"  # North America
+    r"(?:1[ .-]?)?\((?!1[013-9])\d{3}\)[ .-]{0,3}\d{3}[ .-]{0,3}\d{4}"  # North America
     r"|(?:1[ .-])?(?:[2-9]\d\d|123)(?:[ /-]\d{3}-|\.\d{3}\.)\d{4}"
     r"|(?:1 )?(?:555 \d{3}|[2-9]\d\d 555) \d{4}|(?:1-)?555-01\d\d|07700 ?900 ?\d{3}"  # kept for fiction
     r"|1[3-9]\d([ -])\d{4}\1\d{4}"  # China
     r"|\(\d\d\) ?(?:9 ?)?\d{4}[ -]?\d{4}|\d\d 9\d{4}-\d{4}"  # Brazil, Mexico
     r"|[78][ -]?\(?\d{3}\)?[ -]?\d{3}-\d\d-\d\d"  # Russia
 )
-# Other numbers have these shapes too, so a match counts only if it is a valid number under one of the calling codes.
-_WEAK_SHAPES = [
-    (re.compile(r"(?:1 )?[2-9]\d\d \d{3} \d{4}"), [1]),
-    (re.compile(r"[6-9]\d\d(?!00)\d\d[ -]\d{5}"), [91]),
-    (re.compile(r"0[1-9]([ .-])\d\d(?:\1\d\d){3}"), [33]),
-    (re.compile(r"07[1-9]\d{8}"), [44]),
-    (
-        re.compile(r"(?=(?:\D*\d){10,13}\Z)\(?0[1-9]\d{0,3}(?:\) ?|[ /-]| [/-] )\d{2,8}(?:[ -]\d{2,8}){0,3}"),
-        [49, 44, 81, 86, 91, 61, 82, 41],
-    ),
-]
+# Other numbers have these shapes too, so a match must be a valid number under one of these calling codes.
+_WEAK_SHAPES = {
+    re.compile(r"(?:1 )?[2-9]\d\d[ -]\d{3} \d{4}"): [1],
+    re.compile(r"[6-9]\d\d(?!00)\d\d[ -]\d{5}"): [91],
+    re.compile(r"0[1-9]([ .-])\d\d(?:\1\d\d){3}"): [33],
+    re.compile(r"07[1-9]\d{8}"): [44],
+    re.compile(r"1[38]00 \d{3} \d{3}"): [61],
+    # A trunk prefix and an area code, as most countries write it.
+    re.compile(
+        r"(?=(?:\D*\d){10,13}\Z)(?:\(?0[1-9]\d{0,4}(?:\) ?|[ /-]| [/-] )|0 \d{2,4} / |0\d{1,3}\(\d+\))"
+        r"\d{2,8}(?:[ -]\d{2,8}){0,3}"
+    ): [49, 44, 81, 86, 91, 61, 82, 41],
+}
 _CHINESE_MOBILE = re.compile(
     r"(?:(?<=[\u3000-\u9fff，：])|(?<=[\u3000-\u9fff，：][ :]))1[3-9][0-9]{9}(?![0-9])"
 )
 
 # These three are matched against `_words_before` the number.
 _PHONE_WORD = re.compile(
-    r"(?:\b(?:(?:tele|cell)?phone[sd]?|t[eé]l|t[eé]l[eé](?:phone|fon\w*)|mob(?:ile?)?|cell|cell?ulare?|móvil|handy\w*"
-    r"|portable|rufnummer|fax|whats ?app|wa me|sms|(?:hot|help|land)line|msisdn|ph|dial(?:ed|ing)?|text(?:ed)?(?= \w)"
-    r"|(?<!tool )(?<!function )call(?:s|ed|ing|er|back)?|(?:ring|reach)(?:ed)?(?= (?:\w+ )?(?:at|on)\b)|contact(?:ed)?"
-    r"|(?:my|his|her|our|their|your|office|home|work) number|appele[rz]|ruf\w*|erreich\w+|ll[aá]m[ae]\w*|ligue"
-    r"|тел(?:ефон\w*)?|\w*звони\w*)\b|电话|電話|手机|手機|致电|拨打|联系|聯絡|热线|传真|携帯|連絡先|전화|휴대폰|연락처|फ़?ोन|मोबाइल)"
+    r"(?:\b(?:(?:tele|cell)?phone[sd]?|t[eé]l|t[eé]l[eé](?:phone|fon\w*)|mob(?:ile?)?|cell|cell?ulare?|móvil"
+    r"|handy\w*|portable|rufnummer|fax|whats ?app|wa me|sms|(?:hot|help|land)line|msisdn|ph|dial(?:ed|ing)?"
+    r"|text(?:ed)?(?= \w)|(?<!tool )(?<!function )call(?:s|ed|ing|er|back)?|contact(?:ed)?"
+    r"|(?:ring|reach)(?:ed)?(?= (?:\S+ ){0,2}(?:at|on)\b)|(?:my|his|her|our|your|office|home|work) number"
+    r"|m(?:on|i|eu) n[uú]m[eé]ro|meine nummer|appele[rz]|ruf\w*|erreich\w+|ll[aá]m[ae]\w*|ligue"
+    r"|тел(?:ефон\w*)?|\w*звони\w*)\d?\b|电话|電話|手机|手機|致电|拨打|联系|聯絡|热线|传真|携帯|連絡先"
+    r"|전화|휴대폰|연락처|फ़?ोन|मोबाइल|[☎📞📱])"
     # Other words may come between, if the last of them leads to a number.
-    r"(?:[^a-z]{0,12}|.{0,40}\b(?:at|on|is|are|to|via|me|us|numbers?|num|no|nr|ist|unter|es|al|est|au|é|para)\W*"
-    r'|[^"]{0,20}:\W*|[^,]{0,12}"\W+(?:home|work|office|primary|value)\W+)\Z'
+    r"(?:[^a-z]{0,12}|[^\"]{0,20}:\W*|[^,]{0,12}\"\W+(?:home|work|office|primary|value)\W+"
+    r"|.{0,40}\b(?:at|on|is|are|to|via|me|us|numbers?|num|no|nr|ist|unter|es|al|est|le|au|é|para)\d?\W*)\Z"
 )
+# A short number with no gaps is often a count, and words such as "cell" and "calls" are then too vague.
+_PLAIN_WORD = re.compile(r"phone|fon|\b(?:at|on|number|dial|fax|call|tel|mobile)\W*\Z|number is|[^\0-~]")
 _OTHER_WORD = re.compile(
-    r"\b(?:order|invoice|tracking|serial|isbn|sku|part|ticket|account|ref(?:erence)?|case|id|imei|ssn|price|costs?"
-    r"|total|timestamp|date|version|model|doi|zip|patent|count|size|answer|result)(?:\W|number|no|id|is){0,6}\Z"
+    r"\b(?:ord(?:er)?|inv(?:oice)?|tracking|serial|isbn|sku|part|ticket|account|ref(?:erence)?|case|id|imei"
+    r"|ssn|price|costs?|total|timestamp|date|version|model|doi|zip|patent|count|size|answer|result)"
+    r"(?:\W|number|no|id|is){0,6}\Z"
 )
-_WORD_BREAK = re.compile(r"_|\.(?=\S)|(?<=[a-z])(?=[A-Z])")
+_WORD_BREAK = re.compile(r"_|\.(?=\S)|(?<=[a-z]{2})(?=[A-Z])")
+# A clause may hold a name such as `phone2`, or a short form such as "Tel.", but no stand-in.
 _CLAUSE_BACKWARDS = re.compile(
-    r"(?:[^\d=!?.>]|(?<=\W)\d(?= ?[A-Za-z_])|\.(?<!\s\.)|\.(?=[A-Za-z]{2,3}\b)|>(?!\d+_))*+"
+    r"(?:[^\d!?.>]|(?<=\W)\d(?= ?[A-Za-z_])|\.(?<!\s\.)|\.(?=[a-zé]{1,2}[A-Z]\b|let\b|on\b)|>(?!\d+_))*+"
 )
 _WORD_AFTER = re.compile(
     r" ?\((?:mobile|cell|home|work|office|fax)\)| is \w+ (?:\w+ )?(?:phone|cell|mobile)", re.I
 )
-_SUM_BEFORE = re.compile(r"(?:<<|[0-9)](?: ?[+*×÷=^] ?| / )|[$€£] ?)\Z")
+_SUM_BEFORE = re.compile(r"(?:<<|(?<![A-Za-z]{2})[0-9)](?: ?[+*×÷=^] ?| / )|[$€£] ?)\Z")
 _SUM_AFTER = re.compile(
     r" ?(?:=|[*×÷^] ?[0-9(]|\+ [0-9]|>>|[元円]|(?:dollars|euros|people|units|bytes|ms)\b)"
 )
@@ -113,6 +131,8 @@ def _phone_at(text: str, start: int, is_listed: bool, follows_digits: bool) -> F
     else:
         is_named = is_listed or _CHINESE_MOBILE.match(text, start) or _WORD_AFTER.match(text, end)
         is_sure = bool(evidence or is_named or _PHONE_WORD.search(words))
+        if is_sure and not is_listed and written.isdigit() and len(written) < 10:
+            is_sure = bool(_PLAIN_WORD.search(words))
     if is_sure and evidence < 4:
         is_sum = _SUM_AFTER.match(text, end) or _SUM_BEFORE.search(text, max(0, start - 4), start)
         is_sure = not is_sum and (evidence == 3 or not _OTHER_WORD.search(words))
@@ -120,10 +140,7 @@ def _phone_at(text: str, start: int, is_listed: bool, follows_digits: bool) -> F
         end = extension.end()
     country, number = _split(written)
     # Without its trunk prefix, a national number equals what follows the calling code.
-    number = number.lstrip("0")
-    return Found(
-        start, end, number[1:] if len(number) == 11 and number[0] in "18" else number, is_sure, country
-    )
+    return Found(start, end, re.sub(r"^0*(?:[18](?=\d{10}\Z))?", "", number), is_sure, country)
 
 
 def _words_before(text: str, start: int) -> str:
@@ -138,9 +155,10 @@ def _evidence(written: str, follows_digits: bool) -> int:
 
     country, number = _split(written)
     groups = re.findall("[0-9]+", written)
+    if _ARITHMETIC.fullmatch(written):
+        return 0
     if country:
-        is_decimal = re.fullmatch(r"\+\d+\.\d+", written) and country != 1
-        if is_decimal or len(number) < 7 or number.endswith("000000"):
+        if len(number) < 7:
             return 0
         parsed = phonenumbers.PhoneNumber(country, int(number), None, country == 39 and number[0] == "0")
         has_plus = written.lstrip("(")[0] != "0"
@@ -150,14 +168,13 @@ def _evidence(written: str, follows_digits: bool) -> int:
         is_clear = (is_long or len(groups) > 2) if has_plus else (is_long and len(groups) > 2)
         if is_clear and phonenumbers.is_possible_number(parsed):
             return 3 if has_plus else 1
-    is_round = all(group.endswith("0") for group in groups) and groups[0] != "800" and written[0] not in "(0"
-    if is_round and len(groups) > 1:  # a sum or a range
-        return 0
+        if has_plus and len(groups) > 2 and 9 <= len(number) <= 12:
+            return 2
     if _SHAPES.fullmatch(written):
         return 3 if "(" in written else 1 if written.replace(" ", "").isdigit() else 2
-    codes = (
-        [] if follows_digits else next((each for shape, each in _WEAK_SHAPES if shape.fullmatch(written)), [])
-    )
+    if follows_digits:
+        return 0
+    codes = [code for shape, each in _WEAK_SHAPES.items() if shape.fullmatch(written) for code in each]
     national = int(_digits(written.removeprefix("1 ")))
     return int(any(phonenumbers.is_valid_number(phonenumbers.PhoneNumber(code, national)) for code in codes))
 
@@ -170,7 +187,8 @@ def _split(written: str) -> tuple[int, str]:
         digits = _digits(written[prefix.end() :].replace("(0)", ""))
         for length in (1, 2, 3):
             if int(digits[:length]) in phonenumbers.COUNTRY_CODE_TO_REGION_CODE:
-                return int(digits[:length]), digits[length:]
+                # Mexican mobile numbers are still often written with a 1 that is no longer dialled.
+                return int(digits[:length]), digits[length + (len(digits) == 13 and digits[:3] == "521") :]
     return 0, _digits(written)
 
 

@@ -67,12 +67,7 @@ class StandIns:
         taken, changed = set(_TAKEN.findall("".join(texts))), {}
         for index in sorted(finds):
             known = [(kind, found) for kind, found in finds[index] if (kind, found.value) in sure]
-            spans: list[tuple[int, int, str]] = []
-            for kind, found in sorted(known, key=lambda each: (each[1].start, -each[1].end)):
-                if not spans or found.start >= spans[-1][1]:
-                    spans.append((found.start, found.end, self._name(kind, found, taken)))
-                elif found.end > spans[-1][1]:  # two values overlap, and no piece of either may stay
-                    spans[-1] = spans[-1][0], found.end, spans[-1][2]
+            spans = [(found.start, end, self._name(kind, found, taken)) for kind, found, end in _apart(known)]
             if spans:
                 changed[index] = replace_spans(texts[index], spans, is_json[index])
         return changed
@@ -88,6 +83,20 @@ class StandIns:
             self._names[key], self._last[kind] = f"<{kind.upper()}_{number}>", number
             self.counts[kind] += 1
         return self._names[key]
+
+
+def _apart(finds: list[tuple[str, Found]]) -> list[tuple[str, Found, int]]:
+    """Choose finds that don't overlap, each with an end that also covers the finds that were not chosen."""
+    chosen: list[tuple[str, Found, int]] = []
+    for kind, found in sorted(finds, key=lambda each: (each[1].start, -each[1].end)):
+        if chosen:
+            last_kind, last, end = chosen[-1]
+            if found.start < last.end:
+                chosen[-1] = last_kind, last, max(end, found.end)
+                continue
+            chosen[-1] = last_kind, last, min(end, found.start)
+        chosen.append((kind, found, found.end))
+    return chosen
 
 
 def _recurrences(texts: Sequence[str], secrets: set[str]) -> Iterator[tuple[int, Found]]:
