@@ -1,6 +1,8 @@
 import json
 import random
 
+from msgspec.structs import replace
+
 from packline.curation.filters.repetition import Repetition, loop_in
 from packline.model.example import Example
 from tests.curation.filters.judging import asked, dropped_replies, objections, pair
@@ -75,3 +77,15 @@ def test_a_loop_is_found_at_its_threshold_wherever_it_starts():
     texts += ["a" * 99, "a" * 100]
 
     assert dropped_replies(Repetition(), texts) == list(filter(loop_in, texts)) == [*loops, "a" * 100]
+
+
+def test_so_may_a_reply_that_is_labelled_as_bad_or_switched_off():
+    looping = asked("Again and again. " * 9)
+    switched_off = [
+        looping.messages[0],
+        replace(looping.messages[1], switched_off=True),
+        *asked("No.").messages,
+    ]
+    examples = [replace(looping, label=0.0), replace(looping, label=1.0), Example(switched_off)]
+
+    assert list(objections(Repetition(), examples)) == [1]

@@ -132,6 +132,6 @@ def test_a_missing_library_is_named_before_any_work(tmp_path, monkeypatch):
 
     monkeypatch.setattr(metadata, "version", absent)
 
-    with pytest.raises(RecipeError, match=r"curate\.redact: phonenumbers is not installed.*`curate` extra"):
+    with pytest.raises(RecipeError, match=r"curate\.redact: phonenumbers is not installed.*`redact` extra"):
         run(tmp_path, [chat("Q", "A")], curate={"redact": ["phone"]})
     assert not (tmp_path / "out").exists()

@@ -69,8 +69,9 @@ class Messages:
         self.is_document: Flags = np.repeat(chats.is_text, counts)
         self.is_user = flags_of(pc.equal(chats.roles, "user"))
         self.is_reply = flags_of(pc.equal(chats.roles, "assistant"))
-        # A fault in a rejected reply is what its pair teaches against.
-        self.is_chosen_reply = self.is_reply & ~self.is_rejected
+        # A fault is no reason to drop a record that already marks the reply as bad, or as not to be trained.
+        is_marked = flags_of(pc.equal(examples["label"], 0))[self.records] | chats.has("switched_off")
+        self.is_chosen_reply = self.is_reply & ~self.is_rejected & ~is_marked
         self.reasonings = self.field("reasoning")
         self.texts = chats.contents
         if chats.has("parts").any():
