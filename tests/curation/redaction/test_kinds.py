@@ -20,7 +20,7 @@ Call me on 2023-10-05. The phone costs 1299.99 and sold 12345678 units. He calle
 version 1.2.3.4, v10.0.19041.1, numpy==1.2.3.4, Chrome/120.0.0.0, Section 8.2.4.45, 1.3.6.1.5.5.7.3.1
 127.0.0.1, 0.0.0.0:80, 255.255.255.0, 224.0.0.251, ::1, 999.1.1.1, 00:1a:2b:3c:4d:5e, 12:30:45
 ISBN 978-0-306-40615-7, ISBN 0-306-40615-2, order number 415-555-2671, order 112-1234567-1234567
-3.141592653589793, 0.4111111111111111, +37.7749295, -122.4194155, 4111 1111 1111 1112, 2019 2020 2021 2022
+4111.111111111111, 0.4111111111111111, +37.7749295, -122.4194155, 4111 1111 1111 1112, 2019 2020 2021 2022
 123e4567-e89b-12d3-a456-426614174000 and commit 9fceb02d0ae598e95dc970b74767f19372d61af8
 a[::2], a[1::2], a[2020::2], std::vector, Face::add, @app.route("/")
 a@b, x @ w.T, a@self.weight, W@np.ones(3)
@@ -35,6 +35,7 @@ The cell has 1048576, 640 480 1920 1080, +1 2 3 4 5 6 7 8 9 10 11, 3600000000000
 {"calls": 12345678}, iPhone 15 128 256 512, call me at 10.30-11.30, 10.1016/j.cell.2020.01.001
 {"tool_call_id": "call_Ab3dEf9Hk2LmNp4QrSt6UvWx", "name": "hf_download_model_weights", "max_tokens": 12345678}
 {"next_page_token": "Ab3dEf9Hk2LmNp4Q", "prompt": "Password: ", "next": 1}, sk-learn-compatible-estimators
+6 + 5559-775 - 356, 731 832 4043 5 8, 02 01 2019 07 10, 3025 8879 3599 258
 DE00 3704 0044 0532 0130 00 has the wrong check digits"""
 
 
@@ -73,6 +74,7 @@ def test_text_that_only_looks_like_a_value_stays(text):
         ("2001:db8::1, 2001:0DB8:0:0:0:0:0:1, 10.0.0.1", "<IP_1>, <IP_1>, <IP_2>"),
         ("hunter22 or hunter222? password: hunter22", "<SECRET_1> or hunter222? password: <SECRET_1>"),
         ("10.0.0.1 4111 1111 1111 1111 5500 0000 0000 0004", "<IP_1> <CARD_1> <CARD_2>"),
+        ('password="weather" get_weather weather', 'password="<SECRET_1>" get_weather <SECRET_1>'),
         ("ann@x.com is not <EMAIL_1>", "<EMAIL_2> is not <EMAIL_1>"),
     ],
 )

@@ -21,24 +21,27 @@ _LIBRARIES = {"phone": "phonenumbers", "card": "python-stdnum", "iban": "python-
 MASK = "***"
 _WORD = r"[^\s'\"`,;<>(){}\[\]…]"
 _CUT = r"(?:…|\.\.\.)"
-# What may be a piece of a value, and of which kinds.
+_BESIDE_CUT = rf"(?<!{_WORD}){_WORD}+?(?={_CUT})|(?:(?<=…)|(?<=\.\.\.)){_WORD}+"
+_AROUND_AT = rf"(?<!{_WORD}){_WORD}*?(?:@|%40){_WORD}*(?<!\.)"
+_DIGITS = r"[+(]*[0-9](?:(?:[ .()-]|\\xa0){0,3}[0-9]){4,}"
+# What may be a piece of a value, by kind.
 _PIECES = {
-    rf"(?<!{_WORD}){_WORD}*?(?:@|%40){_WORD}*(?<!\.)": {"email", "secret"},
-    r"(?<= )\w+\.[\w.+-]+(?=['\"])|(?<=['\"])\w+\.[\w.]*\w(?= )": {"email"},
-    rf"(?<!{_WORD}){_WORD}+?(?={_CUT})|(?:(?<=…)|(?<=\.\.\.)){_WORD}+": set(KINDS),
-    r"-{0,5}BEGIN [A-Z][^'\"]*|(?<=://)[^\s/:'\"]*+:[^\s/'\"]+": {"secret"},
-    r"(?<![\w+/-])(?=[\w+/-]*?(?:[0-9][A-Za-z]|[a-z][A-Z]{2}|[A-Za-z][0-9]{3}|[A-Z]{8}))[\w+/=-]{8,}": {
-        "secret"
-    },
-    r"\b(?:sk-|[sr]k_[lt]|gh[pousr]_|github_pat|glpat-|xox.-|hf_|A[KS]IA|AIza|eyJ)[\w.-]*": {"secret"},
-    r"(?:(?<=[:=])|(?<=[:=] )|(?<=[:=] ['\"]))[^\s'\"<]{0,40}[0-9][^\s'\"]{3,}": {"secret"},
-    r"\b[A-Za-z]{2}[0-9]{2}(?: ?[A-Z0-9]+|[a-z0-9]{4,})+": {"iban"},
-    r"[0-9a-fA-F]{0,4}(?::[0-9a-fA-F]*){2,}|[0-9]{1,3}(?:\.[0-9]*){2,}|\b[0-9]{2,3}\.[0-9]{2,3}\b": {"ip"},
-    r"[+(]*[0-9](?:(?:[ .()-]|\\xa0){0,2}[0-9]){4,}|(?:\+|\((?=[0-9]{3}\)))[0-9][0-9 ()-]+": {
-        "phone",
-        "card",
-        "iban",
-    },
+    "email": [_AROUND_AT, r"(?<= )\w+\.[\w.+-]+(?=['\"])", r"(?<=['\"])\w+\.[\w.]*\w(?= )"],
+    "secret": [
+        _AROUND_AT,
+        r"-{0,5}BEGIN [A-Z][^'\"]*",
+        r"(?<=://)[^\s/:'\"]*+:[^\s/'\"]+",
+        r"\b(?:sk-|[sr]k_[lt]|gh[pousr]_|github_pat|glpat-|xox.-|hf_|A[KS]IA|AIza|eyJ)[\w.-]*",
+        r"(?<![\w+/-])(?=[\w+/-]*?(?:[0-9][A-Za-z]|[a-z][A-Z]{2}|[A-Za-z][0-9]{3}|[A-Z]{8}))[\w+/=-]{8,}",
+        r"(?:(?<=[:=])|(?<=[:=] )|(?<=[:=] ['\"]))[^\s'\"<]{0,40}[0-9][^\s'\"]{3,}",  # an assigned value
+    ],
+    "iban": [r"\b[A-Za-z]{2}[0-9]{2}(?: ?[A-Z0-9]+|[a-z0-9]{4,})+", _DIGITS],
+    "card": [_DIGITS],
+    "phone": [_DIGITS, r"(?:\+|\((?=[0-9]{3}\)))[0-9][0-9 ()-]+"],
+    "ip": [
+        r"[0-9a-fA-F]{0,4}(?::[0-9a-fA-F]*){2,}",
+        r"[0-9]{1,3}(?:\.[0-9]*){2,}|\b[0-9]{2,3}\.[0-9]{2,3}\b",
+    ],
 }
 # Stand-ins, and the positions and sizes that packline's own messages give.
 _READABLE = (
@@ -47,7 +50,7 @@ _READABLE = (
 )
 # A quotation that was cut has no closing quote. The cut is taken to be where its sentence ends.
 _OPEN_QUOTE = r"(?<![^\s(\[{:,=])(['\"])(?![^'\"]*+\1(?!\w))[^'\"]*+(?!\")"
-_CUT_WORD = rf"(?<![^\s'\"])(?:\w+[._+]\w[\w.+-]*(?<!\.)|{_WORD}+?(?=[.,)] [A-Z][a-z]|(?<!\.)\Z))"
+_CUT_WORD = rf"(?<!{_WORD})(?:\w+[._+]\w[\w.+-]*(?<!\.)|{_WORD}+?(?=[.,)] [A-Z][a-z]|(?<!\.)\Z))"
 
 
 def libraries(kinds: Collection[str]) -> str:
@@ -81,12 +84,11 @@ def kinds_in(text: str, kinds: Collection[str]) -> list[str]:
 def scrubbed(message: str, kinds: Collection[str]) -> str:
     """Redact an error message, and mask what may be left of a value that the message quotes only in part."""
     message = _redact(message, kinds, is_json=False)[0]
-    pieces = "|".join(pattern for pattern, of_kinds in _PIECES.items() if not of_kinds.isdisjoint(kinds))
-    if not pieces:
+    if not kinds:
         return message
-    if "email" in kinds or "secret" in kinds:
-        message = re.sub(_OPEN_QUOTE, lambda quote: re.sub(_CUT_WORD, MASK, quote[0]), message)
-    return re.sub(f"({_READABLE})|{pieces}", lambda match: match[1] or MASK, message)
+    pieces = "|".join(piece for kind, each in _PIECES.items() if kind in kinds for piece in each)
+    message = re.sub(f"({_READABLE})|{_BESIDE_CUT}|{pieces}", lambda match: match[1] or MASK, message)
+    return re.sub(_OPEN_QUOTE, lambda quote: re.sub(_CUT_WORD, MASK, quote[0]), message)
 
 
 def _redact(text: str, kinds: Collection[str], is_json: bool) -> tuple[str, Counter[str]]:

@@ -14,8 +14,8 @@ _GROUPINGS = [
     for pattern in (
         r"\d{12,19}",
         r"\d{4}(~)\d{4}\1\d{4}\1\d{4}\1\d{3}",
-        r"\d{4}~(?:\d{4}~\d{4}~\d{1,4}|\d{6}~\d{4,5}|\d{3}~\d{3}~\d{3}|\d{4}~\d{5}|\d{12})",
-        r"(?:\d{6}[ -]\d{10,13}|\d{8}[ -]\d{8})",
+        r"\d{4}~(?:\d{4}~\d{4}~\d{1,4}|\d{6}~\d{4,5}|\d{3}~\d{3}~\d{3}|\d{4}~\d{5})",
+        r"(?:\d{4}[ -]\d{12}|\d{6}[ -]\d{10,13}|\d{8}[ -]\d{8})",
     )
 ]
 _BRANDS = re.compile(
@@ -26,7 +26,7 @@ _BRANDS = re.compile(
     r"|(?:35\d\d|220[0-4]|6\d{3}|8[12]\d\d|9792)\d{12}"  # JCB, Mir, Discover, UnionPay, RuPay, Troy
     r"|62\d{15,17}"  # UnionPay
 )
-# Barcodes and ids have these lengths too, so such a number must be grouped, or be called a card.
+# Barcodes and ids have these lengths too, so such a number must be called a card, or have five groups.
 _RARE_LENGTHS = re.compile(r"[3-6]\d{11,18}|(?:1800|2131)\d{11}")
 _CARD_WORD = re.compile(
     r"card|visa|maestro|discover|jcb|\bcc|\bpan\b|karte|carte|tarjeta|cartão|卡|カード", re.I
@@ -64,7 +64,7 @@ def _card_at(text: str, start: int) -> Found | None:
             continue
         groups = _GROUP.findall(match[0])
         digits, is_named = "".join(groups), bool(_CARD_WORD.search(before))
-        is_rare = (is_named or len(groups) > 2) and _RARE_LENGTHS.fullmatch(digits)
+        is_rare = (is_named or len(groups) == 5) and _RARE_LENGTHS.fullmatch(digits)
         if (is_rare or _BRANDS.fullmatch(digits)) and luhn.is_valid(digits):
             is_joined = _JOINED_BEFORE.match(text, start) or _JOINED_AFTER.match(text, match.end())
             is_doubtful = is_joined or _AMOUNTS.fullmatch(match[0]) or _OTHER_LABEL.search(before)

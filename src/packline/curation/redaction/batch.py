@@ -91,7 +91,13 @@ def _redact_leaves(
 def hinted_rules(strings: pa.Array, rules: Sequence[Rule]) -> dict[int, list[Rule]]:
     """The rules that may find something in each string. Most strings have none, and are left out."""
     hinted = defaultdict[int, list[Rule]](list)
-    places = _matching(strings, f"{DISGUISED}|{_any_hint(rules)}")
+    # The hints that ignore case look for words. In one search with the others, they overflow RE2's cache.
+    of_words = [rule for rule in rules if "(?i" in rule.hint]
+    places = _matching(strings, "|".join([DISGUISED, *(rule.hint for rule in rules if rule not in of_words)]))
+    if of_words:
+        places = np.union1d(places, _matching(strings, _any_hint(of_words)))
+    if not len(places):
+        return hinted
     strings = strings.take(places)
     disguised = _matching(strings, DISGUISED)
     strings = _replaced(strings, disguised, list(map(plain, strings.take(disguised).to_pylist())))
@@ -114,7 +120,7 @@ def _matches_by_rule(strings: pa.Array, places: Ints, rules: Sequence[Rule]) -> 
 
 
 def _any_hint(rules: Sequence[Rule]) -> str:
-    return "|".join(f"(?:{rule.hint})" for rule in rules)
+    return "|".join(rule.hint for rule in rules)
 
 
 def _matching(strings: pa.Array, pattern: str) -> Ints:

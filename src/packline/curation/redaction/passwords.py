@@ -15,7 +15,7 @@ _KEY = "secret|token|key|credentials?|auth|authorization|sig|appid|sessionid|密
 _SUFFIX = "(?:[_-]?(?:value|base|string|prod|dev|test|live|confirm|confirmation)|_?[0-9])?"
 # What may come between a name and its value.
 _SIGN = r"[\\\"'\]*`]*(?:: ?(?:str|string))?[ \t]{0,30}(?::=|=>|[:=：])"
-_VERB = r"(?:(?: (?:is|was|to|ist|lautet|es|est|é|-)|['’]s)(?: now| still| set to)?[: ]|是|为|は|는)[:：]?"
+_VERB = r"(?:(?: (?:is|was|to|ist|lautet|es|est|é|-|will be)|['’]s)(?: now| set to)?[: ]|是|为|は|는)[:：]?"
 _FOR = r" (?:for|to|of|on)(?: [^\s:=\"]{1,60}){1,4}?"
 _CALL = r"\\*[\"'], ?|\("
 _SCHEME = "(?:(?:bearer|basic|token|bot) )?"
@@ -56,7 +56,8 @@ _STOCK = re.compile(
     r"(?:(?:my|the|new|old|some|db|user|test|super|secret|secure|strong|example|sample|dummy|fake|admin|root|wrong"
     r"|current|confirm|enter|email|app|api|key|token|pass(?:word|wd|phrase)?|pwd)[ _:-]*){1,5}"
     r"|string|text|none|null|true|false|undefined|required|optional|hidden|empty|postgres|mysql|guest|-?infinity"
-    r"|varchar|number|integer|value|x+|\W+|[0-9]+(?:\.[0-9]+){3,}",
+    r"|varchar|number|integer|value|x+|\W+"
+    r"|[0-9]+(?:\.[0-9]+){3,}|(?=.*[],[{}])[^A-Za-z]+",  # an OID, or what could be a JSON list of numbers
     re.I,
 )
 # A variable, a template, a path or a URL.
@@ -163,6 +164,7 @@ def _is_header_value(value: str) -> bool:
 
 
 _VALUE = r"([^\s\"'\\]{4,200})"
+_OPTIONS = r'(?: [^\s"]{1,60}+){0,8}?'
 _BEARER = "(?:[Bb]earer|BEARER|Basic) "
 _LOGIN = r"(?:login|[aA]uth ?=? ?)\("
 # Each has a hint, and a pattern whose group is the secret.
@@ -170,8 +172,9 @@ _PLACES = {
     "URL": (r"://[^\s/]*:[^\s/]+@", r"://[^\s/:\"]{0,100}+:([^\s/\"\\<>]{1,200})@(?=[\w\[<${])"),
     "URL with no user": (r"https://[0-9a-f]+@", r"https://([0-9a-f]{32,64})@"),
     "curl": (r"(?:-u|--user) ", rf"curl [^\n]{{0,200}}?(?:-u|--user) (?:\\*[\"'])?[\w.@-]{{1,100}}:{_VALUE}"),
-    "mysql": (r"mysql.* -p", rf"mysql\w{{0,5}}(?: [^\s\"]{{1,60}}+){{0,8}}? -p'?{_VALUE}"),
-    "sshpass": (r"sshpass -p", rf"sshpass -p ?'?{_VALUE}"),
+    "mysql": (" -p", rf"mysql\w{{0,5}}{_OPTIONS} -p'?{_VALUE}"),
+    "other commands": (" -p", rf"(?:sshpass|login){_OPTIONS} -p ?'?{_VALUE}"),
+    "wandb": ("wandb login", r"wandb login ([0-9a-f]{40})"),
     "SQL": (r"(?i:identified by) ", rf"(?i:identified by) '{_VALUE}'"),
     "call": (_LOGIN, rf"{_LOGIN}[\\\"']*+[\w.@<>+-]{{1,100}}[\\\"']*+, ?\\*+[\"']{_FIRST}{_VALUE}\\*[\"']\)"),
 }

@@ -22,7 +22,8 @@ _EXTENSION = re.compile(r"(?:,? ?(?:extension|extn?\.?|x(?! ))[ :]{0,2}|;ext=)[0
 _ABROAD = re.compile(r"\(?(?:\+|%2B|00|011[ -]) ?\(?(?=[1-9])")
 _NEVER = re.compile(
     r"(?:.* )?(?:19|20)\d\d([./-])[01]?\d\1[0-3]?\d(?:[ -].*)?"  # dates
-    r"|(?:.* )?[0-3]?\d([./-])[0-3]?\d\2(?:19|20)\d\d(?:[ -].*)?|(?:19|20)\d\d ?[/-] ?(?:19|20)\d\d"
+    r"|(?:.* )?[0-3]?\d([./-])[0-3]?\d\2(?:19|20)\d\d(?:[ -].*)?|[0-3]\d [0-3]\d (?:19|20)\d\d .*"
+    r"|\d\d[/-]\d\d[/-]\d\d .*|(?:\d\d/)?(?:19|20)\d\d ?[/-] ?(?:\d\d/)?(?:19|20)\d\d"
     r"|(?!\d{3}\.\d{4}\Z)\d+\.\d+|[1-9]\d{0,2}(?:[ .]?000){2,}|[1-9]\d{3,5}000"  # amounts
     r"|\d+00 ?- ?[1-9]\d*00"  # a range
     r"|(?:[12]?\d?\d\.){3}[12]?\d?\d|\d{3}-\d\d-\d{4}|97[89]-.{13}"  # an IP address, an SSN, an ISBN
@@ -32,7 +33,7 @@ _NEVER = re.compile(
 # These count only after a word such as "phone": round or signed amounts, and rows of single digits.
 _ARITHMETIC = re.compile(
     r"(?!0|800\D)(?:\d+0\D+)+\d+0|\d\d0 \d\d0 \d+|(?!555)(?:\d\d[05]-1\d[05]-\d{3}[05]|\d+-\d00-\d\d00)"
-    r"|\+(?!1\.)\d+\.\d+|\+ [\d.]+|\+.*000 ?000|\+\d+(?: \d){4}.*"
+    r"|\+(?!1\.\d{10})\d+\.\d+|\+ (?!\d{1,3} \(?\d+\)? [\d ]+\Z).*|\+.*000 ?000|\+\d+(?: \d){4}.*"
 )
 _SHAPES = re.compile(
     r"(?:1[ .-]?)?\((?!1[013-9])\d{3}\)[ .-]{0,3}\d{3}[ .-]{0,3}\d{4}"  # North America
@@ -65,7 +66,7 @@ _PHONE_WORD = re.compile(
     r"|handy\w*|portable|rufnummer|fax|whats ?app|wa me|sms|(?:hot|help|land)line|msisdn|ph|dial(?:ed|ing)?"
     r"|text(?:ed)?(?= \w)|(?<!tool )(?<!function )call(?:s|ed|ing|er|back)?|contact(?:ed)?"
     r"|(?:ring|reach)(?:ed)?(?= (?:\S+ ){0,2}(?:at|on)\b)|(?:my|his|her|our|your|office|home|work) number"
-    r"|m(?:on|i|eu) n[uú]m[eé]ro|meine nummer|appele[rz]|ruf\w*|erreich\w+|ll[aá]m[ae]\w*|ligue"
+    r"|best number|m(?:on|i|eu) n[uú]m[eé]ro|meine nummer|appele[rz]|ruf\w*|erreich\w+|ll[aá]m[ae]\w*|ligue"
     r"|тел(?:ефон\w*)?|\w*звони\w*)\d?\b|电话|電話|手机|手機|致电|拨打|联系|聯絡|热线|传真|携帯|連絡先"
     r"|전화|휴대폰|연락처|फ़?ोन|मोबाइल|[☎📞📱])"
     # Other words may come between, if the last of them leads to a number.
@@ -91,7 +92,14 @@ _SUM_BEFORE = re.compile(r"(?:<<|(?<![A-Za-z]{2})[0-9)](?: ?[+*×÷=^] ?| / )|[$
 _SUM_AFTER = re.compile(
     r" ?(?:=|[*×÷^] ?[0-9(]|\+ [0-9]|>>|[元円]|(?:dollars|euros|people|units|bytes|ms)\b)"
 )
-_LIST_GAP = re.compile(r"[\\\"',;/\s、]*(?:or|and|oder|ou|或)?[\\\"'\s]*")
+_ROW = re.compile(r"(?: [0-9]{1,4}\b){2}(?! ?[0-9]{3})|(?: - |\+)[0-9]")  # more of a row or a sum
+_LIST_GAP = re.compile(r"(?! \Z)[\\\"',;/\s、]*(?:or|and|oder|ou|或)?[\\\"'\s]*")
+# How surely the spelling alone shows a phone number, and what can still overrule the spelling.
+_NONE = 0
+_WEAK = 1  # digits around it, a sum, or a label such as "order"
+_FAIR = 2  # a sum or a label
+_STRONG = 3  # a sum
+_CERTAIN = 4
 
 
 def phones(text: str) -> Iterator[Found]:
@@ -122,20 +130,20 @@ def _phone_at(text: str, start: int, is_listed: bool, follows_digits: bool) -> F
         for each in options
         if len(digits := _digits(each)) >= 7 and not _NEVER.fullmatch(each)
     ]
-    evidence, is_short, written = max(ranked, default=(0, False, ""))
-    if not evidence and not is_short:
+    evidence, is_short, written = max(ranked, default=(_NONE, False, ""))
+    if evidence == _NONE and not is_short:
         return None
     end, words = start + len(written), _words_before(text, start)
-    if evidence < 2 and follows_digits:
+    if evidence <= _WEAK and (follows_digits or (_ROW.match(text, end) and not _PHONE_WORD.search(words))):
         is_sure = False
     else:
         is_named = is_listed or _CHINESE_MOBILE.match(text, start) or _WORD_AFTER.match(text, end)
         is_sure = bool(evidence or is_named or _PHONE_WORD.search(words))
         if is_sure and not is_listed and written.isdigit() and len(written) < 10:
             is_sure = bool(_PLAIN_WORD.search(words))
-    if is_sure and evidence < 4:
+    if is_sure and evidence < _CERTAIN:
         is_sum = _SUM_AFTER.match(text, end) or _SUM_BEFORE.search(text, max(0, start - 4), start)
-        is_sure = not is_sum and (evidence == 3 or not _OTHER_WORD.search(words))
+        is_sure = not is_sum and (evidence == _STRONG or not _OTHER_WORD.search(words))
     if extension := _EXTENSION.match(text, end):
         end = extension.end()
     country, number = _split(written)
@@ -150,33 +158,33 @@ def _words_before(text: str, start: int) -> str:
 
 
 def _evidence(written: str, follows_digits: bool) -> int:
-    """How surely the spelling alone shows a phone number, from 0 for not at all to 4 for beyond doubt."""
     import phonenumbers
 
     country, number = _split(written)
     groups = re.findall("[0-9]+", written)
     if _ARITHMETIC.fullmatch(written):
-        return 0
+        return _NONE
     if country:
         if len(number) < 7:
-            return 0
+            return _NONE
         parsed = phonenumbers.PhoneNumber(country, int(number), None, country == 39 and number[0] == "0")
         has_plus = written.lstrip("(")[0] != "0"
         if (has_plus or len(number) >= 9) and phonenumbers.is_valid_number(parsed):
-            return 4 if has_plus else 1
+            return _CERTAIN if has_plus else _WEAK
         is_long = len(number) >= 9 or "555" in number
         is_clear = (is_long or len(groups) > 2) if has_plus else (is_long and len(groups) > 2)
         if is_clear and phonenumbers.is_possible_number(parsed):
-            return 3 if has_plus else 1
+            return _STRONG if has_plus else _WEAK
         if has_plus and len(groups) > 2 and 9 <= len(number) <= 12:
-            return 2
+            return _FAIR
     if _SHAPES.fullmatch(written):
-        return 3 if "(" in written else 1 if written.replace(" ", "").isdigit() else 2
+        return _STRONG if "(" in written else _WEAK if written.replace(" ", "").isdigit() else _FAIR
     if follows_digits:
-        return 0
+        return _NONE
     codes = [code for shape, each in _WEAK_SHAPES.items() if shape.fullmatch(written) for code in each]
     national = int(_digits(written.removeprefix("1 ")))
-    return int(any(phonenumbers.is_valid_number(phonenumbers.PhoneNumber(code, national)) for code in codes))
+    is_valid = any(phonenumbers.is_valid_number(phonenumbers.PhoneNumber(code, national)) for code in codes)
+    return _WEAK if is_valid else _NONE
 
 
 def _split(written: str) -> tuple[int, str]:

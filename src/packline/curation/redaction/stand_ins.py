@@ -14,6 +14,7 @@ STAND_IN = r"<(?:EMAIL|PHONE|CARD|IBAN|IP|SECRET)_[0-9]+>"
 _TAKEN = re.compile(r"(?:<|u003[cC])([A-Z]{2,6}_[0-9]+)")
 _WORD_START = re.compile(r"(?<![A-Za-z0-9])\S")
 _JOINED = re.compile(r"[A-Za-z0-9]{2}|[0-9]\.[0-9]")
+_LONGEST = 2000  # only a private key is longer, and it needs no context
 _OPENING = 4  # a secret is looked up by this many of its first characters, and none is shorter
 
 
@@ -60,7 +61,7 @@ class StandIns:
         sure = {(kind, found.value) for each in finds.values() for kind, found in each if found.is_sure}
         if not sure:
             return {}
-        if secrets := {value for kind, value in sure if kind == "secret"}:
+        if secrets := {value for kind, value in sure if kind == "secret" and len(value) <= _LONGEST}:
             for index, found in _recurrences(texts, secrets):
                 finds.setdefault(index, []).append(("secret", found))
 
@@ -124,5 +125,9 @@ def _starts(text: str, openings: Mapping[str, object]) -> Iterator[int]:
 
 def _is_joined(text: str, start: int, end: int) -> bool:
     """Whether the span is only a piece of a word or of a decimal number."""
+    if (
+        text[start:end].isalpha() and "_" in text[start - 1 : start] + text[end : end + 1]
+    ):  # a function's name
+        return True
     edges = text[max(0, start - 1) : start + 1], text[max(0, start - 2) : start + 1]
     return any(map(_JOINED.fullmatch, (*edges, text[end - 1 : end + 1], text[end - 1 : end + 2])))
