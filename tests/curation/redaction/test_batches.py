@@ -75,3 +75,15 @@ def test_the_import_loads_no_library():
     code = f"import sys, packline.curation.redaction; print({libraries} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_value_is_found_wherever_a_messages_parts_are_cut():
+    text = "Pay with 4111 1111 1111 1111 from 203.0.113.7, please"
+    cuts = [(first, first + size) for first in range(1, 26) for size in (1, 3)]
+    examples = [Example([Message("user", parts=[text[:a], text[a:b], text[b:]])]) for a, b in cuts]
+    examples.append(Example([Message("user", parts=["Hello", "ann@example.com", "thanks"])]))
+
+    *cut, glued = examples_of(redact_examples(batch_of(examples), KINDS)[0])
+
+    assert {each.text for each in cut} == {"Pay with <CARD_1> from <IP_1>, please"}
+    assert glued.messages[0].parts == ["Hello", "<EMAIL_1>", "thanks"]

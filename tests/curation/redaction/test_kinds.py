@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.redaction_values import USUAL, spell, spellings_in
-from packline.curation.redaction import KINDS, _rules, kinds_in, libraries, redact_text, scrubbed
+from packline.curation.redaction import KINDS, _rules, libraries, redact_text, scrubbed
 from packline.curation.redaction.batch import hinted_rules
 from packline.curation.redaction.json_text import plain
 
@@ -102,7 +102,6 @@ def test_only_the_chosen_kinds_count():
     text = "10.0.0.1 ann@x.com 415-555-2671"
 
     assert redact_text(text, ["ip", "card"]) == "<IP_1> ann@x.com 415-555-2671"
-    assert kinds_in(text, ["ip", "card", "email"]) == ["email", "ip"]
     assert libraries(["email", "ip", "secret"]) == ""
     assert re.fullmatch(r"phonenumbers [\d.]+, python-stdnum [\d.]+", libraries(KINDS))
 

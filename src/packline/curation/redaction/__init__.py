@@ -72,18 +72,12 @@ def redact_examples(
 
 def redact_text(text: str, kinds: Collection[str]) -> str:
     """Redact one string. JSON stays valid, so a text that is only a number becomes a quoted stand-in."""
-    return _redact(text, kinds, is_json=True)[0]
-
-
-def kinds_in(text: str, kinds: Collection[str]) -> list[str]:
-    """Which of these kinds the text has, in the order of `KINDS`."""
-    counts = _redact(text, kinds, is_json=False)[1]
-    return [kind for kind in KINDS if counts[kind]]
+    return _redact(text, kinds, is_json=True)
 
 
 def scrubbed(message: str, kinds: Collection[str]) -> str:
     """Redact an error message, and mask what may be left of a value that the message quotes only in part."""
-    message = _redact(message, kinds, is_json=False)[0]
+    message = _redact(message, kinds, is_json=False)
     if not kinds:
         return message
     pieces = "|".join(piece for kind, each in _PIECES.items() if kind in kinds for piece in each)
@@ -91,13 +85,13 @@ def scrubbed(message: str, kinds: Collection[str]) -> str:
     return re.sub(_OPEN_QUOTE, lambda quote: re.sub(_CUT_WORD, MASK, quote[0]), message)
 
 
-def _redact(text: str, kinds: Collection[str], is_json: bool) -> tuple[str, Counter[str]]:
+def _redact(text: str, kinds: Collection[str], is_json: bool) -> str:
     stand_ins, rules = StandIns(), _rules(frozenset(kinds))
     for _ in range(ROUNDS):
         if not (changed := stand_ins.redact([text], {0: rules}, [is_json])):
             break
         text = changed[0]
-    return text, stand_ins.counts
+    return text
 
 
 @cache

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from packline.curation.redaction.json_text import DISGUISED, plain
+from packline.curation.redaction.parts import with_whole_values
 from packline.curation.redaction.stand_ins import ROUNDS, Rule, StandIns
 from packline.model.arrays import Ints, offsets_of, ranges
 
@@ -37,6 +38,8 @@ def redact_batch(
     leaves = [leaf for name, column in columns.items() for leaf in _leaves(name, column, rows, last)]
     leaves.sort(key=lambda leaf: leaf.name != "reasoning")  # a message's reasoning is read before its content
 
+    leaves = [_with_whole_values(leaf, rules) if leaf.name == "parts" else leaf for leaf in leaves]
+
     changed, counts = _redact_leaves(leaves, rules)
     if not changed:
         return examples, {}
@@ -47,6 +50,19 @@ def redact_batch(
             new[leaf.name] = _replaced(leaf.strings, own - start, [changed[place] for place in own.tolist()])
     rebuilt = [_rebuilt(name, column, new) for name, column in columns.items()]
     return pa.record_batch(rebuilt, schema=examples.schema), counts
+
+
+def _with_whole_values(parts: _Leaf, rules: Sequence[Rule]) -> _Leaf:
+    firsts = np.append(np.flatnonzero(np.diff(parts.messages, prepend=-1)), len(parts.messages))
+    by_message = pa.ListArray.from_arrays(firsts.astype(np.int32), parts.strings)
+    several = np.flatnonzero(np.diff(firsts) > 1)
+    hinted = hinted_rules(pc.binary_join(by_message.take(several), "").cast(pa.large_string()), rules)
+    chosen = several[list(hinted)]
+    cut = zip(by_message.take(chosen).to_pylist(), hinted.values(), strict=True)
+    texts = [part for own, own_rules in cut for part in with_whole_values(own, own_rules)]
+    return parts._replace(
+        strings=_replaced(parts.strings, ranges(firsts[chosen], np.diff(firsts)[chosen]), texts)
+    )
 
 
 def _redact_leaves(

@@ -54,7 +54,7 @@ def _decoded(escape: re.Match[str]) -> str:
 def replace_spans(text: str, spans: list[Span], is_json: bool) -> str:
     """Replace ascending spans of `plain(text)`. `is_json` says that a lone number must be quoted too."""
     if "\\" in text:
-        spans = _as_written(text, spans)
+        spans = as_written(text, spans)
     if any(_IS_NUMBER(text, start, end) and _AFTER_NUMBER.match(text, end) for start, end, _ in spans):
         spans = _with_numbers_quoted(text, spans, is_json)
     edited = _edited(text, spans)
@@ -71,7 +71,7 @@ def _edited(text: str, spans: list[Span]) -> str:
     return "".join(pieces) + text[done:]
 
 
-def _as_written(text: str, spans: list[Span]) -> list[Span]:
+def as_written(text: str, spans: list[Span]) -> list[Span]:
     places, shifts = [0], [0]  # from each place in the plain text on, the written text is this far ahead
     for escape in _ESCAPE.finditer(text):
         shifts.append(shifts[-1] + len(escape[0]) - 1)

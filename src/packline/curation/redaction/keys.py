@@ -79,7 +79,7 @@ def tokens(text: str) -> Iterator[Found]:
         is_name = re.fullmatch(
             r"[a-z]{1,15}(?:[-_][a-z]{1,15})++(?:[-_][0-9]{1,4})?|[a-z]{0,15}+(?:[A-Z][a-z]{2,15}+)++", body
         )
-        if not is_name and not is_placeholder(body) and len(set(body)) > 4:
+        if (not is_name or looks_random(body)) and not is_placeholder(body):
             yield Found(*match.span(), match[0])
 
 
