@@ -1,6 +1,8 @@
 """After a customer's records are excluded, one `packline gc` leaves no trace of their text."""
 
+import os
 import sys
+import time
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -72,7 +74,8 @@ def test_whatever_still_holds_the_records_is_named(tmp_path, gc):
     main(["tag", str(tmp_path / "out"), "v1"])
     other = run(tmp_path, output={"path": "elsewhere"})
     fail(tmp_path, **WITHOUT)
-    assert "is not from the last run, so it may still hold" in gc(tmp_path / "out", "--forget", "--dry-run")
+    for _ in range(2):
+        assert "is not from the last run, so it may still hold" in gc(tmp_path / "out", "--forget")
     run(tmp_path, **WITHOUT)
 
     said = gc(tmp_path / "out", "--forget")
@@ -149,3 +152,19 @@ def test_a_source_that_is_switched_off_is_forgotten_too(tmp_path, gc):
     gc(tmp_path / "out", "--forget")
 
     assert traces(tmp_path) == []
+
+
+@pytest.mark.slow
+def test_so_are_a_recipe_that_was_not_run_an_earlier_store_and_another_outputs_failed_run(tmp_path, gc):
+    run(tmp_path, RECORDS, store="earlier")
+    fail(tmp_path, output={"path": "failed"})
+    run(tmp_path)
+    os.utime(recipe := write_recipe(tmp_path, **WITHOUT), (time.time() + 1,) * 2)
+
+    said = gc(recipe, "--forget")
+
+    assert "is not from the recipe as it is now" in said
+    assert (
+        f"Not checked: the store {tmp_path / 'earlier'}," in said
+        and f"Not checked: {tmp_path / 'failed'}," in said
+    )

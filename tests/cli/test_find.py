@@ -5,6 +5,9 @@ import random
 
 import pytest
 
+from packline.output.find import find_matches
+from packline.output.version import read_version
+from packline.storage import place_of
 from tests.chat.small_templates import with_tools
 from tests.stages.curate.runs import placed
 from tests.support import SMALL, chat, origins, random_chats, run, write_lines
@@ -77,10 +80,6 @@ def test_every_split_is_searched_and_nothing_is_hidden_by_a_wrong_question(tmp_p
     [("generic", "best_fit"), pytest.param("yizhao", "concat", marks=pytest.mark.slow)],
 )
 def test_words_are_found_across_the_cuts_between_rows(tmp_path, trainer, strategy):
-    from packline.output.find import Search
-    from packline.output.version import read_version
-    from packline.storage import place_of
-
     rng = random.Random(0)
     texts = [[f"{rng.choice('wé茶')}{100 * n + each}" for each in range(25)] for n in range(1, 4)]
     write_lines(tmp_path / "data" / "texts.jsonl", [json.dumps({"text": " ".join(each)}) for each in texts])
@@ -89,9 +88,11 @@ def test_words_are_found_across_the_cuts_between_rows(tmp_path, trainer, strateg
     version, row_counts = read_version(folder), set()
 
     for start in range(24):
-        found = Search(folder, version, " ".join(texts[1][start : start + 2]), []).matches()
+        found = find_matches(folder, version, " ".join(texts[1][start : start + 2]), [])
 
         assert {each.line for each in found} == {2}
         row_counts.add(len(found))
     assert row_counts == {1, 2}
-    assert not Search(folder, version, f"{texts[0][-1]} {texts[1][0]}", []).matches()
+    assert not find_matches(folder, version, f"{texts[0][-1]} {texts[1][0]}", [])
+    assert {each.line for each in find_matches(folder, version, " ".join(texts[1][2:20]), [])} == {2}
+    assert not find_matches(folder, version, " ".join(texts[1][2:19] + texts[2][:1]), [])

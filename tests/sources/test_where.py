@@ -16,9 +16,10 @@ MISSING = object()
         (
             {"not": ["acme", 7]},
             ["other", "acme2", 8, None, MISSING, ["a", "b"], []],
-            ["acme", " acme ", 7, 7.0, "7", ["b", "acme"], {"name": "acme"}],
+            ["acme", " acme ", 7, 7.0, "7", "007", "7.0", ["b", "acme"], {"name": "acme"}],
             [],
         ),
+        ({"not": ["42", "007", "1e999"]}, [7, "7", "2e999", 42.5], [42, "42.0", "007"], []),
         ({"not": [None]}, ["a", 0, False], [None, MISSING, "", float("nan")], []),
         (
             {"at_least": 1},
@@ -59,6 +60,14 @@ def test_conditions_work_in_a_table_and_inside_json_text_and_quote_no_excluded_r
         "'reward' is \"0.0\".",
         "'meta.customer' has a value that is listed under `not`.",
     ]
+
+
+def test_a_value_is_excluded_inside_a_list_and_one_that_excludes_nothing_is_named(tmp_path, caplog):
+    records = [chat("Q", "A", meta=each) for each in ({"customer": "b"}, [{"customer": "acme"}, {}])]
+    sources = [{"path": "data", "where": {"meta.customer": {"not": ["acme", "B"]}}}]
+
+    assert run(tmp_path, records, sources=sources).records["filtered"] == {"where": 1}
+    assert "no record's 'meta.customer' is 'B', so that excludes nothing" in caplog.text
 
 
 def test_a_misspelled_column_stops_the_run_instead_of_excluding_nothing(tmp_path):

@@ -12,7 +12,7 @@ from packline.output.names import fingerprints_in
 from packline.output.version import read_version
 from packline.report import REPORT, without_filtered_text
 from packline.runs.manifests import CurateManifest, ExportManifest, Manifest, PackManifest
-from packline.storage import Place
+from packline.storage import Place, place_of
 from packline.storage.documents import read_json
 
 
@@ -40,14 +40,21 @@ def clear_quotes(run_folder: Place, sweep: Sweep) -> None:
             report.write_bytes(cleared)
 
 
-def note_unpublished_run(output: Output, sweep: Sweep) -> None:
-    """Forgetting relies on the latest version, so say if the last run did not make that version."""
-    last, latest = max(leases_in(output), key=lambda each: each.started, default=None), output.latest()
-    if last and latest and last.version != latest.fingerprint:
+def note_earlier_runs(output: Output, store: Place, recipe: Place | None, sweep: Sweep) -> None:
+    """Say if `latest` may be out of date, or a run used another store. This precedes deleting."""
+    leases, latest = leases_in(output), output.latest()
+    if not (leases and latest):
+        return
+    last, edited = max(leases, key=lambda each: each.started), recipe and recipe.state()
+    if last.version != latest.fingerprint or (edited and edited.modified > last.started.timestamp()):
+        cause = "the last run" if last.version != latest.fingerprint else "the recipe as it is now"
         sweep.notes.add(
-            f"The latest version, {latest.fingerprint}, is not from the last run, so it may still hold the "
-            "records. Run the recipe until it publishes, and then run gc again."
+            f"Not forgotten: the latest version, {latest.fingerprint}, is not from {cause}, so it may still "
+            "hold the records. Run the recipe until it publishes, and then run gc again."
         )
+    for other in {place_of(each.store) for each in leases}:
+        if other.real() != store.real() and (other / "export").children():
+            sweep.notes.add(f"Not checked: the store {other}, which an earlier run used. Delete that folder.")
 
 
 def note_what_remains(output: Output, sweep: Sweep) -> None:
@@ -57,10 +64,14 @@ def note_what_remains(output: Output, sweep: Sweep) -> None:
             names = [name for name, tagged in tags.items() if tagged == fingerprint]
             if lacking := _what_is_lacking(output.version(fingerprint), output.version(latest.fingerprint)):
                 called = f"{fingerprint}, tagged {' and '.join(names)}," if names else fingerprint
-                remedy = " To forget them, `packline tag --delete` the tag and run gc again." if names else ""
+                remedy = (
+                    f" Run `packline tag OUTPUT {names[0]} --delete`, and then gc again." if names else ""
+                )
                 sweep.notes.add(f"Not forgotten: {called} {lacking} that the latest version lacks.{remedy}")
     for other in sweep.other_outputs:
-        sweep.notes.add(f"Not checked: {other}, which uses the same store. Run its recipe and gc for it too.")
+        sweep.notes.add(
+            f"Not checked: {other}, which uses the same store. It needs a gc --forget of its own."
+        )
 
 
 def _what_is_lacking(old: Place, latest: Place) -> str:

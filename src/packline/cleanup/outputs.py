@@ -64,8 +64,10 @@ def clear_output(output: Output, keep: int | None, sweep: Sweep) -> None:
                 whole.discard(fingerprint)
     sweep.kept_versions = len(whole)
 
+    # The last run's lease has no text, and tells the next gc whether `latest` is up to date.
+    last = max(leases, key=lambda terms: terms.started, default=None) if sweep.forgets else None
     for name, run in over.items():
-        _clear_run(output.run_folder(name), run, whole, sweep)
+        _clear_run(output.run_folder(name), run, whole, sweep, keeps_lease=run.terms is last)
     sweep.delete("partial work", output.root / NOTES, list(expired_notes(output)))
     for name in filter(SCRATCH.fullmatch, names):
         if sweep.has_expired(entries := list((output.root / name).walk())):
@@ -160,13 +162,13 @@ def _reason_to_keep(output: Output, fingerprint: str, over: set[str]) -> str:
     return "which a Reader has open" if is_being_read(output, fingerprint) else ""
 
 
-def _clear_run(folder: Place, run: _Run, versions: set[str], sweep: Sweep) -> None:
+def _clear_run(folder: Place, run: _Run, versions: set[str], sweep: Sweep, *, keeps_lease: bool) -> None:
     """Clear the folder of a run that is over. Its lists and report are kept as long as its version is."""
     is_ours_to_delete = run.terms and run.terms.version not in versions
     # If its files have changed since they were listed, the run is still going.
     if is_ours_to_delete and sorted(folder.walk()) == sorted(run.entries):
         # The lease goes last: it proves that the other files are ours.
-        for names in (_RUN_FILES, [IN_OUTPUT]):
+        for names in (_RUN_FILES, [] if keeps_lease else [IN_OUTPUT]):
             sweep.delete(
                 "notes and reports of runs", folder, [entry for entry in run.entries if entry.name in names]
             )

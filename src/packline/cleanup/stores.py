@@ -68,7 +68,7 @@ def clear_store(store: Place, output: Place, sweep: Sweep) -> None:
     shuffles = by_folder((store / "shuffle").walk())
     needed = _Needed(store)
     homes = _runs_to_honour(store, needed.runs, output, sweep)
-    sweep.other_outputs = {home for home in homes.values() if home and home != output}
+    sweep.other_outputs |= {home for home in homes.values() if home and home != output}
     for run_id, home in homes.items():
         folder = store / "runs" / run_id
         filtered = keys_with_filtered_text(folder) if sweep.forgets and home == output else set()
@@ -115,6 +115,10 @@ def _runs_to_honour(
             sweep.unfinished_runs |= {run_id} if terms else set()
         elif terms and terms.version and (home := _output_with_version(terms, store, output, sweep)):
             makers[home, terms.version][run_id] = terms
+        elif terms and sweep.forgets and (other := place_of(terms.output)).real() != output.real():
+            sweep.other_outputs |= (
+                {other} if (other / "runs" / run_id).children() else set()
+            )  # it has a report
     # All runs that made a version need the same shards. Two are kept: the most recent run, which knows
     # the files as they are now, and the run that `latest` would name, which may be another.
     for (home, _), made in makers.items():

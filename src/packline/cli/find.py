@@ -8,7 +8,7 @@ import msgspec
 from packline.cli.console import counted
 from packline.errors import ArgumentError, is_unicode, one_line, version_errors
 from packline.output import names
-from packline.output.find import Match, Search
+from packline.output.find import Match, find_matches
 from packline.output.version import read_version
 
 log = logging.getLogger("packline")
@@ -23,7 +23,7 @@ def find(output: str, text: str | None, where: list[tuple[str, str]], *, as_json
         raise ArgumentError(f"--text: give 1 to {_LONGEST} characters, in UTF-8.")
     with version_errors(on_one_line=False):
         version = read_version(folder := names.find_version(output))
-        matches = Search(folder, version, text, where).matches()
+        matches = find_matches(folder, version, text, where)
     if kinds := version.settings["curate"].get("redact"):  # finding nothing would mislead
         log.warning(
             f"This version was redacted ({', '.join(kinds)}). No record can be found by such a value."
@@ -38,7 +38,7 @@ def find(output: str, text: str | None, where: list[tuple[str, str]], *, as_json
         len({(each.split, each.row) for each in matches}),
     )
     found = f"{counted(records, 'record')} in {counted(rows, 'row')}" if matches else "no record"
-    print(one_line(f"Found {found} of {folder}."))
+    print(one_line(f"Found {found}. Searched {folder}"))
 
 
 def _line(match: Match) -> str:

@@ -24,15 +24,15 @@ def collect_garbage(
     hours, forgets, keep = expiry or EXPIRY_HOURS, forget or expiry == 0, keep or (1 if forget else None)
     sweep, with_keep = (Sweep(hours, dry_run=each, forgets=forgets) for each in (dry_run, True))
     with disk_errors():
-        output, store = place_of(target), None
+        output, store, file = place_of(target), None, None
         if output.state():  # the target is a file, so it must be a recipe
-            recipe = Recipe.load(target, dict(overrides))
+            recipe, file = Recipe.load(target, dict(overrides)), output
             output, store = place_in(recipe, recipe.output.path), place_in(recipe, recipe.store)
         elif overrides:
             raise RecipeError(f"--set goes with a recipe, and {output} is not a file. Check the path.")
         elif (named := split_name(target)[0]).exists:
             output = named.root
-        clear(output, store, keep, sweep)
+        clear(output, store, keep, sweep, file)
         if not keep and sweep.kept_versions > 1:
             with suppress(PacklineError):  # this pass only feeds a hint, so it must not fail gc
                 clear(output, store, 1, with_keep)

@@ -14,12 +14,12 @@ from packline.model.arrays import Ints
 from packline.model.keys import ABSENT, key_in, outer_keys, value_at
 from packline.model.samples import Samples
 from packline.output.origins import ORIGINS, places_in
-from packline.output.phrases import Ends, Phrase
+from packline.output.phrases import Ends, Phrase, bits_of
 from packline.output.read_back import WrittenFile, all_origins, checked_rows, origin_columns
 from packline.output.version import RowFile, Version
 from packline.output.vocabulary_file import read_vocabulary
 from packline.packing.padding import unpadded
-from packline.sources.where import has_any
+from packline.sources.where import Values
 from packline.storage import Place
 
 
@@ -35,13 +35,40 @@ class Match(Struct, frozen=True):
     text: str  # the words that were looked for, with some text around them
 
 
+_Key = tuple[int, int, str, int]  # a match's input, line, split and row
+
+
 class _File(NamedTuple):
     split: str
     first_row: int
     written: RowFile
 
 
-class Search:
+def find_matches(
+    folder: Place, version: Version, words: str | None, where: Sequence[tuple[str, str]]
+) -> list[Match]:
+    """The matches, in the order of the source files and their lines."""
+    found = _Search(folder, version, words, where).matches()
+    # A search follows words across one cut. Words that could fill a row are also looked for bit by bit.
+    if words and _cuts_texts(version) and len(bits := bits_of(words, version.layout.rows.length - 2)) > 1:
+        records: set[tuple[int, int]] | None = None
+        parts: dict[_Key, Match] = {}
+        for bit in bits:
+            own = _Search(folder, version, bit, where).matches()
+            records = {key[:2] for key in own if records is None or key[:2] in records}
+            parts = own | parts
+            if not records:
+                break
+        found = {key: match for key, match in parts.items() if records and key[:2] in records} | found
+    return [found[key] for key in sorted(found)]
+
+
+def _cuts_texts(version: Version) -> bool:
+    pack = version.settings["pack"]
+    return bool(pack["overflow"] == "split" or pack["strategy"] == "concat")
+
+
+class _Search:
     def __init__(
         self, folder: Place, version: Version, words: str | None, where: Sequence[tuple[str, str]]
     ) -> None:
@@ -51,8 +78,7 @@ class Search:
         # The ends of each piece of a text that was cut between rows, with the piece's file and sample.
         self._pieces: dict[int, list[tuple[Ends, int, int]]] = defaultdict(list)
 
-    def matches(self) -> list[Match]:
-        """The matches, in the order of the source files and their lines."""
+    def matches(self) -> dict[_Key, Match]:
         files = list(self._files())
         found = [self._search(number, file.written) for number, file in enumerate(files)]
         if self._unseen:
@@ -63,7 +89,7 @@ class Search:
             ):
                 _, number, sample = pieces[piece]
                 found[number].setdefault(sample, quote)
-        matches: dict[tuple[Any, ...], Match] = {}
+        matches: dict[_Key, Match] = {}
         for file, quotes in zip(files, found, strict=True):
             origins = all_origins(self._folder, file.written).take(list(quotes)).to_pylist() if quotes else []
             for origin, quote in zip(origins, quotes.values(), strict=True):
@@ -72,7 +98,7 @@ class Search:
                     name, origin["line"], origin.get("id"), file.split, row, file.written.file.name, quote
                 )
                 matches.setdefault((origin["input"], origin["line"], file.split, row), match)
-        return [matches[key] for key in sorted(matches)]
+        return matches
 
     def _files(self) -> Iterator[_File]:
         for name, split in self._version.splits.items():
@@ -111,7 +137,7 @@ class Search:
         values = [value_at({names[0]: each}, field) for each in origins[names[0]].to_pylist()]
         if any(each is not ABSENT for each in values):
             self._unseen.discard(field)
-        return [has_any(each, [value.strip()]) for each in values]
+        return list(map(bool, map(Values([value]).found_in, values)))
 
     def _not_kept(self, field: str, file: RowFile) -> ArgumentError:
         kept = [name for name in origin_columns(self._folder, file) if name not in ORIGINS.names]
@@ -123,8 +149,7 @@ class Search:
     @cached_property
     def _cut_records(self) -> Ints:
         """The places of the records that may have been cut between rows."""
-        pack = self._version.settings["pack"]
-        if pack["overflow"] != "split" and pack["strategy"] != "concat":
+        if not _cuts_texts(self._version):
             return np.zeros(0, np.int64)
         places = [places_in(all_origins(self._folder, file)) for file in self._version.row_files]
         distinct, counts = np.unique(np.concatenate(places), return_counts=True)

@@ -64,6 +64,13 @@ class Phrase:
                     yield from ((int(before), quote), (int(after), quote))
 
 
+def bits_of(words: str, most_bytes: int) -> list[str]:
+    """Cut words into stretches of at most this size, each of which overlaps the next by half."""
+    data, size = " ".join(words.split()).encode(), max(most_bytes, 8)
+    starts = [*range(0, len(data) - size, size // 2), max(len(data) - size, 0)]
+    return [data[start : start + size].decode(errors="ignore") for start in starts]
+
+
 def _texts(data: Sequence[bytes]) -> pa.Array:
     return pa.array(data, pa.large_binary()).view(pa.large_string())  # a cut may split a character
 

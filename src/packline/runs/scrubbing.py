@@ -1,5 +1,6 @@
 """Keep redacted values out of the messages about records as they were read, which may quote those records."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,15 +10,23 @@ from packline.curation.redaction import redact_text, scrubbed
 from packline.errors import PacklineError, Problem, Rejected, TransientError, Words, words_in
 from packline.model.reasons import Note
 
+_LIKE_A_PHONE = re.compile(r'"?[+(]*(?:[0-9][ .()-]{0,2}){7,15}"?')
+
 
 def scrubbed_notes(notes: Iterable[Note], kinds: Sequence[str]) -> Iterable[Note]:
     if not kinds:
         return notes
     message_of = lru_cache(1024)(partial(scrubbed, kinds=kinds))  # many records get the same message
     return (
-        note._replace(id=note.id and redact_text(note.id, kinds), message=message_of(note.message))
-        for note in notes
+        note._replace(id=_without_value(note.id, kinds), message=message_of(note.message)) for note in notes
     )
+
+
+def _without_value(record_id: str | None, kinds: Sequence[str]) -> str | None:
+    # Only the rest of its record could show that such an id is a phone number.
+    if record_id is None or ("phone" in kinds and _LIKE_A_PHONE.fullmatch(record_id)):
+        return None
+    return redact_text(record_id, kinds)
 
 
 @contextmanager

@@ -30,7 +30,7 @@ from packline.sources.schemas.fields import Fields, Reading
 from packline.sources.schemas.unused import Doubt, Holds, doubts_about, rejection
 from packline.sources.split_names import split_of_value
 from packline.sources.transform import Function, Transform, loaded
-from packline.sources.where import Where, excluding_columns, require_wanted
+from packline.sources.where import Chooser, Where
 
 MOST_LISTED = 200  # unused fields of one source
 
@@ -144,7 +144,7 @@ class RecordReader:
         )
         self._transform: Function | None = None
         self.unseen = {*all_named(rules.columns), *rules.keep}  # the named columns that no record has had yet
-        self.unmatched = set(excluding_columns(rules.where))  # the same for `not`, which precedes a transform
+        self.chooser = Chooser(rules.where)
         self._unused: set[str] = set()
         self.added = 0  # how many more records than lines the transform has given so far
         read_here = filter(None, [self.id_column, self._split, rules.split_by, *rules.where])
@@ -241,9 +241,7 @@ class RecordReader:
     def split_values(self, record: Record) -> tuple[str | None, Any]:
         """The record's `curate.split_by` key and `split` value. Raises `Rejected` if `where` filters it."""
         if self.rules.where:
-            whole = opened(record, self.rules.where)
-            self.unmatched = {column for column in self.unmatched if value_at(whole, column) is ABSENT}
-            require_wanted(whole, self.rules.where)
+            self.chooser.require_wanted(record)
         return self._split_key_of(record), self._split_value(record)
 
     def keys_for_split_values(self, record: Record) -> set[str]:

@@ -181,7 +181,7 @@ def call_filter(
             count = len(examples)  # the function may change the list
             return check(function(examples), count)
         except (Exception, SystemExit) as error:
-            problem = f"The filter {code.name} raised {_described(error, code)}."
+            problem = f"The filter {code.name} failed: {_described(error, code)}."
             raise RecipeError(Problem(problem, "Fix it.")) from None
 
 

@@ -74,6 +74,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     added: int = 0  # how many more records than lines a transform gave
     unprompted: int = 0  # how many chats have only blank prompts
     unseen: tuple[str, ...] = ()  # the columns that the recipe names and that no record had
+    excluded: tuple[tuple[str, int], ...] = ()  # the column and position of each value of `not` that was met
     unused: tuple[str, ...] = ()  # the fields that kept records have and that nothing uses
     held_out: dict[str, int] = {}  # how many records their `split` column holds out, by split
     dependencies: tuple[Dependency, ...] = ()  # what a transform used. Any change makes the shard stale

@@ -25,20 +25,22 @@ def test_turns_replies_and_reasoning_are_judged_apart_and_a_system_prompt_is_not
     ]
 
     assert objections(Language(), examples, "en") == {
-        1: "The replies are in zh.",
-        2: "The user's turns are in ru.",
-        3: "The reasoning is in fr.",
-        4: "The reasoning is in zh.",
-        5: "The replies are in fr.",
-        7: "The user's turns are in fr.",
-        9: "The replies are in fr.",
+        1: "The replies are in the language `zh`.",
+        2: "The user's turns are in the language `ru`.",
+        3: "The reasoning is in the language `fr`.",
+        4: "The reasoning is in the language `zh`.",
+        5: "The replies are in the language `fr`.",
+        7: "The user's turns are in the language `fr`.",
+        9: "The replies are in the language `fr`.",
     }
 
 
 def test_a_long_text_is_in_the_language_of_most_of_it():
     texts = [ENGLISH * 40 + FRENCH * 200, FRENCH * 40 + ENGLISH * 200, ENGLISH.upper()]
 
-    assert objections(Language(), list(map(Example.of_text, texts)), "en") == {0: "The text is in fr."}
+    assert objections(Language(), list(map(Example.of_text, texts)), "en") == {
+        0: "The text is in the language `fr`."
+    }
 
 
 def test_any_listed_language_stays():
@@ -69,7 +71,7 @@ def test_what_is_in_no_language_stays():
 def test_the_prose_around_code_is_judged():
     reply = f"{FRENCH}\n```python\n# {ENGLISH * 9}\n```"
 
-    assert objection(Language(), asked(reply), "en") == "The replies are in fr."
+    assert objection(Language(), asked(reply), "en") == "The replies are in the language `fr`."
 
 
 def test_false_is_what_yaml_makes_of_norwegian():

@@ -87,3 +87,21 @@ def test_a_value_is_found_wherever_a_messages_parts_are_cut():
 
     assert {each.text for each in cut} == {"Pay with <CARD_1> from <IP_1>, please"}
     assert glued.messages[0].parts == ["Hello", "<EMAIL_1>", "thanks"]
+
+
+def test_a_value_that_stands_alone_is_found_if_the_turn_before_asks_for_it():
+    answers = {
+        ("What is your phone number?", "4158672377"): "<PHONE_1>",
+        ("Please give me a callback number. Thanks!", "Sure, it's 4158672377."): "Sure, it's <PHONE_1>.",
+        ("And your password?", "Hunter$2291x"): "<SECRET_1>",
+        ("What is your order number?", "4158672377"): "4158672377",
+        ("Did you forget your password?", "Yes, yesterday"): "Yes, yesterday",
+        ("Is that your phone?", "It cost 1299000"): "It cost 1299000",
+        ("Hi", "- name: DB_PASSWORD\n  value: x7Gq2mPz"): "- name: DB_PASSWORD\n  value: <SECRET_1>",
+        ("Hi", "caller_id=4158672317"): "caller_id=<PHONE_1>",
+    }
+    examples = [Example([Message("assistant", asked), Message("user", said)]) for asked, said in answers]
+
+    redacted = examples_of(redact_examples(batch_of(examples), KINDS)[0])
+
+    assert [each.messages[1].content for each in redacted] == list(answers.values())

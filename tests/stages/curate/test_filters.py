@@ -155,7 +155,7 @@ def test_a_function_gets_batches_and_runs_again_when_a_file_that_it_reads_change
     [
         (
             "1 / 0",
-            r"chats.jsonl, line 1: .*line 2: .*mine:keep raised ZeroDivisionError .* at mine.py, line 2",
+            r"chats.jsonl, line 1: .*mine:keep failed: ZeroDivisionError .* at mine.py, line 2.*to line 2",
         ),
         ("[0.2, 0.9]", "gave a float for an example"),
         ("examples", "gave a Example for an example"),

@@ -84,14 +84,19 @@ def test_tokens_and_later_shards_have_only_the_stand_in(tmp_path):
         {"curate": {"filters": ["mine:fail"]}},
         {"sources": [{"path": "data", "where": {"note": {"above": 1}}}]},
         {"sources": [{"path": "data", "where": {"note": "other"}}]},
+        {"sources": [{"path": "data", "where": {"password": "other"}}]},
+        {"sources": [{"path": "data", "transform": "mine:count"}]},
     ],
 )
 def test_an_error_quotes_no_original(tmp_path, changes):
-    (tmp_path / "mine.py").write_text("def fail(given):\n    raise ValueError(str(given)[20:])")
-    changes = changes | {"curate": changes.get("curate", {}) | {"redact": ["email"]}}
+    (tmp_path / "mine.py").write_text(
+        "def fail(given):\n    raise ValueError(str(given)[20:])\n"
+        "def count(record):\n    int(record['password'])"
+    )
+    changes = changes | {"curate": changes.get("curate", {}) | {"redact": ["email", "secret"]}}
 
     with pytest.raises(PacklineError) as raised:
-        run(tmp_path, [chat(MAIL, "So", note=LONG)], **changes)
+        run(tmp_path, [chat(MAIL, "So", note=LONG, password="zebulon$22")], **changes)
 
     assert "chats.jsonl, line 1" in str(raised.value) and "zebulon" not in str(raised.value)
     assert files_with("zebulon", tmp_path / "out") == []
@@ -135,3 +140,15 @@ def test_a_missing_library_is_named_before_any_work(tmp_path, monkeypatch):
     with pytest.raises(RecipeError, match=r"curate\.redact: phonenumbers is not installed.*`redact` extra"):
         run(tmp_path, [chat("Q", "A")], curate={"redact": ["phone"]})
     assert not (tmp_path / "out").exists()
+
+
+def test_a_pair_whose_sides_become_equal_is_rejected_and_no_id_gives_a_number_away(tmp_path):
+    sides = [("call +14158672309", "call (415) 867-2309"), ("Yes", "Now"), ("Same", "Same")]
+    records = [{"id": "4158672309", "prompt": "Q", "chosen": one, "rejected": other} for one, other in sides]
+    untokenized = {"output": {"trainer": "messages"}, "tokenizer": None, "pack": None, "chat": None}
+
+    result = run(tmp_path, records, curate={"redact": "phone"}, max_rejected=0.7, **untokenized)
+
+    assert [(each["line"], each["reason"], each.get("id")) for each in read_lines(result.rejects)] == [
+        *[(1, "bad_pair", "<PHONE_1>"), (3, "bad_pair", None)]
+    ]

@@ -67,7 +67,7 @@ class Language(BatchFilter):
             is_open = ~np.isin(messages.records, list(found))
             for record, prose in _prose_by_record(messages, texts, is_judged & is_open):
                 if language := _other_language(prose, listed):
-                    found[record] = f"{subject} in {language}."
+                    found[record] = f"{subject} in the language `{language}`."
         return found
 
 

@@ -34,6 +34,8 @@ _PIECES = {
         r"\b(?:sk-|[sr]k_[lt]|gh[pousr]_|github_pat|glpat-|xox.-|hf_|A[KS]IA|AIza|eyJ)[\w.-]*",
         r"(?<![\w+/-])(?=[\w+/-]*?(?:[0-9][A-Za-z]|[a-z][A-Z]{2}|[A-Za-z][0-9]{3}|[A-Z]{8}))[\w+/=-]{8,}",
         r"(?:(?<=[:=])|(?<=[:=] )|(?<=[:=] ['\"]))[^\s'\"<]{0,40}[0-9][^\s'\"]{3,}",  # an assigned value
+        r"(?<=['\"])(?=[^\s'\"]*[A-Za-z])(?=[^\s'\"]*[!#$%^&*+]|[A-Za-z]+[0-9]+['\"])[^\s'\"]{6,}(?=['\"])",
+        r"(?i:(?<=password' is \")|(?<=secret' is \")|(?<=token' is \")|(?<=key' is \"))[^\"]+",
     ],
     "iban": [r"\b[A-Za-z]{2}[0-9]{2}(?: ?[A-Z0-9]+|[a-z0-9]{4,})+", _DIGITS],
     "card": [_DIGITS],
@@ -97,7 +99,7 @@ def _redact(text: str, kinds: Collection[str], is_json: bool) -> str:
 @cache
 def _rules(kinds: frozenset[str]) -> list[Rule]:
     """The rules of these kinds. Of two rules that find the same span, the earlier one wins."""
-    from packline.curation.redaction import accounts, addresses, keys, passwords, phones
+    from packline.curation.redaction import accounts, addresses, answers, keys, passwords, phones
 
-    modules = (addresses, accounts, keys, passwords, phones)
+    modules = (addresses, accounts, keys, passwords, phones, answers)
     return [rule for module in modules for rule in module.RULES if rule.kind in kinds]

@@ -175,6 +175,10 @@ _PLACES = {
     "mysql": (" -p", rf"mysql\w{{0,5}}{_OPTIONS} -p'?{_VALUE}"),
     "other commands": (" -p", rf"(?:sshpass|login){_OPTIONS} -p ?'?{_VALUE}"),
     "wandb": ("wandb login", r"wandb login ([0-9a-f]{40})"),
+    "Kubernetes": (
+        "name: ",
+        rf"name: \w{{0,40}}(?i:password|secret|token|_key)\s{{1,40}}value: (?:\\*[\"'])?{_VALUE}",
+    ),
     "SQL": (r"(?i:identified by) ", rf"(?i:identified by) '{_VALUE}'"),
     "call": (_LOGIN, rf"{_LOGIN}[\\\"']*+[\w.@<>+-]{{1,100}}[\\\"']*+, ?\\*+[\"']{_FIRST}{_VALUE}\\*[\"']\)"),
 }

@@ -63,7 +63,8 @@ _CHINESE_MOBILE = re.compile(
 # These three are matched against `_words_before` the number.
 _PHONE_WORD = re.compile(
     r"(?:\b(?:(?:tele|cell)?phone[sd]?|t[eé]l|t[eé]l[eé](?:phone|fon\w*)|mob(?:ile?)?|cell|cell?ulare?|móvil"
-    r"|handy\w*|portable|rufnummer|fax|whats ?app|wa me|sms|(?:hot|help|land)line|msisdn|ph|dial(?:ed|ing)?"
+    r"|handy\w*|portable|rufnummer|fax|whats ?app"
+    r"|wa (?:me|id)|caller id|sms|(?:hot|help|land)line|msisdn|ph|dial(?:ed|ing)?"
     r"|text(?:ed)?(?= \w)|(?<!tool )(?<!function )call(?:s|ed|ing|er|back)?|contact(?:ed)?"
     r"|(?:ring|reach)(?:ed)?(?= (?:\S+ ){0,2}(?:at|on)\b)|(?:my|his|her|our|your|office|home|work) number"
     r"|best number|m(?:on|i|eu) n[uú]m[eé]ro|meine nummer|appele[rz]|ruf\w*|erreich\w+|ll[aá]m[ae]\w*|ligue"
@@ -76,8 +77,9 @@ _PHONE_WORD = re.compile(
 # A short number with no gaps is often a count, and words such as "cell" and "calls" are then too vague.
 _PLAIN_WORD = re.compile(r"phone|fon|\b(?:at|on|number|dial|fax|call|tel|mobile)\W*\Z|number is|[^\0-~]")
 _OTHER_WORD = re.compile(
-    r"\b(?:ord(?:er)?|inv(?:oice)?|tracking|serial|isbn|sku|part|ticket|account|ref(?:erence)?|case|id|imei"
-    r"|ssn|price|costs?|total|timestamp|date|version|model|doi|zip|patent|count|size|answer|result)"
+    r"\b(?:ord(?:er)?|inv(?:oice)?|tracking|serial|isbn|sku|part|ticket|account|ref(?:erence)?|case|imei"
+    r"|(?<!caller )(?<!wa )id|ssn|price"
+    r"|costs?|total|timestamp|date|version|model|doi|zip|patent|count|size|answer|result)"
     r"(?:\W|number|no|id|is){0,6}\Z"
 )
 _WORD_BREAK = re.compile(r"_|\.(?=\S)|(?<=[a-z]{2})(?=[A-Z])")

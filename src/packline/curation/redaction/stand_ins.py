@@ -1,7 +1,7 @@
 """Give each value in a record its stand-in, and put the stand-ins in place."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -36,6 +36,8 @@ class Rule(NamedTuple):
     kind: str
     hint: str
     find: Callable[[str], Iterable[Found]]
+    # Gets a text that `hint` matches and the record's next text, and finds values in the second.
+    find_in_answer: Callable[[str, str], Iterable[Found]] | None = None
 
 
 class StandIns:
@@ -54,16 +56,20 @@ class StandIns:
 
         `rules` has the rules that are worth running on each text.
         """
-        finds = {}
+        finds: dict[int, list[tuple[str, Found]]] = defaultdict(list)
         for index, chosen in rules.items():
             text = plain(texts[index])
-            finds[index] = [(rule.kind, found) for rule in chosen for found in rule.find(text)]
+            for rule in chosen:
+                finds[index] += ((rule.kind, found) for found in rule.find(text))
+                if rule.find_in_answer and index + 1 < len(texts):
+                    answers = rule.find_in_answer(text, plain(texts[index + 1]))
+                    finds[index + 1] += ((rule.kind, found) for found in answers)
         sure = {(kind, found.value) for each in finds.values() for kind, found in each if found.is_sure}
         if not sure:
             return {}
         if secrets := {value for kind, value in sure if kind == "secret" and len(value) <= _LONGEST}:
             for index, found in _recurrences(texts, secrets):
-                finds.setdefault(index, []).append(("secret", found))
+                finds[index].append(("secret", found))
 
         taken, changed = set(_TAKEN.findall("".join(texts))), {}
         for index in sorted(finds):

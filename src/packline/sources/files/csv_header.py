@@ -154,8 +154,7 @@ def _layout(file: SourceFile, table: _Table, options: FileOptions, usual: str | 
     start = table.named if table.named is not None else _first_row(table, options)
     first, separator = table.rows[start], table.separator
     if start:
-        skipped = table.rows[0].text.strip() or _filled(table.rows[0])[0]
-        log.info(f"{file.place}: the table starts on line {first.line}, below {skipped!r:.60}")
+        log.info(f"{file.place}: the table starts on line {first.line}, so the lines above that are skipped.")
     if not _is_header(file, table, first, options):
         if separator not in (usual or separator, options.separator):
             log.warning(f"{file.place} is cut at each {separator!r}. If that is wrong, set `separator`.")

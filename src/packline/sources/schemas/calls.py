@@ -75,7 +75,8 @@ def embedded_json(value: Any, what: str) -> Any:
             value = parse_json(value)
         except json.JSONDecodeError as error:
             raise bad_tool_data(
-                f"{what} is not valid JSON ({error.msg} at character {error.pos + 1}). Fix it."
+                f"{what} is not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos + 1}). "
+                "Fix it."
             ) from None
     if deeper_than(value, MAX_TOOL_DEPTH):
         raise too_deep(what, MAX_TOOL_DEPTH)

@@ -115,7 +115,7 @@ def _parsed(text: str, key: str) -> Any:
             printed = text.strip()[:_LONGEST_REPR].replace("}\n {", "}, {")  # NumPy prints no commas
             found = json.loads(json.dumps(ast.literal_eval(printed)))
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            problem = f"{error.msg} at character {error.pos + 1}"
+            problem = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
             raise Rejected(
                 BROKEN_JSON, f"The text under '{key}' is not valid JSON ({problem}).", "Fix it.", field=key
             ) from None

@@ -90,7 +90,7 @@ def objections_to(
         except PacklineError as error:
             lines = [first_line + given["line"][end].as_py() for end in (0, -1)]
             first, *rest = error.problems
-            text = f"On the records up to line {lines[1]}: {first.sentence()}"
+            text = first.sentence() + f" Its batch goes on to line {lines[1]}." * (lines[1] > lines[0])
             raise type(error)(replace(first, text=text, remedy="", file=file, line=lines[0]), *rest) from None
         is_left[positions[list(found)]] = False
         said += [(int(positions[n]), frozen.name, message) for n, message in found.items()]

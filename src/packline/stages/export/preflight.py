@@ -11,7 +11,7 @@ from packline.model.reasons import BAD_ANSWER, UNUSED_FIELD
 from packline.runs.manifests import ExportManifest, Origin
 from packline.runs.run import Run, task_of, trainer_for
 from packline.sources.columns import named_for
-from packline.sources.where import excluding_columns
+from packline.sources.where import exclusions
 from packline.store.shards import Shard
 from packline.trainers import TRAINERS, format_for
 from packline.trainers.pairings import trainers_for, why_unfit
@@ -69,11 +69,12 @@ def check_sources(run: Run, exported: ExportManifest) -> None:
             raise PacklineError(first_note(run, own, UNUSED_FIELD), (*stop, " Nothing was published."))
         columns = run.job.rules[number].columns
         named = [(f"columns.{field}", column) for field in columns for column in named_for(columns, field)]
-        named += [("where", column) for column in excluding_columns(run.job.rules[number].where)]
+        named += [("where", column) for column in exclusions(run.job.rules[number].where)]
         for setting, column in named:
             if kept and all(column in shard.unseen for shard in shards):
                 key, remedy = f"sources[{number}].{setting}", "Check its spelling, or remove it."
                 raise RecipeError(Problem(f"no record has {column!r}.", remedy, key=key, field=column))
+        _warn_of_idle_exclusions(run, number, shards)
         file = run.job.inputs[own[0][1].input].path
         check_prompts(sum(shard.unprompted for shard in shards), kept, file)
         trainer = trainer_for(run.recipe, ())
@@ -86,6 +87,18 @@ def check_sources(run: Run, exported: ExportManifest) -> None:
         ):
             remedy = "Check its spelling, or remove it."
             raise RecipeError(Problem(f"no record has {column!r}.", remedy, key="output.keep", field=column))
+
+
+def _warn_of_idle_exclusions(run: Run, source: int, shards: list[Shard]) -> None:
+    met = {each for shard in shards for each in shard.excluded}
+    for column, values in exclusions(run.job.rules[source].where).items():
+        if idle := [each for n, each in enumerate(values) if each is not None and (column, n) not in met]:
+            shown = run.redacted(", ".join(f"{each!r:.60}" for each in idle[:3]))
+            more = f" and {len(idle) - 3:,} more" * (len(idle) > 3)
+            log.warning(
+                f"sources[{source}].where: no record's {column!r} is {shown}{more}, so that excludes "
+                "nothing. Check the spelling and the case."
+            )
 
 
 def check_truths(truths: int, prompts: int, file: str) -> None:

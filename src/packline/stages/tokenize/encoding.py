@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from packline.chat.encoder import Encoder, Meant
 from packline.chat.estimates import estimated
 from packline.errors import Rejected
+from packline.model.arrays import sums
 from packline.model.example import Kind, Task, TrainOn
 from packline.model.example_batch import Chats, notes_on
-from packline.model.reasons import Note
+from packline.model.reasons import BAD_PAIR, Note
 from packline.model.samples import Samples
 from packline.sources.schemas.pairs import on_side
 from packline.stages.tokenize.content_hashes import content_hashes
@@ -49,6 +51,8 @@ def tokenize_examples(
         record = int(chats.records[chat])
         side = chat - int(chats.records.searchsorted(record))
         rejects.setdefault(record, on_side(side, error) if kinds[record] == Kind.PAIR else error)
+    for record in _pairs_with_equal_sides(examples, chats):
+        rejects.setdefault(record, Rejected(BAD_PAIR, "The two sides differ only in a redacted value."))
     said = {(record, error.reason): error.message for record, error in rejects.items()}
     for chat, warnings in encoded.warnings.items():
         if (record := int(chats.records[chat])) not in rejects:
@@ -84,3 +88,13 @@ def tokenize_examples(
     return Tokenized(
         samples if is_kept.all() else samples.take(np.flatnonzero(is_kept)), notes, encoded.used_length
     )
+
+
+def _pairs_with_equal_sides(examples: pa.RecordBatch, chats: Chats) -> list[int]:
+    """Export rejects such pairs, but redaction can make new ones."""
+    if len(chats) == len(examples):
+        return []
+    sizes = sums(pc.binary_length(chats.contents).to_numpy(), chats.offsets)
+    alike = chats.records[np.flatnonzero((np.diff(chats.records) == 0) & (np.diff(sizes) == 0))]
+    sides = examples["sides"].take(alike).to_pylist()
+    return [record for record, (one, other) in zip(alike.tolist(), sides, strict=True) if one == other]
