@@ -8,7 +8,7 @@ OVERLAYS := material oldest-spark older-trl llamafactory swift olmo axolotl unsl
 JUDGES := $(foreach name,mindspore tensorflow jax torch transformers oldest-airflow $(OVERLAYS),.venvs/$(name)/ready)
 PYTEST := python -m pytest
 
-.PHONY: demo ui test test-slow lint install judges pins clean
+.PHONY: demo ui test test-slow test-programs test-templates lint install judges pins clean
 
 demo: .venv/ready ## Run the example's DAG under Airflow and Spark
 	@$(BIN)/python examples/demo.py
@@ -24,11 +24,17 @@ IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 2e6 {pri
 test: .venv/ready ## The quick tests
 	$(IN_MEMORY) $(BIN)/$(PYTEST) -n 2 -o tmp_path_retention_policy=failed --dist worksteal -m "not slow and not conformance"
 
-# Three processes fill two cores, since these tests often wait for a server.
-# By default, files with few tests would run last, and the longest test would end alone on one core.
 test-slow: install judges ## Spark, S3, a real scheduler, fresh installs, each format's own reader, and real templates
+	@$(MAKE) --no-print-directory -j2 test-programs test-templates
+
+# Three processes nearly fill two cores, since these tests often wait for a server.
+# By default, files with few tests would run last, and the longest test would end alone on one core.
+test-programs:
 	$(BIN)/$(PYTEST) -n 3 --dist loadfile --no-loadscope-reorder -m slow
-	.venvs/transformers/bin/$(PYTEST) -n 2 --dist worksteal tests/chat tests/tokenizers tests/conformance
+
+# These wait for nothing, so they take the time that the others leave.
+test-templates:
+	nice -n 19 .venvs/transformers/bin/$(PYTEST) -q -n 2 --dist worksteal tests/chat tests/tokenizers tests/conformance
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -159,9 +159,7 @@ def test_what_would_lose_a_label_and_a_plugin_that_is_broken_or_missing_are_name
     ]
     assert "some records have no label" in failure_of("run", recipe, *unlabelled)
     (site / "rated.py").write_text("import nowhere")
-    assert "(rated:Weighted of rated 1.0) could not be loaded: ModuleNotFoundError" in failure_of(
-        "run", recipe
-    )
+    assert "(rated:Stars of rated 1.0) could not be loaded: ModuleNotFoundError" in failure_of("run", recipe)
     shutil.rmtree(site)
     assert "If a plugin provides this trainer, install the plugin" in failure_of("run", recipe)
     assert "the trainer weighted from the plugin rated 1.0, which is not installed" in failure_of(

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from gc import collect
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -126,6 +127,7 @@ def test_a_reader_may_be_collected_while_s3s_client_is_being_made(tmp_path, buck
 
     with client._connecting:
         del reader
+        collect()  # a request that was retried may have left the reader in a cycle
 
     wait_for("the note to go", lambda: not place_of(f"{bucket}/.readers").children())
 

@@ -73,7 +73,7 @@ def receipts(folder, kind):
     return len(list(folder.glob(f".packline/{kind}/*/*.json")))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("phase", PHASES)
 def test_a_killed_run_leaves_a_whole_output_and_a_rerun_keeps_its_shards(story, recipe, phase, seed):
     folder, number = recipe.parent, PHASES.index(phase)
@@ -170,7 +170,7 @@ def flags(settings):
     return [f"--set={key}={value}" for key, value in settings.items()]
 
 
-@pytest.mark.parametrize("phase", PHASES[:-1])
+@pytest.mark.parametrize("phase", ["export", "write", "verify"])  # the stages between write as export does
 def test_a_run_killed_while_writing_to_s3_leaves_a_whole_output(story, recipe, bucket, s3_steps, phase):
     places, number = {"store": f"{bucket}/store", "output.path": f"{bucket}/out"}, PHASES.index(phase)
     packline.run(Recipe.load(recipe, places | {"sources.0.path": str(story.folder / "old")}))

@@ -47,7 +47,7 @@ RECIPES = {
     "parquet": {
         "sources": [CHATS, TEXTS],
         "curate": {
-            "filters": ["repetition"],
+            "filters": ["repetition", {"length": {"max": 200}}],
             "redact": ["email"],
             "dedup": "near",
             "decontaminate": [{"path": "data/evaluation.jsonl"}],

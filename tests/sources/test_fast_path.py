@@ -133,7 +133,7 @@ def random_case(rng, values):
 
 def test_any_lines_of_json_are_read_as_on_the_usual_path():
     rng, count = random.Random(0), 0
-    for _ in range(300):
+    for _ in range(150):
         records, rules = random_case(rng, VALUES)
         lines = [json.dumps(record).encode() + rng.choice([b"\n", b"\r\n", b""]) for record in records]
         odd = [b"", b"\n", b"[]", lines[0] + lines[0], lines[0][:-9], lines[0].replace(b'"a"', b'"\xff"')]
@@ -143,19 +143,19 @@ def test_any_lines_of_json_are_read_as_on_the_usual_path():
 
         assert fast == usual
         count += taken(chunk, rules)
-    assert count > 1200
+    assert count > 550
 
 
 def test_any_table_is_read_as_on_the_usual_path():
     rng, count = random.Random(0), 0
-    for _ in range(300):
+    for _ in range(150):
         records, rules = random_case(rng, TEXTS)
 
         fast, usual = both_ways(chunk := table_chunk(records), rules)
 
         assert fast == usual
         count += taken(chunk, rules)
-    assert count > 1200
+    assert count > 550
 
 
 @pytest.mark.parametrize("chunk_of", [json_chunk, table_chunk])

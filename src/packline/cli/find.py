@@ -33,10 +33,8 @@ def find(output: str, text: str | None, where: list[tuple[str, str]], *, as_json
         return
     for match in matches:
         print(one_line(_line(match)))
-    records, rows = (
-        len({(each.file, each.line) for each in matches}),
-        len({(each.split, each.row) for each in matches}),
-    )
+    records = len({(each.file, each.line) for each in matches})
+    rows = len({(each.split, each.row) for each in matches})
     found = f"{counted(records, 'record')} in {counted(rows, 'row')}" if matches else "no record"
     print(one_line(f"Found {found}. Searched {folder}"))
 

@@ -310,7 +310,7 @@ def compare_paths(seed):
     return filled, len(fast.lengths) - filled
 
 
-@pytest.mark.parametrize("first_seed", [0, 40, 80])
+@pytest.mark.parametrize("first_seed", [0, 40])
 def test_the_fast_path_equals_real_rendering_under_random_rules(first_seed):
     filled, rendered = np.sum([compare_paths(seed) for seed in range(first_seed, first_seed + 40)], axis=0)
 

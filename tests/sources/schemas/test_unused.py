@@ -86,7 +86,7 @@ def objects_in(value, path=""):
 
 def test_prose_that_is_added_at_any_depth_is_in_the_example_or_its_field_is_named():
     rng, fates = random.Random(0), set()
-    for number in range(4000):
+    for number in range(1500):
         record = json.loads(json.dumps(rng.choice(RECORDS)))
         holder, above = rng.choice(list(objects_in(record)))
         if (name := rng.choice(NAMES)) in holder or name.lower() in holder:

@@ -17,7 +17,7 @@ from packline.runs.manifests import CurateManifest, ExportManifest, InputFile
 from packline.runs.run import Run, find_or_build
 from packline.stages.curate.branches import count_branches
 from packline.stages.curate.duplicates import find_duplicates
-from packline.stages.curate.filters import filter_shards
+from packline.stages.curate.filters import filter_shards, leaving_out
 from packline.stages.curate.held_out import Search, find_leaks
 from packline.stages.curate.redact import redact_shards
 from packline.stages.curate.shard_records import ShardRecords
@@ -35,12 +35,8 @@ log = logging.getLogger("packline")
 
 def curate(run: Run, engine: Engine) -> CurateManifest:
     exported = run.manifest("export", ExportManifest)
-    filtered, filtered_anew, changes = (
-        filter_shards(run, engine, exported) if run.job.filters else ([], 0, [])
-    )
-    redacted, redacted_anew = (
-        redact_shards(run, engine, exported.shards) if run.recipe.curate.redact else ([], 0)
-    )
+    filtered, filtered_anew, changes = filter_shards(run, engine, exported)
+    redacted, redacted_anew = redact_shards(run, engine, exported.shards)
     assignments, assigned_anew = _assign(run, engine, exported, filtered, redacted)
     results = [(shard.identity, shard.notes) for shard in filtered + redacted]
     built = filtered_anew + redacted_anew + assigned_anew
@@ -76,7 +72,7 @@ def _assign(
         Work(original, examples, asked[origin.input])
         for original, examples, origin in zip(shards, redacted or shards, exported.origins, strict=True)
     ]
-    dropping = {n: shard for n, shard in enumerate(filtered) if shard.notes}
+    dropping = leaving_out(filtered)
     claims = [UNUSED if file.source in run.job.unused else TRAINED for file in files]
     parts = [
         ShardRecords(
@@ -165,9 +161,8 @@ def _write_assignments(task: tuple[str, ShardRecords]) -> Shard:
     for record in np.flatnonzero(items != CLEAN).tolist():
         left_out[record] = CONTAMINATED, int(items[record])
 
-    is_filtered = traits["is_filtered"].to_numpy(
-        zero_copy_only=False
-    )  # the filter's own note gives the reason
+    # A filter's own note gives the reason for its records.
+    is_filtered = traits["is_filtered"].to_numpy(zero_copy_only=False)
     records = np.array([record for record in sorted(left_out) if not is_filtered[record]], np.int64)
     splits = traits["split"].to_numpy().copy()
     splits[records] = splits[is_filtered] = LEFT_OUT

@@ -53,7 +53,9 @@ def _filter_for(frozen: FrozenFilter) -> BatchFilter:
 
 def filter_shards(run: Run, engine: Engine, exported: ExportManifest) -> tuple[list[Shard], int, list[str]]:
     """A filter shard for each export shard, how many were built, and why any stored one was stale."""
-    filters, kinds = run.job.filters, run.kinds
+    if not (filters := run.job.filters):
+        return [], 0, []
+    kinds = run.kinds
     for name in {each.name: None for each in filters if kinds and kinds.isdisjoint(_filter_for(each).kinds)}:
         log.warning(f"curate.filters: {name} plays no part, since it is not for records of this kind.")
     run.depends_on([(each.name, each.settings) for each in filters], "curate.filters")
@@ -118,9 +120,14 @@ def _filter_shard(task: _Task) -> Shard:
         )
 
 
+def leaving_out(filtered: list[Shard]) -> dict[int, Shard]:
+    """The filter shards that leave any record out, by their position."""
+    return {n: shard for n, shard in enumerate(filtered) if shard.notes}
+
+
 def left_out_by(store: Store, filtered: Shard | None) -> Ints:
     """The numbers of the records that a filter shard leaves out."""
-    if filtered is None or not filtered.notes:
+    if filtered is None:
         return np.zeros(0, np.int64)
     numbers: Ints = next(store.batches(filtered))["number"].to_numpy()
     return numbers

@@ -27,7 +27,8 @@ class _Task(NamedTuple):
 
 
 def redact_shards(run: Run, engine: Engine, exported: list[Shard]) -> tuple[list[Shard], int]:
-    kinds = run.recipe.curate.redact
+    if not (kinds := run.recipe.curate.redact):
+        return [], 0
     libraries = redaction.libraries(kinds)
     settings = run.depends_on(kinds, "curate.redact"), libraries
     keys = [digest("redact", LOGIC, shard.identity, settings) for shard in exported]

@@ -6,6 +6,7 @@ from packline.model.reasons import TYPED_CONTROL
 from packline.runs.manifests import CurateManifest, ExportManifest, Manifest
 from packline.runs.run import Run, find_or_build, limit_for
 from packline.runs.setup.frozen_tokenizer import load_encoder
+from packline.stages.curate.filters import leaving_out
 from packline.stages.export.preflight import first_note, warn_of_settings
 from packline.stages.tokenize.shards import TokenTask, tokenize_shard
 from packline.stages.tokenize.special_tokens import is_mostly_typed, meant_by, mostly_typed, typed_tokens
@@ -29,9 +30,7 @@ def tokenize(run: Run, engine: Engine) -> Manifest:
         for number, source in enumerate(run.recipe.sources)
     ]
     sources = [run.job.inputs[origin.input].source for origin in exported.origins]
-    dropping = {
-        n: shard for n, shard in enumerate(run.manifest("curate", CurateManifest).filtered) if shard.notes
-    }
+    dropping = leaving_out(run.manifest("curate", CurateManifest).filtered)
     row_length = limit_for(run.recipe, run.kinds).length
     tasks = [
         TokenTask(
