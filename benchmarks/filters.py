@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 from harness import PEERS, add_tokenizer, pin_cores, python_of, run, run_packline, tokenizer_folder
 
-from packline.curation.filters import gopher, words
-from packline.curation.filters.fineweb import FineWeb
+from packline.curation.filters.web import gopher, words
+from packline.curation.filters.web.fineweb import FineWeb
 from packline.model.example import Example
 from packline.model.example_batch import batch_of
 

@@ -94,16 +94,10 @@ def run_stages(run: Run, stages: Sequence[str], owner: str = "", advice: Sequenc
 
     `owner` is the DAG run that the report names, and `advice` is added to an error in the data or the recipe.
     """
-    with _marking_failure(run):
-        _run_stages(run, stages, owner, advice)
-
-
-@contextmanager
-def _marking_failure(run: Run) -> Iterator[None]:
-    """Tell gc that the run has stopped, unless Airflow may try the task again by itself."""
     try:
-        yield
+        _run_stages(run, stages, owner, advice)
     except BaseException as error:
+        # Tell gc that the run has stopped, unless Airflow may try the task again by itself.
         is_final = isinstance(error, PacklineError) and not isinstance(error, TransientError)
         if is_final or not run.job.trigger.dag_run:
             with suppress(OSError, PacklineError):

@@ -14,6 +14,7 @@ from packline.report import REPORT, without_filtered_text
 from packline.runs.manifests import CurateManifest, ExportManifest, Manifest, PackManifest
 from packline.storage import Place, place_of
 from packline.storage.documents import read_json
+from packline.store.filtered import leaving_out
 
 
 def keys_with_filtered_text(run_folder: Place) -> set[str]:
@@ -27,7 +28,7 @@ def keys_with_filtered_text(run_folder: Place) -> set[str]:
     unused = {
         n for n, each in enumerate(packed.limits) if NOT_DRAWN in each.notes and not each.splits[0].records
     }
-    filtered = unused | {n for n, each in enumerate(curated.filtered) if each.notes}
+    filtered = unused | set(leaving_out(curated.filtered))
     texts = (shards[n] for shards in (exported.shards, curated.redacted) if shards for n in filtered)
     return {shard.key for shard in (*texts, *(tokenized.shards[n] for n in unused))}
 
@@ -58,20 +59,22 @@ def note_earlier_runs(output: Output, store: Place, recipe: Place | None, sweep:
 
 
 def note_what_remains(output: Output, sweep: Sweep) -> None:
-    latest, tags = output.latest(), output.tags()
-    for fingerprint in fingerprints_in(output) if latest else []:
-        if latest and fingerprint != latest.fingerprint and output.version(fingerprint) not in sweep.versions:
-            names = [name for name, tagged in tags.items() if tagged == fingerprint]
-            if lacking := _what_is_lacking(output.version(fingerprint), output.version(latest.fingerprint)):
-                called = f"{fingerprint}, tagged {' and '.join(names)}," if names else fingerprint
-                remedy = (
-                    f" Run `packline tag OUTPUT {names[0]} --delete`, and then gc again." if names else ""
-                )
-                sweep.notes.add(f"Not forgotten: {called} {lacking} that the latest version lacks.{remedy}")
+    if latest := output.latest():
+        for fingerprint in set(fingerprints_in(output)) - {latest.fingerprint}:
+            if output.version(fingerprint) not in sweep.versions:  # a dry run leaves those in place
+                _note_kept_version(output, fingerprint, latest.fingerprint, sweep)
     for other in sweep.other_outputs:
         sweep.notes.add(
             f"Not checked: {other}, which uses the same store. It needs a gc --forget of its own."
         )
+
+
+def _note_kept_version(output: Output, fingerprint: str, latest: str, sweep: Sweep) -> None:
+    if lacking := _what_is_lacking(output.version(fingerprint), output.version(latest)):
+        names = [name for name, tagged in output.tags().items() if tagged == fingerprint]
+        called = f"{fingerprint}, tagged {' and '.join(names)}," if names else fingerprint
+        remedy = f" Run `packline tag OUTPUT {names[0]} --delete`, and then gc again." if names else ""
+        sweep.notes.add(f"Not forgotten: {called} {lacking} that the latest version lacks.{remedy}")
 
 
 def _what_is_lacking(old: Place, latest: Place) -> str:

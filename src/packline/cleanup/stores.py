@@ -25,7 +25,7 @@ _STORED = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{30})(\.json|\.[0-9a-f]{16}(\.no
 _RUN_FILE = re.compile(rf"(job|{EVALUATIONS}|{COUNTS}|holds-({'|'.join(KINDS)})|{'|'.join(STAGES)})\.json")
 _KEYS_AT_ONCE = 1000
 _FILTERED_RETURN = (
-    "The next run stores the records again that a filter or a `repeat` of 0 leaves out. To keep records out "
+    "The next run stores the records that a filter or a `repeat` of 0 leaves out. To keep records out "
     "of the store, exclude them with the source's `where`, or delete them from the source."
 )
 
@@ -115,10 +115,10 @@ def _runs_to_honour(
             sweep.unfinished_runs |= {run_id} if terms else set()
         elif terms and terms.version and (home := _output_with_version(terms, store, output, sweep)):
             makers[home, terms.version][run_id] = terms
-        elif terms and sweep.forgets and (other := place_of(terms.output)).real() != output.real():
-            sweep.other_outputs |= (
-                {other} if (other / "runs" / run_id).children() else set()
-            )  # it has a report
+        elif terms and sweep.forgets:  # another output may still have this run's report, which quotes records
+            other = place_of(terms.output)
+            if other.real() != output.real() and (other / "runs" / run_id).children():
+                sweep.other_outputs.add(other)
     # All runs that made a version need the same shards. Two are kept: the most recent run, which knows
     # the files as they are now, and the run that `latest` would name, which may be another.
     for (home, _), made in makers.items():

@@ -61,9 +61,7 @@ class FrozenFilter(Struct, frozen=True):
 
     def portable(self) -> "FrozenFilter":
         """The filter without its function's folder and run id, so that it can be part of a key."""
-        return structs.replace(
-            self, function=self.function and structs.replace(self.function, root="", run="")
-        )
+        return structs.replace(self, function=self.function and self.function.portable())
 
 
 class Trigger(Struct, frozen=True):

@@ -72,8 +72,7 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def portable(self) -> "Rules":
         """The rules without the transform's folder and run id, so that they can be part of a cache key."""
-        transform = self.transform and msgspec.structs.replace(self.transform, root="", run="")
-        return msgspec.structs.replace(self, transform=transform)
+        return msgspec.structs.replace(self, transform=self.transform and self.transform.portable())
 
     def columns_used(self, names: Sequence[str]) -> set[str]:
         """Which of a table's columns these rules can read. The others need not be decoded."""

@@ -14,9 +14,9 @@ from importlib.machinery import ModuleSpec
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from packline.errors import Problem, RecipeError, Rejected
 from packline.model.keys import Record, keys_of
@@ -41,6 +41,10 @@ class Transform(Struct, frozen=True):
     @property
     def name(self) -> str:
         return f"{self.module}:{self.function}"
+
+    def portable(self) -> Self:
+        """The code without its folder and run id, so that it can be part of a key."""
+        return structs.replace(self, root="", run="")
 
 
 class FilterFunction(Transform, frozen=True):

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from packline.curation.filters.fineweb import FineWeb
-from packline.curation.filters.gopher import Gopher, quality_fault, repetition_fault
-from packline.curation.filters.words import words_of
+from packline.curation.filters.web.fineweb import FineWeb
+from packline.curation.filters.web.gopher import Gopher, quality_fault, repetition_fault
+from packline.curation.filters.web.words import words_of
 from packline.model.example import Example
 from tests.curation.filters.judging import objection, objections
 from tests.curation.filters.web_documents import document

@@ -1,14 +1,14 @@
 """The filters that `curate.filters` can name. docs/filters.md describes them for users."""
 
 from packline.curation.filters.base import BatchFilter, Filter, checked_verdicts
-from packline.curation.filters.fineweb import FineWeb
-from packline.curation.filters.gopher import Gopher
 from packline.curation.filters.identity import Identity
 from packline.curation.filters.language import Language
 from packline.curation.filters.length import Length
 from packline.curation.filters.pattern import Pattern
 from packline.curation.filters.reasoning import BrokenReasoning
 from packline.curation.filters.repetition import Repetition
+from packline.curation.filters.web.fineweb import FineWeb
+from packline.curation.filters.web.gopher import Gopher
 from packline.plugin_registry import Registry, guard_method
 
 

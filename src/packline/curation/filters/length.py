@@ -7,16 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from packline.curation.filters.base import BatchFilter
-from packline.curation.filters.messages import (
-    Flags,
-    Messages,
-    checked_scope,
-    flags_of,
-    lengths_of,
-    matching,
-)
+from packline.curation.filters.messages import Messages, checked_scope, lengths_of
 from packline.model.arrays import Ints
 from packline.model.example_batch import HAS_TEXT
+from packline.model.flags import Flags, flags_of, matching
 
 _EXAMPLE = "such as {length: {min: 20, max: 5000}}"
 _JSON_ESCAPE = r"\\ud[89ab]..\\u....|\\u....|\\."  # each stands for one character

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from packline.model.arrays import Ints, ranges
 from packline.model.example_batch import Chats
-
-Flags = NDArray[np.bool_]
+from packline.model.flags import Flags, flags_of, matching
 
 SCOPES = ("record", "prompt", "reply")  # the choices of a filter's `of`
 
@@ -28,15 +26,6 @@ _THOUGHT = "(?s)^(?:{})".format(
         ]
     )
 )
-
-
-def flags_of(values: pa.Array) -> Flags:
-    flags: Flags = values.fill_null(False).to_numpy(zero_copy_only=False)
-    return flags
-
-
-def matching(texts: pa.Array, regex: str) -> Flags:
-    return flags_of(pc.match_substring_regex(texts, regex))
 
 
 def lengths_of(texts: pa.Array) -> Ints:

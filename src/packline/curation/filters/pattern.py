@@ -11,16 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from packline.curation.filters.base import BatchFilter
-from packline.curation.filters.messages import (
-    Flags,
-    Messages,
-    checked_scope,
-    flags_of,
-    lengths_of,
-    matching,
-)
+from packline.curation.filters.messages import Messages, checked_scope, lengths_of
 from packline.model.arrays import Ints
 from packline.model.example import strings_in
+from packline.model.flags import Flags, flags_of, matching
 
 _EXAMPLE = "such as {pattern: '(?i)acme corp'}"
 # A pattern that matches all of these is taken to match every text.

@@ -6,8 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from packline.curation.filters.base import CHATS, BatchFilter
-from packline.curation.filters.messages import THINK_TAGS, Messages, matching
+from packline.curation.filters.messages import THINK_TAGS, Messages
 from packline.curation.filters.quoting import without_code
+from packline.model.flags import matching
 
 _ANY_TAG = "|".join(map(re.escape, [*THINK_TAGS, *THINK_TAGS.values()]))
 _TAG = re.compile(_ANY_TAG)

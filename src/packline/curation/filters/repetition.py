@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from packline.curation.filters.base import BatchFilter
-from packline.curation.filters.messages import Flags, Messages, flags_of
+from packline.curation.filters.messages import Messages
+from packline.model.flags import Flags, flags_of
 
 # A loop reaches one of these pairs: so many repeats, and so many bytes in all.
 _PROSE_LOOPS = ((8, 100), (5, 200), (3, 1200))

@@ -12,6 +12,7 @@ from packline.curation.redaction.json_text import DISGUISED, plain
 from packline.curation.redaction.parts import with_whole_values
 from packline.curation.redaction.stand_ins import ROUNDS, Rule, StandIns
 from packline.model.arrays import Ints, offsets_of, ranges
+from packline.model.flags import matching
 
 _LEFT_ALONE = {"role", "reasoning_key", "tool_calls.name", "split", "split_key"}
 _PROSE = {"content", "parts", "reasoning", "tool_calls.id"}  # every other string is JSON
@@ -140,8 +141,7 @@ def _any_hint(rules: Sequence[Rule]) -> str:
 
 
 def _matching(strings: pa.Array, pattern: str) -> Ints:
-    matches = pc.match_substring_regex(strings, pattern).fill_null(False)
-    return np.flatnonzero(matches.to_numpy(zero_copy_only=False))
+    return np.flatnonzero(matching(strings, pattern))
 
 
 def _replaced(strings: pa.Array, places: Ints, texts: list[str]) -> pa.Array:

@@ -21,6 +21,7 @@ from packline.errors import Rejected
 from packline.model.arrays import Ints, offsets_of, sums
 from packline.model.example import Kind
 from packline.model.example_batch import HAS_TEXT, WHITESPACE, plain_batch
+from packline.model.flags import flags_of, matching
 from packline.model.keys import ABSENT, value_at
 from packline.model.reasons import WHERE
 from packline.sources.fast_path.json_columns import json_columns
@@ -87,23 +88,23 @@ def _messages(columns: Columns, plan: KeyPlan) -> tuple[Ints, pa.Array, pa.Array
     count, is_plain = len(columns.lines), columns.is_plain
     if plan.form == "text":
         (texts,) = columns.bodies
-        return np.ones(count, np.int64), pa.repeat("", count), texts, is_plain & _matches(texts, HAS_TEXT)
+        return np.ones(count, np.int64), pa.repeat("", count), texts, is_plain & matching(texts, HAS_TEXT)
     if plan.form == "completion":
         by_record = np.arange(2 * count).reshape(2, -1).T.ravel()
         roles = pa.array(["user", "assistant"]).take(np.arange(2 * count) % 2)
         prompts, completions, *inputs = columns.bodies
-        is_plain = is_plain & _matches(prompts, _HAS_NO_LIST) & _matches(completions, _HAS_NO_LIST)
-        is_plain &= ~_matches(prompts, _IS_LOGGED) & ~_matches(completions, _IS_LOGGED)
+        is_plain = is_plain & matching(prompts, _HAS_NO_LIST) & matching(completions, _HAS_NO_LIST)
+        is_plain &= ~matching(prompts, _IS_LOGGED) & ~matching(completions, _IS_LOGGED)
         for more in inputs:  # Alpaca's input follows the instruction
             prompts = pc.if_else(
-                _matches(more, "(?s)."), pc.binary_join_element_wise(prompts, more, "\n"), prompts
+                matching(more, "(?s)."), pc.binary_join_element_wise(prompts, more, "\n"), prompts
             )
         return np.full(count, 2), roles, pa.concat_arrays([prompts, completions]).take(by_record), is_plain
 
     counts, (names, contents) = columns.counts, columns.bodies
     roles, offsets = pa.array(_ROLES).take(pc.index_in(names, pa.array(_ROLE_NAMES))), offsets_of(counts)
-    is_sound = _flags(roles.is_valid()) & _flags(contents.is_valid())
-    is_reply = np.append(False, _flags(pc.equal(roles, "assistant")))  # indexed by message number, from 1
+    is_sound = flags_of(roles.is_valid()) & flags_of(contents.is_valid())
+    is_reply = np.append(False, flags_of(pc.equal(roles, "assistant")))  # indexed by message number, from 1
     has_prompt = sums(is_reply[1:].astype(np.int64), offsets) < counts
     is_whole = has_prompt & (counts <= MAX_MESSAGES) & is_reply[offsets[1:]]
     return counts, roles, contents, is_plain & is_whole & (sums(is_sound.astype(np.int64), offsets) == counts)
@@ -134,15 +135,6 @@ def _without_doubts(
         key for key, column in values.items() if any(each is not None for each in compress(column, is_plain))
     )
     return is_plain
-
-
-def _matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    return _flags(pc.match_substring_regex(texts, pattern))
-
-
-def _flags(values: pa.Array) -> NDArray[np.bool_]:
-    flags: NDArray[np.bool_] = values.fill_null(False).to_numpy(zero_copy_only=False)
-    return flags
 
 
 def _outcomes(columns: Columns, plan: KeyPlan, reader: RecordReader) -> list[Any]:

@@ -17,13 +17,14 @@ from packline.runs.manifests import CurateManifest, ExportManifest, InputFile
 from packline.runs.run import Run, find_or_build
 from packline.stages.curate.branches import count_branches
 from packline.stages.curate.duplicates import find_duplicates
-from packline.stages.curate.filters import filter_shards, leaving_out
+from packline.stages.curate.filters import filter_shards
 from packline.stages.curate.held_out import Search, find_leaks
 from packline.stages.curate.redact import redact_shards
 from packline.stages.curate.shard_records import ShardRecords
 from packline.stages.curate.shuffles import ShuffleChain
 from packline.stages.curate.traits import Work, trait_settings, traits_of
 from packline.storage.documents import digest
+from packline.store.filtered import leaving_out
 from packline.store.shards import Shard
 
 LOGIC = 4

@@ -13,7 +13,6 @@ from packline.curation.filters.base import BatchFilter, Filter, checked_verdicts
 from packline.curation.libraries import require_same
 from packline.engines.base import Engine
 from packline.errors import PacklineError
-from packline.model.arrays import Ints
 from packline.model.example import Example
 from packline.model.example_batch import notes_on
 from packline.model.reasons import Note
@@ -118,16 +117,3 @@ def _filter_shard(task: _Task) -> Shard:
                 tracker_of(each.function).dependencies() for each in task.filters if each.function
             ),
         )
-
-
-def leaving_out(filtered: list[Shard]) -> dict[int, Shard]:
-    """The filter shards that leave any record out, by their position."""
-    return {n: shard for n, shard in enumerate(filtered) if shard.notes}
-
-
-def left_out_by(store: Store, filtered: Shard | None) -> Ints:
-    """The numbers of the records that a filter shard leaves out."""
-    if filtered is None:
-        return np.zeros(0, np.int64)
-    numbers: Ints = next(store.batches(filtered))["number"].to_numpy()
-    return numbers

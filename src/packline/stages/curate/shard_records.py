@@ -16,8 +16,8 @@ from packline.curation.openings import Openings
 from packline.curation.ranks import HELD_OUT, PINNED
 from packline.curation.splits import splits_of
 from packline.model.arrays import Ints, joined
-from packline.stages.curate.filters import left_out_by
 from packline.stages.curate.shuffles import StepResult
+from packline.store.filtered import left_out_by
 from packline.store.shards import Shard, Store
 
 # A duplicate's `keeper` is the rank of the record that is kept instead. Other records have one of these.

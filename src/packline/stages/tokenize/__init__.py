@@ -6,11 +6,11 @@ from packline.model.reasons import TYPED_CONTROL
 from packline.runs.manifests import CurateManifest, ExportManifest, Manifest
 from packline.runs.run import Run, find_or_build, limit_for
 from packline.runs.setup.frozen_tokenizer import load_encoder
-from packline.stages.curate.filters import leaving_out
 from packline.stages.export.preflight import first_note, warn_of_settings
 from packline.stages.tokenize.shards import TokenTask, tokenize_shard
 from packline.stages.tokenize.special_tokens import is_mostly_typed, meant_by, mostly_typed, typed_tokens
 from packline.storage.documents import digest
+from packline.store.filtered import leaving_out
 from packline.store.shards import Shard
 
 LOGIC = 9

@@ -17,9 +17,9 @@ from packline.model.arrays import Ints
 from packline.model.example import Task, TrainOn
 from packline.model.samples import Samples
 from packline.runs.setup.frozen_tokenizer import load_encoder
-from packline.stages.curate.filters import left_out_by
 from packline.stages.tokenize.encoding import Tokenized, tokenize_examples
 from packline.storage.documents import checksum, digest
+from packline.store.filtered import left_out_by
 from packline.store.shards import Shard, Store
 
 _MOST_SUBSETS = 16
@@ -110,9 +110,7 @@ def _write(task: TokenTask, samples: Samples, parts: list[Tokenized]) -> Shard:
     key = task.with_length(task.key) if any(part.used_length for part in parts) else task.key
     # The key covers the tokenizer's files, but not the release of the library that reads them.
     outcome = digest(*map(checksum, (samples.ids, samples.trained, samples.offsets, samples["number"])))
-    batch = (
-        samples.to_batch()
-    )  # one batch, so that later stages can memory-map the tokens without joining them
+    batch = samples.to_batch()  # a single batch, which later stages can memory-map without joining
     with task.store.writer("tokenize", key, batch.schema) as writer:
         writer.write(batch)
         for note in sorted((note for part in parts for note in part.notes), key=lambda note: note.number):

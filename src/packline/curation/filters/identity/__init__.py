@@ -7,11 +7,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from packline.curation.filters import identity_phrases as phrases
 from packline.curation.filters.base import CHATS, BatchFilter
-from packline.curation.filters.identity_names import AMBIGUOUS, MAKERS, MODELS
-from packline.curation.filters.messages import Messages, matching
+from packline.curation.filters.identity import phrases
+from packline.curation.filters.identity.names import AMBIGUOUS, MAKERS, MODELS
+from packline.curation.filters.messages import Messages
 from packline.curation.filters.quoting import without_code
+from packline.model.flags import matching
 
 _MEANS_A_MODEL = re.compile(
     rf"[- ]?\d|[^.!?\n]{{0,60}}?(?:(?i:\b{phrases.AI})|{phrases.ANY_MAKER}|{phrases.CHINESE_AI})"

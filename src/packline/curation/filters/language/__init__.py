@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from packline.curation.filters.base import BatchFilter
-from packline.curation.filters.language_codes import likely_code
-from packline.curation.filters.messages import Flags, Messages, lengths_of, picked
-from packline.curation.filters.prose import prose_of
+from packline.curation.filters.language.codes import likely_code
+from packline.curation.filters.language.prose import prose_of
+from packline.curation.filters.messages import Messages, lengths_of, picked
 from packline.curation.libraries import releases_of
 from packline.errors import RecipeError
+from packline.model.flags import Flags
 
 _EXAMPLE = "such as {language: [en, de]}"
 

@@ -5,7 +5,7 @@ Each claim has one group: `model`, `maker` or `unknown`. Repeats are bounded, so
 
 import re
 
-from packline.curation.filters.identity_names import MAKERS, MODELS
+from packline.curation.filters.identity.names import MAKERS, MODELS
 
 
 def _any_of(names: list[tuple[str, ...]]) -> str:

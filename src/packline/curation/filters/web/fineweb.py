@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from packline.curation.filters.base import DOCUMENTS, BatchFilter
 from packline.curation.filters.messages import document_objections
-from packline.curation.filters.words import SENTENCE_ENDS, words_of
+from packline.curation.filters.web.words import SENTENCE_ENDS, words_of
 
 
 class FineWeb(BatchFilter):
