@@ -168,3 +168,6 @@ def test_so_are_a_recipe_that_was_not_run_an_earlier_store_and_another_outputs_f
         f"Not checked: the store {tmp_path / 'earlier'}," in said
         and f"Not checked: {tmp_path / 'failed'}," in said
     )
+    run(tmp_path, **WITHOUT)
+    gc(recipe, "--forget", "--set", "store=earlier")
+    assert files_with(MARKER, tmp_path / "earlier") == []

@@ -16,7 +16,7 @@ CALL = {"type": "function", "function": {"name": "f", "arguments": {"note": 'to 
 RECORDS = [
     *(each | {"meta": {"customer": ["b", 7][each["id"] % 2]}} for each in random_chats(20, most_words=5)),
     chat("I am Jane\n  DOE.", "So", id="j", meta={"customer": "acme"}),
-    chat("Who", "It’s Jose\u0301 (a+b)", id="k", meta={"customer": "acme"}),
+    chat("Who", "It’s Jose\u0301 (a+b), Straße, GRUSS", id="k", meta={"customer": "acme"}),
     {"messages": [{"role": "user", "content": "Go"}, {"role": "assistant", "tool_calls": [CALL]}], "id": "l"},
 ]
 
@@ -47,6 +47,7 @@ def test_a_record_is_found_by_its_words_and_by_its_kept_fields(tmp_path, command
     assert "I am Jane" in found["text"] and result.splits["train"]["files"][0].endswith(found["row_file"])
     assert lines("--text", "it's JOSÉ (a+b)") == [22]
     assert lines("--text", '"jörg" müller') == [23]
+    assert lines("--text", "STRASSE, gruß") == [22]
     assert lines("--text", "Jane.*") == []
     assert lines("--where", "meta.customer=acme") == [21, 22]
     assert lines("--where", "meta.customer=7") == list(range(2, 21, 2))

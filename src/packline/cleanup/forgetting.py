@@ -55,7 +55,8 @@ def note_earlier_runs(output: Output, store: Place, recipe: Place | None, sweep:
         )
     for other in {place_of(each.store) for each in leases}:
         if other.real() != store.real() and (other / "export").children():
-            sweep.notes.add(f"Not checked: the store {other}, which an earlier run used. Delete that folder.")
+            remedy = "Clear it with `packline gc RECIPE --forget --set store=STORE`."
+            sweep.notes.add(f"Not checked: the store {other}, which an earlier run used. {remedy}")
 
 
 def note_what_remains(output: Output, sweep: Sweep) -> None:

@@ -1,6 +1,7 @@
 """Find a phrase in samples, whatever its case, spacing, Unicode form or JSON escapes."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -26,7 +27,7 @@ class Ends(NamedTuple):
 class Phrase:
     def __init__(self, words: str) -> None:
         words = unicodedata.normalize("NFC", " ".join(words.split()))
-        parts = list(map(_spellings, words))
+        parts = list(map(_spellings, re.findall("(?i)ss|.", words)))
         self._whole = "".join(parts)
         self._halves = "".join(parts[: len(parts) // 2]), "".join(parts[len(parts) // 2 :])
         self.reach = len(words.encode()) + _BYTES_AROUND  # how much of a piece's ends a match may need
@@ -83,6 +84,8 @@ def _spellings(letter: str) -> str:
     """A regex for the ways in which a file, a template or a tokenizer may have spelled a character."""
     if letter == " ":
         return _SPACE
+    if len(letter) == 2:  # in capitals, ß becomes SS
+        return r"(?:ss|ß|\\+u00df)"
     forms = {*next((each for each in _QUOTES if letter in each), [letter, letter.lower(), letter.upper()])}
     forms |= {unicodedata.normalize(form, each) for form in ("NFD", "NFKC") for each in forms}
     spelled = {"".join(rf"\x{{{ord(part):x}}}" for part in form) for form in forms}
