@@ -7,7 +7,7 @@ RUN apt-get update \
 
 COPY pyproject.toml README.md requirements/dev.txt /opt/packline/
 COPY src /opt/packline/src
-RUN pip install --no-cache-dir -c /opt/packline/dev.txt "/opt/packline[airflow,spark,s3,language,redact]" psycopg2-binary asyncpg
+RUN pip install --no-cache-dir -c /opt/packline/dev.txt "/opt/packline[airflow,spark,s3,images,language,redact]" psycopg2-binary asyncpg
 
 # Spark needs its user to have a name.
 ARG UID=1000

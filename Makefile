@@ -56,7 +56,7 @@ UV := .venvs/uv/bin/uv
 UV_INSTALL = $(UV) pip install --quiet --python $(@D)/bin/python $(addprefix --find-links=,$(PIP_FIND_LINKS))
 
 # uv is much faster, but only pip knows of a mirror that its own configuration names.
-PROJECT := -c requirements/dev.txt -e ".[airflow,spark,s3,gcs,azure,language,redact,dev]"
+PROJECT := -c requirements/dev.txt -e ".[airflow,spark,s3,gcs,azure,images,language,redact,dev]"
 .venv/ready: pyproject.toml requirements/dev.txt .venvs/uv/ready
 	$(new_environment)
 	@$(UV_INSTALL) $(PROJECT) || $(BIN)/python -m pip install --quiet $(PROJECT)

@@ -3,7 +3,7 @@
 from packline.curation.filters.base import Filter
 from packline.errors import Rejected
 from packline.formats.base import Block, Column, FileSpec, Format, Room
-from packline.model.example import Example, Message, ToolCall
+from packline.model.example import Example, Image, Message, ToolCall
 from packline.model.rows import Rows
 from packline.model.samples import Samples
 from packline.sources.schemas import read_record
@@ -20,6 +20,7 @@ __all__ = [
     "FileSpec",
     "Filter",
     "Format",
+    "Image",
     "Message",
     "Rejected",
     "Room",

@@ -118,7 +118,7 @@ class TypedStrings:
             return Message(message.role, content)
         parts = message.parts or []
         if len(self.pattern.findall("".join(parts))) > sum(len(self.pattern.findall(each)) for each in parts):
-            if message.parts_off:
+            if message.parts_off or message.images:
                 raise Rejected("control_string", "A control token is typed across two parts.", "Reword it.")
             parts = ["".join(parts)]  # a control string is typed across two parts
         hide = partial(map_strings, change=self._hide, keys=True)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from packline.chat.control_strings import TypedStrings, mend
+from packline.chat.images import ImageTokens, Runs, require_few_tokens
 from packline.chat.masking.anchors import Controls
 from packline.chat.masking.holes import holes_at, outside
 from packline.chat.masking.markers import appears, dropped
@@ -16,7 +17,7 @@ from packline.chat.templates.base import Template
 from packline.chat.train_on import Training, context_of
 from packline.chat.typed_ends import ended_with, without_ends
 from packline.errors import Rejected
-from packline.model.example import Example, Message, TrainOn, require_unicode, strings_in
+from packline.model.example import Example, Message, TrainOn, images_in, require_unicode, strings_in
 from packline.model.reasons import NOTHING_TO_TRAIN, REASONING_DROPPED, TEMPLATE_REFUSED, TYPED_CONTROL
 from packline.tokenizers import Tokenizer
 
@@ -27,6 +28,7 @@ class Drafts(NamedTuple):
     samples: list[tuple[str, Plan]]
     warnings: dict[str, str]  # each reason's message
     is_partial: bool = False  # whether the chat goes on after its last sample, which is too long already
+    images: Sequence[list[Runs]] = ()  # for each sample, if the chat has any
 
 
 class RowLength:
@@ -44,8 +46,14 @@ class RowLength:
 
 class Drafter:
     def __init__(
-        self, speller: Speller, masker: Masker, aliases: TypedStrings, start_ids: Sequence[int]
+        self,
+        speller: Speller,
+        masker: Masker,
+        aliases: TypedStrings,
+        start_ids: Sequence[int],
+        images: ImageTokens | None,
     ) -> None:
+        self._images = images
         self._speller, self._masker, self._aliases, self._start_ids = speller, masker, aliases, start_ids
 
     @cached_property
@@ -71,7 +79,11 @@ class Drafter:
         template = template_for(chat)
         *earlier, last = template.render(chat, training, fits=row.fits)
         samples, hidden, lost_reasoning = [], None, False
+        images, runs = images_in(chat.messages), []
         for rendered in (*earlier, ended_with(end, last, template.stops) if end else last):
+            if images and self._images:
+                rendered, own = self._images.expand(rendered, images)
+                runs.append(own)
             text, speller = rendered.text, self._speller
             require_unicode(text, "The chat")  # a message's other keys were not checked when it was read
             anchored = speller.controls.anchor_sample(rendered, inverted=training.everything)
@@ -82,8 +94,9 @@ class Drafter:
             samples.append((anchored.text, speller.plan(anchored, inverted=training.everything)))
             hidden, lost_reasoning = hidden or found, lost_reasoning or rendered.lost_reasoning
         _require_printed(chat.variables, last.text)
+        require_few_tokens(runs)
         warnings = _typed_warning(hidden) | (_reasoning_warning(template) if lost_reasoning else {})
-        return Drafts(samples, warnings, last.is_partial)
+        return Drafts(samples, warnings, last.is_partial, runs)
 
     def of_text(self, message: Message, typed: TypedStrings) -> Drafts:
         """Plan a text that has no template. All of it is trained, but for the parts that are switched off."""
@@ -114,8 +127,8 @@ class Drafter:
 def as_two_parts(chat: Example, train_on: TrainOn) -> Message:
     """A prompt and its completion as one text, for a recipe that has no template."""
     prompt, reply = chat.messages[0], chat.messages[-1]
-    is_only_text = all(replace(each, parts=None).is_plain for each in chat.messages)
-    if chat.is_prompt and chat.roles == ("user",) and not chat.tools:
+    is_only_text = all(replace(each, parts=None).is_plain and not each.images for each in chat.messages)
+    if chat.is_prompt and chat.roles == ("user",) and not (chat.tools or prompt.images):
         return Message("", parts=[prompt.text], parts_off=[0])
     if chat.roles != ("user", "assistant") or chat.tools or not is_only_text:
         raise Rejected(

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from packline.chat.control_strings import TypedStrings, control_tokens, forged, mend
 from packline.chat.drafts import Drafter, Drafts, RowLength, as_two_parts
 from packline.chat.fast_path.shapes import Shapes
+from packline.chat.images import ImageTokens, marks_without_images
 from packline.chat.masking.anchors import Controls
 from packline.chat.masking.masks import Masker, Plan, Speller, Tokens, frame
 from packline.chat.preformatted import may_be_preformatted, undone
@@ -22,9 +23,10 @@ from packline.chat.templates.probes import TOOL_CHAT
 from packline.chat.train_on import Training, context_of, trained_replies
 from packline.errors import RecipeError, Rejected
 from packline.model.arrays import Ints
-from packline.model.example import Example, TrainOn, strings_in
+from packline.model.example import Example, TrainOn, images_in, strings_in
 from packline.model.example_batch import Chats
 from packline.model.reasons import TEMPLATE_REFUSED
+from packline.model.sample_images import SampleImages
 from packline.tokenizers import TokenizerFiles, build_tokenizer
 from packline.tokenizers.base import Ids
 from packline.tokenizers.named import NamedTokens
@@ -51,6 +53,7 @@ class Encoded(NamedTuple):
     warnings: dict[int, dict[str, str]]
     partial: set[int]  # the chats that go on after their last sample
     used_length: bool  # whether the samples might differ with another `row_length`
+    images: SampleImages | None = None
 
 
 class Encoder:
@@ -61,11 +64,17 @@ class Encoder:
         self.controls = control_tokens(tokenizer, [self.named.texts.get("eos_token", "")])
         for template in self.templates:
             self.controls |= template.controls
+        family, self._images = settings.images, None
+        if family and tokenizer.added.keys() >= set(family.tokens):
+            self._images = ImageTokens(family, tokenizer)
+            self.controls |= self._images.controls
         self._masker = Masker(tokenizer, self.controls)
         self._speller = Speller(tokenizer, Controls(self.controls), self._masker.lengths)
         self.typed_strings = lru_cache(16)(self._build_typed_strings)
-        self._drafter = Drafter(self._speller, self._masker, self.typed_strings(), self.named.start_ids)
-        self._split_turns = settings.split_turns
+        self._drafter = Drafter(
+            self._speller, self._masker, self.typed_strings(), self.named.start_ids, self._images
+        )
+        self._files, self._settings = files, settings
         self._templates_with = lru_cache(64)(self._build_templates)
         self._shapes = lru_cache(16)(self._build_shapes)
 
@@ -79,21 +88,31 @@ class Encoder:
         end = self.named.texts.get("eos_token", "")
         return TypedStrings(self.tokenizer, self.controls, self.templates, tokens, end)
 
-    def _build_templates(self, variables: str | None) -> Sequence[Template]:
+    @property
+    def takes_images(self) -> bool:
+        return self._images is not None
+
+    @cached_property
+    def _image_templates(self) -> Sequence[Template]:
+        if (source := self._settings.image_template) is None:
+            return self.templates
+        settings = replace(self._settings, template=source, tool_template=None)
+        return build_templates(settings, self.tokenizer, self._files, self.named)
+
+    def _build_templates(self, variables: str | None, has_images: bool) -> Sequence[Template]:
+        templates = self._image_templates if has_images else self.templates
         try:
-            return [
-                each.with_variables(json.loads(variables)) if variables else each for each in self.templates
-            ]
+            return [each.with_variables(json.loads(variables)) if variables else each for each in templates]
         except RecipeError:
             problem = f"The chat template fails with the record's variables, {variables:.200}."
             raise Rejected(TEMPLATE_REFUSED, problem, "Check their values.") from None
 
     def _build_shapes(self, variables: str | None) -> Shapes:
         return Shapes(
-            self._templates_with(variables)[0],
+            self._templates_with(variables, False)[0],
             self._speller.controls,
             self.typed_strings().reserved,
-            self._split_turns,
+            self._settings.split_turns,
         )
 
     @cached_property
@@ -126,17 +145,18 @@ class Encoder:
             if self.templates
             else np.zeros(len(chats), np.bool_)
         )
+        rejected = marks_without_images(chats) if self._images else {}
         detailed = np.flatnonzero(chats.has_details).tolist()
         examples = dict(zip(detailed, map(self._without_unread_keys, chats.examples(detailed)), strict=True))
         if fill and self.templates:
             is_plain = ~chats.is_text & ~chats.is_prompt & ~to_undo
             is_plain[[index for index, example in examples.items() if not _is_plain(example)]] = False
+            is_plain[list(rejected)] = False
             self._fill(chats, is_plain, train_on, texts, plans)
-        rest = [index for index, plan in enumerate(plans) if plan is None]
+        rest = [index for index, plan in enumerate(plans) if plan is None and index not in rejected]
         unread = [index for index in rest if index not in examples]
         examples |= zip(unread, chats.examples(unread), strict=True)
 
-        rejected: dict[int, Rejected] = {}
         drafted: dict[int, Drafts] = {}
         for index in rest:
             example = examples[index]
@@ -150,7 +170,7 @@ class Encoder:
                         example = undone(example, template_takes_tools=self._takes_tools)
                     replies = trained_replies(example.roles, context_of(example, train_on), train_on)
                     training = Training(
-                        replies, train_on == "all", self._split_turns if may_split else "never"
+                        replies, train_on == "all", self._settings.split_turns if may_split else "never"
                     )
                     drafted[index] = self._drafter.of_chat(example, self._template_for, training, typed, row)
             except Rejected as error:
@@ -165,10 +185,24 @@ class Encoder:
         tokens, owners = self._tokens(samples, rejected)
         warnings = {n: each.warnings for n, each in drafted.items() if each.warnings and n not in rejected}
         partial = {n for n, each in drafted.items() if each.is_partial}
-        return Encoded(*tokens, np.array(owners, np.int64), rejected, warnings, partial, row.was_asked)
+        tokens, images = self._with_images(tokens, owners, drafted)
+        return Encoded(
+            *tokens, np.array(owners, np.int64), rejected, warnings, partial, row.was_asked, images
+        )
+
+    def _with_images(
+        self, tokens: Tokens, owners: Sequence[int], drafted: dict[int, Drafts]
+    ) -> tuple[Tokens, SampleImages | None]:
+        waiting = {chat: iter(each.images) for chat, each in drafted.items() if each.images}
+        found = (
+            (n, next(waiting[chat])) for n, chat in enumerate(owners if waiting else ()) if chat in waiting
+        )
+        by_sample = {n: runs for n, runs in found if runs}
+        return self._images.fill(tokens, by_sample) if by_sample and self._images else (tokens, None)
 
     def _template_for(self, chat: Example) -> Template:
-        return self._templates_with(chat.variables)[-1 if chat.tools else 0]
+        differs = bool(self._settings.image_template and images_in(chat.messages))
+        return (self._templates_with(chat.variables, differs))[-1 if chat.tools else 0]
 
     def _without_unread_keys(self, chat: Example) -> Example:
         """Drop message keys that the template ignores, such as a timestamp, to allow the fast path."""

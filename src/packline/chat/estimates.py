@@ -8,11 +8,11 @@ from packline.chat.encoder import Encoded
 from packline.chat.masking.spans import has_sequel, is_blank
 from packline.chat.train_on import context_of, trained_replies
 from packline.errors import Rejected
-from packline.model.example import Example, TrainOn
+from packline.model.example import Example, TrainOn, images_in
 from packline.model.example_batch import Chats
 from packline.model.reasons import NOTHING_TO_TRAIN
 
-BYTES_PER_TOKEN = 4
+BYTES_PER_TOKEN, TOKENS_PER_IMAGE = 4, 256
 
 
 def estimated(chats: Chats, train_on: TrainOn) -> Encoded:
@@ -22,7 +22,9 @@ def estimated(chats: Chats, train_on: TrainOn) -> Encoded:
         if problem := _unusable(chat, train_on):
             rejected[index] = problem
         else:
-            lengths[index] = 2 + _size(chat) // BYTES_PER_TOKEN
+            lengths[index] = (
+                2 + _size(chat) // BYTES_PER_TOKEN + TOKENS_PER_IMAGE * len(images_in(chat.messages))
+            )
     total, (owners, sizes) = (
         sum(lengths.values()),
         np.array([list(lengths), list(lengths.values())], np.int64),

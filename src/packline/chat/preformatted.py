@@ -43,7 +43,11 @@ def undone(chat: Example, *, template_takes_tools: bool) -> Example:
     """Turn a transcript into turns, and Hermes's tags into tool data. Other chats are returned unchanged."""
     chat = _with_turns(chat)
     first = chat.messages[0]
-    listed = "".join(_TOOLS.findall(first.text)) if first.role in ("system", "developer") else ""
+    listed = (
+        "".join(_TOOLS.findall(first.text))
+        if first.role in ("system", "developer") and not first.images
+        else ""
+    )
     if chat.tools and listed:
         names = [(tool.get("function") or tool)["name"] for tool in json.loads(chat.tools)]
         listed = listed if all(name in listed for name in names) else ""
@@ -72,7 +76,7 @@ def _with_turns(chat: Example) -> Example:
         return chat
     *earlier, prompt, reply = chat.messages
     *turns, opened = transcripts.turns_of_transcript(prompt.text)
-    if opened.role != "assistant" or opened.text.strip():
+    if opened.role != "assistant" or opened.text.strip() or prompt.images:
         return chat
     turns = [replace(each, in_prompt=each.role == "assistant") for each in turns]
     # The space after "Assistant:" belongs to the transcript's format.

@@ -10,6 +10,7 @@ from packline.chat.masking.yizhao import YizhaoTemplate
 from packline.chat.templates.base import Template
 from packline.chat.templates.jinja import CHATML, JinjaRenderer, Tools
 from packline.chat.templates.probes import TOOLS
+from packline.media.families import AnyFamily
 from packline.model.example import SplitTurns
 from packline.tokenizers import Tokenizer, TokenizerFiles
 from packline.tokenizers.named import NamedTokens
@@ -25,6 +26,8 @@ class Settings(msgspec.Struct, frozen=True):
     stops: list[str] = []
     split_turns: SplitTurns = "auto"
     named: dict[str, str] = {}  # overrides of the model's named tokens, such as "eos_token"
+    images: AnyFamily | None = None
+    image_template: str | None = None  # for chats with images, if the model's processor has its own
 
 
 def build_templates(

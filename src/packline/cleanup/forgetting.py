@@ -30,7 +30,8 @@ def keys_with_filtered_text(run_folder: Place) -> set[str]:
     }
     filtered = unused | set(leaving_out(curated.filtered))
     texts = (shards[n] for shards in (exported.shards, curated.redacted) if shards for n in filtered)
-    return {shard.key for shard in (*texts, *(tokenized.shards[n] for n in unused))}
+    unopened = (shard for n, shard in exported.unopened.items() if n in filtered)
+    return {shard.key for shard in (*texts, *unopened, *(tokenized.shards[n] for n in unused))}
 
 
 def clear_quotes(run_folder: Place, sweep: Sweep) -> None:

@@ -9,7 +9,9 @@ import msgspec
 from packline.cleanup.forgetting import clear_quotes
 from packline.cleanup.sweep import Sweep, by_folder, relocated
 from packline.errors import RecipeError
+from packline.model.sample_images import IMAGE_PATH
 from packline.output.folder import RUN_ID, SUMMARY, Output
+from packline.output.images import LISTING
 from packline.output.lease import IN_OUTPUT, IN_STORE, LeaseInfo
 from packline.output.names import FINGERPRINT, newest_first
 from packline.output.reader_holds import NOTES, expired_notes, is_being_read
@@ -115,7 +117,12 @@ def _delete_version(output: Output, fingerprint: str, files: list[str], over: se
     if folder.real() != output.root.real() / fingerprint:
         return False
     listed = {MANIFEST, *files}
-    entries = [entry for entry in folder.walk() if entry.name in listed]
+    has_images = LISTING in listed
+    entries = [
+        entry
+        for entry in folder.walk()
+        if entry.name in listed or (has_images and IMAGE_PATH.fullmatch(entry.name))
+    ]
     if not sweep.dry_run:
         was_marked = mark.state()
         write_json(mark, _Mark(files))
@@ -128,7 +135,8 @@ def _delete_version(output: Output, fingerprint: str, files: list[str], over: se
     rest = [entry for entry in entries if entry.name != MANIFEST]
     for start in range(0, len(rest), _FILES_AT_ONCE):
         _delete_unless_rewritten(folder, rest[start : start + _FILES_AT_ONCE], sweep)
-    for name in {name.rpartition("/")[0] for name in files if ".." not in name} - {""}:
+    names = [*files, *(entry.name for entry in rest), *["images/"] * has_images]
+    for name in sorted({name.rpartition("/")[0] for name in names if ".." not in name} - {""}, reverse=True):
         sweep.prune(folder / name)
     sweep.prune(folder)
     if not sweep.dry_run:

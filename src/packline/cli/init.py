@@ -25,8 +25,8 @@ from packline.preview.sampler import NeedsTemplate, Sampler
 from packline.preview.survey import Survey, survey
 from packline.recipe.loading import apply_overrides
 from packline.recipe.settings import MAX_LENGTH, Recipe, recipe_in
+from packline.runs.packing import why_not_to_pack
 from packline.runs.run import limit_for
-from packline.runs.setup.tokenizer_choice import why_not_to_pack
 from packline.sources.columns import named_for
 from packline.sources.files import format_named, plain_name
 from packline.sources.hub_datasets import is_whole_dataset
@@ -178,7 +178,7 @@ def _write_recipe(
             "Choose a model with a longer one. If you will extend it, give --set pack.length=TOKENS.",
             "No recipe was written.",
         )
-    if (reason := why_not_to_pack(recipe, found.model)) and not recipe.pack.has_strategy:
+    if (reason := why_not_to_pack(recipe, found.model, found.has_images)) and not recipe.pack.has_strategy:
         comments["pack"] = f"each row will hold one sample, since {reason}"
     if "max_rejected" not in overrides:
         _allow_rejects(found, outcome.unfit, keys, comments, recipe.max_rejected)

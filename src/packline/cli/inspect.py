@@ -10,6 +10,7 @@ from packline.cli.show_samples import show
 from packline.errors import RecipeError, disk_errors, version_errors
 from packline.model.samples import Samples
 from packline.output import names
+from packline.output.images import ImageList
 from packline.output.read_back import WrittenFile, checked_rows, places_of, reaching_the_model
 from packline.output.version import read_version
 from packline.output.vocabulary_file import VOCABULARY, read_vocabulary
@@ -64,6 +65,7 @@ def _inspect_row(output: str, name: str | None, row: int, *, shorten: bool) -> N
             raise RecipeError(f"--row: {folder} has the rows 0 to {split.tally.rows - 1}. Give one of those.")
         file, in_file = split.locate(row)
         samples = _samples_in(WrittenFile(folder, file, version.layout), in_file)
+        samples = ImageList(folder, version.images).labelled(samples) if version.images else samples
         vocabulary = read_vocabulary(folder, version)
     print(f"Row {row} of {split.tally.rows:,}, which is row {in_file} of {file.file.name}.")
     places, records = places_of(samples, version), pairwise(samples.record_offsets.tolist())

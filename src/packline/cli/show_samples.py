@@ -10,6 +10,7 @@ from packline.chat.vocabulary import Vocabulary
 from packline.engines.process import unescaped
 from packline.errors import one_line, printable
 from packline.model.example import SIDE_NAMES, Kind
+from packline.model.sample_images import SampleImages
 from packline.model.samples import Samples
 from packline.preview.records import Previewed
 from packline.tokenizers.base import any_of
@@ -80,6 +81,8 @@ def _lines(record: Previewed, painter: _Painter) -> Iterator[str]:
             yield f"\n── {place}"
         else:
             counts = f"{len(sample.ids):,} tokens, {int(sample.trained[1:].sum()):,} trained"
+            if in_images := SampleImages.of(sample).tokens:
+                counts += f", {in_images:,} in images ({in_images / len(sample.ids):.0%})"
             label = f", labelled {sample['label'][0]:g}" if "label" in samples.per_sample else ""
             yield f"\n── {place}{side}: {counts}{label}"
         yield painter.sample(sample)

@@ -20,6 +20,9 @@ def summary(result: Result) -> str:
             row_line(split.tally, length) if layout.profile.tokenized else _record_line(split.tally, layout)
         )
         lines.append(f"{name}: {rows}, in {counted(len(split.files), 'file')}")
+        if images := split.images:
+            share = f", with {images.tokens / split.tally.tokens:.1%} of the tokens" * bool(images.tokens)
+            lines.append(f"  {counted(images.images, 'image')}{share}")
     lines += map(_share_line, version.mix)
     lines += [result.publication, f"Report:  {result.report}", f"Records: {result.output}"]
     alone = len(result.splits) == 1

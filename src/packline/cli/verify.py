@@ -10,6 +10,7 @@ from packline.cli.console import counted
 from packline.engines.local import LocalEngine
 from packline.engines.process import tune_process
 from packline.errors import PacklineError, Unreadable, one_line, version_errors
+from packline.output.images import check_images
 from packline.output.names import find_version
 from packline.output.read_back import (
     WrittenFile,
@@ -28,13 +29,15 @@ def verify_output(output: str) -> None:
         scratch = Path(tempfile.gettempdir(), "unused")  # only a shuffle would make it
         with closing(LocalEngine(None, scratch)) as engine:
             problems = engine.map("verify", problem_with, tasks)
+            problems += check_images(folder, version.images, engine.map) if version.images else []
         problems += [problem_with_bytes(folder, file) for file in version.other_files]
         strays = list(_strays(folder, version))
         if any(problems):
             raise Unreadable(*strays, *filter(None, problems))
         if strays:
             raise PacklineError(*(f"{stray}." for stray in strays))
-    print(one_line(f"{folder} is intact, in all {len(version.stored_files):,} files."))
+    images = f" and {counted(version.images.count, 'image')}" if version.images else ""
+    print(one_line(f"{folder} is intact, in all {len(version.stored_files):,} files{images}."))
     for name, split in version.splits.items():
         size = split.tally if version.layout.profile.tokenized else counted(split.tally.rows, "record")
         print(f"{name}: {size}")

@@ -66,7 +66,8 @@ def _described(output: Output, fingerprint: str, tags: dict[str, str]) -> dict[s
         "trainer": version.layout.trainer,
         "format": version.layout.format,
         "length": version.settings["pack"]["length"],
-        "bytes": sum(file.size for file in version.stored_files),
+        "bytes": sum(file.size for file in version.stored_files)
+        + (version.images.size if version.images else 0),
         "records": msgspec.to_builtins(version.records),
         "splits": {name: msgspec.to_builtins(split.tally) for name, split in version.splits.items()},
     }

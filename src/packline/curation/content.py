@@ -30,6 +30,7 @@ class Content(NamedTuple):
     tools: str = ""
     details: Any = None  # anything else that tells records apart, such as which replies are trained
     shared: int | None = None  # in a pair, how many messages both sides have
+    images: tuple[str, ...] = ()  # for each turn, the names of its images. Empty if the record has none
 
     @property
     def digest(self) -> bytes:
@@ -93,6 +94,14 @@ def _detailed_content(chat: Example) -> Content:
         (n, each.parts, each.parts_off) for n, each in enumerate(chat.messages) if each.parts_off
     ]:
         details += (parts_off,)
+    # Where an image stands in its text makes a difference to the tokens.
+    places = [
+        [len("".join((each.parts or [])[: image.part])) for image in each.images or ()]
+        for each in chat.messages
+    ]
+    images = tuple("".join(image.name for image in each.images or ()) for each in chat.messages)
+    if any(images):
+        return Content(list(chat.roles), texts, spelled, (*details, places), images=images)
     return Content(list(chat.roles), texts, spelled, details if any(details) else None)
 
 
@@ -117,6 +126,8 @@ def _paired(chosen: Content, dispreferred: Content) -> Content:
     same = [one == other for one, other in zip(*sides, strict=False)]
     shared = [*same, False].index(False)
     roles, texts = chosen.roles + dispreferred.roles[shared:], chosen.texts + dispreferred.texts[shared:]
-    return Content(
-        roles, texts, chosen.tools, (len(chosen.roles), chosen.details, dispreferred.details), shared
-    )
+    details, images = (len(chosen.roles), chosen.details, dispreferred.details), tuple[str, ...]()
+    if chosen.images or dispreferred.images:
+        one, other = (side.images or ("",) * len(side.roles) for side in (chosen, dispreferred))
+        images = one + other[shared:]
+    return Content(roles, texts, chosen.tools, details, shared, images)

@@ -43,6 +43,7 @@ class _Outline(NamedTuple):
     roles: list[str]  # the role of each turn
     texts: list[str]
     questions: str  # the questions found in the system prompt or the plain text, one per line
+    images: str
 
 
 class _Change(NamedTuple):
@@ -100,7 +101,7 @@ def _outline(content: Content) -> _Outline:
         else:
             roles.append(role)
             texts.append(text)
-    return _Outline(roles, texts, "\n".join(questions))
+    return _Outline(roles, texts, "\n".join(questions), "".join(content.images))
 
 
 def _questions_in(text: str) -> Iterator[str]:
@@ -129,7 +130,7 @@ class _Judge:
         self._turn = lru_cache(maxsize=128)(_Turn)  # cached, since one record may be in many pairs
 
     def is_copy(self, one: _Outline, other: _Outline) -> bool:
-        if one.roles != other.roles:
+        if (one.roles, one.images) != (other.roles, other.images):
             return False
         # Different line breaks can hide a question, so a question found in only one record is ignored.
         if any(each.dropped and each.added for each in self._changes(one.questions, other.questions)):

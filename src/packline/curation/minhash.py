@@ -12,6 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 from numpy.typing import NDArray
 
 from packline.curation.content import Content
@@ -55,7 +56,11 @@ def band_keys(contents: Sequence[Content], threshold: float) -> RaggedArray:
     slots = (body + setup * (setup < body)).reshape(BANDS, size, -1)
     factors = (hashes(np.arange(BANDS * size), "bands") | np.uint64(1)).reshape(BANDS, size, 1)
     is_long = words.lengths >= SHINGLE_WORDS
-    keys: Hashes = hashes((slots * factors).sum(axis=1).T[is_long].ravel().view(np.int64), "keys")
+    bands = (slots * factors).sum(axis=1).T
+    for n, content in enumerate(contents):
+        if content.images:  # only records with the same images can be copies
+            bands[n] += np.uint64(xxhash.xxh3_64_intdigest("".join(content.images).encode()))
+    keys: Hashes = hashes(bands[is_long].ravel().view(np.int64), "keys")
     return RaggedArray(keys, offsets_of(is_long * BANDS))
 
 

@@ -99,9 +99,12 @@ def _user_turns(content: Content) -> list[str]:
 
     If there are none, the whole chat counts as one turn. Otherwise all such chats would have the same prompt.
     """
-    messages = zip(content.roles[: content.shared], content.texts, strict=False)
+    texts = content.texts
+    if content.images:  # the same words about another image are another question, and a LONG one
+        texts = [images + text for images, text in zip(content.images, texts, strict=True)]
+    messages = zip(content.roles[: content.shared], texts, strict=False)
     turns = [text for role, text in messages if role in PROMPT_ROLES and text and not text.isspace()]
-    return turns or [" ".join(content.texts)]
+    return turns or [" ".join(texts)]
 
 
 def _sizes(texts: list[str]) -> list[int]:

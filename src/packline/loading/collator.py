@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from packline.errors import ArgumentError, RecipeError
 from packline.loading.batches import reading
+from packline.loading.pixels import Pixels, PlacedImage
 from packline.loading.transformers_model import check_processor, media_ids, why_model_mixes_samples
-from packline.model.arrays import offsets_of
+from packline.model.arrays import offsets_of, ranges
 from packline.output.names import find_version
 from packline.output.version import read_version
 from packline.trainers.base import NO_LOSS
+from packline.trainers.image_columns import IMAGE_COLUMNS, NO_IMAGE
 
 log = logging.getLogger("packline")
 
@@ -25,6 +27,7 @@ Row = Mapping[str, Any]
 class _Sample(NamedTuple):
     ids: NDArray[np.int64]
     labels: NDArray[np.int64]
+    images: Sequence[PlacedImage] = ()
 
 
 class Collator:
@@ -34,13 +37,15 @@ class Collator:
     transformers reads. Each sample gets a padded row of its own instead if the output is not packed, if it
     holds preference pairs, or if `model` is given and would let packed samples see each other.
 
-    A `processor` must have the output's tokens. An output holds no images, so no pixel values are made.
+    A `processor` must have the output's tokens. An output with images needs one, and each batch then has
+    the images' pixels.
     """
 
     def __init__(self, output: str | os.PathLike[str], processor: Any = None, *, model: Any = None) -> None:
         with reading():
             folder = find_version(output)
-            layout = read_version(folder).layout
+            version = read_version(folder)
+        layout = version.layout
         if not layout.profile.for_transformers:
             remedy = (
                 "Give the pairs to TRL's DPOTrainer, or set output.trainer to generic."
@@ -50,11 +55,16 @@ class Collator:
             raise ArgumentError(f"{folder} does not hold rows for a transformers model. {remedy}")
         if processor is not None:
             check_processor(processor, layout.vocab_size)
+        self._pixels = Pixels(folder.real(), version.images, processor) if version.images else None
         self._media_ids = media_ids(processor)
         self._pad_id, self._is_padded = layout.rows.pad_id, layout.profile.padded
         self._is_packed = layout.rows.packed
         self._joins = layout.rows.packed and not layout.pairs
-        if self._joins and model is not None and (reason := why_model_mixes_samples(model)):
+        if (
+            self._joins
+            and model is not None
+            and (reason := why_model_mixes_samples(model, bool(version.images)))
+        ):
             log.warning(
                 f"Each sample gets a padded row of its own, since {reason}. To need less memory, write the "
                 "output with pack.strategy: none and pack.shuffle: true."
@@ -73,6 +83,9 @@ class Collator:
         # The rows that fill a Reader's last batch hold no sample, and a model takes no empty batch.
         samples = samples or [_Sample(np.full(2, self._pad_id), np.full(2, NO_LOSS))]
         arguments = _joined(samples) if self._joins else _padded(samples, self._pad_id)
+        if self._pixels:
+            filled = arguments.get("attention_mask", np.ones_like(arguments["input_ids"])) > 0
+            arguments |= self._pixels.arguments([(each.ids, each.images) for each in samples], filled)
         tensors = {
             name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
             for name, value in arguments.items()
@@ -86,16 +99,23 @@ class Collator:
                 "A row's labels don't line up with its input_ids. The model shifts them, so give the rows "
                 "as they are stored, without shift_labels."
             )
-        if self._media_ids and np.isin(ids, self._media_ids).any():
+        images = np.array(
+            [_column(row, name) for name in IMAGE_COLUMNS] if self._pixels else np.zeros((3, 0), np.int64)
+        )
+        numbers, starts, ends = images[:, images[0] != NO_IMAGE]
+        if ends.max(initial=0) > len(ids):
+            raise ArgumentError("A row ends before its last image does. Don't truncate the stored rows.")
+        if self._media_ids and np.isin(np.delete(ids, ranges(starts, ends - starts)), self._media_ids).any():
             raise ArgumentError(
-                "A row has the processor's token for an image, a video or a sound, but an output holds only "
-                "text. Leave such records out."
+                "A row has the processor's token for an image, a video or a sound, in a place where it has "
+                "no image. Take that token out of the source's special_tokens."
             )
         lengths = self._lengths(row, len(ids))
         if lengths.sum() > len(ids):
             raise ArgumentError("A row is shorter than its seq_lengths say. Don't truncate the stored rows.")
         for start, stop in pairwise(offsets_of(lengths).tolist()):
-            yield _Sample(ids[start:stop], labels[start:stop])
+            own = np.array([numbers, starts - start, ends - start]).T[(start <= starts) & (starts < stop)]
+            yield _Sample(ids[start:stop], labels[start:stop], list(map(PlacedImage._make, own.tolist())))
 
     def _lengths(self, row: Row, size: int) -> NDArray[np.int64]:
         """Return the lengths of the row's samples. Any padding comes after the samples."""

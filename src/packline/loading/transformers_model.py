@@ -8,7 +8,7 @@ from packline.errors import ArgumentError
 from packline.tokenizers.architectures import why_samples_mix
 
 
-def why_model_mixes_samples(model: Any) -> str:
+def why_model_mixes_samples(model: Any, has_images: bool) -> str:
     """Like `why_samples_mix`, but for a loaded model or a model's name. TRL's trainers accept either."""
     transformers = import_module("transformers")
     if isinstance(model, str | os.PathLike):
@@ -24,7 +24,8 @@ def why_model_mixes_samples(model: Any) -> str:
         has_own_code = any(type(each).__module__.startswith("transformers_modules") for each in parts)
     if has_own_code or not config.get("model_type"):
         return "the model is not one of transformers' own, and may ignore the boundaries of packed samples"
-    return why_samples_mix(config, tuple(map(int, transformers.__version__.split(".")[:2])))
+    release = tuple(map(int, transformers.__version__.split(".")[:2]))
+    return why_samples_mix(config, release, has_images=has_images)
 
 
 def check_processor(processor: Any, vocab_size: int) -> None:

@@ -1,7 +1,7 @@
 """`Example`: the typed form of a record. Schemas make examples, and curation and templates read them."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from typing import Any, Literal
 
@@ -43,6 +43,18 @@ class ToolCall(Struct, frozen=True, gc=False):
         return ({} if self.id is None else {"id": self.id}) | {"type": "function", "function": function}
 
 
+class Image(Struct, frozen=True, gc=False):
+    """An image in a message. A schema gives its `source` or its `data`, and export then adds the rest."""
+
+    part: int  # its position among the message's `parts`, which have an empty text there
+    source: str = ""  # a path or a URI, as the record gives it
+    data: bytes | None = None  # the image's file, if the record holds that. Export removes it
+    name: str = ""  # a digest of the file, and the ending of its format
+    size: int = 0  # in bytes
+    width: int = 0  # in pixels, after any EXIF rotation
+    height: int = 0
+
+
 class Message(Struct, frozen=True, gc=False):
     role: str
     content: str | None = ""  # None in a reply that only calls tools. Empty if `parts` or `result` is set
@@ -55,6 +67,7 @@ class Message(Struct, frozen=True, gc=False):
     switched_off: bool = False  # a reply that is never trained
     in_prompt: bool = False  # a reply inside a prompt, which only `train_on: all` trains
     parts_off: list[int] | None = None  # the positions of the `parts` that are never trained
+    images: list[Image] | None = None
 
     @property
     def text(self) -> str:
@@ -64,9 +77,10 @@ class Message(Struct, frozen=True, gc=False):
         return "".join(self.parts) if self.parts else self.content or ""
 
     @property
-    def outline(self) -> tuple[str, bool, bool, bool]:
-        """The role, and whether the message has text, reasoning and calls."""
-        return self.role, bool(self.content or self.parts), bool(self.reasoning), bool(self.tool_calls)
+    def outline(self) -> tuple[str, bool, bool, bool, int]:
+        """The role, whether the message has text, reasoning and calls, and its number of images."""
+        has = bool(self.content or self.parts), bool(self.reasoning), bool(self.tool_calls)
+        return self.role, *has, len(self.images or ())
 
     @property
     def is_plain(self) -> bool:
@@ -114,6 +128,10 @@ class Example(Struct, frozen=True, gc=False):
     @property
     def roles(self) -> tuple[str, ...]:
         return tuple(message.role for message in self.messages)
+
+
+def images_in(*chats: Iterable[Message]) -> list[Image]:
+    return [image for chat in chats for message in chat for image in message.images or ()]
 
 
 def map_strings(value: Any, change: Callable[[str], str], *, keys: bool) -> Any:

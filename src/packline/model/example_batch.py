@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 from numpy.typing import NDArray
 
 from packline.model.arrays import Ints, offsets_of, present
-from packline.model.example import Example, Kind, Message, ToolCall
+from packline.model.example import Example, Image, Kind, Message, ToolCall
 from packline.model.reasons import Note
 
 # Every character that Python's `str.strip` removes, for use with Arrow's functions.
@@ -24,6 +24,12 @@ HAS_TEXT = f"^[{WHITESPACE}]*[^{WHITESPACE}]"
 # Free-form data is JSON text, since a struct would give each value the keys of all the others.
 _JSON = pa.string()
 _CALL = pa.struct([("name", pa.string()), ("arguments", _JSON), ("id", pa.string()), ("as_written", _JSON)])
+_IMAGE = pa.struct(
+    [
+        *[("part", pa.int32()), ("source", pa.string()), ("data", pa.binary()), ("name", pa.string())],
+        *((name, pa.int32()) for name in ("size", "width", "height")),
+    ]
+)
 
 
 def _store_calls(calls: list[ToolCall]) -> list[tuple[Any, ...]]:
@@ -57,6 +63,11 @@ _DETAILS = {
     "switched_off": _Field(pa.bool_()),
     "in_prompt": _Field(pa.bool_()),
     "parts_off": _Field(pa.list_(pa.int32())),
+    "images": _Field(
+        pa.list_(_IMAGE),
+        lambda images: list(map(astuple, images)),
+        lambda images: [Image(**each) for each in images],
+    ),
 }
 _MESSAGE = pa.struct(
     [("role", pa.string()), ("content", pa.string()), *((name, each.type) for name, each in _DETAILS.items())]
@@ -177,6 +188,12 @@ class Chats:
     def with_any(self, messages: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """For each chat, whether any of its messages is flagged."""
         return np.diff(np.flatnonzero(messages).searchsorted(self.offsets)) > 0
+
+    def images(self) -> tuple[Ints, pa.StructArray]:
+        """All the images, each with its record's row in the batch."""
+        listed = self._messages.field("images")
+        chats = self.offsets.searchsorted(pc.list_parent_indices(listed).to_numpy(), side="right") - 1
+        return self.records[chats], listed.flatten()
 
     def are_unprompted(self) -> NDArray[np.bool_]:
         """For each record, whether it is a chat or a pair whose user has only blank messages."""

@@ -34,6 +34,11 @@ VARIABLES = ("enable_thinking", "reasoning_effort")  # each is a template variab
 STOP_REASONS = ("finish_reason", "stop_reason", "done_reason")  # say why a model stopped writing
 REQUESTS = ("request", "body", "responses_create_params", "input")  # a log may keep the chat in one of these
 SPLIT_COLUMN = "split"
+IMAGES = (
+    *("images", "image", "image_paths", "image_path", "image_files", "image_file"),
+    *("image_urls", "image_url"),
+)
+IMAGE_MARK = "<image>"  # in a message's text, it shows where one of those images belongs
 
 # Keys of a record or of a message.
 SWITCHES = ("weight", "loss", "loss_weight", "loss_scale", "train", "loss_mask", "training", "trainable")
@@ -67,6 +72,7 @@ MEANINGFUL = frozenset(
             *VARIABLES,
             *REQUESTS,
             *STOP_REASONS,
+            *IMAGES,
             "chat_template_kwargs",
             "segments",
             "answers",
@@ -86,7 +92,7 @@ KNOWN = frozenset(
 _OF_APIS = (
     *("function_response", "function_declarations", "parameters_json_schema", "inline_data", "file_data"),
     *("tool_use", "tool_use_id", "tool_result", "tool_spec", "input_schema", "reasoning_text"),
-    "cache_point",
+    *("cache_point", "mime_type", "file_uri"),
 )
 # The keys that are recognized in any letter case, with or without their underscores, at any depth.
 _BY_LETTERS = {name.replace("_", ""): name for name in (*MEANINGFUL, *KNOWN, *_OF_APIS)}
@@ -104,17 +110,18 @@ MAPPABLE_FIELDS = {
     "system": SYSTEMS,
     "history": HISTORIES,
     "tools": TOOL_LISTS,
+    "images": IMAGES,
     "label": VERDICTS,
     "ground_truth": ("ground_truth",),
     "id": ("id",),
     SPLIT_COLUMN: (),
 }
 JOINABLE_FIELDS = ("prompt", "input", "completion", "reasoning", "chosen", "rejected", "text", "system")
-OPTIONAL_FIELDS = ("input", "reasoning", "system", "history", "tools", "id", SPLIT_COLUMN)
+OPTIONAL_FIELDS = ("input", "reasoning", "system", "history", "tools", "images", "id", SPLIT_COLUMN)
 # In `columns`, a field may also be named by an alias, such as `question` for `prompt`.
-FIELD_NAMED = {name: names[0] for names in (MESSAGES, PROMPTS, COMPLETIONS, SYSTEMS) for name in names} | {
-    name: name for name in MAPPABLE_FIELDS
-}
+FIELD_NAMED = {
+    name: names[0] for names in (MESSAGES, PROMPTS, COMPLETIONS, SYSTEMS, IMAGES) for name in names
+} | {name: name for name in MAPPABLE_FIELDS}
 
 ABSENT: Any = object()
 

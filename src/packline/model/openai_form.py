@@ -5,6 +5,7 @@ from typing import Any
 
 from packline.model.example import Example, Kind, Message, ToolCall, TrainOn
 from packline.model.keys import Record
+from packline.model.sample_images import image_path
 
 
 def as_record(example: Example, train_on: TrainOn) -> Record:
@@ -55,6 +56,8 @@ def as_message(message: Message) -> Record:
             {"type": "text", "text": text} | ({} if is_on else {"train": False})
             for text, is_on in _parts(message)
         ]
+    for image in message.images or ():
+        content[image.part] = {"type": "image_url", "image_url": {"url": image_path(image.name)}}
     written = {"role": message.role, "content": content}
     if message.reasoning is not None:
         written[message.reasoning_key or "reasoning_content"] = message.reasoning

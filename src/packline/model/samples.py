@@ -13,6 +13,7 @@ that makes it and the trainer that writes it. The tokenize stage makes these col
                  content      a hash of the record's content, which identifies it in `packline diff`
                  label        the record's label. The column exists only if some record has a label
                  kept         the record's kept fields as JSON. It exists only if some record has such fields
+                 images       see `SampleImages`. The column exists only if some sample has an image
                  reply_ends   the tokens up to the end of each trained reply, negated for a call. It is null
                               or missing if the mask shows the same. Pack drops it
                  is_partial   true if the chat goes on, but its rest was not rendered. Pack drops it

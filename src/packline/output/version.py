@@ -1,5 +1,6 @@
 """A version's manifest.json. It has its own checksum, so that damage to it is not blamed on other files."""
 
+import hashlib
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +27,10 @@ class StoredFile(Struct, frozen=True):
     size: int
     sha256: str
 
+    @staticmethod
+    def of(name: str, data: bytes) -> "StoredFile":
+        return StoredFile(name, len(data), hashlib.sha256(data).hexdigest())
+
 
 class RowFile(Struct, frozen=True):
     file: StoredFile
@@ -37,6 +42,21 @@ class RowFile(Struct, frozen=True):
     @property
     def parts(self) -> list[StoredFile]:
         return [self.file, *self.companions, self.origins, self.blocks]
+
+
+class StoredImages(Struct, frozen=True):
+    """A version's images. Each has a file of its own, which `listing` names."""
+
+    listing: StoredFile
+    count: int
+    size: int  # the bytes of all the images
+    placeholder: str = ""  # what the processor expands into an image's tokens
+    processor: dict[str, Any] = {}  # the attributes of the image processor that the recipe changes
+
+
+class ImageTally(Struct, frozen=True):
+    images: int  # an image counts each time that it occurs
+    tokens: int
 
 
 class RecordCounts(Struct, frozen=True):
@@ -70,6 +90,7 @@ class Split(Struct, frozen=True):
     tally: Tally
     files: list[RowFile]
     embedding_shards: list[ShardLoad] = []
+    images: ImageTally | UnsetType = UNSET
 
     def locate(self, row: int) -> tuple[RowFile, int]:
         """The file that holds this row of the split, and the row's number in that file."""
@@ -108,6 +129,7 @@ class Version(Struct, frozen=True, dict=True):
     other_files: list[StoredFile] = []  # the card, the vocabulary, and the format's lists of its files
     tokenizer: TokenizerName | None = None  # as named by the run that made the version
     plugins: list[Plugin] = []  # the plugins that were used to make the version
+    images: StoredImages | UnsetType = UNSET
 
     @property
     def row_files(self) -> list[RowFile]:
@@ -123,13 +145,21 @@ class Version(Struct, frozen=True, dict=True):
         files = {name: [each.file.name for each in own.files] for name, own in self.splits.items()}
         layout, chat, pack = self.layout, self.settings["chat"], self.settings["pack"]
         stored = StoredVersion(
-            folder, layout.file_format, files, chat["variables"], pack["length"], layout.record
+            folder,
+            layout.file_format,
+            files,
+            chat["variables"],
+            pack["length"],
+            layout.record,
+            self.images.processor if self.images else None,
         )
         return layout.how_to_load(stored, split)
 
     @property
     def stored_files(self) -> list[StoredFile]:
-        return [*(part for file in self.row_files for part in file.parts), *self.other_files]
+        """All the files, apart from the manifest and the images."""
+        listing = [self.images.listing] if self.images else []
+        return [*(part for file in self.row_files for part in file.parts), *self.other_files, *listing]
 
 
 def write_version(folder: Place, version: Version) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from packline.model.arrays import Ints, rounded_up, sums
 from packline.model.example import Kind
 from packline.model.reasons import BAD_PAIR, NOTHING_TO_TRAIN, TOO_LONG, TRUNCATED, UNSUPPORTED
+from packline.model.sample_images import outside_images
 from packline.model.samples import Samples
 from packline.packing.pairs import are_alike, needs_a_mask, trained_span
 from packline.packing.trimming import trimmed_length
@@ -125,6 +126,7 @@ def _limit_items(samples: Samples, limit: Limit) -> tuple[Ints, list[Shortfall]]
         np.maximum(limit.length // sizes[item], limit.length - others) // limit.multiple * limit.multiple
     )
     kept = np.where(too_long[item], np.minimum(slots, allowed), slots) + limit.label_only
+    kept = outside_images(samples, kept)
     is_cut = too_long & (limit.overflow == "truncate")
     if limit.overflow == "trim":
         for n in np.flatnonzero(too_long & (kinds == Kind.CHAT)).tolist():

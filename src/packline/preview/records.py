@@ -9,7 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from packline.errors import PacklineError, Problem
+from packline.model.example_batch import Chats
+from packline.model.sample_images import SampleImages, without_cut_images
 from packline.model.samples import Samples
+from packline.output.images import label
 from packline.preview.sampler import Sampler
 from packline.runs.ledger import CHECK_THE_PATHS
 from packline.runs.run import trainer_for
@@ -67,8 +70,18 @@ def _records_of(sampler: Sampler, source: int, most_rows: int) -> Iterator[Previ
                 name = sampler.recipe.sources[source].name or f"sources[{source}]"
                 samples = maker.attach(samples.with_columns(source=pa.repeat(name, len(own))), [examples])
             else:
-                samples = trial.samples.take(own, trial.kept[own])
+                samples = _labelled(without_cut_images(trial.samples.take(own, trial.kept[own])), examples)
             is_filtered = any(sampler.is_filter(reason) for reason, _ in notes[number])
             yield Previewed(
                 f"{place} ({split} split)" if split else place, samples, notes[number], is_filtered
             )
+
+
+def _labelled(samples: Samples, examples: pa.RecordBatch) -> Samples:
+    """The samples with a path and a size in place of each image's name."""
+    labels = {
+        each["name"]: label(each["source"] or "in the record", each["width"], each["height"])
+        for each in Chats(examples).images()[1].to_pylist()
+    }
+    images = SampleImages.of(samples)
+    return images._replace(keys=pa.array(map(labels.get, images.keys.to_pylist()), pa.string())).onto(samples)

@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from packline.chat.encoder import Encoder
 from packline.errors import Problem, RecipeError, Rejected
+from packline.media.opening import ImageFiles
 from packline.model.arrays import Ints
 from packline.model.example import Kind
+from packline.model.example_batch import Chats
 from packline.model.reasons import SOURCE_FILTERS, Note
 from packline.model.samples import Samples
 from packline.packing.overflow import Limit, Shortfall, apply_limit
@@ -22,7 +24,7 @@ from packline.runs.manifests import InputFile
 from packline.runs.run import limit_for
 from packline.runs.scrubbing import scrubbed_errors, scrubbed_reject
 from packline.runs.setup.filters import freeze_filters
-from packline.runs.setup.inputs import find_sources
+from packline.runs.setup.inputs import find_sources, image_folders_of
 from packline.runs.setup.tokenizer_check import EncoderFacts, checked_encoder
 from packline.runs.setup.tokenizer_choice import choose
 from packline.sources.files.base import FilePart
@@ -33,6 +35,7 @@ from packline.sources.reading import Reject, read_chunk
 from packline.sources.rules import RecordReader
 from packline.stages.curate.filters import objections_to
 from packline.stages.curate.redact import redacted
+from packline.stages.export.images import why_images_are_refused
 from packline.stages.export.preflight import what_is_lost
 from packline.stages.export.queries import some_rows
 from packline.stages.tokenize.encoding import tokenize_examples
@@ -43,6 +46,7 @@ from packline.tokenizers.model_config import ModelFacts
 T = TypeVar("T")
 
 _MOST_PARTS = 16
+_MOST_IMAGES = 200  # in one chunk
 
 
 class Trial(NamedTuple):
@@ -144,6 +148,7 @@ class Sampler:
         kinds = self.recipe.curate.redact
         with scrubbed_errors(kinds):
             examples, rejects = read_chunk(chunk, line, reader)
+            examples, rejects = self._with_open_images(file, examples, rejects)
             filtered = objections_to(examples, self.filters, file.path, 0)
         examples = examples.filter(~np.isin(examples["number"], [note.number for note in filtered]))
         rejects += [
@@ -157,6 +162,23 @@ class Sampler:
             [each._replace(error=scrubbed_reject(each.error, kinds)) for each in rejects],
             replaced,
         )
+
+    def _with_open_images(
+        self, file: InputFile, examples: pa.RecordBatch, rejects: list[Reject]
+    ) -> tuple[pa.RecordBatch, list[Reject]]:
+        """A chunk can name thousands of images, so only its start is used."""
+        if not len(owners := Chats(examples).images()[0]):
+            return examples, rejects
+        if len(owners) > _MOST_IMAGES:
+            examples = examples[: owners[_MOST_IMAGES] + 1]
+            rejects = [each for each in rejects if each.number < examples["number"][-1].as_py()]
+        of_model = self.choice.why_no_images(self.facts) if self.choice and self.facts else ""
+        refusal = why_images_are_refused(self.recipe, set(map(Kind, examples["kind"].to_pylist())), of_model)
+        opened, errors = ImageFiles(examples, image_folders_of(self.recipe, file), refusal).open()
+        places = examples.select(["number", "line", "id"]).take(np.array(list(errors), np.int64)).to_pylist()
+        return opened, rejects + [
+            Reject(**place, error=error) for place, error in zip(places, errors.values(), strict=True)
+        ]
 
     def is_filter(self, reason: str) -> bool:
         return reason in (*SOURCE_FILTERS, *(each.name for each in self.filters))

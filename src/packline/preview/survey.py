@@ -41,6 +41,7 @@ class Survey:
     kinds: set[Kind] = field(default_factory=set)
     lengths: list[int] = field(default_factory=list)  # the row length that each tokenized record needs
     samples: list[Samples] = field(default_factory=list)  # in batches
+    has_images: bool = False
     many_turns: int = 0  # how many records have many replies, as agent traces do
     rejected: Counter[str] = field(default_factory=Counter)  # how many records can't be tokenized, by reason
     firsts: dict[str, Problem] = field(default_factory=dict)  # the first rejected record for each reason
@@ -69,6 +70,7 @@ def survey(recipe: Recipe) -> Survey:
             found.samples.append(trial.samples)
             found.lengths += _lengths_needed(trial.samples, trial.limit)
         chats = Chats(trial.examples)
+        found.has_images |= bool(chats.has("images").any())
         replies = sums(pc.equal(chats.roles, "assistant").to_numpy(zero_copy_only=False), chats.offsets)
         found.many_turns += int(np.count_nonzero(replies >= _MANY_REPLIES))
         errors = [(reject.line, reject.error) for reject in trial.rejects]

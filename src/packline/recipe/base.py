@@ -28,7 +28,7 @@ def _bytes(size: Any) -> Any:
 
 
 def _listed(texts: Any) -> Any:
-    return [texts] if isinstance(texts, str) else texts
+    return [texts] if isinstance(texts, str | os.PathLike) else texts
 
 
 def _day(day: Any) -> str:
@@ -54,6 +54,7 @@ Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[list[Text], BeforeValidator(_listed)]  # a single text may be given without a list
 Day = Annotated[str, BeforeValidator(_day)]
 Location = Annotated[Text, BeforeValidator(_location)]
+Locations = Annotated[list[Location], BeforeValidator(_listed)]
 Writable = Annotated[Location, AfterValidator(_writable)]
 Size = Annotated[int, Field(ge=1, le=1 << 42), BeforeValidator(_bytes)]
 

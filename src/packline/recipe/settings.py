@@ -21,6 +21,7 @@ from pydantic import (
 
 from packline.errors import Problem
 from packline.formats import FORMATS
+from packline.media.headers import MAX_PIXELS
 from packline.model.example import SplitTurns, Task, TrainOn
 from packline.packing.overflow import Overflow
 from packline.packing.strategies import Strategy
@@ -136,6 +137,20 @@ class ChatSettings(Section):
     stops: list[Text] = []
 
 
+class ImageSettings(Section):
+    """The limits of the model's processor, under its own names. Each family of models has some of them."""
+
+    min_pixels: int | None = Field(default=None, ge=1, le=MAX_PIXELS)
+    max_pixels: int | None = Field(default=None, ge=1, le=MAX_PIXELS)
+    max_soft_tokens: int | None = None
+    longest_edge: int | None = Field(default=None, ge=1, le=4096)
+    do_image_splitting: bool | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
+
+
 class PackSettings(Section):
     length: int | None = Field(default=None, ge=2, le=MAX_LENGTH)  # `Recipe` checks whether it is required
     strategy: Strategy = "best_fit"
@@ -223,6 +238,7 @@ class Recipe(Section):
     name: Annotated[str, Field(pattern=r"^\w[\w .-]{0,199}$")]
     sources: list[Source] = Field(min_length=1)
     chat: ChatSettings = Field(default_factory=ChatSettings)
+    images: ImageSettings = Field(default_factory=ImageSettings)
     curate: CurateSettings = Field(default_factory=CurateSettings, validate_default=True)
     task: Task | None = None
     output: OutputSettings  # before `tokenizer` and `pack`, whose validators see only the fields above them

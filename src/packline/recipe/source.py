@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from packline.model.keys import FIELD_NAMED, JOINABLE_FIELDS, MAPPABLE_FIELDS, OPTIONAL_FIELDS, folded
 from packline.packing.random_subset import MAX_PASSES
-from packline.recipe.base import Location, Section, Text, Texts, name_in
+from packline.recipe.base import Location, Locations, Section, Text, Texts, name_in
 from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.problems import one_of, sentence
 from packline.sources.files import ENDINGS
@@ -20,6 +20,7 @@ from packline.sources.where import COMPARISONS
 
 NOT_STORED = "not stored"  # stands for a query or a table in a stored recipe
 
+_WITH_LISTS = (*JOINABLE_FIELDS, "images")
 _DATE = re.compile(r"\{\{\s*(ds|data_interval_)")
 # The keys that only some kinds of source take.
 _ONLY_WITH = dict.fromkeys(
@@ -75,8 +76,8 @@ def _columns(columns: dict[str, Any]) -> dict[str, Any]:
             fields[field] = None
             continue
         named = [_column(each, name) for each in (given if given and type(given) is list else [given])]
-        if len(named) > 1 and field not in JOINABLE_FIELDS:
-            raise ValueError(f"{name} takes one column. Only these take a list: {', '.join(JOINABLE_FIELDS)}")
+        if len(named) > 1 and field not in _WITH_LISTS:
+            raise ValueError(f"{name} takes one column. Only these take a list: {', '.join(_WITH_LISTS)}")
         fields[field] = named if len(named) > 1 else named[0]
     if "text" in fields and (others := fields.keys() - {"text", "id", "split"}):
         raise ValueError(f"a text has no {min(others)}. Keep one of the two")
@@ -199,6 +200,8 @@ class Source(Section):
     columns: Annotated[dict[str, Any], AfterValidator(_columns)] = {}
     ignore: Annotated[Any, _words_or_list("all")] = None
     special_tokens: Annotated[Any, _words_or_list("all", "none")] = None
+    image_folder: Location | None = None
+    allowed_folders: Locations = []
     where: Annotated[dict[str, Any], BeforeValidator(_where)] = {}
     transform: Annotated[Text, AfterValidator(function_name)] | None = None
     split: Annotated[str, AfterValidator(split_name)] | None = None

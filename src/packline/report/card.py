@@ -25,6 +25,7 @@ def render_card(version: Version) -> str:
         f"The columns are {', '.join(f'`{name}`' for name in layout.file_spec.schema.names)}. {records}"
         if tokenized
         else records + ("" if layout.vocab_size else " Their tokens are estimated from their size."),
+        *([f"Its {version.images.count:,} distinct images are in `images/`."] if version.images else []),
         "",
         "| Split | Rows | Samples | Tokens | Trained tokens |",
         "|---|--:|--:|--:|--:|",

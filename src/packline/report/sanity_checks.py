@@ -59,7 +59,8 @@ def _about_rows(report: Report) -> Iterator[str]:
                 f"Much padding: {padding:.0%} of the {name} split's rows is empty. Check pack.length, and "
                 "that pack.strategy is best_fit."
             )
-        if report.version.layout.profile.tokenized and tally.trained_tokens < _MUCH * tally.tokens:
+        text_tokens = tally.tokens - (split.images.tokens if split.images else 0)
+        if report.version.layout.profile.tokenized and tally.trained_tokens < _MUCH * text_tokens:
             yield (
                 f"Little is trained: {_part(tally.trained_tokens, tally.tokens, 'tokens')} in the {name} "
                 "split. Check chat.train_on, and the report's first rows."

@@ -149,10 +149,16 @@ class Ledger:
         return Counts(self.records, list(self.by_source().values()), listed)
 
     def is_cut(self, input_number: int, line: int) -> bool:
-        found = bisect_right(self._origins, (input_number, line), key=msgspec.structs.astuple) - 1
-        limits, line = self._shards[found][-1], line - self._origins[found].first_line
-        notes = self._run.store.notes(limits) if TRUNCATED in limits.notes else []
-        return any(note.line == line and note.reason == TRUNCATED for note in notes)
+        origin = self._origins[
+            bisect_right(self._origins, (input_number, line), key=msgspec.structs.astuple) - 1
+        ]
+        limits = (
+            stages[-1] for each, stages in zip(self._origins, self._shards, strict=True) if each == origin
+        )
+        notes = (
+            note for shard in limits if TRUNCATED in shard.notes for note in self._run.store.notes(shard)
+        )
+        return any(note.line == line - origin.first_line and note.reason == TRUNCATED for note in notes)
 
     def by_source(self) -> dict[int, tuple[RecordCounts, int]]:
         """Each source's record counts and its number of kept tokens, by source number."""

@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from packline.media.families import AnyFamily
 from packline.model.splits import TRAIN
 from packline.output.layout import OutputLayout
 from packline.output.publishing import Claim, Publication
-from packline.output.version import RowFile, Share
+from packline.output.version import RowFile, Share, StoredImages
 from packline.plugin_registry import Plugin
 from packline.sources.rules import Rules
 from packline.sources.transform import FilterFunction
@@ -41,6 +42,8 @@ class FrozenTokenizer(Struct, frozen=True):
     model: ModelFacts = ModelFacts()
     settings: dict[str, str] = {}  # a digest of each setting that the key covers, by the setting's name
     end_id: int = 0  # or the pad token's id, if the tokenizer has no end token
+    family: AnyFamily | None = None  # how the model turns an image into tokens
+    why_no_images: str = ""  # why images can't be encoded, if they can't
 
 
 NO_TOKENIZER = FrozenTokenizer("", 0, [], 0, {})
@@ -113,7 +116,10 @@ class Manifest(Struct, kw_only=True):
 
 
 class Origin(Struct, frozen=True, array_like=True):
-    """Where an export shard, and the shards made from it one for one, came from."""
+    """Where an export shard, and the shards made from it one for one, came from.
+
+    The shards that are cut from one shard with images all have that shard's origin.
+    """
 
     input: int
     first_line: int
@@ -122,6 +128,8 @@ class Origin(Struct, frozen=True, array_like=True):
 class ExportManifest(Manifest):
     origins: list[Origin]
     states: list[str]  # each input file's identity while it was read. Empty for a query
+    # The shards whose images export went on to open, by the position of each shard that it made from them.
+    unopened: dict[int, Shard] = {}
 
 
 class CurateManifest(Manifest):
@@ -144,6 +152,7 @@ class PackManifest(Manifest):
 class WriteManifest(Manifest):
     layout: OutputLayout
     files: list[RowFile]
+    images: StoredImages | None = None
 
 
 class VerifyManifest(Manifest):

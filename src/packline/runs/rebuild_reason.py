@@ -97,15 +97,24 @@ def _export_changes(
         files[_MOST_FILES:] = [f"{len(files) - _MOST_FILES:,} more files differ"]
     if changes := (settings if differing else []) + files:
         return changes
-    same_order = [shard.key for shard in old.shards] == [shard.key for shard in new.shards]
-    return ["a transform gave another result" if same_order else "the order of the inputs changed"]
+    if _keys(old) != _keys(new):
+        return ["the order of the inputs changed"]
+    if not new.unopened or old.unopened != new.unopened:
+        return ["a transform gave another result"]
+    n = next((n for n in new.unopened if old.shards[n].identity != new.shards[n].identity), min(new.unopened))
+    return settings or [f"an image of {new_job.inputs[new.origins[n].input].name} changed"]
+
+
+def _keys(exported: ExportManifest) -> list[str]:
+    """For each shard, the key that stands for its records, whatever their images' files hold."""
+    return [exported.unopened.get(n, shard).key for n, shard in enumerate(exported.shards)]
 
 
 def _contents(job: Job, exported: ExportManifest) -> dict[str, list[str]]:
     """The digests of the inputs, by file name. Several sources may have a file of the same name."""
     digests = [""] * len(job.inputs)
-    for origin, shard in zip(exported.origins, exported.shards, strict=True):
-        digests[origin.input] = digest(digests[origin.input], shard.key)
+    for origin, key in zip(exported.origins, _keys(exported), strict=True):
+        digests[origin.input] = digest(digests[origin.input], key)
     contents = defaultdict(list)
     for file, content in zip(job.inputs, digests, strict=True):
         contents[file.name].append(content)

@@ -36,5 +36,6 @@ def _discard_if_damaged(store: Store, name: tuple[str, str]) -> None:
 
 
 def export_is_whole(run: Run) -> bool:
-    shards = run.manifest("export", ExportManifest).shards
+    exported = run.manifest("export", ExportManifest)
+    shards = [*exported.shards, *exported.unopened.values()]
     return run.store.root.each(lambda shard: run.store.find(shard.kind, shard.key), shards) == shards

@@ -11,9 +11,12 @@ import msgspec
 from packline.chat.vocabulary import Vocabulary
 from packline.errors import PacklineError, Unreadable
 from packline.model.reasons import TRUNCATED
+from packline.model.rows import Rows
+from packline.model.sample_images import SampleImages
 from packline.model.samples import Samples
 from packline.output.diff import OpenedVersion, compare, compare_records, has_content_hashes
 from packline.output.difference import Change, Difference
+from packline.output.images import ImageList
 from packline.output.publishing import Publication
 from packline.output.read_back import WrittenFile, places_of, reaching_the_model, rows_from
 from packline.output.version import Share, Version, read_version
@@ -51,7 +54,7 @@ def gather_report(
         publication=publication,
         form=run.job.trigger.form,
         difference=_difference(run, OpenedVersion(folder, version), publication.previous),
-        model=run.job.tokenizer.model,
+        model=run.job.tokenizer.model.with_images if version.images else run.job.tokenizer.model,
         stages=stages,
         accounts=_accounts(run, ledger.counts()),
         mix=_mix(run, version),
@@ -147,6 +150,8 @@ def _rows(folder: Place, version: Version, ledger: Ledger) -> Iterator[ShownRow]
     name, split = next(iter(version.splits.items()))
     rows = rows_from(WrittenFile(folder, split.files[0], version.layout), 0, _ROWS)
     vocabulary = read_vocabulary(folder, version)
+    if version.images:
+        rows = Rows(ImageList(folder, version.images).labelled(rows.samples), rows.numbers)
     for number in range(len(rows)):
         samples = reaching_the_model(rows.slice(number, number + 1).samples, version.layout)
         # A pair's two sides belong together.
@@ -158,7 +163,7 @@ def _rows(folder: Place, version: Version, ledger: Ledger) -> Iterator[ShownRow]
 def _shown(sample: Samples, place: str, vocabulary: Vocabulary, ledger: Ledger) -> ShownSample:
     is_record = "json" in sample.per_sample
     size, ends = (
-        len(sample["json"][0] if is_record else sample.ids),
+        len(sample["json"][0] if is_record else sample.ids) - SampleImages.of(sample).tokens,
         [slice(_TOKENS_AT_EACH_END), slice(-_TOKENS_AT_EACH_END, None)],
     )
     parts = ends if size > 3 * _TOKENS_AT_EACH_END else [slice(None)]

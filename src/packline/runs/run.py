@@ -72,6 +72,10 @@ class Run:
         }
 
     @property
+    def has_images(self) -> bool:
+        return any(shard.images for shard in self.manifest("export", ExportManifest).shards)
+
+    @property
     def examples(self) -> list[Shard]:
         """The shards of examples that the stages after curate read."""
         return (

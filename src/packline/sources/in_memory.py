@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from packline.sources.files.arrow_values import NOT_TEXT
+from packline.sources.files.arrow_values import NOT_TEXT, text_for
 from packline.sources.files.base import ColumnChoice
 from packline.sources.files.chunks import Chunk, arrow_chunks
 from packline.sources.split_names import are_split_names
@@ -136,7 +136,7 @@ def _plain(value: Any) -> Any:
     is_time = isinstance(value, datetime.date | datetime.time | datetime.timedelta)
     if is_time or type(value).__name__ in ("UUID", "Period", "Interval"):
         return str(value)
-    return NOT_TEXT  # such as an image, which rejects the record only if its field is used
+    return text_for(bytes(value)) if isinstance(value, bytes | bytearray) else NOT_TEXT
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,10 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     unused: tuple[str, ...] = ()  # the fields that kept records have and that nothing uses
     held_out: dict[str, int] = {}  # how many records their `split` column holds out, by split
     dependencies: tuple[Dependency, ...] = ()  # what a transform used. Any change makes the shard stale
+    images: int = 0  # also in pack's shards. An image counts each time that it occurs
+    image_cuts: tuple[
+        int, ...
+    ] = ()  # if the images are still to be opened, the number that starts each piece
 
     # Fields of curate's shards.
     filters_used: tuple[tuple[Dependency, ...], ...] = ()  # as `dependencies`, for each of the user's filters
@@ -95,6 +99,8 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     kept: dict[str, FieldType] = {}  # the types of the fields that stay with the samples
     record: dict[str, FieldType] = {}  # the types of an untokenized record's fields
     record_bytes: int = 0  # the size of those records as JSON
+    image_tokens: int = 0
+    row_images: int = 0  # the most images in one row
 
     @property
     def identity(self) -> str:

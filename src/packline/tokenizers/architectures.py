@@ -40,6 +40,8 @@ _BY_RELEASE = {
     """,
 }
 KEEP_SAMPLES_APART = {name: release for release, names in _BY_RELEASE.items() for name in names.split()}
+# These need four planes of positions, which `Collator` gives to an output that has images.
+_WITH_IMAGES = KEEP_SAMPLES_APART | dict.fromkeys(["qwen2_vl", "qwen2_5_vl"], (5, 0))
 
 _ATTENTION_LAYERS = ("full_attention", "sliding_attention", "chunked_attention")
 
@@ -52,7 +54,9 @@ def text_part(config: Mapping[str, Any]) -> Mapping[str, Any]:
     return config
 
 
-def why_samples_mix(config: Mapping[str, Any], release: tuple[int, ...] | None = None) -> str:
+def why_samples_mix(
+    config: Mapping[str, Any], release: tuple[int, ...] | None = None, *, has_images: bool = False
+) -> str:
     """A clause that says why packing is not safe for this model.
 
     It is empty if packing is safe, or if the config names no model. `release` is the installed version of
@@ -68,10 +72,11 @@ def why_samples_mix(config: Mapping[str, Any], release: tuple[int, ...] | None =
         return f"the model's {' and '.join(sorted(others)):.80} layers let one packed sample affect the next"
     if text.get("alibi"):
         return "the model uses ALiBi, and so ignores the positions that keep packed samples apart"
+    known = _WITH_IMAGES if has_images else KEEP_SAMPLES_APART
     for name in (outer, "" if inner.startswith(f"{outer}_text") else inner):
-        if name and name not in KEEP_SAMPLES_APART:
+        if name and name not in known:
             return f"transformers' {name:.80} models are not among those known to keep packed samples apart"
-        if name and release and release < KEEP_SAMPLES_APART[name]:
-            oldest = ".".join(map(str, KEEP_SAMPLES_APART[name]))
+        if name and release and release < known[name]:
+            oldest = ".".join(map(str, known[name]))
             return f"{name} models are known to keep packed samples apart only from transformers {oldest} on"
     return ""

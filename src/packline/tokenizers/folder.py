@@ -34,6 +34,7 @@ _FETCHED = [
     *TEMPLATE_FILES.values(),
     *["config.json", "generation_config.json", "chat_template.json"],
     *["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"],
+    *["processor_config.json", "preprocessor_config.json"],
 ]
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _LARGEST_FILE_MB = 250  # several times the largest tokenizers

@@ -162,6 +162,12 @@ def templates_in(folder: ModelFolder) -> dict[str, str]:
     return {"default": template} if template else {}
 
 
+def processors_template(folder: ModelFolder) -> str | None:
+    """The template that transformers' processor has in place of the tokenizer's, if any."""
+    template = folder.read_json("chat_template.json").get("chat_template")
+    return template if type(template) is str else None
+
+
 def read_template(path: Place) -> str:
     try:
         return re.sub(r"\r\n?", "\n", read_file(path).decode())

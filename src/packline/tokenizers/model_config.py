@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from packline.tokenizers.architectures import text_part, why_samples_mix
 from packline.tokenizers.folder import ModelFolder
@@ -22,6 +22,11 @@ class ModelFacts(Struct, frozen=True):
     window: int | None = None  # the size of the sliding window, if any layer has one
     takes_images: bool = False
     has_mrope: bool = False  # whether an image's tokens have positions in several planes, as in Qwen-VL
+    why_image_samples_mix: str = ""  # as `why_samples_mix`, for an output that has images
+
+    @property
+    def with_images(self) -> "ModelFacts":
+        return structs.replace(self, why_samples_mix=self.why_image_samples_mix)
 
 
 def model_in(folder: ModelFolder) -> ModelFacts:
@@ -39,6 +44,7 @@ def model_in(folder: ModelFolder) -> ModelFacts:
         _window(text_part(config)),
         takes_images="vision_config" in config,
         has_mrope="mrope_section" in _rope(text_part(config)),
+        why_image_samples_mix=why_samples_mix(config, has_images=True),
     )
 
 

@@ -39,6 +39,7 @@ class RowSpec(msgspec.Struct, frozen=True):
     end_id: int = 0  # pads a sample to that multiple
     may_pack: bool = False  # whether a trainer that gets one sample to a row may pack the rows itself
     holds_other_columns: bool = False  # whether the files may have `Trainer.other_columns`
+    most_images: int = 0  # the most images in one row
 
 
 class Tally(msgspec.Struct, frozen=True):
@@ -71,6 +72,7 @@ class Trainer(ABC):
     keeps_mask = True
     trains_all_after_prompt = False  # whether the rows hold a prompt and replies, in place of a mask
     for_transformers = False  # whether the rows are for a transformers model, which must keep samples apart
+    takes_images = False
     writes_label = False  # whether the samples' `label` column is used. If not, labelled records are refused
 
     @property

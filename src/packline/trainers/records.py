@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from packline.model.example import Example, TrainOn
+from packline.model.example import Example, TrainOn, images_in
 from packline.model.keys import Record
 from packline.model.openai_form import as_message, settings_of
 from packline.model.rows import Rows
@@ -54,10 +54,12 @@ def with_kept(record: Record, kept: Record) -> Record:
 
 
 def prompt_of(example: Example, settings: RecordSettings) -> Record:
-    """Each content is a string. A call's arguments stay JSON text, or Parquet would merge all calls' keys."""
-    if not settings.has_template:
+    """A content without images is a string. Arguments stay JSON text, or Parquet would merge their keys."""
+    if not (settings.has_template or images_in(example.messages)):
         return {"prompt": "".join(each.text for each in example.messages)}
-    messages = [as_message(each) | {"content": each.text} for each in example.messages]
+    messages = [
+        as_message(each) | ({} if each.images else {"content": each.text}) for each in example.messages
+    ]
     return {"prompt": messages} | settings_of(example)
 
 

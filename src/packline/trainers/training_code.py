@@ -21,6 +21,8 @@ class StoredVersion(NamedTuple):
     variables: Mapping[str, Any]  # the recipe's `chat.variables`
     length: int | None  # the recipe's `pack.length`
     fields: Mapping[str, FieldType]  # those of an untokenized record
+    # For an output with images, the attributes of the image processor that the recipe changes.
+    processor: Mapping[str, Any] | None = None
 
     @property
     def validation(self) -> str | None:
@@ -52,6 +54,15 @@ def call(name: str, function: str, arguments: Sequence[str]) -> list[str]:
     )
 
 
+def collator_lines(stored: StoredVersion, *arguments: str) -> list[str]:
+    lines = ["import packline"]
+    if stored.processor is not None:
+        lines.append("# `processor` is the model's AutoProcessor.")
+        lines += [f"processor.image_processor.{name} = {value!r}" for name, value in stored.processor.items()]
+        arguments = ("processor", *arguments)
+    return [*lines, f"collator = packline.Collator({', '.join([repr(stored.folder), *arguments])})"]
+
+
 def trainer_lines(
     stored: StoredVersion,
     trainer: str,
@@ -74,11 +85,12 @@ def trainer_lines(
         settings.append("eval_strategy='epoch'")
         arguments.append("eval_dataset=validation")
     if collated:
-        lines += ["import packline", f"collator = packline.Collator({stored.folder!r}, model=model)"]
+        lines += collator_lines(stored, "model=model")
         arguments.append("data_collator=collator")
+    arguments.append(f"processing_class={'tokenizer' if stored.processor is None else 'processor'}")
     return [
         *lines,
         *call("args", config, settings),
-        *call("trainer", trainer, [*arguments, "processing_class=tokenizer"]),
+        *call("trainer", trainer, arguments),
         "trainer.train()",
     ]

@@ -17,7 +17,7 @@ from packline.chat.masking.starts import Starts
 from packline.chat.templates.base import RARE, Rendered, ReplyEnd, Span
 from packline.chat.templates.reasoning import tagged
 from packline.errors import Rejected
-from packline.model.example import Message
+from packline.model.example import Message, images_in
 
 
 class Rendering:
@@ -121,7 +121,10 @@ class Rendering:
             holes += own
         if lost := found.lost_call_text & trained:
             raise dropped(f"the text in message {min(lost) + 1} (assistant)")
-        return Rendered(self.text, spans, ends, holes, not found.lost_reasoning.isdisjoint(trained))
+        lost_reasoning = not found.lost_reasoning.isdisjoint(trained)
+        return Rendered(
+            self.text, spans, ends, holes, lost_reasoning, images=len(images_in(messages[: self.count]))
+        )
 
     @cached_property
     def _turns(self) -> list[tuple[int | None, list[int]]]:

@@ -37,6 +37,7 @@ class Rendered(NamedTuple):
     holes: Sequence[Span] = ()  # the parts of the trained replies that are switched off
     lost_reasoning: bool = False  # whether a reply's reasoning was to be trained, and is not
     is_partial: bool = False  # whether the chat goes on, far past the length of a row
+    images: int | None = None  # how many of the chat's images the sample has, unless it has all
 
 
 class Watcher(Protocol):

@@ -45,7 +45,11 @@ class Dialect:
         given = as_dict(message)
         if message.role == "developer" and not self._takes_developer:
             given["role"] = "system"
-        if message.result is not None and self._takes_json_results:
+        if message.images:
+            given["content"] = _parts(*message.parts or [])
+            for image in message.images:
+                given["content"][image.part] = {"type": "image"}
+        elif message.result is not None and self._takes_json_results:
             given["content"] = message.result
         elif message.parts and self._takes_parts(given["role"]):
             given["content"] = _parts(*message.parts)

@@ -14,7 +14,7 @@ from packline.curation.redaction.stand_ins import ROUNDS, Rule, StandIns
 from packline.model.arrays import Ints, offsets_of, ranges
 from packline.model.flags import matching
 
-_LEFT_ALONE = {"role", "reasoning_key", "tool_calls.name", "split", "split_key"}
+_LEFT_ALONE = {"role", "reasoning_key", "tool_calls.name", "images", "split", "split_key"}
 _PROSE = {"content", "parts", "reasoning", "tool_calls.id"}  # every other string is JSON
 
 

@@ -15,7 +15,7 @@ from packline.curation.letters import letters_of
 from packline.curation.quotes import EvaluationItem, ItemKind
 from packline.errors import PacklineError, Problem, RecipeError, Rejected
 from packline.model import keys
-from packline.model.keys import ABSENT, Record, folded, key_in, keys_of, known_keys, value_at
+from packline.model.keys import ABSENT, IMAGE_MARK, Record, folded, key_in, keys_of, known_keys, value_at
 from packline.runs.manifests import Evaluations
 from packline.sources.files.base import FileOptions
 from packline.sources.files.detect import detect
@@ -195,12 +195,13 @@ def _texts_like(record: Record, names: re.Pattern[str]) -> list[_Text]:
 
 def _texts_under(record: Record, column: str) -> list[_Text]:
     value, texts = value_at(record, column), []
-    has_asked = False
+    has_asked, has_images = False, any(key_in(record, name) for name in keys.IMAGES)
     for role, text in _texts_in(messages_in(value) or value, "user" if column == "turns" else ""):
         if text and role in ("", "user", "assistant"):  # a system prompt is no part of a question
             asking = ItemKind.FOLLOW_UP if role and has_asked else ItemKind.PROMPT
             kind = ItemKind.REFERENCE if role == "assistant" else asking
             has_asked |= role == "user"
+            text = text.replace(IMAGE_MARK, "") if has_images else text  # as in a source
             texts.append(_Text(column, text.encode(errors="replace").decode(), kind))
     return texts
 

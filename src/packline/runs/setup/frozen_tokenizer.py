@@ -12,7 +12,7 @@ from packline.storage.documents import digest
 from packline.store.shards import Store
 from packline.tokenizers import TokenizerFiles
 
-LOGIC = 6
+LOGIC = 7
 
 _loaded: dict[str, Encoder] = {}  # the last encoder that this process used, by its key
 
@@ -31,7 +31,12 @@ def freeze_tokenizer(store: Store, choice: TokenizerChoice | None) -> FrozenToke
     values = msgspec.structs.asdict(choice.settings)
     settings = {
         "the tokenizer": choice.files,
-        "the chat template": [values.pop("template"), values.pop("tool_template")],
+        "the chat template": [
+            values.pop("template"),
+            values.pop("tool_template"),
+            values.pop("image_template"),
+        ],
+        "the image processor": values.pop("images"),
         **{f"tokenizer.{name}": token for name, token in values.pop("named").items()},
         **{f"chat.{name}": value for name, value in values.items()},
     }
@@ -56,6 +61,8 @@ def freeze_tokenizer(store: Store, choice: TokenizerChoice | None) -> FrozenToke
         choice.model,
         {name: digest(value) for name, value in settings.items()},
         facts.pad_id if facts.end_id is None else facts.end_id,
+        choice.settings.images,
+        choice.why_no_images(facts),
     )
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from packline.engines.spark.sessions import require_spark
 from packline.errors import RecipeError, about, is_unicode
+from packline.media.folders import ImageFolders
 from packline.output.folder import RUN_ID
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval, fill_dates
@@ -110,6 +111,18 @@ def files_of(recipe: Recipe, number: int, interval: Interval) -> list[InputFile]
             if not is_unicode(str(place)):
                 raise RecipeError(f"the name {str(place)!a} is not UTF-8. Rename it.")
     return [InputFile(number, name, str(place), source.split) for place, name in files]
+
+
+def image_folders_of(recipe: Recipe, file: InputFile) -> ImageFolders:
+    """Where a file's records may have their images. A table has no folder of its own."""
+    source = recipe.sources[file.source]
+    named = [
+        place_in(recipe, each).pinned()
+        for each in filter(None, [source.image_folder, *source.allowed_folders])
+    ]
+    beside = place_of(file.path).parent if source.path else place_in(recipe, ".")
+    own = [place_of(file.path.removesuffix(file.name))] if source.path else []
+    return ImageFolders(named[0] if source.image_folder else beside, (*own, *named))
 
 
 def _own_files(recipe: Recipe) -> str:

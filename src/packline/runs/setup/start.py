@@ -25,7 +25,7 @@ from packline.runs.setup.evaluation_items import EVALUATIONS, find_items
 from packline.runs.setup.filters import freeze_filters
 from packline.runs.setup.frozen_tokenizer import freeze_tokenizer
 from packline.runs.setup.inputs import find_sources
-from packline.runs.setup.tokenizer_choice import choose, suited_to_model
+from packline.runs.setup.tokenizer_choice import choose
 from packline.runs.warnings import kept_warnings
 from packline.sources.schemas import SCHEMAS
 from packline.storage import Place
@@ -55,7 +55,6 @@ def start(
         evaluations, items = find_items(recipe.curate.decontaminate, str(folder_of(recipe)))
         filters = freeze_filters(recipe)
         tokenizer = freeze_tokenizer(store, choose(recipe))
-        recipe = suited_to_model(recipe, tokenizer.model)
     parts = [f"{started:%Y%m%dT%H%M%S}", re.sub(r"[^A-Za-z0-9_.]+", "-", label)[:80], secrets.token_hex(4)]
     asked = trigger.asked or started
     job = Job(

@@ -32,6 +32,7 @@ class EncoderFacts(msgspec.Struct):
     end_id: int | None
     plain_tags: list[str]
     stop_ids: list[int]  # the tokens that can end a reply or a text
+    takes_images: bool
 
     def warn(self) -> None:
         if self.plain_tags:
@@ -47,11 +48,18 @@ class TokenizerChoice(NamedTuple):
     settings: Settings
     has_template: bool  # also true if the recipe asks for the template `none`
     model: ModelFacts
+    why_no_family: str  # why `settings.images` is None
 
     @property
     def is_tekken(self) -> bool:
         """Whether this is one of Mistral's tekken files, whose models were not trained on ChatML."""
         return self.files.kind == "ranks" and "[INST]" in self.files.declared_specials
+
+    def why_no_images(self, facts: EncoderFacts) -> str:
+        if (family := self.settings.images) and not facts.takes_images:
+            tokens = ", ".join(dict.fromkeys(family.tokens))
+            return f"{self.name} lacks some of the tokens {tokens}. Give the vision model's own tokenizer."
+        return self.why_no_family
 
     def lacks(self, facts: EncoderFacts) -> dict[int, str]:
         """For each kind of example that can't be encoded, the reason."""
@@ -97,4 +105,6 @@ def checked_encoder(choice: TokenizerChoice) -> tuple[Encoder, EncoderFacts]:
     tags = [tag for tag in plain_tags if tag not in choice.settings.stops]
     end_id = encoder.named.end_id
     stop_ids = sorted({each for each in [end_id, *stops] if each is not None})
-    return encoder, EncoderFacts(pad_id, encoder.tokenizer.vocab_size, end_id, tags, stop_ids)
+    return encoder, EncoderFacts(
+        pad_id, encoder.tokenizer.vocab_size, end_id, tags, stop_ids, encoder.takes_images
+    )

@@ -3,21 +3,20 @@
 import json
 import logging
 from datetime import date
-from typing import Any
 
 import msgspec
 
 from packline.chat.settings import BUILT_IN_TEMPLATES, Settings
 from packline.errors import RecipeError
+from packline.media.families import NoFamily, family_of
 from packline.recipe import Recipe
 from packline.recipe.settings import folder_of, place_in
 from packline.runs.setup.tokenizer_check import TokenizerChoice
 from packline.tokenizers import PRESETS
 from packline.tokenizers.folder import ModelFolder, find_model
-from packline.tokenizers.locate import read_template, templates_in, tokenizer_in
-from packline.tokenizers.model_config import ModelFacts, model_in
+from packline.tokenizers.locate import processors_template, read_template, templates_in, tokenizer_in
+from packline.tokenizers.model_config import model_in
 from packline.tokenizers.tiktoken_ranks import Preset
-from packline.trainers import trainer_in_format
 
 log = logging.getLogger("packline")
 
@@ -30,6 +29,13 @@ def choose(recipe: Recipe) -> TokenizerChoice | None:
     folder = find_model(given.path, folder_of(recipe), given.revision)
     files = tokenizer_in(folder, preset)
     templates = files.templates if chat.template is None else _templates(recipe, chat.template)
+    try:
+        family, why_no_images = family_of(folder, recipe.images.given), ""
+    except NoFamily as error:
+        if recipe.images.given:
+            raise RecipeError(f"images: {error}") from None
+        family, why_no_images = None, str(error)
+    own = processors_template(folder) if family and chat.template is None else None
     settings = Settings(
         template=templates.get("default", "none"),
         tool_template=templates.get("tool_use"),
@@ -38,13 +44,17 @@ def choose(recipe: Recipe) -> TokenizerChoice | None:
         stops=chat.stops,
         split_turns=chat.split_turns,
         named=given.model_dump(include={"bos_token", "eos_token", "pad_token"}, exclude_none=True),
+        images=family,
+        image_template=None if own == templates.get("default") else own,
     )
     if unread := [name for name in chat.variables if not any(name in text for text in templates.values())]:
         log.warning(
             f"chat.variables: the chat template never reads {' or '.join(unread)}. Check the spelling."
         )
     files = msgspec.structs.replace(files, templates={})
-    return TokenizerChoice(given.path, files, settings, "default" in templates, model_in(folder))
+    return TokenizerChoice(
+        given.path, files, settings, "default" in templates, model_in(folder), why_no_images
+    )
 
 
 def _templates(recipe: Recipe, name: str) -> dict[str, str]:
@@ -61,25 +71,3 @@ def _templates(recipe: Recipe, name: str) -> dict[str, str]:
         f"chat.template: {str(place)!r:.200} is not a file, or a model folder with a template. "
         f"Give a Jinja file or one of: {', '.join(BUILT_IN_TEMPLATES)}."
     )
-
-
-def suited_to_model(recipe: Recipe, model: ModelFacts) -> Recipe:
-    """The recipe with the defaults that depend on the model filled in."""
-    pack, reason = recipe.pack, why_not_to_pack(recipe, model)
-    changes: dict[str, Any] = {"strategy": pack.strategy}
-    if reason and not pack.has_strategy:
-        log.warning(f"Each row holds one sample, since {reason}. To pack all the same, set pack.strategy.")
-        changes = {"strategy": "none", "shuffle": True}  # as best_fit would have shuffled
-    elif reason and pack.strategy != "none":
-        log.warning(
-            f"pack.strategy is {pack.strategy}, but {reason}. So samples may see each other, or train "
-            "wrongly. Remove pack.strategy, unless you know that your kernels are right. If your code uses "
-            "packline.Collator(output, model=model), that gives each sample a padded row of its own, which "
-            "takes more memory."
-        )
-    return recipe.model_copy(update={"pack": pack.model_copy(update=changes)})
-
-
-def why_not_to_pack(recipe: Recipe, model: ModelFacts) -> str:
-    trainer = trainer_in_format(recipe.output.trainer, recipe.output.format, recipe.task or "sft")
-    return trainer.why_not_to_pack(model, recipe.pack.length or 0)

@@ -1,5 +1,6 @@
 """Convert Arrow values to the Python values that JSON would give, and hash them."""
 
+import base64
 import hashlib
 import json
 from collections.abc import Callable, Iterator
@@ -13,10 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from packline.errors import Rejected
+from packline.media.headers import FILE_START
 from packline.model.example import deeper_than
 from packline.sources.json_parsing import MAX_DEPTH, parse_json
 
-# Stands for bytes that are not text, such as an image. It rejects a record only if that field is used.
+# Stands for bytes that are not text, and rejects a record only if that field is used as text. If the bytes
+# are an image, their base64 follows.
 NOT_TEXT = "\udc80"
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
@@ -59,7 +62,7 @@ def _hash_values(array: pa.Array, update: Callable[[Any], None]) -> None:
     elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
         update(pc.list_value_length(array).fill_null(0).to_numpy().tobytes())
         _hash_values(array.flatten(), update)
-    elif kind in (pa.string(), pa.large_string()):
+    elif kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
         texts = (array.drop_null() if array.null_count else array).cast(pa.large_binary())
         _, edges, data = texts.buffers()
         offsets = np.frombuffer(edges, np.int64)[texts.offset :][: len(texts) + 1]
@@ -108,7 +111,7 @@ def _values(array: pa.Array, numbers: Callable[[list[Any]], list[Any]]) -> list[
     except UnicodeDecodeError:
         values = array.cast(pa.large_binary()).to_pylist()
     if type(next((value for value in values if value is not None), None)) is bytes:
-        return list(map(_text, values))
+        return list(map(text_for, values))
     return (
         numbers(values)
         if types.is_floating(kind) or types.is_decimal(kind) or types.is_interval(kind)
@@ -124,9 +127,12 @@ def _with_nulls(array: pa.Array, values: list[Any]) -> list[Any]:
     ]
 
 
-def _text(data: bytes | None) -> str | None:
+def text_for(data: bytes | None) -> str | None:
+    if data is None:
+        return None
+    is_image = FILE_START.match(data) and b"\0" in data
     try:
-        return None if data is None else data.decode()
+        return NOT_TEXT + base64.b64encode(data).decode() if is_image else data.decode()
     except UnicodeDecodeError:
         return NOT_TEXT
 

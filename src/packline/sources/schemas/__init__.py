@@ -6,6 +6,7 @@ The modules, in the order in which a record meets them:
     logs                               finds the chat inside a request and its response
     chats, completions, pairs, texts   the four schemas. `prompts` serves two of them
     messages, parts, calls, tools      read what is inside a chat. `switches` says what is trained
+    images                             reads an image's part, and puts a column's images at their marks
     tasks                              reads a reply's label, or a prompt that has no reply
     unused, field_names                decide whether a field that is left over matters
 
@@ -26,6 +27,7 @@ from packline.sources.schemas.base import Schema
 from packline.sources.schemas.chats import read_chat
 from packline.sources.schemas.completions import calls_key, read_completion
 from packline.sources.schemas.fields import Fields, Reading
+from packline.sources.schemas.images import with_images
 from packline.sources.schemas.logs import logged_key, put_in_usual_shape
 from packline.sources.schemas.pairs import is_pair, read_pair
 from packline.sources.schemas.plugged_in import read_with_plugin
@@ -86,6 +88,10 @@ def read_fields(fields: Fields, record: Record, schema: str | None) -> Example:
     else:
         example = read_with_plugin(schema, SCHEMAS[schema], record, fields)
         example = as_prompt(example) if task == "rl" else example
+    if example.messages[0].role:
+        example = with_images(
+            example, fields if schema is None or schema in _READERS else Fields({}, Reading())
+        )
     _require_unicode(example)
     return labelled(example, fields) if task == "kto" else example
 
@@ -127,5 +133,6 @@ def _require_unicode(example: Example) -> None:
         for number, message in enumerate(side, 1):
             tool_texts = list(map((message.other_keys or {}).get, TOOL_TEXTS))
             calls = [[call.name, call.arguments, call.id] for call in message.tool_calls or []]
-            said = as_json([message.text, message.reasoning, calls, tool_texts])
+            sources = [image.source for image in message.images or []]
+            said = as_json([message.text, message.reasoning, calls, tool_texts, sources])
             require_unicode(said, f"Message {number}" if message.role else "The text")

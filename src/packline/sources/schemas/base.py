@@ -23,7 +23,7 @@ class Schema(ABC):
 
 
 def media(what: str) -> Rejected:
-    return Rejected(MEDIA, f"The record has {what}. packline reads no images, audio or video. Remove it.")
+    return Rejected(MEDIA, f"The record has {what}. packline reads only text and images. Remove it.")
 
 
 def unsupported(what: str) -> Rejected:

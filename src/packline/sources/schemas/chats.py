@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from packline.errors import Rejected, Setting
-from packline.model.example import Example, Message
+from packline.model.example import Example, Message, images_in
 from packline.model.keys import HISTORIES, REASONING, STOP_REASONS, SYSTEMS, TOOL_LISTS, VARIABLES, VERDICTS
 from packline.model.reasons import BAD_ANSWER, NO_PROMPT, NO_REPLY
 from packline.sources.json_parsing import as_json
@@ -103,7 +103,7 @@ def check_chat(messages: list[Message], *, needs_reply: bool = True) -> None:
 
 def _as_from_openai(message: Message) -> Message:
     """Other formats wrap every text in a list, so one part there means what a string means in OpenAI's."""
-    if message.parts and len(message.parts) == 1 and not message.parts_off:
+    if message.parts and len(message.parts) == 1 and not (message.parts_off or message.images):
         return replace(message, content=message.parts[0], parts=None)
     return message
 
@@ -202,7 +202,7 @@ def as_text(value: Any) -> Any:
 
 
 def repeats(some: list[Message], messages: list[Message]) -> bool:
-    return set(texts_of(some)) <= set(texts_of(messages))
+    return set(texts_of(some)) <= set(texts_of(messages)) and set(images_in(some)) <= set(images_in(messages))
 
 
 def texts_of(messages: list[Message]) -> list[str]:

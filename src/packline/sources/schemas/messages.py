@@ -14,6 +14,7 @@ from packline.model.reasons import NO_SCHEMA
 from packline.sources.schemas.base import A_TRANSFORM, unsupported
 from packline.sources.schemas.calls import bad_tool_data, embedded_json, read_call, read_calls
 from packline.sources.schemas.fields import Fields, Reading
+from packline.sources.schemas.images import placed, take_column
 from packline.sources.schemas.parts import Content, looks_like_parts, read_parts, read_result
 from packline.sources.schemas.shapes import exchange_keys, role_key, role_of
 from packline.sources.schemas.switches import take_switch
@@ -179,7 +180,11 @@ def _read_message(
     item.reading.is_translated |= key != "content"
     is_json = role == "tool" and key != "parts" and not looks_like_parts(content)
     has_parts = type(content) is list and not is_json
-    held = read_parts(item, key, place, is_reply=role == "assistant") if has_parts else Content()
+    held = (
+        read_parts(item, key, place, is_reply=role == "assistant", takes_images=True)
+        if has_parts
+        else Content()
+    )
 
     calls = [call for name in CALLS if item.take(name) for call in read_calls(item, name, place)]
     calls += held.calls + (own_calls or [])
@@ -193,6 +198,7 @@ def _read_message(
     # As in transformers, the template gets the name `reasoning` only if the record uses that name.
     reasoning_key = "reasoning" if "reasoning" in item else None
     observed = _observations(item, place, has_calls=bool(calls))
+    listed = take_column(item, place)  # as Ollama has them
     other_keys = _other_keys(item, place, is_usual=key in ("content", "value"))
 
     result = None
@@ -223,8 +229,11 @@ def _read_message(
         other_keys=other_keys or None,
         switched_off=is_off,
         parts_off=held.off or None,
+        images=held.images or None,
     )
-    return [*held.results, *([] if held.results and not held.texts else [message]), *observed]
+    if listed:
+        [message] = placed([message], listed)
+    return [*held.results, *([] if held.results and not message.parts else [message]), *observed]
 
 
 def _content_key(item: Fields) -> str:

@@ -72,11 +72,12 @@ def on_side(side: int, error: Rejected) -> Rejected:
 def _comparable(message: Message) -> tuple[Any, ...]:
     """A message's content for comparison, without ids and other keys that differ between logs of one chat."""
     if message.is_plain:
-        return message.role, message.content, "", None
+        return message.role, message.content, "", None, None
     calls = [call.as_dict()["function"] for call in message.tool_calls or []]
     data = [calls or None, (message.other_keys or {}).get("function_calls"), message.result]
     spelled = json.dumps(data, sort_keys=True) if data != [None] * 3 else None
-    return message.role, "".join(message.parts or [message.content or ""]), message.reasoning or "", spelled
+    text = "".join(message.parts or [message.content or ""])
+    return message.role, text, message.reasoning or "", spelled, message.images
 
 
 def _take_sides(record: Fields) -> tuple[list[list[Message]], list[Fields]]:

@@ -1,18 +1,20 @@
 """Read a message's content when it is a list of parts, as OpenAI, Anthropic, Gemini and Bedrock write it.
 
-A part holds text, reasoning, a call or a tool's result. It is named by its `type`, or else by its key.
+A part holds text, an image, reasoning, a call or a tool's result. Its `type` names it, or else its key.
 """
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from packline.errors import Rejected
-from packline.model.example import Message, ToolCall
+from packline.model.example import Image, Message, ToolCall
 from packline.model.keys import known_keys
+from packline.model.reasons import MEDIA
 from packline.sources.json_parsing import as_json
 from packline.sources.schemas.base import media, unsupported
 from packline.sources.schemas.calls import embedded_json, read_call, read_calls
 from packline.sources.schemas.fields import Fields
+from packline.sources.schemas.images import read_image
 from packline.sources.schemas.switches import take_switch
 
 _TEXTS = ("text", "input_text", "output_text", "refusal")
@@ -20,9 +22,9 @@ _REASONINGS = ("thinking", "reasoning", "reasoning_text")
 _CALLS = ("tool_use", "function_call", "tool_call")
 _RESULTS = ("tool_result", "function_response")
 _HIDDEN = ("redacted_thinking", "summary_text", "cache_point")  # no text that a model wrote to be trained
-_MEDIA = (
-    *(form.format(kind) for kind in ("image", "audio", "video") for form in ("{}", "{}_url", "input_{}")),
-    *("inline_data", "file_data"),
+_IMAGES = ("image", "image_url", "input_image", "inline_data", "file_data")
+_OTHER_MEDIA = tuple(
+    form.format(kind) for kind in ("audio", "video") for form in ("{}", "{}_url", "input_{}")
 )
 _NAMING_KEYS = (*_CALLS, *_RESULTS, "reasoning_content", "cache_point", "text", "value", "json", "document")
 
@@ -31,6 +33,7 @@ _NAMING_KEYS = (*_CALLS, *_RESULTS, "reasoning_content", "cache_point", "text", 
 class Content:
     texts: list[str] = field(default_factory=list)
     off: list[int] = field(default_factory=list)  # the positions of the texts that are switched off
+    images: list[Image] = field(default_factory=list)  # each has an empty text among `texts`
     reasonings: list[str] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
     results: list[Message] = field(default_factory=list)
@@ -42,14 +45,16 @@ def looks_like_parts(content: Any) -> bool:
         type(part) is dict
         and (
             (part.get("type") in _TEXTS and ("text" in part or part.keys() == {"type", "value"}))
-            or part.get("type") in _MEDIA
+            or part.get("type") in (*_IMAGES, *_OTHER_MEDIA)
             or _is_cohere_document(part)
         )
         for part in map(known_keys, content)
     )
 
 
-def read_parts(holder: Fields, key: str, place: str, *, is_reply: bool = False) -> Content:
+def read_parts(
+    holder: Fields, key: str, place: str, *, is_reply: bool = False, takes_images: bool = False
+) -> Content:
     content = Content()
     for given in holder.take(key):
         if type(given) is str:
@@ -58,13 +63,20 @@ def read_parts(holder: Fields, key: str, place: str, *, is_reply: bool = False) 
             _read_part(holder.open(key, given), content, place, is_reply)
         else:
             raise _no_text(place)
+    if content.images and not takes_images:
+        raise Rejected(MEDIA, f"There is an image in {place}.", "Move it to a user's message.")
     return content
 
 
 def _read_part(part: Fields, content: Content, place: str, is_reply: bool) -> None:
     named = part.take("type")
-    if kind := next((kind for kind in _MEDIA if named == kind or part.get(kind)), None):
+    if kind := next((kind for kind in _OTHER_MEDIA if named == kind or part.get(kind)), None):
         raise media(f"a part of type '{kind}' in {place}")
+    if named in _IMAGES or any(map(part.get, _IMAGES)):
+        content.images.append(read_image(part, len(content.texts), place))
+        content.texts.append("")
+        if named in _IMAGES or not part.get("text"):  # a part may have both, as in {"image": …, "text": …}
+            return
     kind = named or part.first(_NAMING_KEYS) or "text"
     part.reading.is_translated |= named != "text" or "text" not in part
     if (kind in _TEXTS or kind == "value") and not part.take("thought"):
@@ -104,10 +116,12 @@ def read_result(block: Fields, place: str) -> Message:
     other_keys = {name: value for name, value in names.items() if value is not None} or None
     value = block.take(key)
     if type(value) is list and (key == "content" or looks_like_parts(value)):
-        inner = read_parts(block, key, place)
+        inner = read_parts(block, key, place, takes_images=True)
         if inner.reasonings or inner.calls or inner.results:
-            raise unsupported(f"more than text in the result in {place}")
-        return Message("tool", "", parts=inner.texts or None, other_keys=other_keys)
+            raise unsupported(f"more than text and images in the result in {place}")
+        return Message(
+            "tool", "", parts=inner.texts or None, other_keys=other_keys, images=inner.images or None
+        )
     if key == "response" and type(value) is dict and len(value) == 1:
         # Gemini takes only an object, so a result is wrapped in one.
         [(name, wrapped)] = value.items()

@@ -35,6 +35,14 @@ def read_with_plugin(name: str, schema: Schema, record: Record, fields: Fields) 
         if example.tools is not None:
             tools = read_tools(Fields({"tools": example.tools}, Reading()), "tools", wrap=False)
             example = msgspec.structs.replace(example, tools=tools)
+        for message in (message for side in example.sides for message in side if message.images):
+            places = [image.part for image in message.images or ()]
+            if not message.role or places != [
+                n for n, text in enumerate(message.parts or []) if n in places and not text
+            ]:
+                raise ValueError(
+                    "each image needs an empty text of its own among the parts of a chat's message"
+                )
         if example.variables is not None and type(json.loads(example.variables)) is not dict:
             raise ValueError("its variables are not a JSON object")
     except Rejected as error:

@@ -130,7 +130,7 @@ def _search(parts: list[ShardRecords], pinned: list[int]) -> Search | None:
     offering = HELD_OUT if {part.split for part in others} >= {0, None} else PINNED
     if not others or (offering == PINNED and not any(pinned)):
         return None
-    readings = Counter(part.examples.lines_digest for part in parts)
+    readings = Counter(part.examples.lines_digest for part in parts if part.examples.lines)
     held = {part.examples.lines_digest for part, count in zip(parts, pinned, strict=True) if count}
     return Search(offering, frozenset(lines for lines in held if readings[lines] > 1))
 

@@ -73,5 +73,6 @@ def _redact_shard(task: _Task) -> Shard:
             task.examples.records,
             stands_for=task.examples.identity,
             outcome=outcome,
+            lines=task.examples.lines,
             lines_digest=task.examples.lines_digest,
         )

@@ -15,6 +15,7 @@ from packline.sources.files.base import FileOptions, FilePart
 from packline.sources.files.detect import detect
 from packline.sources.listing import state_of
 from packline.sources.rules import Rules
+from packline.stages.export.images import open_images
 from packline.stages.export.queries import export_queries
 from packline.stages.export.shards import LOGIC, Exported, Exporter, exporter_for
 from packline.stages.export.tables import export_tables
@@ -70,12 +71,11 @@ def export(run: Run, engine: Engine) -> ExportManifest:
 
     by_file = dict(zip(files, found, strict=True))
     states = {file: each.state.identity for file, each in zip(files, inputs, strict=True)}
+    by_input = [by_file[file] if file in by_file else tables[file.source] for file in run.job.inputs]
     manifest = _manifest(
-        run,
-        [by_file[file] if file in by_file else tables[file.source] for file in run.job.inputs],
-        [states.get(file, "") for file in run.job.inputs],
+        run, open_images(run, engine, by_input), [states.get(file, "") for file in run.job.inputs]
     )
-    run.lease.hold("export", [shard.key for shard in manifest.shards])
+    run.lease.hold("export", [shard.key for shard in (*manifest.shards, *manifest.unopened.values())])
     return manifest
 
 
@@ -102,6 +102,7 @@ def _manifest(run: Run, by_input: list[list[Exported]], states: list[str]) -> Ex
     return ExportManifest(
         origins,
         states,
+        {n: each.unopened for n, each in enumerate(exported) if each.unopened},
         fingerprint=digest([shard.identity for shard in shards], origins),
         shards=shards,
         built=built,

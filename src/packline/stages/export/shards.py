@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
+import pyarrow as pa
 
 from packline.model.example_batch import EXAMPLES, Chats
 from packline.runs.run import Run
@@ -19,13 +20,51 @@ from packline.sources.transform import tracker_of
 from packline.storage.documents import digest
 from packline.store.shards import Shard, Store
 
-LOGIC = 11
+LOGIC = 12
+
+# An image gives up to 16,000 tokens for a few bytes of its record, so a shard is cut after this many.
+_IMAGES_IN_A_PIECE = 500
 
 
 class Exported(NamedTuple):
     shard: Shard
     built: bool
     change: str = ""  # which of a transform's dependencies changed, if that is why the shard was built
+    unopened: Shard | None = None  # the shard that it was cut from, if that has images
+
+
+class ExampleCounts:
+    """What a shard's receipt says about its examples."""
+
+    def __init__(self) -> None:
+        self._kinds, self._held_out, self._sums = Counter[int](), Counter[str](), Counter[str]()
+        self._image_owners: list[int] = []  # for each image, its record's number
+
+    def add(self, examples: pa.RecordBatch) -> None:
+        chats = Chats(examples)
+        self._kinds.update(examples["kind"].to_numpy().tolist())
+        self._held_out.update(examples["split"].drop_null().to_pylist())
+        self._image_owners += examples["number"].take(chats.images()[0]).to_pylist()
+        self._sums.update(
+            labelled=len(examples["label"].drop_null()),
+            truths=len(examples["truth"].drop_null()),
+            unprompted=int(chats.are_unprompted().sum()),
+        )
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {
+            "records": self._kinds.total(),
+            "kinds": tuple(sorted(self._kinds)),
+            "held_out": dict(sorted(self._held_out.items())),
+            "images": len(self._image_owners),
+            **self._sums,
+        }
+
+    @property
+    def image_cuts(self) -> tuple[int, ...]:
+        starts = list(dict.fromkeys(self._image_owners[::_IMAGES_IN_A_PIECE]))
+        return (0, *starts[1:]) if starts else ()
 
 
 @dataclass(frozen=True)
@@ -56,37 +95,28 @@ class Exporter:
         if stored and not change:
             return Exported(stored, built=False)
         transform, reader = self.rules.transform, RecordReader(self.rules)
-        lines, labelled, truths, unprompted, outcome = 0, 0, 0, 0, ""
-        kinds: Counter[int] = Counter()
-        held_out: Counter[str] = Counter()
+        lines, outcome, counts = 0, "", ExampleCounts()
         with self.store.writer("export", key, EXAMPLES) as writer:
             for chunk in chunks:
                 examples, rejects = read_chunk(chunk, lines, reader)
                 writer.write(examples)
                 for reject in rejects:
                     writer.note(reject.note)
-                kinds.update(examples["kind"].to_numpy().tolist())
-                held_out.update(examples["split"].drop_null().to_pylist())
-                lines, labelled = lines + len(chunk), labelled + len(examples["label"].drop_null())
-                truths += len(examples["truth"].drop_null())
-                unprompted += int(Chats(examples).are_unprompted().sum())
+                counts.add(examples)
+                lines += len(chunk)
                 # Later keys cover the transform's output, since a transform may depend on anything.
                 if transform:
                     outcome = digest(outcome, digest_of_rows(examples), dict(writer.reasons))
             shard = writer.commit(
-                kinds.total(),
+                **counts.facts,
                 outcome=outcome,
                 lines=lines,
                 lines_digest=lines_digest,
-                kinds=tuple(sorted(kinds)),
-                labelled=labelled,
-                truths=truths,
                 added=reader.added,
-                unprompted=unprompted,
                 unseen=tuple(sorted(reader.unseen | reader.chooser.unseen)),
                 excluded=tuple(sorted(reader.chooser.met)),
                 unused=tuple(reader.unused),
-                held_out=dict(sorted(held_out.items())),
+                image_cuts=counts.image_cuts,
                 dependencies=tracker_of(transform).dependencies() if transform else (),
             )
         return Exported(shard, built=True, change=change)

@@ -18,12 +18,14 @@ from packline.model.example import Kind
 from packline.model.field_types import parsed, types_by_key
 from packline.model.kept_fields import kept_types
 from packline.model.rows import Rows
+from packline.model.sample_images import SampleImages
 from packline.model.samples import Samples
 from packline.packing.overflow import NO_LIMIT
 from packline.packing.shuffle import deal
 from packline.packing.strategies import Packer, Stretch
 from packline.runs.ledger import Ledger
 from packline.runs.manifests import CurateManifest, ExportManifest, PackManifest
+from packline.runs.packing import pack_settings
 from packline.runs.run import Run, find_or_build, limit_for, trainer_for
 from packline.stages.pack.limit import limit_shards
 from packline.stages.pack.mix import check_shares, mix
@@ -50,7 +52,7 @@ class _Group:
 
 
 def shuffle_seed(run: Run) -> int | None:
-    settings = run.recipe.pack
+    settings = pack_settings(run)
     by_default = settings.strategy == "best_fit" and not TRAINERS[run.recipe.output.trainer].whole_documents
     return settings.seed if (by_default if settings.shuffle is None else settings.shuffle) else None
 
@@ -58,7 +60,7 @@ def shuffle_seed(run: Run) -> int | None:
 def packer_for(run: Run, kinds: set[Kind]) -> Packer:
     limit, trainer = limit_for(run.recipe, kinds), trainer_for(run.recipe, kinds)
     capacity = NO_LIMIT if limit.sides_apart or limit.is_untokenized else limit.length
-    return Packer(capacity, run.recipe.pack.strategy if trainer.packs else "none", limit.label_only)
+    return Packer(capacity, pack_settings(run).strategy if trainer.packs else "none", limit.label_only)
 
 
 def pack(run: Run, engine: Engine) -> PackManifest:
@@ -183,6 +185,7 @@ def _pack_group(group: _Group, samples: Samples) -> Shard:
     rows = group.packer.pack(samples, group.seed) if len(samples) else Rows(samples, samples.records)
     slots = int((rows.samples.unpadded_lengths - group.packer.label_only).sum())
     records = rows.samples.per_sample.get("json")
+    images = SampleImages.of(rows.samples)
     batch = rows.to_batch()
     with group.store.writer("pack", group.key, batch.schema) as writer:
         writer.write(batch)
@@ -196,4 +199,7 @@ def _pack_group(group: _Group, samples: Samples) -> Shard:
             kept=kept_types(rows.samples, group.keep),
             record=types_by_key(parsed(records)) if records else {},
             record_bytes=records.nbytes if records else 0,
+            images=len(images.keys),
+            image_tokens=images.tokens,
+            row_images=int(np.bincount(rows.numbers[images.samples]).max(initial=0)),
         )

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from packline.errors import PacklineError
 from packline.model.arrays import Ints, run_numbers
+from packline.model.sample_images import without_cut_images
 from packline.model.samples import Samples
 from packline.model.splits import TRAIN
 from packline.packing.padding import Padding
@@ -80,7 +81,7 @@ class ShardPass:
         )
         if self.records:
             samples = self.records[0].attach(samples, list(self.store.batches(self.records[1])))
-        return self.padding.apply(samples.without(*_BEFORE_PACKING))
+        return self.padding.apply(without_cut_images(samples).without(*_BEFORE_PACKING))
 
 
 class Partition(NamedTuple):

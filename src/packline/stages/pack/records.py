@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from packline.model.arrays import joined
-from packline.model.example_batch import EXAMPLES, examples_of
+from packline.model.example_batch import EXAMPLES, Chats, examples_of
 from packline.model.field_types import parsed
 from packline.model.kept_fields import source_column
+from packline.model.sample_images import SampleImages
 from packline.model.samples import Samples
 from packline.trainers.base import Trainer
 from packline.trainers.records import RecordSettings, RecordTrainer
@@ -37,6 +39,9 @@ class RecordMaker:
             fields = {"id": record_id, source_column(fields): source} | fields
             record = self.trainer.record(example, truth, fields, line, self.settings)
             records.append(msgspec.json.encode(record))
+        owners, images = Chats(examples).images()
+        no_tokens = np.zeros(len(owners), np.int64)
+        samples = SampleImages(owners, images.field("name"), no_tokens, no_tokens).onto(samples)
         return samples.with_columns(json=pa.array(records, pa.large_binary()).cast(pa.large_string()))
 
 

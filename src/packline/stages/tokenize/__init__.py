@@ -4,6 +4,7 @@ from packline.engines.base import Engine
 from packline.model.example import Kind
 from packline.model.reasons import TYPED_CONTROL
 from packline.runs.manifests import CurateManifest, ExportManifest, Manifest
+from packline.runs.packing import warn_of_mixing
 from packline.runs.run import Run, find_or_build, limit_for
 from packline.runs.setup.frozen_tokenizer import load_encoder
 from packline.stages.export.preflight import first_note, warn_of_settings
@@ -21,6 +22,7 @@ _SHARDS_SEARCHED = 4  # for the tokens that an error names
 def tokenize(run: Run, engine: Engine) -> Manifest:
     exported = run.manifest("export", ExportManifest)
     warn_of_settings(run.recipe, run.kinds)
+    warn_of_mixing(run)
     tokenizer, train_on = run.job.tokenizer.key, run.recipe.chat.train_on
     for name, value in run.job.tokenizer.settings.items():
         run.depends_on(value, name)

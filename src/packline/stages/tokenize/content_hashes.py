@@ -26,6 +26,8 @@ def content_hashes(examples: pa.RecordBatch, chats: Chats) -> Ints:
     for name, values in chats.details():
         owners = chats.offsets.searchsorted(list(values), side="right") - 1
         for chat, (message, value) in zip(owners.tolist(), values.items(), strict=True):
+            if name == "images":  # an image is the same wherever its file is
+                value = [[each["part"], each["name"]] for each in value]
             hashes[chat] = _hash([name, message - int(chats.offsets[chat]), value], hashes[chat])
     if len(chats) > len(examples):  # some records have several chats
         edges = hashes.itemsize * chats.records.searchsorted(np.arange(len(examples) + 1))

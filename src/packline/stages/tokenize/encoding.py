@@ -77,6 +77,8 @@ def tokenize_examples(
             shares_row=(kinds[records] == Kind.PAIR).view(np.uint8),
         )
     )
+    if encoded.images:
+        samples = encoded.images.onto(samples)
     if ends := encoded.reply_ends:
         samples = samples.with_columns(
             reply_ends=pa.array(map(ends.get, range(len(samples))), pa.list_(pa.int32()))

@@ -7,17 +7,20 @@ from operator import add
 
 import msgspec
 import numpy as np
+from msgspec import UNSET, UnsetType
 
 from packline.engines.base import Engine
 from packline.errors import PacklineError, Unreadable
 from packline.model.arrays import gather
 from packline.model.rows import Rows
 from packline.output.folder import Latest
+from packline.output.images import check_images
 from packline.output.layout import OutputLayout
 from packline.output.publishing import Publication, publish
 from packline.output.read_back import WrittenFile, checked_rows, problem_with_bytes
 from packline.output.version import (
     MANIFEST,
+    ImageTally,
     Split,
     StoredFile,
     TokenizerName,
@@ -31,7 +34,7 @@ from packline.runs.manifests import ExportManifest, PackManifest, VerifyManifest
 from packline.runs.run import Run
 from packline.sharding.load import Load
 from packline.stages.export import require_unchanged_inputs
-from packline.stages.verify.sidecars import sidecars, stored
+from packline.stages.verify.sidecars import sidecars
 from packline.stages.write import settings, split_of
 from packline.stages.write.row_file import file_key
 from packline.storage import Place
@@ -51,9 +54,13 @@ def verify(run: Run, engine: Engine) -> VerifyManifest:
     tasks = [] if is_checked else [WrittenFile(folder, each, written.layout) for each in written.files]
     check = partial(check_new_file, run.store, embedding_shards=run.recipe.output.embedding_shards)
     loads = list(zip(written.files, engine.map("verify", check, tasks), strict=False))
+    if version.images and not is_checked and (problems := check_images(folder, version.images, engine.map)):
+        raise _not_published(problems[0])
     for name, split in version.splits.items():
         if own := [load for file, load in loads if load and split_of(file) == name]:
-            version.splits[name] = Split(split.tally, split.files, reduce(add, own).by_shard())
+            version.splits[name] = msgspec.structs.replace(
+                split, embedding_shards=reduce(add, own).by_shard()
+            )
     if not run.resumed:
         require_unchanged_inputs(run)
     if earlier and unchanged:
@@ -99,7 +106,10 @@ def _version(run: Run, written: WriteManifest) -> Version:
     packed = run.manifest("pack", PackManifest)
     records = Ledger(run, packed.limits).records
     by_split = {name: list(files) for name, files in groupby(written.files, split_of)}
-    splits = {name: Split(sum((each.tally for each in own), Tally()), own) for name, own in by_split.items()}
+    splits = {
+        name: Split(sum((each.tally for each in own), Tally()), own, images=_image_tally(run, packed, name))
+        for name, own in by_split.items()
+    }
     tokens: Counter[str] = Counter()
     for number, group in zip(packed.splits, packed.shards, strict=True):
         tokens[run.job.splits[number]] += group.tokens
@@ -126,7 +136,16 @@ def _version(run: Run, written: WriteManifest) -> Version:
         packed.mix,
         tokenizer=TokenizerName(model.name, model.revision) if model.name else None,
         plugins=run.job.plugins,
+        images=written.images or UNSET,
     )
+
+
+def _image_tally(run: Run, packed: PackManifest, split: str) -> ImageTally | UnsetType:
+    groups = [
+        group for n, group in zip(packed.splits, packed.shards, strict=True) if run.job.splits[n] == split
+    ]
+    count = sum(group.images for group in groups)
+    return ImageTally(count, sum(group.image_tokens for group in groups)) if count else UNSET
 
 
 def check_new_file(store: Store, written: WrittenFile, embedding_shards: int | None = None) -> Load | None:
@@ -155,7 +174,7 @@ def _load_of(rows: Rows, layout: OutputLayout, shards: int) -> Load:
 def _write_other_files(run: Run, folder: Place, version: Version) -> list[StoredFile]:
     contents = sidecars(run, version)
     run.lease.update(files=[*(file.name for file in version.stored_files), *contents])
-    files = [stored(name, data) for name, data in contents.items()]
+    files = [StoredFile.of(name, data) for name, data in contents.items()]
     for file in files:
         (folder / file.name).write_bytes(contents[file.name], durable=True, within=folder.parent)
         if problem := problem_with_bytes(folder, file):

@@ -1,10 +1,8 @@
 """Make a version's sidecar files: the dataset card, the vocabulary and the format's listings."""
 
-import hashlib
-
 from packline.chat.vocabulary import Vocabulary
 from packline.formats.base import ListedFile
-from packline.output.version import StoredFile, Version
+from packline.output.version import Version
 from packline.output.vocabulary_file import VOCABULARY, vocabulary_bytes
 from packline.report.card import render_card
 from packline.runs.run import Run
@@ -23,7 +21,3 @@ def sidecars(run: Run, version: Version) -> dict[str, bytes]:
         ]
         files |= layout.file_format.listings(name, listed, layout.file_spec)
     return files | layout.file_format.listing_of_splits(list(version.splits)) | layout.profile.other_files()
-
-
-def stored(name: str, data: bytes) -> StoredFile:
-    return StoredFile(name, len(data), hashlib.sha256(data).hexdigest())

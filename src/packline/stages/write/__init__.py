@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -15,15 +16,19 @@ from packline.formats import FORMATS
 from packline.model.example import Kind
 from packline.model.field_types import joined
 from packline.model.splits import LEFT_OUT
+from packline.output.images import LISTING
 from packline.output.layout import OutputLayout
-from packline.output.version import MANIFEST, RowFile, Version
+from packline.output.read_back import problem_with_bytes
+from packline.output.version import MANIFEST, RowFile, StoredImages, Version
 from packline.packing.lengths import BIN_ENDS, summed
 from packline.packing.overflow import NO_LIMIT
 from packline.runs.manifests import FrozenFilter, PackManifest, WriteManifest
+from packline.runs.packing import pack_settings
 from packline.runs.run import Run, limit_for, task_of, trainer_for
 from packline.sources.rules import Rules
 from packline.stages.pack import packer_for, shuffle_seed
 from packline.stages.write.file_plan import plan_files
+from packline.stages.write.images import copy_images, plan_images
 from packline.stages.write.row_file import FileTask, Receipt, check_or_write, states_of
 from packline.storage import Place
 from packline.storage.documents import digest, read_json
@@ -43,7 +48,7 @@ def settings(run: Run, packed: PackManifest) -> dict[str, Any]:
         _shown(rules) | source.model_dump(include={"split", "repeat"}, exclude_defaults=True)
         for source, rules in zip(recipe.sources, run.job.rules, strict=True)
     ]
-    rows = {"length": recipe.pack.length, "strategy": recipe.pack.strategy, "overflow": limit.overflow}
+    rows = {"length": recipe.pack.length, "strategy": pack_settings(run).strategy, "overflow": limit.overflow}
     return {
         "sources": {str(number): run.redacted(shown) for number, shown in enumerate(sources) if shown},
         "curate": _curation(run),
@@ -53,6 +58,7 @@ def settings(run: Run, packed: PackManifest) -> dict[str, Any]:
             "pad_id": tokenizer.pad_id,
         },
         "chat": recipe.chat.model_dump(exclude={"template"}),
+        **({"images": msgspec.to_builtins(tokenizer.family)} if tokenizer.family and run.has_images else {}),
         "pack": {
             **(dict.fromkeys(rows) if limit.length == NO_LIMIT else rows),
             **({"multiple": limit.multiple} if limit.multiple > 1 else {}),
@@ -78,8 +84,9 @@ def layout_of(run: Run, packed: PackManifest) -> OutputLayout:
         most_samples=max(group.row_samples for group in packed.shards),
         multiple=run.recipe.pack.multiple,
         end_id=tokenizer.end_id,
-        may_pack=run.recipe.pack.strategy != "none",
+        may_pack=pack_settings(run).strategy != "none",
         holds_other_columns=FORMATS[format_name].holds_other_columns,
+        most_images=max(group.row_images for group in packed.shards),
     )
     return OutputLayout(
         trainer=output.trainer,
@@ -133,20 +140,27 @@ def write(run: Run, engine: Engine) -> WriteManifest:
     plugins = run.depends_on(run.job.plugins, "a plugin")
     fingerprint = digest("write", LOGIC, packed.fingerprint, described, stems, plugins)[:16]
     folder, layout = run.output.version(fingerprint), layout_of(run, packed)
-    tasks = _plan(run, zip(stems, packed.shards, strict=True), layout, folder)
-    run.lease.update(version=fingerprint, files=[name for task in tasks for name in task.names])
-    run.lease.hold("files", [task.key for task in tasks])
+    images = plan_images(run, engine, packed, folder)
+    stored, copies = (images.stored, images.tasks) if images else (None, [])
+    tasks = _plan(run, zip(stems, packed.shards, strict=True), layout, folder, stored)
+    names = [name for task in tasks for name in task.names] + [LISTING] * bool(images)
+    run.lease.update(version=fingerprint, files=names)
+    run.lease.hold("files", [task.key for task in tasks] + [each.key for each in copies])
 
     may_reuse = not run.output.is_marked(fingerprint) and "write" not in run.job.rebuild
+    copied = engine.map("write (images)", partial(copy_images, may_reuse), copies) if images else []
+    if images and (not may_reuse or problem_with_bytes(folder, images.stored.listing)):
+        (folder / LISTING).write_bytes(images.listing, durable=True, within=folder.parent)
     files, expected = _written_before(folder, tasks) if may_reuse else ({}, {})
     doubtful = [(task, expected.get(task.name)) for task in tasks if task.name not in files]
     results = engine.map("write", check_or_write, doubtful)
     files |= {written.file.name: written for written, _ in results}
-    built = sum(is_new for _, is_new in results)
+    built = sum(is_new for _, is_new in results) + sum(copied)
     in_order = [files[task.name] for task in tasks]
     _warn_of_large(in_order, layout.max_shard_size)
     _warn_beyond_context(run, packed, layout)
-    return WriteManifest(layout, in_order, fingerprint=fingerprint, built=built, reused=len(tasks) - built)
+    reused = len(tasks) + len(copies) - built
+    return WriteManifest(layout, in_order, stored, fingerprint=fingerprint, built=built, reused=reused)
 
 
 def _written_before(folder: Place, tasks: list[FileTask]) -> tuple[dict[str, RowFile], dict[str, RowFile]]:
@@ -166,7 +180,11 @@ def _written_before(folder: Place, tasks: list[FileTask]) -> tuple[dict[str, Row
 
 
 def _plan(
-    run: Run, groups: Iterable[tuple[str, Shard]], layout: OutputLayout, folder: Place
+    run: Run,
+    groups: Iterable[tuple[str, Shard]],
+    layout: OutputLayout,
+    folder: Place,
+    images: StoredImages | None,
 ) -> list[FileTask]:
     """Make a task for each row file. `groups` pairs each group with the stem of its files' names."""
     tasks: list[FileTask] = []
@@ -174,7 +192,7 @@ def _plan(
         files = plan_files(run.store, [group for _, group in part], layout)
         for number, stretches in enumerate(files):
             name = layout.file_format.file_name(stem, number, len(files))
-            tasks.append(FileTask(run.store, stretches, layout, folder, name, len(tasks)))
+            tasks.append(FileTask(run.store, stretches, layout, folder, name, len(tasks), images))
     return tasks
 
 

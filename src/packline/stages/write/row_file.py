@@ -12,10 +12,11 @@ import pyarrow as pa
 from packline.model.arrays import stretch_starts
 from packline.model.rows import Rows
 from packline.output.blocks import list_blocks
+from packline.output.images import ImageList
 from packline.output.layout import OutputLayout
 from packline.output.origins import origins_of, origins_schema
 from packline.output.read_back import problem_with_bytes
-from packline.output.version import RowFile, StoredFile
+from packline.output.version import RowFile, StoredFile, StoredImages
 from packline.stages.write.file_plan import RowRange
 from packline.storage import Place
 from packline.storage.documents import digest, sha256
@@ -33,6 +34,7 @@ class FileTask:
     folder: Place
     name: str
     number: int  # the file's position among the version's row files
+    images: StoredImages | None = None
 
     @property
     def names(self) -> list[str]:
@@ -110,6 +112,7 @@ def write_file(task: FileTask) -> RowFile:
 
 
 def _row_batches(task: FileTask) -> Iterator[Rows]:
+    images = task.images and ImageList(task.folder, task.images)
     for group, start, stop in task.stretches:
         rows = Rows.from_batch(next(task.store.batches(group))).slice(start, stop)
         padded = task.layout.profile.padded
@@ -117,4 +120,5 @@ def _row_batches(task: FileTask) -> Iterator[Rows]:
         for ends in pairwise(stretch_starts(offsets, _BATCH_SLOTS)):
             some = rows.slice(*ends)
             ids = {"ids": some.samples.ids.astype(np.int32, copy=False)} if some.samples.per_token else {}
-            yield Rows(some.samples.with_tokens(**ids), some.numbers)
+            samples = some.samples.with_tokens(**ids)
+            yield Rows(images.numbered(samples) if images else samples, some.numbers)

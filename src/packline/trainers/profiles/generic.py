@@ -9,8 +9,9 @@ from packline.model.rows import Rows
 from packline.model.samples import Samples
 from packline.trainers.base import NO_LOSS, ColumnSpec, RowSpec, Trainer
 from packline.trainers.columns import Grid, ids_and_labels, unshifted_labels
+from packline.trainers.image_columns import decode_images, encode_images, image_columns
 from packline.trainers.profiles.trl_tasks import Grpo
-from packline.trainers.training_code import StoredVersion, trainer_lines
+from packline.trainers.training_code import StoredVersion, collator_lines, trainer_lines
 
 
 class Generic(Trainer):
@@ -24,6 +25,7 @@ class Generic(Trainer):
 
     padded = True
     for_transformers = True
+    takes_images = True
 
     @property
     def for_pairs(self) -> Trainer:
@@ -33,7 +35,8 @@ class Generic(Trainer):
         return {"reward": GenericPairs(), "rl": Grpo()}.get(task) or super().for_task(task)
 
     def columns(self, spec: RowSpec) -> dict[str, ColumnSpec]:
-        return ids_and_labels(spec) | dict.fromkeys(["position_ids", "segment_ids"], ColumnSpec(spec.length))
+        boundaries = dict.fromkeys(["position_ids", "segment_ids"], ColumnSpec(spec.length))
+        return ids_and_labels(spec) | boundaries | image_columns(spec)
 
     def encode(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
         grid = Grid(rows.numbers, rows.samples.lengths, spec.length)
@@ -45,13 +48,15 @@ class Generic(Trainer):
                 position_ids=grid.positions(),
                 segment_ids=grid.segments(),
             )
+            | encode_images(rows, spec, padded=True)
         )
 
     def decode(self, batch: pa.RecordBatch, rows: Rows, spec: RowSpec) -> Samples:
         grid = Grid(rows.numbers, rows.samples.lengths, spec.length)
-        return rows.samples.with_tokens(
+        samples = rows.samples.with_tokens(
             ids=grid.take(batch, "input_ids"), trained=grid.take(batch, "labels") != NO_LOSS
         )
+        return decode_images(batch, rows, samples, spec)
 
     def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
         if not stored.file_format.read_by_datasets:
@@ -72,9 +77,8 @@ class GenericPairs(Generic):
         if not stored.file_format.read_by_datasets:
             return []
         return [
-            "import packline",
-            f"collator = packline.Collator({stored.folder!r})",
+            *collator_lines(stored),
             "# In collator([rows[0]]), each chosen side has a row, and its rejected side has the next.",
             "# They need a preference loss, since transformers' Trainer would learn both sides.",
-            "# For TRL's DPOTrainer, set output.trainer to trl.",
+            f"# For TRL's DPOTrainer, set output.trainer to {'messages' if spec.most_images else 'trl'}.",
         ]

@@ -11,6 +11,7 @@ from packline.trainers.records import RecordSettings, RecordTrainer, prompt_of, 
 
 class Messages(RecordTrainer):
     default_format = "jsonl"
+    takes_images = True
 
     @property
     def for_pairs(self) -> Trainer:

@@ -17,6 +17,7 @@ from packline.trainers.columns import (
     unshifted_labels,
     values_of,
 )
+from packline.trainers.image_columns import decode_images, encode_images, image_columns
 from packline.trainers.profiles.trl_tasks import ON_ANY_DEVICE, Dpo, Grpo, Kto, Reward
 from packline.trainers.training_code import StoredVersion, trainer_lines
 
@@ -30,6 +31,7 @@ class Trl(Trainer):
     """
 
     for_transformers = True
+    takes_images = True
 
     @property
     def for_pairs(self) -> Trainer:
@@ -40,19 +42,21 @@ class Trl(Trainer):
 
     def columns(self, spec: RowSpec) -> dict[str, ColumnSpec]:
         lengths = {"seq_lengths": ColumnSpec(spec.most_samples, per_sample=True)} if spec.packed else {}
-        return ids_and_labels(spec) | lengths
+        return ids_and_labels(spec) | lengths | image_columns(spec)
 
     def encode(self, rows: Rows, spec: RowSpec) -> pa.RecordBatch:
         columns = {
             "input_ids": per_token(rows, rows.samples.ids),
             "labels": per_token(rows, unshifted_labels(rows.samples)),
             "seq_lengths": per_sample(rows, rows.samples.lengths),
+            **encode_images(rows, spec, padded=False),
         }
         return pa.record_batch({name: columns[name] for name in self.columns(spec)})
 
     def decode(self, batch: pa.RecordBatch, rows: Rows, spec: RowSpec) -> Samples:
         trained = values_of(batch, "labels") != NO_LOSS
-        return rows.samples.with_tokens(ids=values_of(batch, "input_ids"), trained=trained)
+        samples = rows.samples.with_tokens(ids=values_of(batch, "input_ids"), trained=trained)
+        return decode_images(batch, rows, samples, spec)
 
     def marks(self, batch: Batch, counts: Mapping[str, Ints]) -> Batch:
         return boundaries(batch.get("seq_lengths", counts["input_ids"][:, None]), batch["input_ids"].shape[1])
@@ -62,12 +66,14 @@ class Trl(Trainer):
             return []
         # TRL's default `max_length` would cut the rows.
         settings = ["max_length=None", ON_ANY_DEVICE, "dataset_kwargs={'skip_prepare_dataset': True}"]
+        settings += ["remove_unused_columns=False"] if spec.most_images else []
+        collated = spec.packed or bool(spec.most_images)
         return [
             "from trl import SFTConfig, SFTTrainer",
             "import torch",
             # TRL's own collator ignores `seq_lengths` before 1.20, and never checks whether the model keeps
             # samples apart.
             *trainer_lines(
-                stored, "SFTTrainer", "SFTConfig", settings, packed=spec.packed, collated=spec.packed
+                stored, "SFTTrainer", "SFTConfig", settings, packed=spec.packed, collated=collated
             ),
         ]

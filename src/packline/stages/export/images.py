@@ -1,0 +1,124 @@
+"""The second step of export: cut each shard that has images into pieces, and open the images of each.
+
+The store gets no copy of an image's file. The write stage copies each one straight into the version.
+"""
+
+import heapq
+import secrets
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from packline.curation.libraries import releases_of
+from packline.engines.base import Engine
+from packline.media.folders import ImageFolders
+from packline.media.opening import ImageFiles
+from packline.model.arrays import joined
+from packline.model.example import Kind
+from packline.model.example_batch import EXAMPLES, notes_on
+from packline.runs.run import Run, task_of, trainer_for
+from packline.runs.setup.inputs import image_folders_of
+from packline.sources.files.arrow_values import digest_of_rows
+from packline.stages.export.shards import LOGIC, ExampleCounts, Exported
+from packline.storage.documents import digest
+from packline.store.shards import Shard, Store
+
+if TYPE_CHECKING:
+    from packline.recipe import Recipe
+
+_NO_END = 1 << 62
+
+
+class _Piece(NamedTuple):
+    store: Store
+    whole: Shard
+    start: int  # the piece has the records with these numbers
+    stop: int
+    folders: ImageFolders
+    refusal: str
+    reuse: bool
+
+
+def why_images_are_refused(recipe: "Recipe", kinds: set[Kind], of_model: str) -> str:
+    """Why the recipe can take no image, with a remedy. If it can, Pillow must be installed."""
+    if of_model:
+        return of_model
+    if not trainer_for(recipe, kinds).takes_images:
+        task, output = task_of(recipe, kinds), recipe.output
+        trainers = {"sft": "generic, trl or ", "preference": "generic or ", "reward": "generic or "}.get(
+            task, ""
+        )
+        form = f", as {output.format}," * bool(output.format)
+        remedy = f"Set output.trainer to {trainers}messages."
+        return f"the {output.trainer} trainer{form} takes none for task: {task}. {remedy}"
+    releases_of("pillow")
+    return ""
+
+
+def open_images(run: Run, engine: Engine, by_input: list[list[Exported]]) -> list[list[Exported]]:
+    """Replace each shard that has images with its pieces."""
+    shards = [(file, each.shard) for file, own in zip(run.job.inputs, by_input, strict=True) for each in own]
+    if not any(shard.image_cuts for _, shard in shards):
+        return by_input
+    kinds = {Kind(kind) for _, shard in shards for kind in shard.kinds}
+    refusal = why_images_are_refused(run.recipe, kinds, run.job.tokenizer.why_no_images)
+    run.depends_on(refusal, "whether images are taken")
+    for n, source in enumerate(run.recipe.sources):
+        for key in ("image_folder", "allowed_folders"):
+            run.depends_on(getattr(source, key), f"sources[{n}].{key}")
+    tasks = [
+        _Piece(
+            run.store,
+            shard,
+            *ends,
+            image_folders_of(run.recipe, file),
+            refusal,
+            "export" not in run.job.rebuild,
+        )
+        for file, shard in shards
+        for ends in pairwise([*shard.image_cuts, _NO_END])
+    ]
+    pieces = iter(engine.map("export (images)", _open_piece, tasks))
+
+    def pieces_of(each: Exported) -> list[Exported]:
+        return [next(pieces)._replace(change=each.change) for _ in each.shard.image_cuts] or [each]
+
+    return [[piece for each in own for piece in pieces_of(each)] for own in by_input]
+
+
+def _open_piece(piece: _Piece) -> Exported:
+    """A piece counts its lines from the start of the whole shard, so only the last piece has `lines`."""
+    store, whole, start, stop = piece[:4]
+    batches = ((batch, batch["number"].to_numpy()) for batch in store.batches(whole))
+    examples = joined(
+        [batch[slice(*np.searchsorted(numbers, [start, stop]))] for batch, numbers in batches], EXAMPLES
+    )
+    files = ImageFiles(examples, piece.folders, piece.refusal)
+    stands_for = digest("images", LOGIC, whole.identity, start)
+    key = digest(
+        stands_for, piece.refusal, secrets.token_hex() if (states := files.states) is None else states
+    )
+    if piece.reuse and (stored := store.find("export", key)):
+        return Exported(stored, built=False, unopened=whole)
+
+    opened, rejects = files.open()
+    counts = ExampleCounts()
+    counts.add(opened)
+    own = notes_on(examples, [(row, error.reason, error.message) for row, error in rejects.items()])
+    earlier = (note for note in store.notes(whole) if start <= note.number < stop)
+    with store.writer("export", key, EXAMPLES) as writer:
+        writer.write(opened)
+        for note in heapq.merge(earlier, own, key=lambda note: note.number):
+            writer.note(note)
+        shard = writer.commit(
+            **counts.facts,
+            stands_for=stands_for,
+            outcome=digest(digest_of_rows(opened), dict(writer.reasons)),
+            lines=whole.lines if stop == _NO_END else 0,
+            **{
+                name: getattr(whole, name)
+                for name in ("lines_digest", "added", "unseen", "excluded", "unused")
+            },
+        )
+    return Exported(shard, built=True, unopened=whole)
