@@ -37,7 +37,7 @@ _MOST_PARAMETERS = 40_000_000
 _MOST_LAYERS = 6  # enough for one round of any pattern of sliding and full attention
 
 
-def _shrunk(keys, vocab_size):
+def shrunk(keys, vocab_size):
     small = {}
     layers = keys.get("num_hidden_layers") or 0
     is_tower = "vocab_size" not in keys  # for images or sound, which no text passes through
@@ -49,7 +49,7 @@ def _shrunk(keys, vocab_size):
         keys["num_hidden_layers"] = _MOST_LAYERS
     for key, value in keys.items():
         if isinstance(value, dict):
-            value = _shrunk(value, vocab_size)
+            value = shrunk(value, vocab_size)
         elif key in ("vocab_size", "vocab_size_per_layer_input"):
             value = vocab_size
         elif key in ("pad_token_id", "bos_token_id", "eos_token_id") and value is not None:
@@ -85,7 +85,7 @@ def classes_of(model_type):
 def tiny_model(model_type, vocab_size, model_class=None, **changes):
     """It has the first layers of the default config, and large weights, so that what a token sees shows."""
     defaults = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(changes))
-    config = type(defaults).from_dict(_shrunk(defaults.to_dict(), vocab_size) | changes)
+    config = type(defaults).from_dict(shrunk(defaults.to_dict(), vocab_size) | changes)
     model_class = model_class or getattr(transformers, CAUSAL[model_type])
     if model_class.config_class is not type(config):
         config = config.get_text_config()

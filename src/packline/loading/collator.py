@@ -16,12 +16,15 @@ from packline.loading.transformers_model import check_processor, media_ids, why_
 from packline.model.arrays import offsets_of, ranges
 from packline.output.names import find_version
 from packline.output.version import read_version
+from packline.tokenizers.architectures import IMAGE_MASKS_MOVE
 from packline.trainers.base import NO_LOSS
 from packline.trainers.image_columns import IMAGE_COLUMNS, NO_IMAGE
 
 log = logging.getLogger("packline")
 
 Row = Mapping[str, Any]
+
+_FOR_KERNELS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "seq_idx")
 
 
 class _Sample(NamedTuple):
@@ -60,16 +63,20 @@ class Collator:
         self._pad_id, self._is_padded = layout.rows.pad_id, layout.profile.padded
         self._is_packed = layout.rows.packed
         self._joins = layout.rows.packed and not layout.pairs
-        if (
-            self._joins
-            and model is not None
-            and (reason := why_model_mixes_samples(model, bool(version.images)))
-        ):
+        reason = IMAGE_MASKS_MOVE if self._pixels and self._pixels.may_change_masks else ""
+        if self._joins and model is not None:
+            reason = why_model_mixes_samples(model, bool(version.images))
+        if self._joins and reason:
             log.warning(
                 f"Each sample gets a padded row of its own, since {reason}. To need less memory, write the "
                 "output with pack.strategy: none and pack.shuffle: true."
             )
             self._joins = False
+        # Some releases of Qwen's models also hand the boundaries to their vision tower, which then fails. The
+        # positions are enough for a model that has passed the check above.
+        self._left_out = (
+            _FOR_KERNELS if self._pixels and self._pixels.has_planes and model is not None else ()
+        )
 
     def __call__(self, rows: Sequence[Row] | Row) -> dict[str, Any]:
         """`rows` is a list of rows, or a batch of columns such as `Reader` gives."""
@@ -89,6 +96,7 @@ class Collator:
         tensors = {
             name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
             for name, value in arguments.items()
+            if name not in self._left_out
         }
         return tensors | {"use_cache": False}  # a model with a cache doesn't look for boundaries
 

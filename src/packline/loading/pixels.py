@@ -49,7 +49,8 @@ class Pixels:
             tried = self._process([number])
             if len(tried.ids[0]) != tokens[number]:
                 raise self._differs(number, len(tried.ids[0]))
-        self._types, self._has_planes = list(tried.types), "image_grid_thw" in tried.pixels
+        self._types, self.has_planes = list(tried.types), "image_grid_thw" in tried.pixels
+        self.may_change_masks = bool(self._types) and not self.has_planes  # as Gemma's token types do
 
     def arguments(
         self, samples: Sequence[tuple[Ids, Sequence[PlacedImage]]], filled: NDArray[np.bool_]
@@ -67,7 +68,7 @@ class Pixels:
                 raise self._differs(image.number, len(made.ids[n]))
             for name, values in per_token.items():
                 values[start + image.start : start + image.end] = made.types[name][n]
-        if self._has_planes:
+        if self.has_planes:
             grids = np.asarray(made.pixels.get("image_grid_thw", np.zeros((0, 3), np.int64)))
             sides = iter(grids[:, 1:] // self._processor.image_processor.merge_size)
             planes = [_planes(len(ids), [(each, next(sides)) for each in own]) for ids, own in samples]

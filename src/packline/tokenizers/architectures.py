@@ -41,7 +41,11 @@ _BY_RELEASE = {
 }
 KEEP_SAMPLES_APART = {name: release for release, names in _BY_RELEASE.items() for name in names.split()}
 # These need four planes of positions, which `Collator` gives to an output that has images.
-_WITH_IMAGES = KEEP_SAMPLES_APART | dict.fromkeys(["qwen2_vl", "qwen2_5_vl"], (5, 0))
+_WITH_IMAGES = KEEP_SAMPLES_APART | dict.fromkeys(["qwen2_vl", "qwen2_5_vl"], (5, 2))
+
+IMAGE_MASKS_MOVE = (
+    "the model lets an image's tokens see each other, which transformers gets wrong in packed rows"
+)
 
 _ATTENTION_LAYERS = ("full_attention", "sliding_attention", "chunked_attention")
 
@@ -72,6 +76,8 @@ def why_samples_mix(
         return f"the model's {' and '.join(sorted(others)):.80} layers let one packed sample affect the next"
     if text.get("alibi"):
         return "the model uses ALiBi, and so ignores the positions that keep packed samples apart"
+    if has_images and (outer == "gemma3" or text.get("use_bidirectional_attention") == "vision"):
+        return IMAGE_MASKS_MOVE
     known = _WITH_IMAGES if has_images else KEEP_SAMPLES_APART
     for name in (outer, "" if inner.startswith(f"{outer}_text") else inner):
         if name and name not in known:
