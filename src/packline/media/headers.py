@@ -4,6 +4,7 @@ import io
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import xxhash
 
 from packline.errors import Rejected
@@ -31,7 +32,7 @@ FILE_START = re.compile(
 )
 
 _ORIENTATION, _QUARTER_TURNS = 274, (5, 6, 7, 8)
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # the bytes that are left out belong to a scan
+_IN_A_SCAN = [0x00, *range(0xD0, 0xD8), 0xFF]  # after 0xFF, any other byte makes a marker
 _JPEG_END = 0xD9
 # What may stand between two scans: tables, a scan's header, an application's data and comments.
 _BETWEEN_SCANS = {0xC4, 0xCC, 0xDA, 0xDB, 0xDC, 0xDD, *range(0xE0, 0xF0), 0xFE}
@@ -110,8 +111,14 @@ def _upright_size(image: "PIL.Image.Image", data: bytes) -> tuple[int, int]:
 
 def _require_whole_scans(data: bytes, first_scan: int) -> None:
     """Follow a JPEG file's markers to its end. `first_scan` is just after the first scan's marker."""
-    at = first_scan
-    while (found := _JPEG_MARKER.search(data, at)) and found[0][1] in _BETWEEN_SCANS:
-        at = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
-    if not found or found[0][1] != _JPEG_END:
-        raise ValueError("its pixels have stray bytes" if found else "it breaks off")
+    values, at = np.frombuffer(data, np.uint8), first_scan
+    places = np.flatnonzero(values[:-1] == 0xFF)
+    for place in places[~np.isin(values[places + 1], _IN_A_SCAN, kind="table")].tolist():
+        if place < at:
+            continue
+        if data[place + 1] == _JPEG_END:
+            return
+        if data[place + 1] not in _BETWEEN_SCANS:
+            raise ValueError("its pixels have stray bytes")
+        at = place + 2 + int.from_bytes(data[place + 2 : place + 4])
+    raise ValueError("it breaks off")

@@ -115,6 +115,14 @@ class Place(ABC):
         with self.staged(durable=durable, within=within) as scratch:
             scratch.write_bytes(data)
 
+    def write_files(
+        self, names: Sequence[str], content_of: Callable[[str], bytes], *, within: "Place"
+    ) -> None:
+        """Write many small files below this folder, as a durable `write_bytes` would, but side by side."""
+        self.each(
+            lambda name: (self / name).write_bytes(content_of(name), durable=True, within=within), names
+        )
+
     def unfinished_uploads(self) -> list[Upload]:
         """The unfinished uploads below this folder that take room until they are aborted."""
         return []

@@ -6,7 +6,9 @@ import shutil
 import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Self
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 # A file's timestamps advance in steps of at most this many seconds. The coarse step is for file systems that
 # store whole seconds.
 _FINE_TICK, _COARSE_TICK = 0.02, 2
+_FILES_AT_ONCE = 8  # most of a small file's time goes into waiting for the disk
 
 
 class DiskPlace(Place):
@@ -94,6 +97,31 @@ class DiskPlace(Place):
                 file.replace(folder / file.name)
             if durable:
                 with suppress(OSError):  # not every file system can sync a folder
+                    _sync(folder)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def write_files(self, names: Sequence[str], content_of: Callable[[str], bytes], *, within: Place) -> None:
+        """One temporary folder serves them all, which halves the time."""
+        scratch, context = Path(str(within), scratch_name()), copy_context()
+
+        def stage(number: int) -> None:
+            data = context.copy().run(content_of, names[number])  # it may need the caller's credentials
+            with naming(self / names[number]):
+                (scratch / str(number)).write_bytes(data)
+                _sync(scratch / str(number))
+
+        scratch.mkdir(parents=True)
+        try:
+            with ThreadPoolExecutor(_FILES_AT_ONCE) as threads:
+                list(threads.map(stage, range(len(names))))
+            folders = {(self.path / name).parent for name in names}
+            for folder in folders:
+                folder.mkdir(parents=True, exist_ok=True)
+            for number, name in enumerate(names):
+                (scratch / str(number)).replace(self.path / name)
+            with suppress(OSError):  # not every file system can sync a folder
+                for folder in folders | {each.parent for each in folders}:
                     _sync(folder)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)

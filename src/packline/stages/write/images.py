@@ -1,8 +1,6 @@
 """Copy each distinct image that a row uses into the version, from its source's file or from the store."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import copy_context
 from functools import partial
 from itertools import compress
 from typing import NamedTuple
@@ -26,8 +24,6 @@ from packline.runs.setup.inputs import image_folders_of
 from packline.storage import Place
 from packline.storage.documents import digest
 from packline.store.shards import Shard, Store, arrow_writer
-
-_FILES_AT_ONCE = 8  # most of the time goes into waiting for a file to be on the disk
 
 
 class ImageTask(NamedTuple):
@@ -118,7 +114,8 @@ def copy_images(may_reuse: bool, task: ImageTask) -> bool:
     if may_reuse and task.store.recall("files", task.key, str) == digest(states()):
         return False
     wrong = list(compress(names, problems_with(folder, task.names))) if may_reuse else names
-    _copy(task, wrong)
+    if wrong:
+        _copy(task, wrong)
     task.store.remember("files", task.key, digest(states()))
     return bool(wrong)
 
@@ -133,17 +130,15 @@ def _copy(task: ImageTask, names: list[str]) -> None:
             for each in _images_of(task.store, task.unopened).field("data").drop_null()
         }
 
-    def copy(name: str) -> None:
-        data = (
+    def content_of(path: str) -> bytes:
+        name = path.rpartition("/")[2]
+        return (
             _read(task.folders, sources[name], name)
             if sources[name]
-            else inside[name.partition(".")[0]].as_py()
+            else bytes(inside[name.partition(".")[0]].as_py())
         )
-        (task.folder / image_path(name)).write_bytes(data, durable=True, within=task.folder.parent)
 
-    context = copy_context()  # the threads need the caller's credentials
-    with ThreadPoolExecutor(_FILES_AT_ONCE) as threads:
-        list(threads.map(lambda name: context.copy().run(copy, name), names))
+    task.folder.write_files(list(map(image_path, names)), content_of, within=task.folder.parent)
 
 
 def _read(folders: ImageFolders, source: str, name: str) -> bytes:
