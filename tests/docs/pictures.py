@@ -15,7 +15,8 @@ from packline.trainers import trainer_in_format
 from packline.trainers.base import RowSpec, one_place_earlier
 from tests.chat.pictures import drawn
 from tests.conformance.families import NAMES, encoder_of, files_for
-from tests.support import ROOT, encode, from_tokens, need, read_all, read_lines
+from tests.media.pictures import save
+from tests.support import ROOT, encode, from_tokens, need, read_all, read_lines, write_lines
 from tests.tokenizers.samples import token_bytes
 
 _PADDING = ord(".")
@@ -135,3 +136,8 @@ def unused_story(work, text):
         for line in ("columns: {prompt: [story, question]}", "ignore: [story]")
     )
     assert read_all([json.loads(text)], ignore=["story"])[2] == ["level", "story"]
+
+
+def with_its_photo(work, text):
+    save(work.folder / "photos" / "pear.jpg", 640, 480)
+    write_lines(work.folder / "photos" / "chats.jsonl", [json.loads(text)])

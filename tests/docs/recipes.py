@@ -4,7 +4,8 @@ import packline
 from packline.airflow import build_dag
 from packline.recipe.loading import read_yaml
 from tests.docs.workspace import DAY
-from tests.support import write_recipe
+from tests.media.pictures import write_vision_model
+from tests.support import parquet_rows, write_recipe
 
 
 def recipe(work, text, overrides=None):
@@ -34,3 +35,17 @@ def written_by_init(work, text):
     recipe(work, text)
 
     assert read_yaml(work.folder / "shown.yaml")[0].items() <= written.items()
+
+
+def for_vision(work, text):
+    """Each block adds to the one before. A folder with the model's name comes before the hub."""
+    write_vision_model(
+        work.folder / "HuggingFaceTB" / "SmolVLM-256M-Instruct",
+        "idefics3",
+        preprocessor_config={"max_image_size": {"longest_edge": 512}},
+    )
+    work.names["recipe"] = work.names.get("recipe", "name: photos\n") + text
+
+    recipe(work, work.names["recipe"])
+
+    assert "image_numbers" in parquet_rows(work.result)[0]

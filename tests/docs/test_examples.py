@@ -22,6 +22,11 @@ OTHER_CHECKS = {
     "curate.md": {"mix:": recipes.small_mix, "token_share": pictures.share},
     "data.md": {'"tools"': pictures.tool_chat, '"reason"': pictures.reject},
     "fields.md": {'"story"': pictures.unused_story},
+    "images.md": {
+        "A pear.": pictures.with_its_photo,
+        "photos/chats.jsonl": recipes.for_vision,
+        "longest_edge": recipes.for_vision,
+    },
     "development.md": {"pipeline.py": pictures.source_folder},
     "output.md": {"latest.json": pictures.output_folder, "open_file": scripts.on_the_example},
     "plugins.md": dict.fromkeys(

@@ -128,7 +128,7 @@ def test_a_processor_must_fit_the_output(outputs):
     assert collate(10**6, image_token_id=99_999) == packline.Collator(result.output)(rows)
     with pytest.raises(RecipeError, match="has 10 tokens"):
         collate(10)
-    with pytest.raises(RecipeError, match="holds only text"):
+    with pytest.raises(RecipeError, match="where it has no image"):
         collate(10**6, image_token_id=rows[0]["input_ids"][0])
     with pytest.raises(RecipeError, match="Give a transformers processor"):
         packline.Collator(result.output, "a name")

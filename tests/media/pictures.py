@@ -100,6 +100,13 @@ _TILES = " ".join(f"<row_{row}_col_{column}>" for row in range(1, 7) for column 
 # By model_type: the processor's class, its image processor's config, its tags with the stop second, the
 # tokenizer's names for tags, and the name of its template in the trl wheel.
 MODELS = {
+    "qwen2_vl": (
+        "Qwen2VL",
+        {"size": {"shortest_edge": 3136, "longest_edge": 1003520}},
+        _QWEN_TAGS,
+        {},
+        "qwen2_5_vl",
+    ),
     "qwen2_5_vl": (
         "Qwen2_5_VL",
         {"min_pixels": 3136, "max_pixels": 12845056, "patch_size": 14},

@@ -17,7 +17,7 @@ SMALL_QWEN = (
     {"size": {"shortest_edge": 1024, "longest_edge": 12_000}},
 )
 LIMITS = {
-    **dict.fromkeys(["qwen2_5_vl", "qwen3_vl", "qwen3_5"], SMALL_QWEN),
+    **dict.fromkeys(["qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_5"], SMALL_QWEN),
     "gemma3": ({}, {}),
     "gemma4": ({"max_soft_tokens": 70}, {"max_soft_tokens": 70}),
     "idefics3": ({"longest_edge": 64}, {"size": {"longest_edge": 64}}),

@@ -34,6 +34,7 @@ from packline.engines.spark import SparkEngine
 from packline.engines.spark.sessions import Settings
 from packline.store.compression import Compression
 from tests.chat.small_templates import HIDDEN_RULE
+from tests.media.pictures import asking, data_uri, picture, save, write_vision_model
 from tests.support import EXAMPLE_MODEL, ROOT, chat, read_lines, write_lines
 
 # Leases and reports name both, and must say nothing of whoever made the release.
@@ -80,6 +81,12 @@ RECIPES = {
         for name in ("llamafactory", "axolotl", "unsloth", "swift", "verl", "olmo")
     },
     "messages": {"output": {"trainer": "messages", "keep": ["messages"]}},
+    "images": {
+        "sources": [{"path": "data/photos.jsonl"}],
+        "tokenizer": {"path": "data/vision"},
+        "chat": {},
+        "output": {"trainer": "trl"},
+    },
     "reward": {"sources": [PAIRS], "task": "reward", "output": {"trainer": "trl"}},
     "rl": {"task": "rl", "output": {"trainer": "verl"}},
 }
@@ -111,6 +118,10 @@ def write_inputs(data):
     sides = [(chat("oo", reply)["messages"], chat("oo", "No.")["messages"]) for reply in last_words[16:20]]
     write_lines(data / "pairs.jsonl", [{"chosen": chosen, "rejected": other} for chosen, other in sides])
     (data / "special.jinja").write_text(HIDDEN_RULE)
+    write_lines(
+        data / "photos.jsonl", [asking(save(data / "a.jpg").name), asking(data_uri(picture(seed=1)))] * 3
+    )
+    write_vision_model(data / "vision")
     shutil.copy(EXAMPLE_MODEL, data)
 
 

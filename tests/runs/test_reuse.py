@@ -16,6 +16,7 @@ from packline import PacklineError, Recipe, RecipeError
 from packline.engines.local import LocalEngine
 from packline.stages import tokenize
 from tests.chat.small_templates import HIDDEN_RULE
+from tests.media.pictures import MODELS, asking, save, write_vision_model
 from tests.sources.test_hub import LIKE_GSM8K
 from tests.support import (
     SMALL,
@@ -53,6 +54,8 @@ RANKS = {"tokenizer.path": "ranks.txt", "tokenizer.pattern": r"\S+|\s", "tokeniz
 RANKS["tokenizer.specials"] = ["<|im_start|>", "<|im_end|>"]
 SQL = "SELECT * FROM VALUES ('Q', 'A', 1), ('Why', 'So', 2), ('So', 'Yes', 3) AS t(prompt, completion, n)"
 QUERY = {"sources": [{"sql": f"{SQL} WHERE n <= :most", "args": {"most": 3}, "order_by": "n"}]}
+PHOTOS = {"sources.0.path": "photos/chats.jsonl", "tokenizer.path": "qwen2_5_vl", "chat.template": None}
+SMOLVLM = PHOTOS | {"tokenizer.path": "idefics3"}
 
 # Each key: a new value, the stages that it must rebuild, and what both runs need beside the usual recipe.
 KEYS = {
@@ -86,6 +89,13 @@ KEYS = {
     "sources.where": ({"id": [0, 1]}, EVERYTHING),
     "sources.transform": ("same.py:same", EVERYTHING),
     "sources.split": ("test", FROM_CURATE, MIX | {"pack.mix": None}),
+    "sources.image_folder": ("photos/other", EVERYTHING, SMOLVLM),
+    "sources.allowed_folders": (["."], [], SMOLVLM),
+    "images.min_pixels": (20_000, FROM_TOKENIZE, PHOTOS),
+    "images.max_pixels": (4000, FROM_TOKENIZE, PHOTOS),
+    "images.max_soft_tokens": (70, FROM_TOKENIZE, PHOTOS | {"tokenizer.path": "gemma4", "pack.length": 512}),
+    "images.longest_edge": (64, FROM_TOKENIZE, SMOLVLM),
+    "images.do_image_splitting": (False, FROM_TOKENIZE, SMOLVLM),
     "sources.repeat": (1.5, FROM_PACK),
     "curate.filters": ([{"pattern": "^so$"}], FROM_CURATE),
     "curate.redact": (["email"], ["curate", *FROM_TOKENIZE], {"sources.0.path": "other.jsonl"}),
@@ -185,6 +195,11 @@ def test_a_key_rebuilds_just_the_stages_that_it_decides(tmp_path, request, key):
     (tmp_path / "odd.jinja").write_text(HIDDEN_RULE)
     (tmp_path / "other.json").write_text(json.dumps(byte_level_spec()))
     shutil.copy(YIZHAO / "tokenizer.model", tmp_path / "ranks.txt")
+    if model := both.get("tokenizer.path") in MODELS and both["tokenizer.path"]:
+        write_vision_model(tmp_path / model, model)
+        write_lines(tmp_path / "photos" / "chats.jsonl", [asking("a.jpg")])
+        save(tmp_path / "photos" / "a.jpg", 100, 80)
+        save(tmp_path / "photos" / "other" / "a.jpg", 80, 100)
     if key in NEED_SPARK:
         spark = request.getfixturevalue("spark")
         spark.sql(SQL).createOrReplaceTempView("some_chats")

@@ -25,6 +25,7 @@ from packline.store.shards import SHARD_KINDS, Store
 from packline.trainers import TRAINERS
 from tests.chat.small_templates import TEMPLATES, with_tools
 from tests.conformance.chats import CHATS, REASONED
+from tests.media.pictures import MODELS, asking, write_vision_model
 from tests.sources.schemas.saved_forms import FORMS, HERMES
 from tests.support import TOKEN_FORMATS, chat, random_chats, run, write_lines
 
@@ -134,6 +135,16 @@ RECIPES = [
     recipe({"path": "table.csv"}, {"path": "table.parquet"}, {"path": "notes.txt", "format": "paragraphs"}),
     recipe("chats", "copies", {"path": "held.jsonl", "split": "test"}, curate=CURATE),
     recipe("chats", "text", "unclean", curate={"filters": FILTERS, "redact": "all"}),
+    *(
+        recipe(
+            "photos",
+            tokenizer={"path": name},
+            chat={"template": None},
+            pack={"length": 512},
+            curate={"dedup": "exact"},
+        )
+        for name in ("qwen3_vl", "gemma3", "gemma4", "idefics3")
+    ),
 ]
 
 
@@ -147,6 +158,13 @@ def results(folder, recipes=RECIPES):
     write_lines(folder / "table.csv", ["prompt,completion", 'Why,"So, ""yes"""', "", "a,b,c"])
     pq.write_table(pa.Table.from_pylist([chat("Q", "A"), chat("Why", "So")]), folder / "table.parquet")
     (folder / "notes.txt").write_bytes(b"One\r\ntwo\n\nThree\n")
+    # Spelled out, since another release of Pillow may save other bytes.
+    (folder / "a.gif").write_bytes(b"GIF89a\x09\0\x05\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;")
+    write_lines(
+        folder / "photos.jsonl", [asking("a.gif"), asking("a.gif", "a.gif"), chat("Q", "A", image="a.gif")]
+    )
+    for name in MODELS:
+        write_vision_model(folder / name, name)
     (folder / "tools.jinja").write_text(with_tools())
     (folder / "reasons.jinja").write_text(TEMPLATES["reasons_since_the_question"])
 
@@ -155,13 +173,18 @@ def results(folder, recipes=RECIPES):
     store = Store(place_of(folder / ".packline"))
     for kind in SHARD_KINDS:
         shards = [store.find(kind, path.stem) for path in folder.glob(f".packline/{kind}/??/*.json")]
-        found[kind] = {shard.key[:16]: of_shard(store, shard) for shard in shards}
+        found[kind] = {key_of(shard)[:16]: of_shard(store, shard) for shard in shards}
     return found
+
+
+def key_of(shard):
+    """The key of a shard with opened images covers the state of their files, which no two runs share."""
+    return (shard.kind == "export" and shard.stands_for) or shard.key
 
 
 def of_shard(store, shard):
     """Its values, since its bytes depend on the release of Arrow."""
-    receipt = msgspec.structs.replace(shard, checksums=(), size=0)
+    receipt = msgspec.structs.replace(shard, key=key_of(shard), checksums=(), size=0)
     return digest(receipt, [batch.to_pydict() for batch in store.batches(shard)], list(store.notes(shard)))[
         :8
     ]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from packline.errors import ArgumentError
 from packline.loading.batches import reading
-from packline.media.headers import decoded
+from packline.media.headers import blank, decoded
 from packline.output.images import ImageList
 from packline.output.version import StoredImages
 from packline.storage import Place
@@ -44,11 +44,13 @@ class Pixels:
             widths, heights, tokens = (
                 self._list.table[key].to_numpy() for key in ("width", "height", "tokens")
             )
-        orders = widths * heights, widths / heights
+        tried = self._process([blank(64, 64)])
+        orders = (widths * heights, widths / heights) if stored.count else ()
         for number in {int(pick(each)) for each in orders for pick in (np.argmin, np.argmax)}:
-            tried = self._process([number])
-            if len(tried.ids[0]) != tokens[number]:
-                raise self._differs(number, len(tried.ids[0]))
+            if (count := len(self._process([blank(widths[number], heights[number])]).ids[0])) != tokens[
+                number
+            ]:
+                raise self._differs(number, count)
         self._types, self.has_planes = list(tried.types), "image_grid_thw" in tried.pixels
         self.may_change_masks = bool(self._types) and not self.has_planes  # as Gemma's token types do
 
@@ -61,7 +63,9 @@ class Pixels:
         images = [
             (ids, image, start) for (ids, own), start in zip(samples, starts, strict=False) for image in own
         ]
-        made = self._process([image.number for _, image, _ in images]) if images else Processed([], {}, {})
+        with reading():
+            loaded = [decoded(self._list.read(image.number)) for _, image, _ in images]
+        made = self._process(loaded) if loaded else Processed([], {}, {})
         per_token = {name: np.zeros(starts[-1], np.int64) for name in self._types}
         for n, (ids, image, start) in enumerate(images):
             if not np.array_equal(made.ids[n], ids[image.start : image.end]):
@@ -80,14 +84,16 @@ class Pixels:
             laid_out[name][..., filled] = values
         return made.pixels | laid_out
 
-    def _process(self, numbers: list[int]) -> Processed:
-        with reading():
-            images = [[decoded(self._list.read(number))] for number in numbers]
+    def _process(self, images: list[Any]) -> Processed:
         text = [self._stored.placeholder] * len(images)
         try:
             made = dict(
                 self._processor(
-                    text=text, images=images, padding=True, add_special_tokens=False, return_tensors="pt"
+                    text=text,
+                    images=[[each] for each in images],
+                    padding=True,
+                    add_special_tokens=False,
+                    return_tensors="pt",
                 )
             )
         except ValueError as error:

@@ -86,6 +86,12 @@ def decoded(data: bytes) -> "PIL.Image.Image":
         return PIL.ImageOps.exif_transpose(image).convert("RGB")
 
 
+def blank(width: int, height: int) -> "PIL.Image.Image":
+    import PIL.Image
+
+    return PIL.Image.new("RGB", (int(width), int(height)))
+
+
 def _opened(data: bytes) -> "PIL.Image.Image":
     import PIL.Image
 

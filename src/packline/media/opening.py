@@ -15,8 +15,8 @@ from packline.media.folders import ImageFolders, shown_source
 from packline.media.headers import MAX_BYTES, Header, read_header
 from packline.model.arrays import joined
 from packline.model.example import Example, Image, Message
-from packline.model.example_batch import EXAMPLES, Chats, batch_of, examples_of
-from packline.model.reasons import BAD_IMAGE, MEDIA
+from packline.model.example_batch import EXAMPLES, Chats, batch_of, examples_of, notes_on
+from packline.model.reasons import BAD_IMAGE, MEDIA, Note
 from packline.storage import FileState, Place
 
 _OF_THE_NAME = (errno.ENOENT, errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)  # and not of the disk
@@ -24,7 +24,7 @@ _OF_THE_NAME = (errno.ENOENT, errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)  # 
 
 class Opened(NamedTuple):
     examples: pa.RecordBatch
-    rejects: dict[int, Rejected]  # by row in the batch that was given
+    rejects: list[Note]
 
 
 class ImageFiles:
@@ -52,7 +52,7 @@ class ImageFiles:
 
     def open(self) -> Opened:
         examples, rows = self._examples, self._rows
-        opened, places, rejects = [], [], {}
+        opened, places, rejects = [], [], []
         with warnings.catch_warnings(action="ignore"):  # Pillow warns of odd metadata
             headers = dict(zip(self._found, self._remote.each(self._header, list(self._found)), strict=True))
             for row, example in zip(rows.tolist(), examples_of(examples.take(rows)), strict=True):
@@ -60,10 +60,10 @@ class ImageFiles:
                     opened.append(self._opened(example, headers))
                     places.append((examples["number"][row].as_py(), examples["line"][row].as_py()))
                 except Rejected as error:
-                    rejects[row] = error.with_traceback(None)
+                    rejects.append((row, error.reason, error.message))
         others = examples.take(np.delete(np.arange(len(examples)), rows))
         both = joined([others, batch_of(opened, places)], EXAMPLES)
-        return Opened(both.take(np.argsort(both["number"].to_numpy())), rejects)
+        return Opened(both.take(np.argsort(both["number"].to_numpy())), notes_on(examples, rejects))
 
     def _header(self, source: str) -> Header | Rejected:
         if isinstance(found := self._found[source], Rejected):

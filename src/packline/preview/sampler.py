@@ -151,9 +151,7 @@ class Sampler:
             examples, rejects = self._with_open_images(file, examples, rejects)
             filtered = objections_to(examples, self.filters, file.path, 0)
         examples = examples.filter(~np.isin(examples["number"], [note.number for note in filtered]))
-        rejects += [
-            Reject(note.number, note.line, note.id, Rejected(note.reason, note.message)) for note in filtered
-        ]
+        rejects += map(_as_reject, filtered)
         if not kinds:
             return examples, rejects, []
         examples, replaced = redacted(examples, kinds)
@@ -174,11 +172,8 @@ class Sampler:
             rejects = [each for each in rejects if each.number < examples["number"][-1].as_py()]
         of_model = self.choice.why_no_images(self.facts) if self.choice and self.facts else ""
         refusal = why_images_are_refused(self.recipe, set(map(Kind, examples["kind"].to_pylist())), of_model)
-        opened, errors = ImageFiles(examples, image_folders_of(self.recipe, file), refusal).open()
-        places = examples.select(["number", "line", "id"]).take(np.array(list(errors), np.int64)).to_pylist()
-        return opened, rejects + [
-            Reject(**place, error=error) for place, error in zip(places, errors.values(), strict=True)
-        ]
+        opened, notes = ImageFiles(examples, image_folders_of(self.recipe, file), refusal).open()
+        return opened, rejects + list(map(_as_reject, notes))
 
     def is_filter(self, reason: str) -> bool:
         return reason in (*SOURCE_FILTERS, *(each.name for each in self.filters))
@@ -201,6 +196,10 @@ class Sampler:
                 raise error(Problem(problem, file=file.path, line=line))
         require_one_kind(found, file)
         return found
+
+
+def _as_reject(note: Note) -> Reject:
+    return Reject(note.number, note.line, note.id, Rejected(note.reason, note.message))
 
 
 def require_one_kind(kinds: set[Kind], file: InputFile) -> None:

@@ -82,6 +82,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     image_cuts: tuple[
         int, ...
     ] = ()  # if the images are still to be opened, the number that starts each piece
+    names_files: bool = False  # whether any of those images is a file, which may change
 
     # Fields of curate's shards.
     filters_used: tuple[tuple[Dependency, ...], ...] = ()  # as `dependencies`, for each of the user's filters

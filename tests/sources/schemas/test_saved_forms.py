@@ -161,9 +161,9 @@ def test_the_rejected_reply_of_swift_takes_the_place_of_the_last():
         ),
         (chat("Q", choices=[{"message": say("assistant", "A")}] * 2), "unsupported", "2 replies"),
         (
-            {"contents": [{"parts": [{"inlineData": {"data": "x"}}]}, GEMINI["contents"][-1]]},
+            {"contents": [{"parts": [{"inlineData": {"mimeType": "audio/wav"}}]}, GEMINI["contents"][-1]]},
             "media",
-            "inline_data",
+            "audio data",
         ),
         ({"prompt": "Q", "response": "A", "finish_reason": "length"}, "cut_off", "length"),
         ({"request": chat("Q"), "response": {"error": {"message": "Slow down"}}}, "no_reply", "Slow down"),

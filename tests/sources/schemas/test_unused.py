@@ -140,7 +140,7 @@ def test_prose_that_is_added_at_any_depth_is_in_the_example_or_its_field_is_name
         (QA, {"title": PROSE, "url": "https://example.com/a", "category": "sums and how to do them"}),
         (QA, {"original_question": PROSE, "type": "rephrased", "test_list": [PROSE], "expected_answer": "7"}),
         (QA, {"metadata": {"description": PROSE, "license": "MIT"}, "molecular_weight": 180.2, "a": 1}),
-        (QA | {"question": "Tin or wool?"}, {"choices": ["A) Tin", "B) wool"], "images": []}),
+        (QA | {"question": "Tin or wool?"}, {"choices": ["A) Tin", "B) wool"], "videos": []}),
         (
             TEXT,
             {

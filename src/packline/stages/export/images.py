@@ -4,19 +4,23 @@ The store gets no copy of an image's file. The write stage copies each one strai
 """
 
 import heapq
+import logging
 import secrets
+from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from packline.curation.libraries import releases_of
 from packline.engines.base import Engine
+from packline.errors import Damaged
 from packline.media.folders import ImageFolders
 from packline.media.opening import ImageFiles
 from packline.model.arrays import joined
 from packline.model.example import Kind
-from packline.model.example_batch import EXAMPLES, notes_on
+from packline.model.example_batch import EXAMPLES
 from packline.runs.run import Run, task_of, trainer_for
 from packline.runs.setup.inputs import image_folders_of
 from packline.sources.files.arrow_values import digest_of_rows
@@ -26,6 +30,8 @@ from packline.store.shards import Shard, Store
 
 if TYPE_CHECKING:
     from packline.recipe import Recipe
+
+log = logging.getLogger("packline")
 
 _NO_END = 1 << 62
 
@@ -63,6 +69,10 @@ def open_images(run: Run, engine: Engine, by_input: list[list[Exported]]) -> lis
         return by_input
     kinds = {Kind(kind) for _, shard in shards for kind in shard.kinds}
     refusal = why_images_are_refused(run.recipe, kinds, run.job.tokenizer.why_no_images)
+    if run.recipe.curate.redact and not refusal:
+        log.warning(
+            "curate.redact changes only text. Images stay as they are, with any place in their EXIF data."
+        )
     run.depends_on(refusal, "whether images are taken")
     for n, source in enumerate(run.recipe.sources):
         for key in ("image_folder", "allowed_folders"):
@@ -90,26 +100,20 @@ def open_images(run: Run, engine: Engine, by_input: list[list[Exported]]) -> lis
 def _open_piece(piece: _Piece) -> Exported:
     """A piece counts its lines from the start of the whole shard, so only the last piece has `lines`."""
     store, whole, start, stop = piece[:4]
-    batches = ((batch, batch["number"].to_numpy()) for batch in store.batches(whole))
-    examples = joined(
-        [batch[slice(*np.searchsorted(numbers, [start, stop]))] for batch, numbers in batches], EXAMPLES
-    )
-    files = ImageFiles(examples, piece.folders, piece.refusal)
     stands_for = digest("images", LOGIC, whole.identity, start)
-    key = digest(
-        stands_for, piece.refusal, secrets.token_hex() if (states := files.states) is None else states
-    )
+    files = cache(lambda: ImageFiles(_examples_of(piece), piece.folders, piece.refusal))
+    states = files().states if whole.names_files else []
+    key = digest(stands_for, piece.refusal, secrets.token_hex() if states is None else states)
     if piece.reuse and (stored := store.find("export", key)):
         return Exported(stored, built=False, unopened=whole)
 
-    opened, rejects = files.open()
+    opened, rejects = files().open()
     counts = ExampleCounts()
     counts.add(opened)
-    own = notes_on(examples, [(row, error.reason, error.message) for row, error in rejects.items()])
     earlier = (note for note in store.notes(whole) if start <= note.number < stop)
     with store.writer("export", key, EXAMPLES) as writer:
         writer.write(opened)
-        for note in heapq.merge(earlier, own, key=lambda note: note.number):
+        for note in heapq.merge(earlier, rejects, key=lambda note: note.number):
             writer.note(note)
         shard = writer.commit(
             **counts.facts,
@@ -122,3 +126,16 @@ def _open_piece(piece: _Piece) -> Exported:
             },
         )
     return Exported(shard, built=True, unopened=whole)
+
+
+def _examples_of(piece: _Piece) -> pa.RecordBatch:
+    try:
+        batches = list(piece.store.batches(piece.whole))
+    except Damaged:
+        # Until export ends, the run has no list of these shards, so a repair would not check this one.
+        piece.store.path("export", piece.whole.key).delete()
+        raise
+    ends = [piece.start, piece.stop]
+    return joined(
+        [each[slice(*np.searchsorted(each["number"].to_numpy(), ends))] for each in batches], EXAMPLES
+    )

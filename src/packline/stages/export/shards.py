@@ -39,12 +39,15 @@ class ExampleCounts:
     def __init__(self) -> None:
         self._kinds, self._held_out, self._sums = Counter[int](), Counter[str](), Counter[str]()
         self._image_owners: list[int] = []  # for each image, its record's number
+        self.names_files = False
 
     def add(self, examples: pa.RecordBatch) -> None:
         chats = Chats(examples)
         self._kinds.update(examples["kind"].to_numpy().tolist())
         self._held_out.update(examples["split"].drop_null().to_pylist())
-        self._image_owners += examples["number"].take(chats.images()[0]).to_pylist()
+        owners, images = chats.images()
+        self._image_owners += examples["number"].take(owners).to_pylist()
+        self.names_files |= any(images.field("source").to_pylist())
         self._sums.update(
             labelled=len(examples["label"].drop_null()),
             truths=len(examples["truth"].drop_null()),
@@ -117,6 +120,7 @@ class Exporter:
                 excluded=tuple(sorted(reader.chooser.met)),
                 unused=tuple(reader.unused),
                 image_cuts=counts.image_cuts,
+                names_files=counts.names_files,
                 dependencies=tracker_of(transform).dependencies() if transform else (),
             )
         return Exported(shard, built=True, change=change)

@@ -86,7 +86,7 @@ def layout_of(run: Run, packed: PackManifest) -> OutputLayout:
         end_id=tokenizer.end_id,
         may_pack=pack_settings(run).strategy != "none",
         holds_other_columns=FORMATS[format_name].holds_other_columns,
-        most_images=max(group.row_images for group in packed.shards),
+        most_images=max(int(run.has_images), *(group.row_images for group in packed.shards)),
     )
     return OutputLayout(
         trainer=output.trainer,

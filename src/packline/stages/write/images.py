@@ -48,11 +48,14 @@ class ImagePlan(NamedTuple):
 
 
 def plan_images(run: Run, engine: Engine, packed: PackManifest, folder: Place) -> ImagePlan | None:
-    if not (groups := [group for group in packed.shards if group.images]):
+    """The list exists even if every image is left out, since the packing relies on the model's processor."""
+    if not run.has_images:
         return None
     exported = run.manifest("export", ExportManifest)
     positions = [n for n, shard in enumerate(exported.shards) if shard.images]
-    used = pa.Table.from_batches(engine.map("write (listing images)", partial(_used_in, run.store), groups))
+    used = pa.Table.from_batches(
+        engine.map("write (listing images)", partial(_used_in, run.store), packed.shards)
+    )
     known = engine.map(
         "write (finding images)", partial(_known_in, run.store), [exported.shards[n] for n in positions]
     )
@@ -74,7 +77,7 @@ def plan_images(run: Run, engine: Engine, packed: PackManifest, folder: Place) -
             listed["name"].take(own),
             folder,
         )
-        for n, own in zip(shards.tolist(), np.split(by_owner, starts[1:]), strict=True)
+        for n, own in zip(shards.tolist(), np.split(by_owner, starts)[1:], strict=True)
     ]
     with arrow_writer(sink := pa.BufferOutputStream(), IMAGES) as writer:
         writer.write_batch(listed)
