@@ -1,5 +1,7 @@
 """An image is a part of its question."""
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.media.pictures import asking, data_uri, picture, run_with_images, stored_samples
@@ -60,3 +62,15 @@ def test_redaction_changes_the_text_beside_an_image_and_warns_of_the_image(tmp_p
 
     assert stored_samples(result) == expected
     assert "Images stay as they are" in caplog.text
+
+
+def test_split_by_keeps_an_image_together_under_any_file_name(tmp_path):
+    records = [
+        asking({"bytes": picture(seed=n // 6), "path": f"{n}.jpg"}, question=f"{n}?") for n in range(36)
+    ]
+    pq.write_table(pa.Table.from_pylist(records), tmp_path / "data")
+
+    result = run_with_images(tmp_path, curate={"splits": {"test": 0.5}, "split_by": "images"})
+
+    train, test = ({(line - 1) // 6 for line in stored_samples(result, name)} for name in ("train", "test"))
+    assert train.isdisjoint(test)

@@ -145,7 +145,7 @@ def test_verify_finds_a_damaged_image_and_a_rerun_mends_it(photos, capsys, damag
     assert version_bytes(photos()) == whole
 
 
-def test_a_changed_image_is_noticed_and_a_touched_one_changes_nothing(tmp_path, photos):
+def test_a_changed_image_is_noticed_and_a_touched_one_changes_nothing(tmp_path, photos, capsys):
     first = photos()
     assert built(photos()) == {}
 
@@ -160,6 +160,9 @@ def test_a_changed_image_is_noticed_and_a_touched_one_changes_nothing(tmp_path, 
         1,
         "an image of chats.jsonl changed",
     )
+
+    assert main(["diff", first.output, changed.output]) == 0
+    assert "64×48: 6 tokens]What is it? assistant ⟦It is 2.⟧" in capsys.readouterr().out
 
     path.unlink()
     assert "is missing" in messages(photos())[3]

@@ -10,6 +10,8 @@ from msgspec.structs import astuple
 
 import packline
 from packline.errors import Rejected
+from packline.model.example import Image
+from packline.model.yaml_text import as_yaml
 from packline.sources.schemas import read_record
 from tests.media.pictures import (
     asking,
@@ -38,7 +40,7 @@ def llava(**other):
 
 FORMS = [
     asking("a.jpg"),
-    asking("photos/../a.jpg"),
+    asking(" photos/../a.jpg "),
     asking("photos\\b.jpg"),
     asking(data_uri(PEAR)),
     asking(BASE64),
@@ -142,7 +144,13 @@ def test_both_sides_of_a_pair_get_the_images():
             "is 1, but the number of images beside them is 2",
         ),
         (asking("a") | {"images": []}, "image_marks", "beside them is 0"),
-        (chat(*"QAQA", images=["a", "b"]), "image_marks", "`ignore: [images]`"),
+        (chat(*"QAQA", images=["a", "b"]), "image_marks", "marks is 0"),
+        (chat("Q", "A", images=[None, "a"]), "bad_image", "is None"),
+        (chat("Q", "A", images=[{"bytes": None}]), "bad_image", "is empty"),
+        (in_parts({"type": "image", "index": 1}, images=["a"]), "image_marks", "indexes are [1]"),
+        (asking("a", answer="<bbox>", objects={"bbox": [[1, 2]]}), "unsupported", "'objects'"),
+        (asking("a.mp4"), "media", ".mp4 file"),
+        (chat("Q", "A", pic=BASE64), "media", "'pic'"),
         (in_parts({"type": "image"}), "image_marks", "image parts without a source is 1"),
         (in_parts({"type": "image", "image": "a"}, images=["b"]), "image_marks", "is 0"),
         (in_parts({"type": "image", "image": "a", "max_pixels": 9}), "bad_image", "'max_pixels'"),
@@ -173,9 +181,51 @@ def test_a_record_whose_images_are_unclear_is_rejected(record, reason, says):
     assert (caught.value.reason, says in caught.value.message) == (reason, True), caught.value.message
 
 
-def test_an_ignored_column_and_a_texts_images_are_not_read():
-    assert read_with(chat("Q", "A", image="python:3.11"), ignore=["image"]) == read_with(chat("Q", "A"))
-    assert read_with({"text": "<image>", "image": "a.jpg"}) == read_with({"text": "<image>"})
+def test_a_part_may_name_its_image_by_its_index():
+    record = chat([{"type": "image", "index": index} for index in (1, 0, 1)], "So", images=["a", "b"])
+
+    assert [each.source for each in read_record(record).messages[0].images] == ["b", "a", "b"]
+
+
+def test_a_tools_result_may_have_a_screenshot():
+    shot = {"inlineData": {"mimeType": "image/jpeg", "data": BASE64}}
+    result = {"functionResponse": {"name": "look", "response": {"output": "ok"}, "parts": [shot]}}
+    said = [{"text": "Q"}, {"functionCall": {"name": "look", "args": {}}}, result, {"text": "A"}]
+    turns = [{"role": role, "parts": [part]} for role, part in zip(["user", "model"] * 2, said, strict=True)]
+
+    message = read_record({"contents": turns}).messages[2]
+
+    assert (message.role, message.parts, message.images) == ("tool", ["ok", ""], [Image(1, data=PEAR)])
+
+
+@pytest.mark.parametrize(
+    ("record", "lines"),
+    [
+        (
+            {"image": "a.jpg", "text": "A pear on a table."},
+            [{"columns": {"completion": "text"}}, {"ignore": ["image"]}],
+        ),
+        (
+            {"image": {"bytes": BASE64}, "caption": "A pear on a table."},
+            [{"columns": {"completion": "caption"}}],
+        ),
+        (chat("Q", "A", img="a.jpg"), [{"columns": {"images": "img"}}, {"ignore": ["img"]}]),
+        (chat("Q", "A", image_1="a.jpg", image_2="b.jpg"), [{"columns": {"images": ["image_1", "image_2"]}}]),
+    ],
+)
+def test_an_image_that_is_not_read_stops_its_record_with_the_lines_that_settle_it(record, lines):
+    with pytest.raises(Rejected) as caught:
+        read_with(record)
+
+    for line in lines:
+        assert f"`{as_yaml(line)[1:-1]}`" in caught.value.message
+        assert bool(read_with(record, **line).messages[0].images) == ("columns" in line)
+
+
+def test_a_web_pages_text_may_come_with_the_addresses_of_its_images():
+    assert read_with({"text": "So", "images": ["https://example.com/a.jpg"]}) == read_with({"text": "So"})
+    with pytest.raises(Rejected, match="plain text"):
+        read_with({"text": "So", "photo": "https://example.com/a.jpg"}, columns={"images": "photo"})
 
 
 def test_an_output_of_messages_is_a_source_that_gives_the_same_rows(tmp_path):

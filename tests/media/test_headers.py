@@ -68,6 +68,14 @@ def test_a_file_that_is_cut_off_is_rejected_unless_it_still_decodes(format):
             assert header[2:] == decoded_size(data[:length])
 
 
+def test_a_cameras_file_may_have_more_pictures():
+    Image.new("RGB", (40, 24)).save(
+        file := io.BytesIO(), "MPO", save_all=True, append_images=[Image.new("RGB", (8, 8))]
+    )
+
+    assert read_header(file.getvalue(), "It")[2:] == (40, 24)
+
+
 def test_a_thumbnails_end_is_not_taken_for_the_end_of_a_jpeg_file():
     data = picture(200, 150, comment=picture(8, 8))
 

@@ -77,9 +77,15 @@ class Drafter:
         chat, end = without_ends(chat, typed.ending_of) if typed.meant else (chat, "")
         chat = typed.hide(chat)
         template = template_for(chat)
-        *earlier, last = template.render(chat, training, fits=row.fits)
-        samples, hidden, lost_reasoning = [], None, False
         images, runs = images_in(chat.messages), []
+        try:
+            *earlier, last = template.render(chat, training, fits=row.fits)
+        except Rejected as error:
+            if images and error.reason == TEMPLATE_REFUSED:
+                remedy = "The chat has an image, so check that the template takes one there."
+                raise Rejected(error.reason, error.message, remedy) from None
+            raise
+        samples, hidden, lost_reasoning = [], None, False
         for rendered in (*earlier, ended_with(end, last, template.stops) if end else last):
             if images and self._images:
                 rendered, own = self._images.expand(rendered, images)

@@ -1,7 +1,7 @@
 """Encode chats and texts into token ids and a loss mask."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Literal, NamedTuple
@@ -89,8 +89,9 @@ class Encoder:
         return TypedStrings(self.tokenizer, self.controls, self.templates, tokens, end)
 
     @property
-    def takes_images(self) -> bool:
-        return self._images is not None
+    def image_tokens(self) -> Collection[str]:
+        """Empty if the encoder takes no images."""
+        return self._images.controls if self._images else ()
 
     @cached_property
     def _image_templates(self) -> Sequence[Template]:

@@ -33,7 +33,8 @@ from packline.tokenizers import Tokenizer
 
 MAX_TOKENS = 1 << 21  # for the images of one chat, in all its samples
 
-_MARK_AT_AN_END = rf"^\s*{IMAGE_MARK}|\n{IMAGE_MARK}\s*$"  # where data sets put it, and a sentence would not
+# A mark where data sets put it and a sentence would not, or the first Qwen-VL's tag around a path.
+_LOST_IMAGE = rf"^\s*{IMAGE_MARK}|\n{IMAGE_MARK}\s*$|<img>[^<>\n]+\.(jpe?g|png|webp)</img>"
 
 
 class Runs(NamedTuple):
@@ -107,10 +108,10 @@ def require_few_tokens(samples: Sequence[Sequence[Runs]]) -> None:
 
 def marks_without_images(chats: Chats) -> dict[int, Rejected]:
     """Reject the chats that have lost their image, since a model would learn to describe nothing."""
-    is_marked = matching(chats.contents, _MARK_AT_AN_END) & flags_of(pc.equal(chats.roles, "user"))
-    problem = f"A question has an {IMAGE_MARK} mark, but the record has no image."
+    is_marked = matching(chats.contents, _LOST_IMAGE) & flags_of(pc.equal(chats.roles, "user"))
+    remedy = "Remove the mark, or put the image in a column that the source reads, such as `images`."
     error = Rejected(
-        IMAGE_MARKS, problem, "Remove the mark, or name the column in the source's `columns`, as `images`."
+        IMAGE_MARKS, "A question has a mark for an image, but the record gives no image.", remedy
     )
     return dict.fromkeys(
         np.flatnonzero(chats.with_any(is_marked) & ~chats.with_any(chats.has("images"))).tolist(), error

@@ -5,10 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-import numpy as np
-
 from packline.chat.encoder import Encoder
-from packline.model.arrays import ranges
 from packline.model.sample_images import SampleImages
 from packline.model.samples import Samples
 
@@ -17,6 +14,7 @@ class Piece(NamedTuple):
     text: str
     trained: bool
     is_control: bool
+    is_image: bool = False
 
 
 class Vocabulary(NamedTuple):
@@ -32,22 +30,24 @@ class Vocabulary(NamedTuple):
     def pieces(self, sample: Samples, part: slice = slice(None)) -> Iterator[Piece]:
         """Decode one sample, starting a new piece wherever `trained` or `is_control` changes.
 
-        An image counts as one control token, which shows the image's key.
+        An image is one piece, which shows the image's key.
         """
         if "json" in sample.per_sample:  # it is not tokenized
             yield Piece(sample["json"][0][part], False, False)
             return
-        flags, ids, images = sample.trained > 0, sample.ids.astype(np.int64), SampleImages.of(sample)
+        flags, images = sample.trained > 0, SampleImages.of(sample)
         flags[0] = False  # nothing predicts the first token
-        sizes = images.ends - images.starts
-        labels = [
-            f"[image {key}: {size:,} tokens]"
-            for key, size in zip(images.keys.to_pylist(), sizes, strict=True)
-        ]
-        ids[images.starts] = ~np.arange(len(labels))  # a negative id stands for a whole image
-        shown = np.delete(np.arange(len(ids)), ranges(images.starts + 1, sizes - 1))[part]
-        tokens = zip(ids[shown].tolist(), flags[shown].tolist(), strict=True)
+        start, stop, _ = part.indices(len(flags))
         decoder = codecs.getincrementaldecoder("utf-8")("replace")  # a character may span tokens
-        for kind, run in groupby(tokens, lambda token: (token[1], token[0] < 0 or token[0] in self.controls)):
-            texts = (labels[~n].encode() if n < 0 else self.tokens[n] for n, _ in run)
-            yield Piece(decoder.decode(b"".join(texts)), *kind)
+
+        def texts(span: slice) -> Iterator[Piece]:
+            tokens = zip(sample.ids[span].tolist(), flags[span].tolist(), strict=True)
+            for kind, run in groupby(tokens, lambda token: (token[1], token[0] in self.controls)):
+                yield Piece(decoder.decode(b"".join(self.tokens[n] for n, _ in run)), *kind)
+
+        for key, first, end in zip(images.keys.to_pylist(), images.starts, images.ends, strict=True):
+            if start < end and first < stop:
+                yield from texts(slice(start, first))
+                yield Piece(f"[image {key}: {end - first:,} tokens]", False, True, is_image=True)
+                start = end
+        yield from texts(slice(start, stop))

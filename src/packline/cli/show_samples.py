@@ -37,7 +37,7 @@ class _Painter:
     def sample(self, sample: Samples) -> str:
         runs = []
         for trained, run in groupby(self._vocabulary.pieces(sample), lambda piece: piece.trained):
-            text = "".join(self._paint(*piece) for piece in run)
+            text = "".join(self._paint(*piece[:3]) for piece in run)
             runs.append(f"⟦{text}⟧" if trained and not self._colour else text)
         if self.shorten and (hidden := len(runs) - 2 * _RUNS_AT_EACH_END) > _RUNS_AT_EACH_END:
             runs[_RUNS_AT_EACH_END:-_RUNS_AT_EACH_END] = [f"\n… about {hidden // 2:,} more turns …\n"]

@@ -33,7 +33,7 @@ FILE_START = re.compile(
 
 _ORIENTATION, _QUARTER_TURNS = 274, (5, 6, 7, 8)
 _IN_A_SCAN = [0x00, *range(0xD0, 0xD8), 0xFF]  # after 0xFF, any other byte makes a marker
-_JPEG_END = 0xD9
+_JPEG_SCAN, _JPEG_END = 0xDA, 0xD9
 # What may stand between two scans: tables, a scan's header, an application's data and comments.
 _BETWEEN_SCANS = {0xC4, 0xCC, 0xDA, 0xDB, 0xDC, 0xDD, *range(0xE0, 0xF0), 0xFE}
 _PNG_METADATA = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
@@ -103,7 +103,7 @@ def _upright_size(image: "PIL.Image.Image", data: bytes) -> tuple[int, int]:
     import PIL.Image
 
     if image.format in ("JPEG", "MPO"):
-        _require_whole_scans(data, image.fp.tell())  # type: ignore[attr-defined]
+        _require_whole_jpeg(data)
     elif image.format == "PNG":
         _opened(data).verify()  # compares the checksums
         pixels_at = data.index(b"IDAT")
@@ -115,16 +115,20 @@ def _upright_size(image: "PIL.Image.Image", data: bytes) -> tuple[int, int]:
     return (image.height, image.width) if is_turned else image.size
 
 
-def _require_whole_scans(data: bytes, first_scan: int) -> None:
-    """Follow a JPEG file's markers to its end. `first_scan` is just after the first scan's marker."""
-    values, at = np.frombuffer(data, np.uint8), first_scan
+def _require_whole_jpeg(data: bytes) -> None:
+    """Follow the markers to the end of the file's first picture."""
+    values, at, has_scan = np.frombuffer(data, np.uint8), 2, False
     places = np.flatnonzero(values[:-1] == 0xFF)
     for place in places[~np.isin(values[places + 1], _IN_A_SCAN, kind="table")].tolist():
         if place < at:
             continue
-        if data[place + 1] == _JPEG_END:
+        marker = data[place + 1]
+        if has_scan and marker == _JPEG_END:
             return
-        if data[place + 1] not in _BETWEEN_SCANS:
+        if has_scan and marker not in _BETWEEN_SCANS:
             raise ValueError("its pixels have stray bytes")
-        at = place + 2 + int.from_bytes(data[place + 2 : place + 4])
+        at, has_scan = (
+            place + 2 + int.from_bytes(data[place + 2 : place + 4]),
+            has_scan or marker == _JPEG_SCAN,
+        )
     raise ValueError("it breaks off")

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from packline.errors import Rejected
+from packline.errors import PacklineError, Rejected
 from packline.media.folders import ImageFolders, shown_source
 from packline.media.headers import MAX_BYTES, Header, read_header
 from packline.model.arrays import joined
@@ -119,6 +119,9 @@ def _find(folders: ImageFolders, source: str) -> tuple[Place, FileState] | Rejec
 def _as_rejected(source: str) -> Iterator[None]:
     try:
         yield
+    except UnicodeEncodeError:
+        problem = f"This machine's locale can't spell the image {shown_source(source)}."
+        raise PacklineError(f"{problem} Set PYTHONUTF8=1.") from None
     except OSError as error:
         if error.errno not in _OF_THE_NAME:
             raise

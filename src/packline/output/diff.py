@@ -14,6 +14,7 @@ from packline.model.arrays import Ints
 from packline.model.example import ROLES, strings_in
 from packline.model.samples import Samples
 from packline.output.difference import Change, Difference, ListedRecord, RecordChanges
+from packline.output.images import ImageList
 from packline.output.origins import LINE_BITS, places_in
 from packline.output.read_back import WrittenFile, all_origins, checked_rows, origin_columns, rows_from
 from packline.output.version import RowFile, Version
@@ -180,6 +181,8 @@ def _samples_at(opened: OpenedVersion, split: str, row: int, origin: int) -> lis
     """Read the first sample in this row that came from `origin` (an input and a line), or a pair's two."""
     (file, in_file), layout = opened.version.splits[split].locate(row), opened.version.layout
     samples = rows_from(WrittenFile(opened.folder, file, layout), in_file, 1).samples
+    if images := opened.version.images:
+        samples = ImageList(opened.folder, images).labelled(samples)
     own = np.flatnonzero(samples["input"] << LINE_BITS | samples["line"] == origin)[: 1 + layout.pairs]
     return [samples.slice(n, n + 1) for n in own.tolist()]
 
@@ -202,5 +205,8 @@ def _quoted(samples: list[Samples], vocabulary: Vocabulary) -> str:
 
 
 def _text(sample: Samples, part: slice, vocabulary: Vocabulary) -> str:
-    pieces = (" " if each.is_control else each.text for each in vocabulary.pieces(sample, part))
+    pieces = (
+        " " if each.is_control and not each.is_image else each.text
+        for each in vocabulary.pieces(sample, part)
+    )
     return " ".join("".join(pieces).split())

@@ -8,7 +8,7 @@ import numpy as np
 from packline.model.arrays import Ints, rounded_up, sums
 from packline.model.example import Kind
 from packline.model.reasons import BAD_PAIR, NOTHING_TO_TRAIN, TOO_LONG, TRUNCATED, UNSUPPORTED
-from packline.model.sample_images import outside_images
+from packline.model.sample_images import SampleImages, outside_images
 from packline.model.samples import Samples
 from packline.packing.pairs import are_alike, needs_a_mask, trained_span
 from packline.packing.trimming import trimmed_length
@@ -174,4 +174,10 @@ def _remedy(samples: Samples, index: int, limit: Limit) -> str:
         return "Not even its first trained reply fits. Raise pack.length."
     can_trim = kind == Kind.CHAT and trimmed_length(samples, index, limit.length + limit.label_only) > 0
     setting = "trim" if can_trim else "split or truncate" if kind == Kind.TEXT else "truncate"
-    return f"Raise pack.length, or set pack.overflow to {setting}."
+    in_images = (
+        SampleImages.of(samples.slice(index, index + 1)).tokens if "images" in samples.per_sample else 0
+    )
+    smaller = f" Its images take {in_images:,} tokens, which the recipe's `images` may lower." * bool(
+        in_images
+    )
+    return f"Raise pack.length, or set pack.overflow to {setting}.{smaller}"

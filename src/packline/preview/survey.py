@@ -95,6 +95,7 @@ def survey(recipe: Recipe) -> Survey:
             list(dict.fromkeys(typed)),
             *typing[0],
             are_chats=Kind.CHAT in found.kinds,
+            of_images=sampler.encoder.image_tokens if sampler.encoder else (),
         )
     if unprompted == read:
         check_prompts(unprompted, read, sampler.sources.inputs[0].path)

@@ -7,9 +7,11 @@ from itertools import islice
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from packline.chat.vocabulary import Vocabulary
 from packline.errors import PacklineError, Unreadable
+from packline.model.arrays import ranges
 from packline.model.reasons import TRUNCATED
 from packline.model.rows import Rows
 from packline.model.sample_images import SampleImages
@@ -162,11 +164,13 @@ def _rows(folder: Place, version: Version, ledger: Ledger) -> Iterator[ShownRow]
 
 def _shown(sample: Samples, place: str, vocabulary: Vocabulary, ledger: Ledger) -> ShownSample:
     is_record = "json" in sample.per_sample
-    size, ends = (
-        len(sample["json"][0] if is_record else sample.ids) - SampleImages.of(sample).tokens,
-        [slice(_TOKENS_AT_EACH_END), slice(-_TOKENS_AT_EACH_END, None)],
-    )
-    parts = ends if size > 3 * _TOKENS_AT_EACH_END else [slice(None)]
+    images, size = SampleImages.of(sample), len(sample["json"][0] if is_record else sample.ids)
+    texts = np.delete(
+        np.arange(size), ranges(images.starts, images.ends - images.starts)
+    )  # an image is short
+    parts = [slice(None)]
+    if len(texts) > 3 * _TOKENS_AT_EACH_END:
+        parts = [slice(texts[_TOKENS_AT_EACH_END]), slice(texts[-_TOKENS_AT_EACH_END], None)]
     pieces = [list(vocabulary.pieces(sample, part)) for part in parts]
     is_cut = ledger.is_cut(int(sample["input"][0]), int(sample["line"][0]))
     return ShownSample(

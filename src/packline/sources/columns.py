@@ -107,7 +107,9 @@ def _value_for(record: Record, field: str, columns: list[str]) -> Any:
         what = f"the record has {keys_of(record)}" if is_absent else "it is null"
         raise Rejected(NO_SCHEMA, f"Expected a value under {columns[0]!r}, but {what}.", field=columns[0])
     if field == "images" and len(columns) > 1:
-        lists = (each if type(each) is list else [each] for each in map(structure_in, values.values()))
+        lists = (
+            each if type(each) is list else [each] for each in map(structure_in, values.values()) if each
+        )
         return [image for each in lists for image in each]
     if len(columns) == 1:
         value = values.get(columns[0])

@@ -23,6 +23,7 @@ from packline.model.keys import (
 )
 from packline.model.reasons import NO_SPLIT_KEY, TRANSFORM
 from packline.sources.columns import Columns, Mapped, all_named, mapped, named_for, opened
+from packline.sources.files.arrow_values import NOT_TEXT
 from packline.sources.json_parsing import as_json
 from packline.sources.schemas import SCHEMAS, read_fields
 from packline.sources.schemas.field_names import Meaning, meaning_of
@@ -31,6 +32,7 @@ from packline.sources.schemas.unused import Doubt, Holds, doubts_about, rejectio
 from packline.sources.split_names import split_of_value
 from packline.sources.transform import Function, Transform, loaded
 from packline.sources.where import Chooser, Where
+from packline.storage.documents import checksum
 
 MOST_LISTED = 200  # unused fields of one source
 
@@ -126,6 +128,18 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def _keys_for(record: Record, column: str) -> set[str]:
     return {key for outer in keys.outer_keys(column) if (key := key_in(record, outer)) is not None}
+
+
+def _images_as_digests(value: Any) -> Any:
+    """An image that a table holds is the same under any file name."""
+    if type(value) is list:
+        return list(map(_images_as_digests, value))
+    data = value.get("bytes") if type(value) is dict else value
+    return (
+        checksum(data[1:].encode())
+        if type(data) is str and data.startswith(NOT_TEXT) and data[1:].isascii()
+        else value
+    )
 
 
 def id_as_json(value: Any) -> str | None:
@@ -259,6 +273,7 @@ class RecordReader:
         value = value_at(record, self.rules.split_by) if self.rules.split_by else None
         if is_missing(value):
             return None
+        value = _images_as_digests(value)
         text = value if type(value) is str else json.dumps(value, sort_keys=True)
         return escaped(re.sub(r"^(-?\d+)\.0+$", r"\1", text.strip()))
 

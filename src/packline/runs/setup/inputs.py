@@ -26,6 +26,7 @@ from packline.sources.rules import Rules
 from packline.sources.transform import Transform, read_function
 from packline.sources.where import Where
 from packline.storage import place_of
+from packline.storage.disk import DiskPlace
 from packline.storage.remote.hub import same_commits
 
 # Matches SQL such as parquet.`/data/x`, which reads a local folder's files whatever table they belong to.
@@ -44,6 +45,10 @@ def find_sources(recipe: Recipe, interval: Interval) -> Sources:
     for number, source in enumerate(recipe.sources):
         if isinstance(source.data, str):
             raise RecipeError(f"sources[{number}].data was not stored with the recipe. Give the table again.")
+        # Only on a disk, since object storage would have to list every image.
+        folder = source.image_folder and place_in(recipe, source.image_folder)
+        if isinstance(folder, DiskPlace) and not folder.path.is_dir():
+            raise RecipeError(f"sources[{number}].image_folder: {folder} is no folder. Check its spelling.")
         if source.data is not None:
             rules.append(rules_of(recipe, number))
             name = source.name or f"sources[{number}].data"

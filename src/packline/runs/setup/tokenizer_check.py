@@ -106,5 +106,5 @@ def checked_encoder(choice: TokenizerChoice) -> tuple[Encoder, EncoderFacts]:
     end_id = encoder.named.end_id
     stop_ids = sorted({each for each in [end_id, *stops] if each is not None})
     return encoder, EncoderFacts(
-        pad_id, encoder.tokenizer.vocab_size, end_id, tags, stop_ids, encoder.takes_images
+        pad_id, encoder.tokenizer.vocab_size, end_id, tags, stop_ids, bool(encoder.image_tokens)
     )

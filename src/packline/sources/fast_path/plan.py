@@ -70,8 +70,8 @@ def plan_for(sample: Record, reader: RecordReader) -> KeyPlan | None:
         for name, key in sources.items()
         if name in keys.MEANINGFUL and keys.folded(key) not in rules.ignored
     }
-    if "text" in fields and fields.keys() <= {"text", *keys.IMAGES}:  # a text has no use for images
-        fields = {"text": fields["text"]}
+    if "text" in fields and fields.keys() <= {"text", *keys.IMAGES} and "images" not in rules.columns:
+        fields = {"text": fields["text"]}  # beside a text, images are unused fields
     filled = {name: key for name, key in fields.items() if record[key] is not None}
     found = _form_of(filled, sample, rules.schema)
     if found is None or not rules.partition.keys().isdisjoint([*fields.values(), *sample]):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from packline.errors import TO_THE_SOURCE, Rejected, Setting, Words
 from packline.model.example import Example, Kind
-from packline.model.keys import ABSENT, MAPPABLE_FIELDS, Record, usual_name, value_at
+from packline.model.keys import ABSENT, IMAGES, MAPPABLE_FIELDS, Record, key_in, usual_name, value_at
 from packline.model.reasons import MEDIA, NO_PROMPT, NO_REPLY, NO_SCHEMA, UNSUPPORTED, UNUSED_FIELD, is_reject
 from packline.model.yaml_text import as_yaml
 from packline.sources.columns import Columns, all_named, named_for
@@ -28,7 +28,9 @@ _FIELD_FOR = {
     Holds.REASONING: "reasoning",
     Holds.REPLY: "completion",
     Holds.TOOLS: "tools",
+    Holds.MEDIA: "images",
 }
+_GROWING = ("text", "system", "reasoning", "images")
 _FOR_RL = " If these are prompts for reinforcement learning, set task: rl."
 _EARLIER = re.compile("hist|prev|prior|earlier|context", re.IGNORECASE)
 
@@ -113,10 +115,18 @@ def _candidates(trial: _Trial, rules: Rules, reason: str, has_doubts: bool) -> I
     elif corrected := _corrected(trial.rejected, rules.columns):
         yield from _completed(trial, replace(rules, columns=corrected))
         return
-    for columns in guesses(trial.rejected, has_prompt=reason == NO_REPLY):
+    for columns in _with_captions(guesses(trial.rejected, has_prompt=reason == NO_REPLY), trial.rejected[0]):
         replaced = _CONTENT_FIELDS if columns.keys() != {"completion"} else ("completion",)
         others = {field: column for field, column in rules.columns.items() if field not in replaced}
         yield from _completed(trial, replace(rules, columns=columns | others))
+
+
+def _with_captions(found: Iterator[Columns], record: Record) -> Iterator[Columns]:
+    """A text beside an image may be that image's caption."""
+    has_image = any(key_in(record, name) for name in IMAGES)
+    for columns in found:
+        yield from [{"completion": columns["text"]}] if has_image and "text" in columns else []
+        yield columns
 
 
 def _corrected(sample: Sequence[Record], columns: Columns) -> Columns | None:
@@ -158,7 +168,7 @@ def _completed(trial: _Trial, rules: Rules) -> Iterator[Rules]:
 
 def _field_for(doubt: Doubt, read: Interpreted, prose_is_reasoning: bool) -> str | None:
     if read.example.kind == Kind.TEXT:
-        return "text" if type(doubt.value) is str else None
+        return "text" if type(doubt.value) is str and doubt.holds is not Holds.MEDIA else None
     if doubt.holds is Holds.PROSE and prose_is_reasoning:
         return "reasoning"
     if doubt.holds in (Holds.PASSAGE, Holds.PROSE, Holds.CHOICES):
@@ -182,13 +192,13 @@ def _extended(
             leads = "instruction" in asked[0].lower()
             new = [*(asked + more if leads else more + asked), *sorted(choices, key=order.index)]
             columns.pop("input", None)
-        elif field in ("text", "system", "reasoning"):  # these add to what the record has already
+        elif field in _GROWING:  # these add to what the record has already
             names = ["text"] if field == "text" else MAPPABLE_FIELDS[field]
             own = named_for(columns, field) or [
                 each for each in order if usual_name(each) in names and each not in new
             ]
             new = sorted(own + new, key=lambda path: order.index(path) if path in order else 0)
-        columns[field] = _one_or_list(new if field in ("prompt", "text", "system", "reasoning") else new[:1])
+        columns[field] = _one_or_list(new if field in ("prompt", *_GROWING) else new[:1])
     return columns
 
 

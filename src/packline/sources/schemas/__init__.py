@@ -20,14 +20,14 @@ import msgspec
 from packline.errors import Rejected
 from packline.model.example import Example, require_unicode
 from packline.model.keys import CHOSEN, COMPLETIONS, DISPREFERRED, PROMPTS, TOOL_TEXTS, Record
-from packline.model.reasons import NO_REPLY, UNSUPPORTED
+from packline.model.reasons import MEDIA, NO_REPLY, UNSUPPORTED
 from packline.plugin_registry import Registry
 from packline.sources.json_parsing import as_json
 from packline.sources.schemas.base import Schema
 from packline.sources.schemas.chats import read_chat
 from packline.sources.schemas.completions import calls_key, read_completion
 from packline.sources.schemas.fields import Fields, Reading
-from packline.sources.schemas.images import with_images
+from packline.sources.schemas.images import has_column, with_images
 from packline.sources.schemas.logs import logged_key, put_in_usual_shape
 from packline.sources.schemas.pairs import is_pair, read_pair
 from packline.sources.schemas.plugged_in import read_with_plugin
@@ -89,9 +89,13 @@ def read_fields(fields: Fields, record: Record, schema: str | None) -> Example:
         example = read_with_plugin(schema, SCHEMAS[schema], record, fields)
         example = as_prompt(example) if task == "rl" else example
     if example.messages[0].role:
-        example = with_images(
-            example, fields if schema is None or schema in _READERS else Fields({}, Reading())
+        is_built_in = schema is None or schema in _READERS  # a plugin takes the fields that it wants
+        example = with_images(example, fields if is_built_in else Fields({}, Reading()))
+    elif fields.is_mapped("images") and has_column(fields):
+        remedy = (
+            "To train the text as the image's caption, name it as `completion` in the source's `columns`."
         )
+        raise Rejected(MEDIA, "The record is a plain text, and only a chat can have an image.", remedy)
     _require_unicode(example)
     return labelled(example, fields) if task == "kto" else example
 

@@ -12,6 +12,7 @@ from packline.sources.json_parsing import as_json
 from packline.sources.schemas.calls import read_calls
 from packline.sources.schemas.chats import chat_example, repeats, turns_under, with_history, with_reasoning
 from packline.sources.schemas.fields import Fields
+from packline.sources.schemas.images import has_column
 from packline.sources.schemas.logs import logged_key, logged_reply
 from packline.sources.schemas.prompts import completion_key, take_prompt
 from packline.sources.schemas.shapes import is_call, messages_in, role_of, structure_in
@@ -23,9 +24,11 @@ _MOST_WORDS_OF_A_RESULT = 3
 def read_completion(record: Fields) -> Example:
     key = logged_key(record) or completion_key(record) or calls_key(record) or "completion"
     has_printed_prompt = any(messages_in(record.get(name)) for name in PROMPTS if name != "input")
-    if not (prompt := take_prompt(record)):
+    # A caption's prompt is its image alone. The recipe must name the caption, or a prompt may be lost.
+    is_caption = record.is_mapped(key) and has_column(record)
+    if not (prompt := take_prompt(record) or [Message("user", "")] * is_caption):
         raise record.missing(f"a prompt before '{key}'")
-    if not record.reading.question:
+    if not (record.reading.question or is_caption):
         _require_no_result(record, key)
     completion = logged_reply(record) or _completion(record, key, has_printed_prompt)
     if completion[0].role in ("system", "user") and repeats(prompt, completion):

@@ -25,6 +25,7 @@ class Reading:
         self.set_aside: list[Unused] = []
         self.is_translated = False  # the chat came in another form than OpenAI's
         self.question: list[str] = []  # the paths that the prompt came from, if it is a string
+        self.image_indexes: list[Any] = []  # from the parts that name an image by its place in a column
 
     def unused(self) -> Iterator[Unused]:
         for each in self.objects:
@@ -36,7 +37,17 @@ class Reading:
 class Fields:
     """An object in a record, with its known keys in their usual spelling and without its missing values."""
 
-    __slots__ = ("_given", "_ignored", "_paths", "_used", "in_message", "path", "reading", "values")
+    __slots__ = (
+        "_given",
+        "_ignored",
+        "_mapped",
+        "_paths",
+        "_used",
+        "in_message",
+        "path",
+        "reading",
+        "values",
+    )
 
     def __init__(
         self,
@@ -50,7 +61,7 @@ class Fields:
         """`paths` says where each key came from, for the keys that a source's `columns` has filled."""
         self.reading, self.path, self.in_message, self._given = reading, path, in_message, given
         self.values = {key: value for key, value in given.items() if not is_missing(value)}
-        self._paths = dict(paths or ())
+        self._paths, self._mapped = dict(paths or ()), paths or ()
         if odd := odd_spellings(given):
             self._paths |= {name: self.path_of(key) for key, name in odd.items()}
             self.values = {odd.get(key, key): value for key, value in self.values.items()}
@@ -89,6 +100,10 @@ class Fields:
 
     def path_of(self, name: str) -> str:
         return self._paths.get(name) or (f"{self.path}.{name}" if self.path else name)
+
+    def is_mapped(self, name: str) -> bool:
+        """Whether a source's `columns` filled this key."""
+        return name in self._mapped
 
     def open(self, name: str, value: Record | None = None) -> "Fields":
         """Take the object under a key, or one `value` from the list there."""

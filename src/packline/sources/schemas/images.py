@@ -12,13 +12,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from packline.errors import TO_THE_SOURCE, Rejected, of_source
+from packline.errors import Rejected
 from packline.media.headers import FILE_START
 from packline.model.example import Example, Image, Message, images_in
 from packline.model.keys import IMAGE_MARK, IMAGES
 from packline.model.reasons import BAD_IMAGE, IMAGE_MARKS, MEDIA
 from packline.sources.files.arrow_values import NOT_TEXT
-from packline.sources.schemas.base import media
+from packline.sources.schemas.base import media, unsupported
 from packline.sources.schemas.fields import Fields
 from packline.sources.schemas.shapes import structure_in
 from packline.sources.schemas.switches import as_flag
@@ -32,8 +32,10 @@ _HOLDERS = (
     *("image", "image_url", "input_image", "source", "inline_data", "file_data"),
     *("path", "url", "file_uri", "s3Location", "uri", "value"),
 )
-_ABOUT = ("type", "format", "mime_type", "media_type", "detail", "index")
+_ABOUT = ("type", "format", "mime_type", "media_type", "detail")
 _SIZES = ("min_pixels", "max_pixels", "resized_height", "resized_width")  # Qwen's scripts read these
+_AUDIO_OR_VIDEO = re.compile(r"(\.(wav|mp3|flac|ogg|m4a|mp4|mov|webm|avi|mkv))(\?\S*)?$", re.IGNORECASE)
+_GROUNDING = re.compile("<bbox>|<ref-object>")  # ms-swift fills these marks from `objects`
 _DATA_URI = re.compile(r"data:([\w.+-]*)/?[^,]{0,200},", re.IGNORECASE)
 # Beside an image, such a field says where the image came from.
 _ORIGIN = re.compile(
@@ -53,6 +55,8 @@ def read_image(holder: Fields, position: int, place: str) -> Image:
     if not given:
         if holder.get("file_id"):
             raise Rejected(BAD_IMAGE, f"An image in {place} has only a file_id.", "Give its path instead.")
+        if "index" in holder:
+            holder.reading.image_indexes.append(holder.take("index"))
         return Image(position)
     if type(holder.get(given[0])) is dict:
         return read_image(holder.open(given[0]), position, place)
@@ -71,7 +75,9 @@ def _image_from(value: Any, position: int, place: str, *, is_content: bool = Fal
         if len(value) > _LONGEST_PATH:
             problem = f"An image in {place} is neither a path nor an image's bytes in base64."
             raise Rejected(BAD_IMAGE, problem, "Correct it.")
-        return Image(position, source=value)
+        if ending := _AUDIO_OR_VIDEO.search(value):
+            raise media(f"a {ending[1]} file in {place}")
+        return Image(position, source=value.strip())
     with suppress(ValueError):
         if data := base64.b64decode(value.removeprefix(NOT_TEXT) + "==", altchars=b"-_"):
             return Image(position, data=data)
@@ -92,7 +98,7 @@ def take_column(holder: Fields, place: str) -> list[Image] | None:
         return None
     key = next((key for key in keys if structure_in(holder.get(key))), keys[0])
     value = structure_in(holder.take(key))
-    listed = [each for each in (value if type(value) is list else [value]) if each not in (None, "")]
+    listed = value if type(value) is list else [value] if value else []
     _require_few(len(listed))
     images = [
         read_image(holder.open(key, each), 0, place or f"'{key}'")
@@ -100,40 +106,46 @@ def take_column(holder: Fields, place: str) -> list[Image] | None:
         else _image_from(each, 0, place or f"'{key}'")
         for each in listed
     ]
-    return [image for image in images if _is_known(image)]
+    if type(value) is list and not all(map(_is_known, images)):
+        raise Rejected(
+            BAD_IMAGE, f"An image in {place or repr(key)} is empty.", "Fill it, or remove the record."
+        )
+    return list(filter(_is_known, images))
+
+
+def has_column(record: Fields) -> bool:
+    return any(structure_in(record.get(key)) and as_flag(record.get(key)) is None for key in IMAGES)
 
 
 def with_images(example: Example, record: Fields) -> Example:
     """Put the images of the record's column in their places, and check all the chat's images."""
-    listed, key = take_column(record, ""), record.first(IMAGES) or "images"
-    if listed is None and not any(message.images for side in example.sides for message in side):
+    listed = take_column(record, "")
+    if listed is None and not images_in(*example.sides):
         return example
-    try:
-        sides = [placed(side, listed) for side in example.sides]
-    except Rejected as error:
-        ignoring = of_source("ignore", f"[{record.path_of(key)}]")
-        if (
-            error.reason != IMAGE_MARKS
-            or not listed
-            or any(IMAGE_MARK in each.text for each in example.messages)
-        ):
-            raise
-        remedy = (
-            f"Put {IMAGE_MARK} where each belongs. To train without them, add ",
-            ignoring,
-            TO_THE_SOURCE,
-            ".",
-        )
-        raise Rejected(error.reason, error.problem.text, remedy) from None
+    if listed and record.reading.image_indexes:
+        listed = _by_index(listed, record.reading.image_indexes, example.messages)
+    sides = [placed(side, listed) for side in example.sides]
     for side in sides:
         _require_few(len(images_in(side)))
-        if number := next(
-            (n for n, each in enumerate(side, 1) if each.images and each.role == "assistant"), 0
-        ):
-            problem = f"Message {number} is a reply with an image, and these models write only text."
-            raise Rejected(MEDIA, problem, "Move the image to a user's message.")
+        for number, message in enumerate(side, 1):
+            if message.images and message.role == "assistant":
+                problem = f"Message {number} is a reply with an image, and these models write only text."
+                raise Rejected(MEDIA, problem, "Move the image to a user's message.")
+            if record.get("objects") and (mark := _GROUNDING.search(message.text)):
+                raise unsupported(f"'objects' for the mark {mark[0]}")
     _set_origins_aside(record, images_in(sides[0]))
     return replace(example, messages=sides[0], dispreferred=sides[1] if example.dispreferred else None)
+
+
+def _by_index(listed: list[Image], indexes: list[Any], messages: list[Message]) -> list[Image]:
+    """The images in the order of their parts. A pair may give the indexes once for each side."""
+    count = sum(not _is_known(image) for image in images_in(messages))
+    if len(indexes) < count or set(map(repr, indexes[:count])) != set(map(repr, range(len(listed)))):
+        problem = (
+            f"The image parts' indexes are {indexes!r:.60}, and the number of images is {len(listed):,}."
+        )
+        raise Rejected(IMAGE_MARKS, problem, "Count the record's images from 0, and use each.")
+    return [listed[index] for index in indexes[:count]]
 
 
 def placed(messages: list[Message], listed: list[Image] | None) -> list[Message]:
@@ -144,7 +156,7 @@ def placed(messages: list[Message], listed: list[Image] | None) -> list[Message]
     if not own:
         messages = list(map(_with_marks_as_parts, messages))
     places, listed = sum(not _is_known(image) for image in images_in(messages)), listed or []
-    users = [n for n, each in enumerate(messages) if each.role == "user"]
+    users = [n for n, each in enumerate(messages) if each.role == "user" or len(messages) == 1]
     if listed and not images_in(messages) and users and 1 in (len(listed), len(users)):
         # As in TRL and ms-swift, the images then open the first question.
         messages[users[0]], places = _after_images(messages[users[0]], len(listed)), len(listed)
@@ -153,7 +165,7 @@ def placed(messages: list[Message], listed: list[Image] | None) -> list[Message]
         problem = (
             f"The number of {what} is {places:,}, but the number of images beside them is {len(listed):,}."
         )
-        raise Rejected(IMAGE_MARKS, problem, "Give one for each image.")
+        raise Rejected(IMAGE_MARKS, problem, "Give one for each image, where that image belongs.")
     supply = iter(listed)
     return [_filled(each, supply) if each.images else each for each in messages]
 

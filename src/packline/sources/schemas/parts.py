@@ -6,6 +6,8 @@ A part holds text, an image, reasoning, a call or a tool's result. Its `type` na
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec.structs import replace
+
 from packline.errors import Rejected
 from packline.model.example import Image, Message, ToolCall
 from packline.model.keys import known_keys
@@ -129,6 +131,10 @@ def read_result(block: Fields, place: str) -> Message:
             value = wrapped
     if type(value) is not str:
         value = "" if value is None else as_json(embedded_json(value, f"The result in {place}"))
+    if type(block.get("parts")) is list:  # Gemini's screenshots
+        more = read_parts(block, "parts", place, takes_images=True)
+        images = [replace(each, part=each.part + 1) for each in more.images]
+        return Message("tool", "", parts=[value, *more.texts], other_keys=other_keys, images=images or None)
     return Message("tool", value, other_keys=other_keys)
 
 

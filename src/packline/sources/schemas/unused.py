@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from packline.errors import Rejected
 from packline.model.example import Example, Kind, strings_in
-from packline.model.keys import folded, known_keys
+from packline.model.keys import IMAGES, folded, known_keys
 from packline.model.reasons import MEDIA, UNSUPPORTED, UNUSED_FIELD
+from packline.sources.files.arrow_values import NOT_TEXT
 from packline.sources.json_parsing import as_json
 from packline.sources.schemas.field_names import Meaning, meaning_of, words_of
 from packline.sources.schemas.fields import Reading
@@ -74,10 +75,12 @@ _TEMPLATE_INPUTS = ("documents", "tool_responses", "tool_results")  # some templ
 _NOT_SAID = frozenset(["role", "from", "type", "id", "tool_call_id", "source"])
 
 _MEDIA = re.compile(
-    r"data:(image|audio|video)/|.{0,2000}\.(png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|m4a|mp4|mov|webm)"
+    rf"data:(image|audio|video)/|{NOT_TEXT}.|/9j/|iVBORw0KGgo|"  # the last two start JPEG and PNG in base64
+    r".{0,2000}\.(png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|m4a|mp4|mov|webm)"
     r"(\?\S*)?$",
     re.IGNORECASE,
 )
+_WEB = re.compile("(https?:)?//", re.IGNORECASE)
 _LETTERED = re.compile(r"\(?[A-Ja-j][.):]")
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{2}|(?<![\w\-./:@'’=?&%#~+\\])[^\W\d_]")
 _MOST_ITEMS = 64  # only this many items of a list are looked at
@@ -123,6 +126,10 @@ def _holds(name: str, meaning: Meaning, value: Any, beside: Beside, in_container
         return Holds.CHOICES if is_number and meaning is Meaning.CHOICES and not in_container else None
     items = value[:_MOST_ITEMS] if type(value) is list else [value]
     texts = [each for each in items if type(each) is str]
+    # A text may be its image's caption. But a web page's text often comes with the addresses of its images.
+    may_be_caption = beside is Beside.TEXT and not in_container and folded(name) in IMAGES
+    if may_be_caption and any(_MEDIA.match(each) and not _WEB.match(each) for each in strings_in(items)):
+        return Holds.MEDIA
     if beside is not Beside.TEXT:
         if (meaning is Meaning.MEDIA and as_flag(value) is None) or any(map(_MEDIA.match, texts)):
             return Holds.MEDIA

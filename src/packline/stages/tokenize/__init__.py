@@ -92,4 +92,5 @@ def _check_typed(run: Run, source: int, exported: ExportManifest, shards: dict[i
             note.file,
             note.line,
             are_chats=Kind.CHAT in exported.shards[first].kinds,
+            of_images=encoder.image_tokens,
         )

@@ -80,5 +80,5 @@ class GenericPairs(Generic):
             *collator_lines(stored),
             "# In collator([rows[0]]), each chosen side has a row, and its rejected side has the next.",
             "# They need a preference loss, since transformers' Trainer would learn both sides.",
-            f"# For TRL's DPOTrainer, set output.trainer to {'messages' if spec.most_images else 'trl'}.",
+            *["# For TRL's DPOTrainer, set output.trainer to trl."] * (not spec.most_images),
         ]

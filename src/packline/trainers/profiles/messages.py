@@ -1,12 +1,14 @@
 """The `messages` trainer, which gives the kept records back untokenized, in OpenAI's form."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from packline.model.example import Example, Task
 from packline.model.keys import Record
 from packline.model.openai_form import as_record
-from packline.trainers.base import Trainer
+from packline.trainers.base import RowSpec, Trainer
 from packline.trainers.records import RecordSettings, RecordTrainer, prompt_of, with_kept
+from packline.trainers.training_code import StoredVersion
 
 
 class Messages(RecordTrainer):
@@ -26,3 +28,6 @@ class Messages(RecordTrainer):
         if example.is_prompt:
             return with_kept(prompt_of(example, settings) | {"ground_truth": truth}, kept)
         return with_kept(as_record(example, settings.train_on), kept)
+
+    def how_to_train(self, stored: StoredVersion, spec: RowSpec) -> Sequence[str]:
+        return [f"# Each image's url is a path in {stored.folder!r}."] if spec.most_images else []
