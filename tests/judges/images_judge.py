@@ -123,7 +123,7 @@ def train(case, processor, inputs):
         return step(trainer, model, batch, *others)
 
     with mock.patch.object(transformers.Trainer, "training_step", watched):
-        exec(case["lines"], {"model": model, "processor": processor})
+        exec(case["lines"], names := {"model": model, "processor": processor})
     expected = [(each["input_ids"][0].tolist(), log_probs(untrained, each)[0]) for each in inputs if each]
     changes, found, shared = {}, set(), False
     for attention in case["attentions"]:
@@ -141,6 +141,10 @@ def train(case, processor, inputs):
     return {
         "changes": changes,
         "found": len(found),
+        "is_held": bool(
+            names["collator"]
+            and any(Path(case["output"]).parent.glob(f".readers/{Path(case['output']).name}.*"))
+        ),
         "shared_rows": shared,
         "learned_to_see": any("vis" in name for name in learned),
     }

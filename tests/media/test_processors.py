@@ -104,7 +104,7 @@ def test_with_the_printed_lines_each_sample_is_as_it_is_alone(judged, name):
     assert seen["found"] == result.records["kept"] == 7
     assert max(seen["changes"].values()) < 1e-3
     assert seen["shared_rows"] == (name.split()[0] not in ("qwen3_5", "gemma3"))
-    assert seen["learned_to_see"]
+    assert seen["learned_to_see"] and seen["is_held"]
 
 
 def test_a_processor_that_counts_otherwise_is_refused(judged):

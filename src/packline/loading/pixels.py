@@ -10,6 +10,7 @@ from packline.errors import ArgumentError
 from packline.loading.batches import reading
 from packline.media.headers import blank, decoded
 from packline.output.images import ImageList
+from packline.output.reader_holds import VersionHold
 from packline.output.version import StoredImages
 from packline.storage import Place
 
@@ -41,6 +42,7 @@ class Pixels:
             )
         self._stored, self._processor, self._list = stored, processor, ImageList(folder, stored)
         with reading():
+            self._hold = VersionHold(folder)  # images are read as the training goes on, so gc must wait
             widths, heights, tokens = (
                 self._list.table[key].to_numpy() for key in ("width", "height", "tokens")
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from packline.curation import redaction
@@ -71,7 +71,7 @@ class Run:
             Kind(kind) for shard in self.manifest("export", ExportManifest).shards for kind in shard.kinds
         }
 
-    @property
+    @cached_property
     def has_images(self) -> bool:
         return any(shard.images for shard in self.manifest("export", ExportManifest).shards)
 

@@ -34,6 +34,14 @@ if TYPE_CHECKING:
 log = logging.getLogger("packline")
 
 _NO_END = 1 << 62
+_ALSO_FOR = {"sft": "generic, trl or ", "preference": "generic or ", "reward": "generic or "}
+_OF_THE_WHOLE = (
+    "lines_digest",
+    "added",
+    "unseen",
+    "excluded",
+    "unused",
+)  # each piece's receipt repeats these
 
 
 class _Piece(NamedTuple):
@@ -52,11 +60,9 @@ def why_images_are_refused(recipe: "Recipe", kinds: set[Kind], of_model: str) ->
         return of_model
     if not trainer_for(recipe, kinds).takes_images:
         task, output = task_of(recipe, kinds), recipe.output
-        trainers = {"sft": "generic, trl or ", "preference": "generic or ", "reward": "generic or "}.get(
-            task, ""
-        )
+        others = _ALSO_FOR.get(task, "")
         form = f", as {output.format}," * bool(output.format)
-        remedy = f"Set output.trainer to {trainers}messages."
+        remedy = f"Set output.trainer to {others}messages."
         return f"the {output.trainer} trainer{form} takes none for task: {task}. {remedy}"
     releases_of("pillow")
     return ""
@@ -120,10 +126,7 @@ def _open_piece(piece: _Piece) -> Exported:
             stands_for=stands_for,
             outcome=digest(digest_of_rows(opened), dict(writer.reasons)),
             lines=whole.lines if stop == _NO_END else 0,
-            **{
-                name: getattr(whole, name)
-                for name in ("lines_digest", "added", "unseen", "excluded", "unused")
-            },
+            **{name: getattr(whole, name) for name in _OF_THE_WHOLE},
         )
     return Exported(shard, built=True, unopened=whole)
 
