@@ -9,7 +9,7 @@ from tests import jvm
 from tests.hub_server import hub  # noqa: F401
 from tests.s3_server import bucket, point_aws_at_loopback, s3  # noqa: F401
 from tests.storage.clouds import azurite, folder, gcs  # noqa: F401
-from tests.support import need_spark
+from tests.support import ROOT, need_spark
 
 # Airflow reads these when it is first imported. It must never touch the developer's own home or database.
 _home = tempfile.TemporaryDirectory(prefix="airflow-home-")
@@ -20,6 +20,8 @@ os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
 os.environ["JAVA_TOOL_OPTIONS"] = jvm.OPTIONS
 os.environ["OMP_NUM_THREADS"] = "1"  # other tests keep the cores busy, so a judge's threads would only spin
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child process would compile packline again
+_paths = [os.environ.get("PYTHONPATH"), str(ROOT / "tests" / "startup")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 point_aws_at_loopback()  # now, so that Spark's workers inherit it
 for _name in [
     name for name in os.environ if name.startswith(("AZURE_", "GOOGLE_", "CLOUDSDK_", "PACKLINE_AWS"))
@@ -52,5 +54,18 @@ def spark(tmp_path_factory):
     engine.close()
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or each full collection would go through all of Airflow's objects
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()  # the imports make many objects, and little garbage
+    try:
+        return (yield)
+    finally:
+        gc.freeze()  # or each full collection would go through all of Airflow's objects
+        gc.enable()
+
+
+def pytest_collection_modifyitems(config, items):
+    """The slow tests end with short files, so that no long one is left to run alone on one core."""
+    long = ("tests/airflow/", "tests/clusters/", "tests/storage/", "tests/trainers/", "tests/test_")
+    if config.option.markexpr == "slow":
+        items.sort(key=lambda item: not item.nodeid.startswith(long))

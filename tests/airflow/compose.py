@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from tests.processes import free_port, stop, wait_for
-from tests.support import need_program
+from tests.support import ROOT, need_program
 
 _PORT = r"\b(5432|7077|808\d)\b"
 
@@ -102,6 +102,9 @@ class Stack(ExitStack):
             "SPARK_LOCAL_IP": host,
             "SPARK_LOCAL_DIRS": str(self._scratch / host),
         } | {key: value for key, value in os.environ.items() if key.startswith("JAVA_")}
+        if "AIRFLOW_HOME" in self._services[name].get("environment", {}):
+            # Only Airflow, so that here Spark's workers start just as they do on a cluster.
+            image["PYTHONPATH"] = str(ROOT / "tests" / "startup")
         settings = {key: moved(value) for key, value in self._services[name].get("environment", {}).items()}
         return {"args": words, "env": image | settings, "cwd": self._scratch / host}
 
