@@ -19,6 +19,10 @@ def make_ui(clone, python):
     """Run what `make ui` runs, with the Airflow of this Python."""
     environment = os.environ | {"PORT": str(free_port()), "PACKLINE_ENGINE": "local"}
     del environment["AWS_ACCESS_KEY_ID"], environment["AWS_SECRET_ACCESS_KEY"]  # a connection has them
+    # By default, each DAG file is parsed again every 30 seconds. A test that needs that asks for it.
+    (clone / ".airflow").mkdir(exist_ok=True)
+    with (clone / ".airflow" / "airflow.cfg").open("a") as file:
+        file.write("[dag_processor]\nmin_file_process_interval = 900\n")
     printed, logs = clone / "printed", clone / ".airflow" / "logs"
     with printed.open("w") as file:
         command = [python, clone / "examples" / "ui.py"]
@@ -86,6 +90,15 @@ class Api(httpx.Client):
             "only_failed": False,
         }
         self.call(f"dags/{dag}/clearTaskInstances", which | {"dry_run": False})
+
+    def parse_again(self, dag):
+        before = self.call(f"dags/{dag}")
+        self.call(f"parseDagFile/{before['file_token']}", method="PUT")
+        wait_for(
+            f"{dag} to be parsed",
+            lambda: self.call(f"dags/{dag}")["last_parsed_time"] != before["last_parsed_time"],
+            240,
+        )
 
     def pause(self, dag, is_paused):
         self.call(f"dags/{dag}", {"is_paused": is_paused}, "PATCH")

@@ -76,22 +76,37 @@ def ui(tmp_path_factory):
         yield running
 
 
-@pytest.fixture
-def page(ui):
-    """A browser that has logged in."""
+@pytest.fixture(scope="module")
+def browser(ui, tmp_path_factory):
+    """A browser that has logged in. It has a profile on disk, where it keeps Airflow's scripts compiled."""
     chromium = need_program("chromium", "Chromium")
     with sync_playwright() as playwright:
         loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=chromium, args=[loopback_only])
-        page = browser.new_page(viewport={"width": 1400, "height": 900}, locale="en-US")
-        page.set_default_timeout(90_000)
+        browser = playwright.chromium.launch_persistent_context(
+            tmp_path_factory.mktemp("profile"),
+            executable_path=chromium,
+            args=[loopback_only, "--disable-gpu"],  # it would emulate one
+            viewport={"width": 1400, "height": 900},
+            locale="en-US",
+            reduced_motion="reduce",
+        )
+        browser.set_default_timeout(90_000)
         expect.set_options(timeout=60_000)
+        [page] = browser.pages
         page.goto(f"{ui.address}/dags/example")
         page.locator("[name=username]").fill("admin")
         page.locator("[name=password]").fill(ui.password)
         page.keyboard.press("Enter")
         page.get_by_test_id("trigger-dag-button").wait_for()
-        yield page
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    [page] = browser.pages
+    yield page
+    page.goto("about:blank")  # its polling would slow the later tests
 
 
 @pytest.fixture
@@ -157,6 +172,8 @@ def test_in_a_browser_an_experiment_leaves_production_alone_until_it_is_publishe
     output = ui.clone / "out" / "example"
     ui.api.succeeded("example", 1)
     production = latest_of(output)
+    if page.url == "about:blank":  # the login ends on this page
+        page.goto(f"{ui.address}/dags/example")
     page.get_by_role("button", name="Dag Docs").click()
     expect(page.get_by_role("dialog")).to_contain_text("length: 256")
     shoot("recipe")
@@ -216,6 +233,7 @@ def test_in_a_browser_a_failed_run_has_a_report_which_goes_when_the_run_is_clear
     wait_for("export", lambda: ui.api.states(dag, "first")["export"] == "success", 120)
     sound = (folder / "recipe.yaml").read_text()
     (folder / "recipe.yaml").write_text(sound.replace('"pack":', '"pack"'))
+    ui.api.parse_again(dag)
     assert ui.api.ended(dag, "first") == "success"
     assert "became the latest" in ui.api.report(dag, "first").text
     assert len(ui.api.events(dag)) == 1
