@@ -98,7 +98,7 @@ def check(model, record, *, as_tags):
     ids, replies = encoded.ids.tolist(), [n for n, each in enumerate(plain) if each["role"] == "assistant"]
     is_glm = model.name.startswith("glm")  # nothing in its text would end the last reply
     is_whole = any(ids[: len(ids) - is_glm] == model.encode(model.text(each, tools)) for each in forms)
-    is_always = model.encoder._split_turns == "always"
+    is_always = model.encoder._settings.split_turns == "always"
     runs, thoughts = list(trained_runs(encoded)), set()
 
     assert len(runs) == len(replies), model.name

@@ -17,6 +17,7 @@ from packline import PacklineError, Reader, RecipeError
 from packline.errors import TransientError
 from packline.storage import place_of
 from tests import support
+from tests.media.pictures import asking, picture, run_with_images
 from tests.s3_server import SECRET
 from tests.storage.clouds import ACCOUNT_KEY, CLOUDS, give_google_key, on
 from tests.storage.proxy import cut_off, lose_replies, slow_down
@@ -354,3 +355,22 @@ def test_a_missing_file_or_bucket_is_named(tmp_path, folder):
     ]:
         with pytest.raises(RecipeError, match=said):
             run(tmp_path, random_chats(3), **keys)
+
+
+@on("s3")
+def test_images_are_read_from_a_bucket_and_copied_into_one(tmp_path, folder):
+    names = ["a b.jpg", "more/../a b.jpg", f"{folder.uri}/data/more/b.jpg", "gone.jpg", "../private.jpg"]
+    folder.put("data/chats.jsonl", "\n".join(json.dumps(asking(name)) for name in names).encode())
+    for seed, name in enumerate(["data/a b.jpg", "data/more/b.jpg", "private.jpg"]):
+        folder.put(name, picture(seed=seed))
+    keys = {"sources": [{"path": f"{folder.uri}/data/chats.jsonl"}], "output": {"path": f"{folder.uri}/out"}}
+
+    first, again = (run_with_images(tmp_path, **keys) for _ in range(2))
+    folder.put("data/more/b.jpg", picture(seed=7))
+    changed = run_with_images(tmp_path, **keys)
+
+    assert (first.records["rejected"], support.built(again)) == ({"bad_image": 2}, {})
+    for result, seed in [(first, 1), (changed, 7)]:
+        assert sorted(folder.files(f"{result.output}/images").values()) == sorted(
+            [picture(), picture(seed=seed)]
+        )

@@ -12,6 +12,7 @@ from packline.frames.ordering import first_lines
 from packline.preview.records import first_records
 from packline.preview.sampler import Sampler
 from packline.recipe import Recipe
+from tests.media.pictures import picture, run_with_images, save, stored_samples
 from tests.support import (
     chat,
     origins,
@@ -170,3 +171,20 @@ def test_every_spark_gives_the_same_json_and_a_preview_reads_only_the_first_part
 
     rest = ",".join(f'"v{n}":{text}' for n, text in enumerate(values.values()))
     assert first_lines(frame, 2) == [f'{{"id":{n},{rest}}}'.encode() for n in range(2)]
+
+
+def test_a_table_holds_its_images_or_names_them_in_an_allowed_folder(tmp_path, spark):
+    rows = [
+        ("Why?", "So", (picture(seed=1), None)),
+        ("Why?", "So", (None, save(tmp_path / "coco" / "a.jpg").name)),
+    ]
+    types = "question string, answer string, image struct<bytes: binary, path: string>"
+    spark.createDataFrame(rows, types).createOrReplaceTempView("photos")
+
+    inside, both = (
+        run_with_images(tmp_path, sources=[{"table": "photos"} | keys], engine={"kind": "spark"})
+        for keys in ({}, {"image_folder": "coco"})
+    )
+
+    assert inside.records["rejected"] == {"bad_image": 1}
+    assert {sample.images[0][0] for [sample] in stored_samples(both).values()} == {picture(), picture(seed=1)}
