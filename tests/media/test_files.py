@@ -1,5 +1,6 @@
 """Which files data may name, what a version holds, and what happens when a file changes."""
 
+import json
 import os
 import shutil
 from importlib.metadata import PackageNotFoundError
@@ -240,3 +241,21 @@ def test_init_and_inspect_show_a_recipes_images(tmp_path, photos, capsys, monkey
     )
 
     assert "[image 1.jpg, 64×48: 6 tokens]What is it?" in capsys.readouterr().out
+
+
+def test_a_data_set_on_the_hub_may_name_its_own_files(tmp_path, hub):
+    records = [asking("../photos/a.jpg"), asking("../../other/photos/a.jpg")]
+    hub.commit(
+        "acme/pears",
+        {"data/train.jsonl": "\n".join(map(json.dumps, records)).encode(), "photos/a.jpg": picture()},
+    )
+
+    result = run_with_images(tmp_path, sources=[{"path": "hf://datasets/acme/pears"}])
+
+    assert (images_of(result), "is outside" in messages(result)[2]) == ([picture()], True)
+
+
+def test_images_beside_the_data_are_no_cause_for_a_warning(tmp_path, caplog):
+    run_with_images(tmp_path, [asking(save(tmp_path / "data" / "a.jpg").name)])
+
+    assert "Not read" not in caplog.text

@@ -1,6 +1,7 @@
 """Run a model's processor on a version's images, and check that it gives the tokens that are stored."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,6 @@ from packline.storage import Place
 
 Ids = NDArray[np.int64]
 
-_OF_TEXT = ("input_ids", "attention_mask")
 _TOKEN_TYPES = ("token_type_ids", "mm_token_type_ids")
 
 
@@ -87,38 +87,25 @@ class Pixels:
         return made.pixels | laid_out
 
     def _process(self, images: list[Any]) -> Processed:
-        text = [self._stored.placeholder] * len(images)
+        text, nested = [self._stored.placeholder] * len(images), [[each] for each in images]
         try:
-            made = dict(
-                self._processor(
-                    text=text,
-                    images=[[each] for each in images],
-                    padding=True,
-                    add_special_tokens=False,
-                    return_tensors="pt",
-                )
-            )
+            made = self._processor(text=text, images=nested, padding=False, add_special_tokens=False)
         except ValueError as error:
-            raise ArgumentError(
-                f"The processor refuses the output's images ({error!s:.200}). {self._remedy}"
-            ) from None
-        ids, is_real = (made.pop(name).numpy() for name in _OF_TEXT)
-        spans = [self._span(*each) for each in zip(ids, is_real, strict=True)]
+            problem = f"The processor refuses the output's images ({error!s:.200})."
+            raise ArgumentError(f"{problem} {self._remedy}") from None
+        made.pop("attention_mask", None)
+        spans = list(map(self._span, made["input_ids"]))
 
-        def of_images(rows: Ids) -> list[Ids]:
-            return [row[span] for row, span in zip(rows, spans, strict=True)]
+        def of_images(name: str) -> list[Ids]:
+            return [np.asarray(row[span]) for row, span in zip(made.pop(name), spans, strict=True)]
 
-        types = {name: of_images(made.pop(name).numpy()) for name in _TOKEN_TYPES if name in made}
-        return Processed(of_images(ids), types, made)
+        ids, types = of_images("input_ids"), {name: of_images(name) for name in _TOKEN_TYPES if name in made}
+        return Processed(ids, types, dict(made.convert_to_tensors("pt")))
 
-    def _span(self, ids: Ids, is_real: Ids) -> slice:
+    def _span(self, ids: Sequence[int]) -> slice:
         """Where an image's own tokens are. Gemma 3 puts line breaks around them."""
-        places = np.flatnonzero(is_real)
-        while len(places) > 1 and self._is_blank(ids[places[0]]):
-            places = places[1:]
-        while len(places) > 1 and self._is_blank(ids[places[-1]]):
-            places = places[:-1]
-        return slice(places[0], places[-1] + 1)
+        before, after = (len(list(takewhile(self._is_blank, each))) for each in (ids, reversed(ids)))
+        return slice(before, len(ids) - after)
 
     def _is_blank(self, token: int) -> bool:
         return not self._processor.tokenizer.decode([token]).strip()

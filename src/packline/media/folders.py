@@ -37,10 +37,9 @@ class ImageFolders:
             problem = f"{what} is on the web, and packline fetches nothing from there."
             raise Rejected(BAD_IMAGE, problem, "Download it, and give its path.")
         path = source.replace("\\", "/")  # as Windows writes paths
+        is_relative = not (_URI.match(path) or path.startswith("/") or "\0" in path)
         try:
-            place = _resolved(
-                place_of(path if _URI.match(path) or path[0] == "/" else f"{self.start}/{path}")
-            )
+            place = _resolved(self.start / path if is_relative else place_of(path))
         except RecipeError:
             raise Rejected(BAD_IMAGE, f"{what} has no path that packline reads.", "Correct it.") from None
         if not str(place).startswith(self._prefixes):

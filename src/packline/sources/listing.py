@@ -19,6 +19,7 @@ from packline.storage import FileState, Place, place_of
 log = logging.getLogger("packline")
 
 _WILDCARD = re.compile(r"[*?[]")
+_IMAGE = re.compile(r"\.(jpe?g|png|webp|gif|bmp|tiff?|avif)$", re.IGNORECASE)  # the records may name it
 # The names of files and folders that tools leave beside the data.
 _NOT_DATA = re.compile(
     r"(readme|licen[sc]e|notice|copying|changelog)(\.(md|txt))?|dataset_infos?\.json"
@@ -82,7 +83,7 @@ def list_files(
             f"{', '.join(dict.fromkeys(endings))}; a glob such as data/*.dat gives any name."
         )
     _check_series([file for file in files if file not in named])
-    if others := sorted(found.difference(files)):
+    if others := sorted(each for each in found.difference(files) if not _IMAGE.search(each.name)):
         log.warning(
             f"Not read, since their names are unlike the data's: {len(others):,} files such as {others[0]}. "
             "To read them, give a glob."

@@ -28,7 +28,6 @@ _FIELD_FOR = {
     Holds.REASONING: "reasoning",
     Holds.REPLY: "completion",
     Holds.TOOLS: "tools",
-    Holds.MEDIA: "images",
 }
 _GROWING = ("text", "system", "reasoning", "images")
 _FOR_RL = " If these are prompts for reinforcement learning, set task: rl."
@@ -173,6 +172,8 @@ def _field_for(doubt: Doubt, read: Interpreted, prose_is_reasoning: bool) -> str
         return "reasoning"
     if doubt.holds in (Holds.PASSAGE, Holds.PROSE, Holds.CHOICES):
         return "prompt" if read.reading.question else "system"
+    if doubt.holds is Holds.MEDIA:
+        return None if re.search("audio|video|sound|speech", doubt.name, re.IGNORECASE) else "images"
     if doubt.holds is Holds.MESSAGES:
         return "history" if _EARLIER.search(doubt.path) else None
     return _FIELD_FOR.get(doubt.holds)

@@ -209,10 +209,20 @@ def _require_few(count: int) -> None:
 def _set_origins_aside(record: Fields, images: list[Image]) -> None:
     """A data set often has an image's id, file name or address beside the image. That is no second image."""
     names = {image.source.rpartition("/")[2] for image in images}
+
+    def is_origin(key: str, value: Any) -> bool:
+        if type(value) is int or key.lower().endswith("id"):
+            return True
+        # An image that the record holds has no name to compare, but prose is no name.
+        return type(value) is str and (
+            value.rpartition("/")[2] in names or ("" in names and value.count(" ") < 4)
+        )
+
     for key, value in record.rest().items() if images else ():
         values = value if type(value) is list else [value]
-        is_same = "" in names or all(
-            type(each) is int or str(each).rpartition("/")[2] in names for each in values
-        )
-        if _ORIGIN.fullmatch(key) and len(values) <= len(images) and (is_same or key.lower().endswith("id")):
+        if (
+            _ORIGIN.fullmatch(key)
+            and len(values) <= len(images)
+            and all(is_origin(key, each) for each in values)
+        ):
             record.set_aside(key)
