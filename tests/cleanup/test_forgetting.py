@@ -96,8 +96,10 @@ def test_a_running_job_is_left_alone_and_a_killed_one_is_cleared_at_once(tmp_pat
     recipe = stuck_recipe(tmp_path, engine={"workers": 2})
     write_lines(tmp_path / "data" / "chats.jsonl", RECORDS)
     command = [sys.executable, "-m", "packline", "run", str(recipe)]
+    # Another test's gc would clear the shared temporary folder of the lock that shows the run to be dead.
+    (temporary := tmp_path / "temporary").mkdir()
     for is_killed in (False, True):
-        process = psutil.Popen([*command, "--rebuild", "export"])
+        process = psutil.Popen([*command, "--rebuild", "export"], env=os.environ | {"TMPDIR": str(temporary)})
         try:
             wait_for("the workers", lambda: stuck_workers(tmp_path))
             age(tmp_path / ".packline" / "runs", 1)  # as if the machine had slept
