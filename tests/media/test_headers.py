@@ -5,11 +5,12 @@ import random
 import struct
 import zlib
 
+import numpy as np
 import pytest
 from PIL import Image, ImageFile, ImageOps
 
 from packline.errors import Rejected
-from packline.media.headers import MAX_PIXELS, read_header
+from packline.media.headers import MAX_PIXELS, decoded, read_header
 from tests.media.pictures import picture
 
 FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF"]
@@ -99,3 +100,28 @@ def test_too_many_pixels_are_refused_from_the_header(side):
 
     with pytest.raises(Rejected, match="has over 80,000,000 pixels"):
         read_header(data, "It")
+
+
+def saved(image, format, **options):
+    image.save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(("format", "kind"), [("PNG", "<u2"), ("TIFF", "<u2"), ("TIFF", ">u2")])
+def test_a_16_bit_image_keeps_its_shades(format, kind):
+    data = saved(Image.fromarray(np.array([[0, 0x4000, 0x8000, 0xFFFF]], kind)), format)
+    assert np.asarray(decoded(data))[0].tolist() == [[shade] * 3 for shade in (0, 64, 128, 255)]
+
+
+@pytest.mark.parametrize(
+    ("format", "mode"), [("PNG", "RGBA"), ("PNG", "LA"), ("PNG", "P"), ("GIF", "RGBA"), ("WEBP", "RGBA")]
+)
+def test_a_transparent_ground_is_white(format, mode):
+    drawing = Image.fromarray(np.array([[[0, 0, 0, 0], [0, 0, 0, 255]]], np.uint8)).convert(mode)
+    assert np.asarray(decoded(saved(drawing, format, lossless=True)))[0].tolist() == [[255] * 3, [0] * 3]
+
+
+@pytest.mark.parametrize("kind", [np.int32, np.float32])
+def test_values_of_no_known_range_are_rejected(kind):
+    with pytest.raises(Rejected, match="32-bit"):
+        read_header(saved(Image.fromarray(np.ones((4, 4), kind)), "TIFF"), "It")

@@ -64,6 +64,9 @@ def read_header(data: bytes, what: str) -> Header:
         with _opened(data) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
+            if image.mode in ("I", "F"):
+                problem = f"{what} has signed or 32-bit values, which do not say how bright they are."
+                raise Rejected(BAD_IMAGE, problem, "Save it with 8 or 16 bits.")
             name = f"{digest_of(data)}.{(_ENDINGS | _ALSO)[str(image.format)]}"
             return Header(name, len(data), *_upright_size(image, data))
     except PIL.Image.DecompressionBombError:
@@ -79,11 +82,18 @@ def read_header(data: bytes, what: str) -> Header:
 
 
 def decoded(data: bytes) -> "PIL.Image.Image":
-    """The image's pixels, as transformers loads them."""
+    """The image as a viewer shows it, in 8-bit RGB."""
+    import PIL.Image
     import PIL.ImageOps
 
-    with _opened(data) as image:
-        return PIL.ImageOps.exif_transpose(image).convert("RGB")
+    with _opened(data) as opened:
+        image = PIL.ImageOps.exif_transpose(opened)
+    # Pillow's own conversion makes a 16-bit image white, and a dark drawing on a transparent ground black.
+    if image.mode.startswith("I;16"):
+        image = PIL.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = PIL.Image.alpha_composite(PIL.Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
 
 
 def blank(width: int, height: int) -> "PIL.Image.Image":
