@@ -203,7 +203,7 @@ class Encoder:
 
     def _template_for(self, chat: Example) -> Template:
         differs = bool(self._settings.image_template and images_in(chat.messages))
-        return (self._templates_with(chat.variables, differs))[-1 if chat.tools else 0]
+        return self._templates_with(chat.variables, differs)[-1 if chat.tools else 0]
 
     def _without_unread_keys(self, chat: Example) -> Example:
         """Drop message keys that the template ignores, such as a timestamp, to allow the fast path."""

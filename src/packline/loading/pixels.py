@@ -49,9 +49,8 @@ class Pixels:
         tried = self._process([blank(64, 64)])
         orders = (widths * heights, widths / heights) if stored.count else ()
         for number in {int(pick(each)) for each in orders for pick in (np.argmin, np.argmax)}:
-            if (count := len(self._process([blank(widths[number], heights[number])]).ids[0])) != tokens[
-                number
-            ]:
+            count = len(self._process([blank(widths[number], heights[number])]).ids[0])
+            if count != tokens[number]:
                 raise self._differs(number, count)
         self._types, self.has_planes = list(tried.types), "image_grid_thw" in tried.pixels
         self.may_change_masks = bool(self._types) and not self.has_planes  # as Gemma's token types do

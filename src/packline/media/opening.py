@@ -36,6 +36,7 @@ class ImageFiles:
         rows, images = Chats(examples).images()
         self._rows = np.unique(rows)
         sources = [] if refusal else list(filter(None, images.field("source").unique().to_pylist()))
+        # Object storage reads many files side by side, so such a folder runs the reads if there is one.
         self._remote = next((each for each in folders.allowed if "://" in str(each)), folders.start)
         found = self._remote.each(lambda source: _find(folders, source), sources)
         self._found = dict(zip(sources, found, strict=True))

@@ -174,10 +174,7 @@ def _remedy(samples: Samples, index: int, limit: Limit) -> str:
         return "Not even its first trained reply fits. Raise pack.length."
     can_trim = kind == Kind.CHAT and trimmed_length(samples, index, limit.length + limit.label_only) > 0
     setting = "trim" if can_trim else "split or truncate" if kind == Kind.TEXT else "truncate"
-    in_images = (
-        SampleImages.of(samples.slice(index, index + 1)).tokens if "images" in samples.per_sample else 0
-    )
-    smaller = f" Its images take {in_images:,} tokens, which the recipe's `images` may lower." * bool(
-        in_images
-    )
-    return f"Raise pack.length, or set pack.overflow to {setting}.{smaller}"
+    remedy = f"Raise pack.length, or set pack.overflow to {setting}."
+    if "images" in samples.per_sample and (tokens := SampleImages.of(samples.slice(index, index + 1)).tokens):
+        remedy += f" Its images take {tokens:,} tokens, which the recipe's `images` may lower."
+    return remedy

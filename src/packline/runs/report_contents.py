@@ -165,9 +165,8 @@ def _rows(folder: Place, version: Version, ledger: Ledger) -> Iterator[ShownRow]
 def _shown(sample: Samples, place: str, vocabulary: Vocabulary, ledger: Ledger) -> ShownSample:
     is_record = "json" in sample.per_sample
     images, size = SampleImages.of(sample), len(sample["json"][0] if is_record else sample.ids)
-    texts = np.delete(
-        np.arange(size), ranges(images.starts, images.ends - images.starts)
-    )  # an image is short
+    # An image is shown as one short label, so only the tokens of text count towards the cut.
+    texts = np.delete(np.arange(size), ranges(images.starts, images.ends - images.starts))
     parts = [slice(None)]
     if len(texts) > 3 * _TOKENS_AT_EACH_END:
         parts = [slice(texts[_TOKENS_AT_EACH_END]), slice(texts[-_TOKENS_AT_EACH_END], None)]

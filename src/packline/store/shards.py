@@ -79,9 +79,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     held_out: dict[str, int] = {}  # how many records their `split` column holds out, by split
     dependencies: tuple[Dependency, ...] = ()  # what a transform used. Any change makes the shard stale
     images: int = 0  # also in pack's shards. An image counts each time that it occurs
-    image_cuts: tuple[
-        int, ...
-    ] = ()  # if the images are still to be opened, the number that starts each piece
+    image_cuts: tuple[int, ...] = ()  # if its images are still unopened, each piece's first record number
     names_files: bool = False  # whether any of those images is a file, which may change
 
     # Fields of curate's shards.

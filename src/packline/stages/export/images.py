@@ -35,13 +35,8 @@ log = logging.getLogger("packline")
 
 _NO_END = 1 << 62
 _ALSO_FOR = {"sft": "generic, trl or ", "preference": "generic or ", "reward": "generic or "}
-_OF_THE_WHOLE = (
-    "lines_digest",
-    "added",
-    "unseen",
-    "excluded",
-    "unused",
-)  # each piece's receipt repeats these
+# Each piece's receipt repeats these fields of the shard that it was cut from.
+_OF_THE_WHOLE = ("lines_digest", "added", "unseen", "excluded", "unused")
 
 
 class _Piece(NamedTuple):
