@@ -118,6 +118,7 @@ class TokenizerSettings(Section):
     bos_token: Text | None = None
     eos_token: Text | None = None
     pad_token: Text | None = None
+    fast: bool = True
 
     @model_validator(mode="after")
     def _describes_a_rank_file_once(self) -> Self:

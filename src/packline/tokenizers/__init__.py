@@ -10,7 +10,7 @@ __all__ = ["PRESETS", "AddedToken", "Tokenizer", "TokenizerFiles", "build_tokeni
 
 def build_tokenizer(files: TokenizerFiles) -> Tokenizer:
     if files.kind == "sentencepiece":
-        return SentencePieceTokenizer(files.model, files.declared_specials, files.prefix_once)
+        return SentencePieceTokenizer(files.model, files.declared_specials, files.prefix_once, files.fast)
     if files.kind == "ranks":
-        return JsonTokenizer(ranks_to_json(files))
+        return JsonTokenizer(ranks_to_json(files), files.fast)
     return JsonTokenizer.from_files(files)

@@ -33,6 +33,7 @@ class TokenizerFiles(msgspec.Struct, frozen=True):
     # after each control piece.
     prefix_once: bool = False
     start: list[str] | None = None  # the tokens that start a document; None leaves them to the model file
+    fast: bool = True  # whether the fast encoder may be used
 
     @property
     def declared_specials(self) -> list[str]:

@@ -1,6 +1,7 @@
-"""A `tokenizer.json`, run by tokenizers 1.0 or by the older releases that transformers pins."""
+"""A `tokenizer.json`. Its reference is tokenizers 1.0, or an older release that transformers pins."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -15,6 +16,8 @@ from packline.tokenizers.base import (
     piece_bytes,
     tokenizer_error,
 )
+from packline.tokenizers.fast import FastEncoder
+from packline.tokenizers.fast.kinds import fast_model
 
 _FLAGS = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
 
@@ -25,19 +28,12 @@ def added_token(content: str, token_id: int, **flags: Any) -> dict[str, Any]:
 
 
 class JsonTokenizer:
-    def __init__(self, spec: dict[str, Any]) -> None:
-        import tokenizers  # imported here, so that reading a recipe doesn't load the library
-
-        self._compiled = hasattr(tokenizers.Tokenizer, "compile")
-        if spec.get("version", "1.0") != "1.0" and not self._compiled:
-            raise tokenizer_error(
-                f"tokenizers {tokenizers.__version__} can't read a tokenizer.json that 1.0 "
-                "has saved. Install tokenizers 1.0 or later, or use the file that the model came with."
-            )
+    def __init__(self, spec: dict[str, Any], fast: bool = True, original: FastEncoder | None = None) -> None:
+        """With `fast`, the fast encoder is used if it can be. `original` is for `renamed`."""
         self.start_ids = _start_ids(spec.get("post_processor"))
         # Saved truncation and padding would apply silently. The post-processor is dropped too, because the
         # chat template already writes the start token.
-        self._spec = spec = spec | {"truncation": None, "padding": None, "post_processor": None}
+        spec = spec | {"truncation": None, "padding": None, "post_processor": None}
         if spec["model"].get("dropout"):  # BPE dropout would make the ids random
             spec["model"] = spec["model"] | {"dropout": None}
         self._vocab = _vocab(spec["model"])
@@ -50,8 +46,19 @@ class JsonTokenizer:
         steps = msgspec.json.encode([spec.get("normalizer"), spec.get("pre_tokenizer")])
         self._byte_level = b'"ByteLevel"' in steps or spec["model"].get("byte_level", False)
         self.vocab_size = 1 + max([*self._vocab.values(), *(t["id"] for t in tokens)])
-        library = tokenizers.Tokenizer.from_str(msgspec.json.encode(spec).decode())
-        self._library = library.compile() if self._compiled else library
+        self._version = spec.get("version", "1.0")
+        self._affixes = [
+            spec["model"].get(key) or "" for key in ("continuing_subword_prefix", "end_of_word_suffix")
+        ]
+        self._json = msgspec.json.encode(
+            spec
+        )  # as Python objects, the merges would take ten times the memory
+        self._may_be_fast = fast
+        self.fast = FastEncoder(
+            self.encode_by_reference,
+            lambda: fast_model(msgspec.json.decode(self._json)) if fast else None,
+            original,
+        )
 
     @classmethod
     def from_files(cls, files: TokenizerFiles) -> "JsonTokenizer":
@@ -66,10 +73,28 @@ class JsonTokenizer:
                 next_id = 1 + max([*vocab.values(), *(token["id"] for token in tokens.values())])
                 tokens[text] = added_token(text, vocab.get(text, next_id))
             tokens[text]["special"] = True
-        return cls(spec | {"added_tokens": sorted(tokens.values(), key=lambda token: token["id"])})
+        return cls(
+            spec | {"added_tokens": sorted(tokens.values(), key=lambda token: token["id"])}, files.fast
+        )
+
+    @cached_property
+    def _library(self) -> Any:
+        import tokenizers  # imported here, so that reading a recipe doesn't load the library
+
+        can_compile = hasattr(tokenizers.Tokenizer, "compile")
+        if self._version != "1.0" and not can_compile:
+            raise tokenizer_error(
+                f"tokenizers {tokenizers.__version__} can't read a tokenizer.json that 1.0 "
+                "has saved. Install tokenizers 1.0 or later, or use the file that the model came with."
+            )
+        library = tokenizers.Tokenizer.from_str(self._json.decode())
+        return library.compile() if can_compile else library
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
-        if self._compiled:
+        return self.fast.encode(texts)
+
+    def encode_by_reference(self, texts: Sequence[str]) -> list[Ids]:
+        if not hasattr(self._library, "encode_batch_fast"):  # release 1.0
             # This loop is as fast as `encode_batch`, and leaves the other cores to the other workers.
             encode = self._library.encode
             return [np.from_dlpack(encode(text, add_special_tokens=False).ids_dlpack) for text in texts]
@@ -104,15 +129,15 @@ class JsonTokenizer:
 
     def _texts(self) -> list[str]:
         """The vocabulary's tokens, without subword prefixes and suffixes such as `##` and `</w>`."""
-        model = self._spec["model"]
-        prefix, suffix = model.get("continuing_subword_prefix") or "", model.get("end_of_word_suffix") or ""
+        prefix, suffix = self._affixes
         return [token.removeprefix(prefix).removesuffix(suffix) for token in self._vocab]
 
     def renamed(self, aliases: Mapping[str, str]) -> "JsonTokenizer":
         def rename(token: str) -> str:
             return aliases.get(token, token)
 
-        model = dict(self._spec["model"])
+        spec = msgspec.json.decode(self._json)
+        model = spec["model"]
         if isinstance(model["vocab"], dict):
             model["vocab"] = {rename(token): token_id for token, token_id in model["vocab"].items()}
         else:
@@ -126,8 +151,8 @@ class JsonTokenizer:
                 for left, right in pairs
                 if left not in aliases and right not in aliases and left + right not in aliases
             ]
-        tokens = [token | {"content": rename(token["content"])} for token in self._spec["added_tokens"]]
-        return JsonTokenizer(self._spec | {"model": model, "added_tokens": tokens})
+        tokens = [token | {"content": rename(token["content"])} for token in spec["added_tokens"]]
+        return JsonTokenizer(spec | {"added_tokens": tokens}, self._may_be_fast, self.fast)
 
 
 def _start_ids(processor: dict[str, Any] | None) -> list[int]:

@@ -1,14 +1,14 @@
 """A SentencePiece model, with the ids that sentencepiece itself gives."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.tokenizers.base import AddedToken, Finder, Ids, any_of, piece_bytes
-from packline.tokenizers.piece_merges import merging_encoder
+from packline.tokenizers.base import AddedToken, Ids, any_of, piece_bytes
+from packline.tokenizers.fast import FastEncoder
+from packline.tokenizers.fast.piece_merges import as_merges
 from packline.tokenizers.piece_model import (
     CONTROL,
     UNKNOWN,
@@ -18,13 +18,11 @@ from packline.tokenizers.piece_model import (
     without_dummy_prefix,
 )
 
-# Converting the model for tokenizers takes as long as sentencepiece needs to encode this many characters. So
-# the model is converted only after that much text.
-_WORTH_CONVERTING = 1_000_000
-
 
 class SentencePieceTokenizer:
-    def __init__(self, model: bytes, specials: Collection[str] = (), prefix_once: bool = False) -> None:
+    def __init__(
+        self, model: bytes, specials: Collection[str] = (), prefix_once: bool = False, fast: bool = True
+    ) -> None:
         """`specials` are the pieces that the model's config calls special."""
         import sentencepiece  # imported here, so that reading a recipe doesn't load the library
 
@@ -52,23 +50,21 @@ class SentencePieceTokenizer:
             for kind in (CONTROL, USER_DEFINED)
         }
         self._controls = re.compile(f"({any_of(spelled[CONTROL])})")
-        self._needs_library = Finder(["▁", *spelled[USER_DEFINED]])
         # Whether `text_length` can do without encoding. It can't if a control piece is only whitespace, since
         # that piece could be in any text, and may add a dummy prefix.
         self._can_count = self._model.is_lossless_bpe and all(map(str.strip, spelled[CONTROL]))
-        self._characters = 0  # how many characters have been encoded so far
-
-    @cached_property
-    def _converted(self) -> Callable[[str], Ids] | None:
-        return merging_encoder(self._model, self._adds_prefix)
+        self._may_be_fast = fast
+        self.fast = FastEncoder(
+            self.encode_by_reference, lambda: as_merges(self._model, self._adds_prefix) if fast else None
+        )
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         if self._prefix_once:
             texts = [text if self._starts_bare.match(text) else " " + text for text in texts]
-        self._characters += sum(map(len, texts))
-        if self._characters < _WORTH_CONVERTING or not (converted := self._converted):
-            return list(map(self._encode, texts))
-        return [self._encode(text) if self._needs_library.search(text) else converted(text) for text in texts]
+        return self.fast.encode(texts)
+
+    def encode_by_reference(self, texts: Sequence[str]) -> list[Ids]:
+        return list(map(self._encode, texts))
 
     def _encode(self, text: str) -> Ids:
         ids: list[int] = []
@@ -95,4 +91,6 @@ class SentencePieceTokenizer:
 
     def renamed(self, aliases: Mapping[str, str]) -> "SentencePieceTokenizer":
         specials = [aliases.get(text, text) for text in self._specials]
-        return SentencePieceTokenizer(with_pieces_renamed(self._file, aliases), specials, self._prefix_once)
+        return SentencePieceTokenizer(
+            with_pieces_renamed(self._file, aliases), specials, self._prefix_once, self._may_be_fast
+        )

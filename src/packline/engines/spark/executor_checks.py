@@ -22,7 +22,7 @@ INSTALL = (
 )
 
 # Another release of these may give other ids or bytes.
-_LIBRARIES = ("jinja2", "pyarrow", "sentencepiece", "tokenizers")
+_LIBRARIES = ("gigatoken", "jinja2", "pyarrow", "sentencepiece", "tokenizers")
 
 
 class SharedPlace(NamedTuple):

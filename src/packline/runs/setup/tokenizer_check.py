@@ -79,6 +79,7 @@ class TokenizerChoice(NamedTuple):
 def checked_encoder(choice: TokenizerChoice) -> tuple[Encoder, EncoderFacts]:
     try:
         encoder = Encoder(choice.files, choice.settings)
+        encoder.tokenizer.encode([""])  # loads the library, which checks the file
         probes = batch_of([PLAIN_CHAT] if encoder.templates else [])
         rejected = encoder.encode(Chats(probes), fill=False).rejected
     except RecipeError:

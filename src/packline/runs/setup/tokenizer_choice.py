@@ -51,7 +51,7 @@ def choose(recipe: Recipe) -> TokenizerChoice | None:
         log.warning(
             f"chat.variables: the chat template never reads {' or '.join(unread)}. Check the spelling."
         )
-    files = msgspec.structs.replace(files, templates={})
+    files = msgspec.structs.replace(files, templates={}, fast=given.fast)
     return TokenizerChoice(
         given.path, files, settings, "default" in templates, model_in(folder), why_no_images
     )

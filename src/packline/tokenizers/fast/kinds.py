@@ -1,0 +1,204 @@
+"""The kinds of tokenizer.json that gigatoken may run, and the file that it is given for each.
+
+gigatoken ignores the settings that it doesn't know, so every setting is checked here. A string on which it
+may differ from the reference becomes a *trap*: an added token with an id past the vocabulary. A text whose
+ids hold a trap is encoded again by the reference.
+
+tests/tokenizers/test_fast_encoder.py runs every kind over all of Unicode.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from itertools import count
+from typing import Any, NamedTuple
+
+import msgspec
+
+from packline.tokenizers.base import BYTE_SPELLING, Finder
+from packline.tokenizers.fast.characters import Characters
+
+Spec = dict[str, Any]
+
+_CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD, _SPACES = r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+
+# The regexes that split a text into words, named for the first model that had them.
+PATTERNS = {
+    "llama3": [rf"{_CONTRACTIONS}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"],
+    "qwen2": [rf"{_CONTRACTIONS}|{_LEAD}\p{{L}}+|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"],
+    "qwen3.5": [
+        rf"{_CONTRACTIONS}|{_LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}"
+    ],
+    "gpt-4o": [
+        rf"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTIONS}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTIONS}?"
+        rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+    ],
+    "tekken": [
+        rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*"
+        rf"|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+    ],
+    "deepseek-v3": [
+        r"\p{N}{1,3}",
+        "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+        "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+        "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+    ],
+}
+
+_NFC = {"type": "NFC"}
+_DIGITS = {"type": "Digits", "individual_digits": True}
+_MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+_PREPEND = {"type": "Prepend", "prepend": "▁"}
+_AT_SPACES = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
+
+_ASSIGNED_LONG_AGO = Characters.OLD | Characters.OLD_NUMBERS
+
+
+class FastModel(NamedTuple):
+    json: bytes  # the tokenizer.json for gigatoken
+    first_trap: int  # the lowest id that is a trap
+    characters: Characters  # those that a text may have
+    prepare: Callable[[str], str] = str
+
+
+class _Kind(NamedTuple):
+    changes: Spec  # to the tokenizer.json
+    characters: Characters
+    traps: Collection[str] = ()
+    split_off: Collection[str] = ()  # the tokens of the vocabulary that are always a word of their own
+
+
+def fast_model(spec: Spec, traps: Collection[str] = ()) -> FastModel | None:
+    """Convert a tokenizer.json, or return None if it is of no known kind. `traps` are the caller's own."""
+    model, added = spec["model"], spec.get("added_tokens") or []
+    normalizers = _steps(spec.get("normalizer"), "normalizers")
+    if not _is_plain_bpe(spec) or (normalizers and any(token["normalized"] for token in added)):
+        return None
+    first_trap = 1 + max([*model["vocab"].values(), *(token["id"] for token in added)])
+    trap_ids = count(first_trap)
+    splitters = _steps(spec.get("pre_tokenizer"), "pretokenizers")
+    kind = (_with_byte_fallback if model.get("byte_fallback") else _byte_level)(model, normalizers, splitters)
+    merges = [tuple(merge.split(" ") if isinstance(merge, str) else merge) for merge in model["merges"]]
+    # Of a merge that is listed twice, each library takes another copy.
+    if kind is None or len(set(merges)) < len(merges) or not _keeps_its_ids(model["vocab"], added):
+        return None
+
+    tokens = {text: {"id": model["vocab"][text]} for text in kind.split_off}
+    # Whether a token is normalized matters only to doubtful ones, as there is no normalizer.
+    tokens |= {token["content"]: token | {"normalized": False} for token in added}
+    for text in [*traps, *kind.traps, *_doubtful(added)]:
+        tokens[text] = {"id": next(trap_ids)}
+    vocab = model["vocab"]
+    if not model.get("byte_fallback"):  # the reference drops a byte that the vocabulary lacks
+        spelled = (chr(byte).translate(BYTE_SPELLING) for byte in range(256))
+        vocab = vocab | {text: next(trap_ids) for text in spelled if text not in vocab}
+    converted = {
+        **spec,
+        **kind.changes,
+        "added_tokens": [token | {"content": text} for text, token in tokens.items()],
+        # If the merges are in the order of their ids, gigatoken ranks them by id, and so ties two ways to
+        # make one token. With the first merge repeated at the end, it goes by the list, as the reference
+        # does.
+        "model": model | {"vocab": vocab, "merges": merges + merges[:1]},
+    }
+    return FastModel(msgspec.json.encode(converted), first_trap, kind.characters)
+
+
+def _steps(step: Spec | None, key: str) -> list[Spec]:
+    """A normalizer or a pre-tokenizer as a flat list."""
+    if step is None:
+        return []
+    return [each for part in step[key] for each in _steps(part, key)] if key in step else [step]
+
+
+def _is_plain_bpe(spec: Spec) -> bool:
+    model = spec["model"]
+    known = {"type", "vocab", "merges", "unk_token", "fuse_unk", "byte_fallback", "ignore_merges"}
+    return (
+        spec.get("version", "1.0") == "1.0"
+        and model.get("type", "BPE") == "BPE"
+        and "merges" in model
+        and not any(value for key, value in model.items() if key not in known)
+    )
+
+
+def _byte_level(model: Spec, normalizers: list[Spec], splitters: list[Spec]) -> _Kind | None:
+    """GPT-2's kind, whose tokens spell bytes."""
+    if normalizers not in ([], [_NFC]) or not splitters or splitters[-1]["type"] != "ByteLevel":
+        return None
+    *earlier, last = splitters
+    if last.get("add_prefix_space", True):
+        return None
+    usual = _ASSIGNED_LONG_AGO | Characters.NEW_SYMBOLS
+    if last.get("use_regex", True):
+        changes = {"pre_tokenizer": last}
+        if earlier == [_DIGITS] and not normalizers and model["vocab"].keys() >= set("0123456789"):
+            # SmolLM2 and StarCoder. gigatoken lacks the step, but an added token splits a text in the same
+            # way.
+            return _Kind(changes, usual & ~Characters.OLD_NUMBERS, split_off="0123456789")
+        return None if earlier else _Kind(changes, usual)
+    patterns = list(map(_isolated_pattern, earlier))
+    if patterns not in PATTERNS.values():
+        return None
+    return _Kind({}, _ASSIGNED_LONG_AGO if patterns == PATTERNS["deepseek-v3"] else usual)
+
+
+def _isolated_pattern(step: Spec) -> str | None:
+    """The regex of a step that makes a word of each match."""
+    if step["type"] != "Split":
+        return None
+    pattern: str | None = step["pattern"].get("Regex")
+    way = step["behavior"], step.get("invert", False)
+    # Phi-4 and OLMo 2 drop what lies between the matches. Nothing does, with a pattern that stands alone.
+    return (
+        pattern
+        if way == ("Isolated", False) or (way == ("Removed", True) and [pattern] in PATTERNS.values())
+        else None
+    )
+
+
+def _with_byte_fallback(model: Spec, normalizers: list[Spec], splitters: list[Spec]) -> _Kind | None:
+    """SentencePiece's kind, as in Llama 2, Mistral and Gemma. No table of Unicode plays a part."""
+    vocab = model["vocab"]
+    has_bytes = all(f"<0x{byte:02X}>" in vocab or (byte < 128 and chr(byte) in vocab) for byte in range(256))
+    marks_itself = (
+        not normalizers
+        and [(each["type"], each.get("replacement"), each.get("split")) for each in splitters]
+        == [("Metaspace", "▁", False)]
+        and "prepend_scheme" in splitters[0]
+    )
+    is_known = marks_itself or (normalizers, splitters) in [
+        ([_PREPEND, _MARK_SPACES], []),
+        ([_MARK_SPACES], []),
+        ([_MARK_SPACES], [_AT_SPACES]),
+    ]
+    if not (is_known and has_bytes and "▁" in vocab) or model.get("ignore_merges"):
+        return None
+    # gigatoken reads the name of a byte's token as that byte.
+    return _Kind({"pre_tokenizer": splitters[0] if splitters else None}, ~Characters(0), traps=["<0x"])
+
+
+def _keeps_its_ids(vocab: dict[str, int], added: list[Spec]) -> bool:
+    """Whether the reference takes the added tokens' ids from the file. It numbers new tokens itself."""
+    new = count(len(vocab))
+    return all(
+        token["id"] == (vocab[text] if (text := token["content"]) in vocab else next(new)) for token in added
+    )
+
+
+def _doubtful(added: list[Spec]) -> Iterable[str]:
+    """The added tokens that the reference may find in other places than gigatoken does.
+
+    The reference looks for the tokens that are not `normalized` first, and gigatoken for all at once.
+    """
+    first = [token["content"] for token in added if not token["normalized"]]
+    starts = {text[:end] for text in first for end in range(1, len(text))}
+    finder = Finder(first)
+    has_spaced = any(token["content"] != token["content"].strip() for token in added)
+    for token in added:
+        text = token["content"]
+        overlaps = token["normalized"] and (
+            finder.search(text) or any(text[start:] in starts for start in range(1, len(text)))
+        )
+        if overlaps or token["single_word"] or (has_spaced and (token["lstrip"] or token["rstrip"])):
+            yield text
