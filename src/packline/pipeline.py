@@ -3,6 +3,7 @@
 import datetime
 import logging
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from packline.engines import process
 from packline.engines.base import Engine
 from packline.engines.local import LocalEngine
 from packline.engines.spark.sessions import require_spark
@@ -34,7 +36,7 @@ from packline.stages.curate import curate
 from packline.stages.export import export
 from packline.stages.export.preflight import check_kinds, check_labels, check_sources
 from packline.stages.pack import pack
-from packline.stages.tokenize import tokenize
+from packline.stages.tokenize import in_exports_pass, tokenize
 from packline.stages.verify import verify
 from packline.stages.write import write
 from packline.storage.disk import DiskPlace
@@ -50,7 +52,7 @@ class Stage(NamedTuple):
 
 
 STAGES = {
-    "export": Stage(export, ()),
+    "export": Stage(lambda run, engine: export(run, engine, in_exports_pass(run)), ()),
     "curate": Stage(curate, ("export",)),
     "tokenize": Stage(tokenize, ("export",)),
     "pack": Stage(pack, ("tokenize", "curate")),
@@ -113,7 +115,7 @@ def _run_stages(run: Run, stages: Sequence[str], owner: str, advice: Sequence[st
                 on_one_engine = list(group)
                 with open_engine(run, on_one_engine[0]) as engine:
                     for stage in on_one_engine:
-                        run_stage(stage, run, engine)
+                        run_stage(stage, replace(run, stages=on_one_engine), engine)
             # An Airflow task checks the rejects found so far. A whole run waits for pack, to list them all.
             if stage in stages_before("pack"):
                 Ledger.before_pack(run, stage).check()
@@ -232,6 +234,23 @@ def open_engine(run: Run, stage: str = "export") -> Iterator[Engine]:
     root = run.store.root
     with (
         nullcontext(root.path / "shuffle") if isinstance(root, DiskPlace) else temporary_folder() as folder,
-        closing(LocalEngine(run.recipe.engine.workers, folder / run.job.run_id)) as local,
+        closing(
+            LocalEngine(run.recipe.engine.workers, folder / run.job.run_id, fork=_may_fork(run))
+        ) as local,
     ):
         yield local
+
+
+def _may_fork(run: Run) -> bool:
+    """Whether this process has run only packline's own code, on local files.
+
+    A caller's program, a transform, a plugin or a storage client may have threads that a fork would break.
+    """
+    job, sources = run.job, run.recipe.sources
+    has_code = (
+        job.plugins or any(each.transform for each in job.rules) or any(each.function for each in job.filters)
+    )
+    folders = [folder for each in sources for folder in (each.image_folder, *each.allowed_folders) if folder]
+    places = [str(run.store.root), job.output, *folders, *(each.path for each in job.inputs)]
+    is_local = all(each.path for each in sources) and not any("://" in place for place in places)
+    return process.is_ours and sys.platform == "linux" and is_local and not has_code

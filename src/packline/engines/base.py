@@ -21,6 +21,10 @@ class Engine(Protocol):
     time.
     """
 
+    @property
+    def is_one_machine(self) -> bool:
+        """Whether every task is known to run on this machine."""
+
     def map(self, label: str, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
         """Call `function` on each task, and return the results in the order of the tasks."""
 

@@ -1,12 +1,9 @@
 """The local engine: worker processes on this machine, shared by all stages."""
 
-import os
 import shutil
-import subprocess
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +11,8 @@ from packline.engines import cgroups
 from packline.engines.base import Parcel, Progress, R, T, U
 from packline.engines.process import usable_cores
 from packline.engines.spill import receive_from_files, send_to_file
+from packline.engines.worker import Worker
 from packline.errors import TransientError
-
-# Each worker gets one core, so libraries must not start a thread for every core.
-_ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 # With the default shard sizes, a worker's peak is about 350 MB with a vocabulary of 49,000 tokens, and 850 MB
 # with one of 131,000. The driver's is about half as much.
@@ -33,16 +28,16 @@ def default_workers() -> int:
 class LocalEngine:
     """Runs tasks in worker processes on this machine.
 
-    The workers are plain subprocesses. Workers from multiprocessing would import the caller's script again,
-    which runs an unguarded `packline.run(...)` twice and breaks inside an Airflow task.
-
     `scratch` is a folder for shuffle files. The engine creates and deletes it, so nothing else may use it.
+    With `fork`, the workers are copies of this process, which is safe only if no foreign code has run in it.
     """
 
-    def __init__(self, workers: int | None, scratch: Path) -> None:
+    is_one_machine = True
+
+    def __init__(self, workers: int | None, scratch: Path, *, fork: bool = False) -> None:
         self._size = workers or default_workers()
-        self._scratch = scratch
-        self._workers: dict[Connection, subprocess.Popen[bytes]] = {}
+        self._scratch, self._fork = scratch, fork
+        self._workers: dict[Connection, Worker] = {}
 
     def map(self, label: str, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
         progress = Progress(label, len(tasks))
@@ -56,7 +51,8 @@ class LocalEngine:
 
     def _map_on_workers(self, function: Callable[[T], R], tasks: Sequence[T], progress: Progress) -> list[R]:
         while len(self._workers) < min(self._size, len(tasks)):
-            self._start_worker()
+            started = Worker(fork=self._fork)
+            self._workers[started.connection] = started
         waiting = iter(enumerate(tasks))
         running: dict[Connection, int] = {}
         results: dict[int, R] = {}
@@ -75,17 +71,6 @@ class LocalEngine:
             self.close()
             raise
         return [results[index] for index in range(len(tasks))]
-
-    def _start_worker(self) -> None:
-        ours, theirs = Pipe()
-        with theirs:
-            self._workers[ours] = subprocess.Popen(
-                [sys.executable, "-P", "-m", "packline.engines.worker", str(theirs.fileno())],
-                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-            )
 
     def exchange(
         self,
@@ -106,11 +91,10 @@ class LocalEngine:
             shutil.rmtree(folder, ignore_errors=True)
 
     def close(self) -> None:
-        for process in self._workers.values():
-            process.kill()
-        for connection, process in self._workers.items():
-            process.communicate()
-            connection.close()
+        for worker in self._workers.values():
+            worker.kill()
+        for worker in self._workers.values():
+            worker.close()
         self._workers = {}
 
 

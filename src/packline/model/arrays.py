@@ -36,6 +36,18 @@ def gather(values: NDArray[Any], starts: Ints, lengths: Ints) -> NDArray[Any]:
     return np.frombuffer(taken.buffers()[2], values.dtype, lengths.sum())
 
 
+def as_bits(flags: NDArray[np.uint8]) -> pa.BooleanArray:
+    """Many times as fast as Arrow's own conversion. So is `from_bits`."""
+    return pa.Array.from_buffers(
+        pa.bool_(), len(flags), [None, pa.py_buffer(np.packbits(flags, bitorder="little"))]
+    )
+
+
+def from_bits(flags: pa.BooleanArray) -> NDArray[np.uint8]:
+    bits = np.frombuffer(flags.buffers()[1] or b"", np.uint8)
+    return np.unpackbits(bits, count=flags.offset + len(flags), bitorder="little")[flags.offset :]
+
+
 class Runs:
     """The positions of the set flags, stored as runs. Runs are long, so this is far smaller than a list."""
 

@@ -18,6 +18,8 @@ that makes it and the trainer that writes it. The tokenize stage makes these col
                               or missing if the mask shows the same. Pack drops it
                  is_partial   true if the chat goes on, but its rest was not rendered. Pack drops it
 
+Pack mostly works on samples without tokens, which have the columns of `store/token_index.py` instead.
+
 For a trainer that takes no tokens, pack gives each record one sample, with its length but without tokens. Its
 column `json` has the record to write.
 """
@@ -31,9 +33,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints, gather, offsets_of, ranges, run_numbers, sums
+from packline.model.arrays import Ints, as_bits, from_bits, gather, offsets_of, ranges, run_numbers, sums
 
 _PER_TOKEN = "token."  # the name prefix of a stored per-token column, which has a list for each sample
+_FLAGS = ("trained", "is_padding")  # these are stored as bits
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,9 @@ class Samples:
 
     @property
     def unpadded_lengths(self) -> Ints:
+        if "token_end" in self.per_sample:
+            stored: Ints = self["token_end"] - self["token_start"]
+            return np.minimum(self.lengths, stored)
         padding = self.per_token.get("is_padding")
         return (
             self.lengths if padding is None else self.lengths - sums(padding.astype(np.int64), self.offsets)
@@ -148,7 +154,10 @@ class Samples:
                 for name, values in per_token.items()
             }
         parents = np.searchsorted(starts, edges[:-1], side="right") - 1
-        return self._made_from(parents, np.diff(edges) + overlap, per_token)
+        pieces = self._made_from(parents, np.diff(edges) + overlap, per_token)
+        if "token_start" in self.per_sample:
+            return pieces.with_columns(token_start=pieces["token_start"] + edges[:-1] - starts[parents])
+        return pieces
 
     def _made_from(self, parents: Ints, lengths: Ints, per_token: Mapping[str, NDArray[Any]]) -> "Samples":
         per_sample = {name: values.take(parents) for name, values in self.per_sample.items()}
@@ -176,19 +185,26 @@ class Samples:
 
     def to_batch(self) -> pa.RecordBatch:
         tokens = {
-            _PER_TOKEN + name: pa.LargeListArray.from_arrays(self.offsets, values)
+            _PER_TOKEN + name: pa.LargeListArray.from_arrays(
+                self.offsets, as_bits(values) if name in _FLAGS else values
+            )
             for name, values in self.per_token.items()
         }
         return pa.record_batch({"length": self.lengths, "record": self.records, **self.per_sample, **tokens})
 
     @staticmethod
-    def from_batch(batch: pa.RecordBatch) -> "Samples":
-        """The inverse of `to_batch`. The columns are views, and not copies."""
+    def from_batch(batch: pa.RecordBatch, *, tokens: bool = True) -> "Samples":
+        """The inverse of `to_batch`. Only the flags are copied."""
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
         offsets, records = offsets_of(columns.pop("length").to_numpy()), columns.pop("record").to_numpy()
-        per_token = {
-            name.removeprefix(_PER_TOKEN): columns.pop(name).values.to_numpy()
+        stored = {
+            name.removeprefix(_PER_TOKEN): columns.pop(name).values
             for name in batch.schema.names
             if name.startswith(_PER_TOKEN)
+        }
+        per_token = {
+            name: from_bits(values) if name in _FLAGS else values.to_numpy()
+            for name, values in stored.items()
+            if tokens
         }
         return Samples(offsets, records, per_token, columns)

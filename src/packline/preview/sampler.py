@@ -149,7 +149,7 @@ class Sampler:
         with scrubbed_errors(kinds):
             examples, rejects = read_chunk(chunk, line, reader)
             examples, rejects = self._with_open_images(file, examples, rejects)
-            filtered = objections_to(examples, self.filters, file.path, 0)
+            filtered = objections_to(examples, self.filters, lambda line: (file.path, line))
         examples = examples.filter(~np.isin(examples["number"], [note.number for note in filtered]))
         rejects += map(_as_reject, filtered)
         if not kinds:

@@ -30,8 +30,8 @@ def first_filtered(run: Run, most: int) -> list[FilteredRecord]:
         for batch in run.store.batches(examples) if notes else []:
             batch = batch.filter(np.isin(batch["number"], list(notes)))
             for number, example in zip(batch["number"].to_pylist(), examples_of(batch), strict=True):
-                note, file = notes[number], run.job.inputs[origin.input].path
-                line, message = origin.first_line + note.line, run.redacted(note.message)
+                note = notes[number]
+                (file, line), message = run.place(origin, note.line), run.redacted(note.message)
                 found[note.reason].append(
                     FilteredRecord(note.reason, file, line, message, _shortened(example))
                 )

@@ -149,16 +149,17 @@ class Ledger:
         return Counts(self.records, list(self.by_source().values()), listed)
 
     def is_cut(self, input_number: int, line: int) -> bool:
-        origin = self._origins[
-            bisect_right(self._origins, (input_number, line), key=msgspec.structs.astuple) - 1
-        ]
+        at = bisect_right(self._origins, (input_number, line), key=lambda each: (each.input, each.first_line))
+        origin = self._origins[at - 1]
         limits = (
             stages[-1] for each, stages in zip(self._origins, self._shards, strict=True) if each == origin
         )
         notes = (
             note for shard in limits if TRUNCATED in shard.notes for note in self._run.store.notes(shard)
         )
-        return any(note.line == line - origin.first_line and note.reason == TRUNCATED for note in notes)
+        return any(
+            note.reason == TRUNCATED and origin.place(note.line) == (input_number, line) for note in notes
+        )
 
     def by_source(self) -> dict[int, tuple[RecordCounts, int]]:
         """Each source's record counts and its number of kept tokens, by source number."""
@@ -176,14 +177,18 @@ class Ledger:
         for origin, stages in zip(self._origins, self._shards, strict=True):
             if source not in (None, self._run.job.inputs[origin.input].source):
                 continue
-            file = self._run.job.inputs[origin.input].path
             left_out = -1  # a record that curate left out. The tokenizer's notes on that record are skipped
             for note in heapq.merge(*map(self._notes, stages), key=lambda note: note.number):
                 if note.number == left_out:
                     continue
                 left_out = note.number if note.reason in CURATE_FILTERS else -1
-                entry = {"file": file, "line": origin.first_line + note.line}
-                entry |= {"reason": note.reason, "message": matches.message_of(note)}
+                file, line = self._run.place(origin, note.line)
+                entry = {
+                    "file": file,
+                    "line": line,
+                    "reason": note.reason,
+                    "message": matches.message_of(note),
+                }
                 yield entry if note.id is None else entry | {"id": json.loads(note.id)}
 
     def _notes(self, shard: Shard) -> Iterable[Note]:

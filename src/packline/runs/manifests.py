@@ -1,11 +1,14 @@
 """What a run freezes at its start, and what each stage commits at its end."""
 
+from bisect import bisect_right
 from datetime import datetime
 from typing import Any
 
+import numpy as np
 from msgspec import Struct, structs
 
 from packline.media.families import AnyFamily
+from packline.model.arrays import Ints
 from packline.model.splits import TRAIN
 from packline.output.layout import OutputLayout
 from packline.output.publishing import Claim, Publication
@@ -123,13 +126,27 @@ class Origin(Struct, frozen=True, array_like=True):
 
     input: int
     first_line: int
+    file_starts: tuple[int, ...] = ()  # for a group of small files: see `Shard.file_starts`
+
+    def place(self, line: int) -> tuple[int, int]:
+        """Given a line of the shard, counted from 0, return its input's number and its line in that input."""
+        later = bisect_right(self.file_starts, line)
+        return self.input + later, line + (1 - self.file_starts[later - 1] if later else self.first_line)
+
+    def places(self, lines: Ints) -> tuple[Ints, Ints]:
+        """`place` for an array."""
+        later = np.searchsorted(self.file_starts, lines, side="right")
+        return self.input + later, lines + np.array([self.first_line, *(1 - n for n in self.file_starts)])[
+            later
+        ]
 
 
 class ExportManifest(Manifest):
     origins: list[Origin]
-    states: list[str]  # each input file's identity while it was read. Empty for a query
+    states: list[str]  # a checksum of each input file's identity while it was read. Empty for a query
     # The shards whose images export went on to open, by the position of each shard that it made from them.
     unopened: dict[int, Shard] = {}
+    tokenized: list[int] = []  # the positions of the shards that were tokenized in the same pass
 
 
 class CurateManifest(Manifest):

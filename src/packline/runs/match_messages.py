@@ -55,7 +55,7 @@ class Matches:
         if self._exported[shard].added:
             numbers, lines = self._lines(shard)
             line = int(lines[numbers.searchsorted(number)])
-        return _place(self._run.job.inputs[origin.input].path, origin.first_line + line, record_id)
+        return _place(*self._run.place(origin, line), record_id)
 
     def _read_lines(self, shard: int) -> tuple[Ints, Ints]:
         """The number and the line of each record in an export shard."""

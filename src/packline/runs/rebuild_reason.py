@@ -3,13 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from packline.runs.manifests import ExportManifest, Job, Manifest
 from packline.runs.run import Run
-from packline.storage.documents import digest, read_json
+from packline.storage.documents import read_json
 
 LOST = "it was missing or damaged"
 
@@ -88,17 +88,18 @@ def _export_changes(
 ) -> list[str]:
     """Describe what changed in export's inputs. `settings` lists the changes in how the sources are read."""
     was, now = _contents(old_job, old), _contents(new_job, new)
-    differing = [name for name in now if name in was and was[name] != now[name]]
-    # A changed setting also changes a file's shards, so in that case the file is not blamed.
-    files = [] if settings else [f"{name} changed" for name in differing]
+    kept = [name for name in now if name in was]
+    # A changed setting may change which columns are read, so in that case no file is blamed.
+    files = [] if settings else [f"{name} changed" for name in kept if was[name].lines != now[name].lines]
     files += [f"{name} is new" for name in now if name not in was]
     files += [f"{name} is gone" for name in was if name not in now]
     if len(files) > _MOST_FILES + 1:
         files[_MOST_FILES:] = [f"{len(files) - _MOST_FILES:,} more files differ"]
-    if changes := (settings if differing else []) + files:
+    if changes := (settings if any(was[name] != now[name] for name in kept) else []) + files:
         return changes
     if _keys(old) != _keys(new):
-        return ["the order of the inputs changed"]
+        is_reordered = sorted(_keys(old)) == sorted(_keys(new)) or list(was) != list(now)
+        return ["the order of the inputs changed" if is_reordered else "packline or a library changed"]
     if not new.unopened or old.unopened != new.unopened:
         return ["a transform gave another result"]
     n = next((n for n in new.unopened if old.shards[n].identity != new.shards[n].identity), min(new.unopened))
@@ -110,12 +111,17 @@ def _keys(exported: ExportManifest) -> list[str]:
     return [exported.unopened.get(n, shard).key for n, shard in enumerate(exported.shards)]
 
 
-def _contents(job: Job, exported: ExportManifest) -> dict[str, list[str]]:
-    """The digests of the inputs, by file name. Several sources may have a file of the same name."""
-    digests = [""] * len(job.inputs)
-    for origin, key in zip(exported.origins, _keys(exported), strict=True):
-        digests[origin.input] = digest(digests[origin.input], key)
-    contents = defaultdict(list)
-    for file, content in zip(job.inputs, digests, strict=True):
-        contents[file.name].append(content)
-    return {name: sorted(each) for name, each in contents.items()}
+class _Content(NamedTuple):
+    lines: list[int]  # the digests of a file's lines
+    keys: list[str]  # the keys of its shards, which also cover how the lines were read
+
+
+def _contents(job: Job, exported: ExportManifest) -> dict[str, _Content]:
+    """The inputs by file name. Several sources may have a file of the same name."""
+    contents: dict[str, _Content] = defaultdict(lambda: _Content([], []))
+    for origin, shard, key in zip(exported.origins, exported.shards, _keys(exported), strict=True):
+        for number, lines in enumerate(shard.digests, origin.input):
+            content = contents[job.inputs[number].name]
+            content.lines.append(lines)
+            content.keys.append(key)
+    return {name: _Content(sorted(each.lines), sorted(each.keys)) for name, each in contents.items()}

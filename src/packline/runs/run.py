@@ -11,7 +11,7 @@ from packline.model.example import Kind, Task, map_strings
 from packline.output.folder import Output
 from packline.output.lease import Lease
 from packline.packing.overflow import NO_LIMIT, Limit
-from packline.runs.manifests import CurateManifest, ExportManifest, Job, Manifest
+from packline.runs.manifests import CurateManifest, ExportManifest, Job, Manifest, Origin
 from packline.storage import Place, place_of
 from packline.storage.documents import digest, read_json, write_json
 from packline.store.shards import Shard, Store
@@ -50,6 +50,7 @@ class Run:
     # Whether another process started the run, as under Airflow. This process then has no queries, and
     # need not see the sources.
     resumed: bool = False
+    stages: Sequence[str] = ()  # those that this process runs one after another, on one engine
     # The digests of the values that the current stage has passed to `depends_on`, by setting.
     settings_used: dict[str, set[str]] = field(default_factory=dict)
 
@@ -81,6 +82,11 @@ class Run:
         return (
             self.manifest("curate", CurateManifest).redacted or self.manifest("export", ExportManifest).shards
         )
+
+    def place(self, origin: Origin, line: int) -> tuple[str, int]:
+        """The file and the line that a shard's line came from."""
+        number, line = origin.place(line)
+        return self.job.inputs[number].path, line
 
     def redacted(self, data: Any) -> Any:
         """JSON data that is shown to people, without the values that `curate.redact` replaces."""

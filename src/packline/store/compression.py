@@ -18,11 +18,11 @@ FRAMES = pa.schema([("codec", pa.string()), ("size", pa.int64()), ("data", pa.la
 _LEVELS = {"gzip": 3}  # Arrow's default of 9 is many times slower, for a few percent
 
 
-def codec_for(compression: Compression, place: Place) -> str:
-    """Choose the codec. `auto` means none on a disk, so that reads need no copy, and zstd over a network."""
+def codec_for(compression: Compression, place: Place, *, compact: bool = False) -> str:
+    """`auto` means zstd, but on a disk only for a `compact` shard. The others are read without a copy."""
     if compression != "auto":
         return compression
-    return "none" if isinstance(place, DiskPlace) else "zstd"
+    return "none" if isinstance(place, DiskPlace) and not compact else "zstd"
 
 
 def to_stream(batch: pa.RecordBatch) -> pa.Buffer:

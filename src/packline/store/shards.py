@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -53,6 +54,18 @@ class Amount(msgspec.Struct, frozen=True, array_like=True, gc=False):
     tokens: int
 
 
+class WholeFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One of the small files that share a shard."""
+
+    lines: int
+    digest: int  # see `Shard.digests`
+    has_record: bool
+
+
+def short_digest(lines_digest: str) -> int:
+    return int(lines_digest[:15], 16)
+
+
 class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A shard's receipt. It holds no paths, so it stays valid when the source data or the store is moved."""
 
@@ -68,6 +81,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     # Fields of export's shards.
     lines: int = 0  # how many lines of the source the shard covers, blank ones included
     lines_digest: str = ""  # a digest of those lines, independent of the rules that they were read with
+    files: tuple[WholeFile, ...] = ()  # if the lines are those of a group of small files
     kinds: tuple[int, ...] = ()  # the kinds of example in the shard
     labelled: int = 0  # how many examples have a label
     truths: int = 0  # how many prompts have a ground truth
@@ -100,11 +114,22 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     record_bytes: int = 0  # the size of those records as JSON
     image_tokens: int = 0
     row_images: int = 0  # the most images in one row
+    token_shards: tuple[int, ...] = ()  # for a group that holds no tokens itself. See `token_index.py`
 
     @property
     def identity(self) -> str:
         """The string that stands for this shard in the keys of shards made from it."""
         return (self.stands_for or self.key) + self.outcome
+
+    @property
+    def digests(self) -> list[int]:
+        """For each file in an export shard, a digest of its lines there, whether or not it is in a group."""
+        return [each.digest for each in self.files] or [short_digest(self.lines_digest)]
+
+    @property
+    def file_starts(self) -> tuple[int, ...]:
+        """The line of an export shard at which each file after the first starts."""
+        return tuple(accumulate(each.lines for each in self.files[:-1]))
 
 
 @dataclass(frozen=True)
@@ -138,18 +163,24 @@ class Store:
         write_sealed(self.path(kind, key), document)
 
     @contextmanager
-    def writer(self, kind: str, key: str, schema: pa.Schema) -> Iterator["ShardWriter"]:
-        """Open a writer for a shard. The caller must call `commit` at the end of the `with` block."""
+    def writer(
+        self, kind: str, key: str, schema: pa.Schema, *, compact: bool = False
+    ) -> Iterator["ShardWriter"]:
+        """Open a writer for a shard. The caller must call `commit` at the end of the `with` block.
+
+        A `compact` shard is compressed even on a disk, which suits one that is seldom read.
+        """
+        codec = codec_for(self.compression, self.root, compact=compact)
         with ExitStack() as staging, ExitStack() as files:
-            yield ShardWriter(self, kind, key, schema, staging, files)
+            yield ShardWriter(self, kind, key, schema, codec, staging, files)
 
     def batches(self, shard: Shard) -> Iterator[pa.RecordBatch]:
         """The shard's data. Unless it is compressed, it is mapped into memory rather than copied."""
         return _read(self.files(shard)[0], shard.checksums[0])
 
-    def samples(self, shard: Shard) -> Samples:
-        """The data of a shard that holds `Samples`."""
-        return Samples.from_batch(next(self.batches(shard)))
+    def samples(self, shard: Shard, *, tokens: bool = True) -> Samples:
+        """The data of a shard that holds `Samples`, with or without the per-token columns."""
+        return Samples.from_batch(next(self.batches(shard)), tokens=tokens)
 
     def notes(self, shard: Shard) -> Iterator[Note]:
         for batch in _read(self.files(shard)[1], shard.checksums[1]) if shard.notes else []:
@@ -187,11 +218,18 @@ def arrow_writer(sink: Path | pa.NativeFile, schema: pa.Schema) -> pa.ipc.Record
 
 class ShardWriter:
     def __init__(
-        self, store: Store, kind: str, key: str, schema: pa.Schema, staging: ExitStack, files: ExitStack
+        self,
+        store: Store,
+        kind: str,
+        key: str,
+        schema: pa.Schema,
+        codec: str,
+        staging: ExitStack,
+        files: ExitStack,
     ) -> None:
         self._store, self._kind, self._key = store, kind, key
         self._staging, self._files = staging, files
-        self._codec = codec_for(store.compression, store.root)
+        self._codec = codec
         scratch = staging.enter_context(store.path(kind, key, ".arrow").staged())
         self._paths = [scratch.with_name(key + ending) for ending in _ENDINGS]
         self._data = files.enter_context(

@@ -43,6 +43,11 @@ class SparkEngine:
         engine._session = session
         return engine
 
+    @property
+    def is_one_machine(self) -> bool:
+        with self.job("starting") as job:
+            return sessions.is_local(job.spark)
+
     def map(self, label: str, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
         if not tasks:
             return []

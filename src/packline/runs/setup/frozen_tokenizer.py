@@ -12,7 +12,7 @@ from packline.storage.documents import digest
 from packline.store.shards import Store
 from packline.tokenizers import TokenizerFiles
 
-LOGIC = 7
+LOGIC = 8
 
 _loaded: dict[str, Encoder] = {}  # the last encoder that this process used, by its key
 

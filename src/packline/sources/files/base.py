@@ -38,8 +38,12 @@ class FilePart:
     file: SourceFile
 
     def cut(self, size: int, step: int) -> Sequence["FilePart"]:
-        """Split a file of `size` bytes into parts of about `step` bytes, if the format allows."""
+        """Split a file of `size` bytes into parts of at most about `step` bytes, if the format allows."""
         return [self]
+
+    def share_of(self, size: int) -> int:
+        """At most how many bytes the part has of a file of `size` bytes."""
+        return size
 
     def chunks(self, size: int, choose_columns: ColumnChoice = set) -> Iterator[Chunk]:
         """Yield chunks of about `size` bytes. A columnar file decodes only the chosen columns."""

@@ -4,7 +4,7 @@ import heapq
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 import numpy as np
 import pyarrow as pa
@@ -108,6 +108,32 @@ class TableChunk(_Chunk):
 
 
 Chunk = JsonChunk | TableChunk
+
+
+def merged(chunks: Iterable[Chunk], size: int) -> Iterator[Chunk]:
+    """Join neighbours of one form into chunks of about `size` bytes, since each chunk has a fixed cost."""
+
+    def form(chunk: Chunk) -> object:
+        return isinstance(chunk, TableChunk) and (list(chunk.names), chunk.rows.schema)
+
+    for _, alike in groupby(chunks, form):
+        for some in stretches(alike, size, lambda chunk: chunk.size):
+            tables = [chunk for chunk in some if isinstance(chunk, TableChunk)]
+            lines = [line for chunk in some if isinstance(chunk, JsonChunk) for line in chunk.lines]
+            yield _one_table(tables) if tables else JsonChunk(lines, sum(chunk.size for chunk in some))
+
+
+def _one_table(chunks: list[TableChunk]) -> TableChunk:
+    *firsts, count = accumulate(map(len, chunks), initial=0)
+    placed = list(zip(chunks, firsts, strict=True))
+    return TableChunk(
+        pa.concat_batches([chunk.rows for chunk in chunks]),
+        chunks[0].names,
+        np.concatenate([chunk.lines + first for chunk, first in placed]),
+        {first + line: error for chunk, first in placed for line, error in chunk.unreadable.items()},
+        count,
+        sum(chunk.size for chunk in chunks),
+    )
 
 
 def json_chunks(lines: Iterable[Line], size: int) -> Iterator[JsonChunk]:

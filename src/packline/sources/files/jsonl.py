@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise, takewhile
 from typing import BinaryIO
 
 import msgspec
 
+from packline.sizes import growing_sizes
 from packline.sources.files.base import HOLE, ColumnChoice, FilePart, split_lines
 from packline.sources.files.chunks import Chunk, Line, json_chunks
 from packline.sources.files.decoding import BLOCK_BYTES, damaged
@@ -22,7 +24,14 @@ class JsonLines(FilePart):
     def cut(self, size: int, step: int) -> Sequence[FilePart]:
         if not self.file.is_plain:
             return [self]
-        return [replace(self, start=start, end=start + step) for start in range(0, size, step)]
+        edges = pairwise(accumulate(growing_sizes(step), initial=0))
+        return [
+            replace(self, start=start, end=end)
+            for start, end in takewhile(lambda ends: ends[0] < size, edges)
+        ]
+
+    def share_of(self, size: int) -> int:
+        return min(size, self.end or size) - self.start
 
     def chunks(self, size: int, choose_columns: ColumnChoice = set) -> Iterator[Chunk]:
         return json_chunks(self._lines(), size)

@@ -130,8 +130,10 @@ def _search(parts: list[ShardRecords], pinned: list[int]) -> Search | None:
     offering = HELD_OUT if {part.split for part in others} >= {0, None} else PINNED
     if not others or (offering == PINNED and not any(pinned)):
         return None
-    readings = Counter(part.examples.lines_digest for part in parts if part.examples.lines)
-    held = {part.examples.lines_digest for part, count in zip(parts, pinned, strict=True) if count}
+    readings = Counter(each for part in parts if part.examples.lines for each in part.examples.digests)
+    held = {
+        each for part, count in zip(parts, pinned, strict=True) if count for each in part.examples.digests
+    }
     return Search(offering, frozenset(lines for lines in held if readings[lines] > 1))
 
 

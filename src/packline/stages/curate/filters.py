@@ -1,7 +1,7 @@
 """Run the recipe's filters on each export shard. They see the records as they were read, before redaction."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from packline.errors import PacklineError
 from packline.model.example import Example
 from packline.model.example_batch import notes_on
 from packline.model.reasons import Note
-from packline.runs.manifests import ExportManifest, FrozenFilter
+from packline.runs.manifests import ExportManifest, FrozenFilter, Origin
 from packline.runs.run import Run, find_or_build
 from packline.sources.transform import FilterFunction, call_filter, tracker_of
 from packline.storage.documents import checksum, digest
@@ -34,8 +34,12 @@ class _Task(NamedTuple):
     key: str
     examples: Shard
     filters: list[FrozenFilter]
-    file: str  # for an error
-    first_line: int
+    origin: Origin  # for an error, as are the origin's files
+    files: list[str]
+
+    def place(self, line: int) -> tuple[str, int]:
+        number, line = self.origin.place(line)
+        return self.files[number - self.origin.input], line
 
 
 class _UsersFunction(Filter):
@@ -69,17 +73,26 @@ def filter_shards(run: Run, engine: Engine, exported: ExportManifest) -> tuple[l
         return bool(found)
 
     def build(missing: list[int]) -> list[Shard]:
-        places = [(run.job.inputs[origin.input].path, origin.first_line) for origin in exported.origins]
-        tasks = [_Task(run.store, keys[n], exported.shards[n], filters, *places[n]) for n in missing]
+        tasks = []
+        for n in missing:
+            origin = exported.origins[n]
+            files = [
+                each.path
+                for each in run.job.inputs[origin.input : origin.input + len(origin.file_starts) + 1]
+            ]
+            tasks.append(_Task(run.store, keys[n], exported.shards[n], filters, origin, files))
         return engine.map("curate (filters)", _filter_shard, tasks)
 
     return *find_or_build(run, "filter", keys, build, stage="curate", is_stale=is_stale), sorted(changes)[:1]
 
 
 def objections_to(
-    examples: pa.RecordBatch, filters: Sequence[FrozenFilter], file: str, first_line: int
+    examples: pa.RecordBatch, filters: Sequence[FrozenFilter], place: Callable[[int], tuple[str, int]]
 ) -> list[Note]:
-    """A note for each record that is left out. A filter sees only the records that the earlier ones kept."""
+    """A note for each record that is left out. A filter sees only the records that the earlier ones kept.
+
+    `place` gives the file and the line for a line of the batch.
+    """
     is_left, kinds, said = np.ones(len(examples), np.bool_), examples["kind"].to_numpy(), []
     for frozen in filters:
         judge = _filter_for(frozen)
@@ -89,10 +102,13 @@ def objections_to(
         try:
             found = judge.objections(given, frozen.settings)
         except PacklineError as error:
-            lines = [first_line + given["line"][end].as_py() for end in (0, -1)]
+            (file, line), (last_file, last_line) = (place(given["line"][end].as_py()) for end in (0, -1))
             first, *rest = error.problems
-            text = first.sentence() + f" Its batch goes on to line {lines[1]}." * (lines[1] > lines[0])
-            raise type(error)(replace(first, text=text, remedy="", file=file, line=lines[0]), *rest) from None
+            end = f"{last_file}, " * (last_file != file) + f"line {last_line}"
+            text = first.sentence() + f" Its batch goes on to {end}." * (
+                (last_file, last_line) != (file, line)
+            )
+            raise type(error)(replace(first, text=text, remedy="", file=file, line=line), *rest) from None
         is_left[positions[list(found)]] = False
         said += [(int(positions[n]), frozen.name, message) for n, message in found.items()]
     return notes_on(examples, sorted(said))
@@ -104,7 +120,7 @@ def _filter_shard(task: _Task) -> Shard:
     numbers = []
     with task.store.writer("filter", task.key, _LEFT_OUT) as writer:
         for examples in task.store.batches(task.examples):
-            for note in objections_to(examples, task.filters, task.file, task.first_line):
+            for note in objections_to(examples, task.filters, task.place):
                 writer.note(note)
                 numbers.append(note.number)
         left_out = np.array(numbers, np.int64)

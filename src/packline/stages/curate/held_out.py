@@ -17,6 +17,7 @@ from packline.curation.letters import Hashes
 from packline.curation.openings import FEW, LONG, NO_SETUP, SLIGHT, Overlap
 from packline.curation.ranks import HELD_OUT, PINNED, UNUSED, priority_of
 from packline.model.arrays import Ints
+from packline.runs.manifests import Origin
 from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
 from packline.stages.curate.shard_records import LEAKS, ShardRecords, openings_in
 from packline.stages.curate.shuffles import ShuffleChain
@@ -27,8 +28,8 @@ _LINE, _HELD_OUT_ENDS, _OTHER_ENDS, _BOTH_GO_ON = map(np.uint64, range(4))
 
 class Search(NamedTuple):
     offering: int  # the lowest-priority claim whose records offer keys
-    # The `lines_digest` of each shard that has held-out records and whose lines are read more than once.
-    lines_read_twice: Collection[str]
+    # The `digests` of the shards with held-out records, for the lines that are read more than once.
+    lines_read_twice: Collection[int]
 
 
 class _Sought(NamedTuple):
@@ -70,11 +71,11 @@ def _sought(
     search: Search, part: ShardRecords, traits: pa.RecordBatch, wanted: NDArray[np.bool_], *, is_offer: bool
 ) -> Iterator[_Sought]:
     """The keys that the wanted records offer, or ask for. The closest kind of match comes first."""
-    if part.examples.lines_digest in search.lines_read_twice:
-        records = np.flatnonzero(wanted)
-        lines = traits["line"].to_numpy()[records].astype(np.uint64) + np.uint64(
-            int(part.examples.lines_digest[:15], 16)
-        )
+    digests = part.examples.digests
+    if any(is_twice := [each in search.lines_read_twice for each in digests]):
+        files, lines_in_file = Origin(0, 1, part.examples.file_starts).places(traits["line"].to_numpy())
+        records = np.flatnonzero(wanted & np.array(is_twice)[files])
+        lines = (np.array(digests)[files] + lines_in_file)[records].astype(np.uint64)
         yield _Sought(records, lines, np.full_like(lines, _LINE), np.full(len(records), Overlap.LINE))
 
     openings = openings_in(traits)

@@ -59,7 +59,7 @@ def redacted(examples: pa.RecordBatch, kinds: list[str]) -> tuple[pa.RecordBatch
 def _redact_shard(task: _Task) -> Shard:
     require_same(task.libraries, redaction.libraries(task.kinds))
     outcome = ""
-    with task.store.writer("redact", task.key, EXAMPLES) as writer:
+    with task.store.writer("redact", task.key, EXAMPLES, compact=True) as writer:
         for batch in task.store.batches(task.examples):
             examples, notes = redacted(batch, task.kinds)
             writer.write(examples)
@@ -75,4 +75,5 @@ def _redact_shard(task: _Task) -> Shard:
             outcome=outcome,
             lines=task.examples.lines,
             lines_digest=task.examples.lines_digest,
+            files=task.examples.files,
         )

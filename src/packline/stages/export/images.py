@@ -36,7 +36,7 @@ log = logging.getLogger("packline")
 _NO_END = 1 << 62
 _ALSO_FOR = {"sft": "generic, trl or ", "preference": "generic or ", "reward": "generic or "}
 # Each piece's receipt repeats these fields of the shard that it was cut from.
-_OF_THE_WHOLE = ("lines_digest", "added", "unseen", "excluded", "unused")
+_OF_THE_WHOLE = ("lines_digest", "files", "added", "unseen", "excluded", "unused")
 
 
 class _Piece(NamedTuple):
@@ -63,11 +63,11 @@ def why_images_are_refused(recipe: "Recipe", kinds: set[Kind], of_model: str) ->
     return ""
 
 
-def open_images(run: Run, engine: Engine, by_input: list[list[Exported]]) -> list[list[Exported]]:
+def open_images(run: Run, engine: Engine, exported: list[Exported]) -> list[Exported]:
     """Replace each shard that has images with its pieces."""
-    shards = [(file, each.shard) for file, own in zip(run.job.inputs, by_input, strict=True) for each in own]
+    shards = [(run.job.inputs[each.file], each.shard) for each in exported]
     if not any(shard.image_cuts for _, shard in shards):
-        return by_input
+        return exported
     kinds = {Kind(kind) for _, shard in shards for kind in shard.kinds}
     refusal = why_images_are_refused(run.recipe, kinds, run.job.tokenizer.why_no_images)
     if run.recipe.curate.redact and not refusal:
@@ -93,9 +93,11 @@ def open_images(run: Run, engine: Engine, by_input: list[list[Exported]]) -> lis
     pieces = iter(engine.map("export (images)", _open_piece, tasks))
 
     def pieces_of(each: Exported) -> list[Exported]:
-        return [next(pieces)._replace(change=each.change) for _ in each.shard.image_cuts] or [each]
+        return [next(pieces)._replace(change=each.change, file=each.file) for _ in each.shard.image_cuts] or [
+            each
+        ]
 
-    return [[piece for each in own for piece in pieces_of(each)] for own in by_input]
+    return [piece for each in exported for piece in pieces_of(each)]
 
 
 def _open_piece(piece: _Piece) -> Exported:
@@ -112,7 +114,7 @@ def _open_piece(piece: _Piece) -> Exported:
     counts = ExampleCounts()
     counts.add(opened)
     earlier = (note for note in store.notes(whole) if start <= note.number < stop)
-    with store.writer("export", key, EXAMPLES) as writer:
+    with store.writer("export", key, EXAMPLES, compact=True) as writer:
         writer.write(opened)
         for note in heapq.merge(earlier, rejects, key=lambda note: note.number):
             writer.note(note)

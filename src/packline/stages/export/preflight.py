@@ -114,7 +114,8 @@ def check_truths(truths: int, prompts: int, file: str) -> None:
 def first_note(run: Run, shards: Iterable[tuple[Shard, Origin]], reason: str) -> Problem:
     shard, origin = next(each for each in shards if reason in each[0].notes)
     note = next(note for note in run.store.notes(shard) if note.reason == reason)
-    return Problem(note.message, file=run.job.inputs[origin.input].path, line=origin.first_line + note.line)
+    file, line = run.place(origin, note.line)
+    return Problem(note.message, file=file, line=line)
 
 
 def why_fields_stop(doubtful: int, kept: int, max_rejected: float) -> tuple[str | Setting, ...]:
@@ -151,7 +152,8 @@ def check_kinds(run: Run, exported: ExportManifest) -> None:
             for batch in run.store.batches(shard)
             if (index := batch["kind"].index(int(kind)).as_py()) >= 0
         )
-        return Problem(text, file=run.job.inputs[origin.input].path, line=origin.first_line + line)
+        file, line = run.place(origin, line)
+        return Problem(text, file=file, line=line)
 
     for kind in sorted(kinds):
         if problem := run.job.tokenizer.lacks.get(kind):

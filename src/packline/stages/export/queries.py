@@ -52,7 +52,10 @@ def some_rows(spark: SparkEngine, query: Query, count: int) -> list[Line]:
 def _export(spark: SparkEngine, query: Query, exporter: Exporter) -> list[Exported]:
     with _frame(spark, query) as frame, in_buckets(frame, query.order_by, exporter.shard_bytes) as buckets:
         found = spark.map_partitions(
-            "export", partial(_export_bucket, exporter), buckets.frame, buckets.partitions
+            "export",
+            partial(_export_bucket, exporter, buckets.partitions == 1),
+            buckets.frame,
+            buckets.partitions,
         )
     shards = [each for bucket in found for each in bucket]
     # Spark scans a partition again if it loses the executor that kept it.
@@ -61,8 +64,8 @@ def _export(spark: SparkEngine, query: Query, exporter: Exporter) -> list[Export
     return shards
 
 
-def _export_bucket(exporter: Exporter, batches: Iterable[pa.RecordBatch]) -> list[Exported]:
-    return exporter.shards_of(json_chunks(lines_in(batches), exporter.chunk_bytes))
+def _export_bucket(exporter: Exporter, is_whole: bool, batches: Iterable[pa.RecordBatch]) -> list[Exported]:
+    return exporter.shards_of(json_chunks(lines_in(batches), exporter.chunk_bytes), is_whole=is_whole)
 
 
 @contextmanager

@@ -15,10 +15,10 @@ def export_tables(run: Run, engine: Engine) -> dict[int, list[Exported]]:
         if source.data is not None:
             exporter = exporter_for(run, number, run.job.rules[number])
             parts = TablePart(source.data).cut(exporter.shard_bytes)
-            found = engine.map("export", partial(_export_part, exporter), parts)
+            found = engine.map("export", partial(_export_part, exporter, len(parts) == 1), parts)
             exported[number] = [each for part in found for each in part]
     return exported
 
 
-def _export_part(exporter: Exporter, part: TablePart) -> list[Exported]:
-    return exporter.shards_of(part.chunks(exporter.chunk_bytes))
+def _export_part(exporter: Exporter, is_whole: bool, part: TablePart) -> list[Exported]:
+    return exporter.shards_of(part.chunks(exporter.chunk_bytes), is_whole=is_whole)

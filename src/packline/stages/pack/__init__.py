@@ -2,6 +2,10 @@
 
 A shuffle deals the records into groups by a seeded hash of their number, so it is global and yet needs the
 memory of one group. Without a shuffle, a group is a stretch of the input.
+
+A group only points at its samples' tokens, and the write stage fetches them. But if the write stage would
+then read every token shard many times, or over a network, the tokens go through the shuffle and into the
+group.
 """
 
 import math
@@ -24,21 +28,24 @@ from packline.packing.overflow import NO_LIMIT
 from packline.packing.shuffle import deal
 from packline.packing.strategies import Packer, Stretch
 from packline.runs.ledger import Ledger
-from packline.runs.manifests import CurateManifest, ExportManifest, PackManifest
+from packline.runs.manifests import CurateManifest, ExportManifest, Manifest, PackManifest
 from packline.runs.packing import pack_settings
 from packline.runs.run import Run, find_or_build, limit_for, trainer_for
 from packline.stages.pack.limit import limit_shards
 from packline.stages.pack.mix import check_shares, mix
 from packline.stages.pack.partitions import ShardPass, partitions_of
 from packline.stages.pack.records import record_maker
+from packline.storage.disk import DiskPlace
 from packline.storage.documents import digest
-from packline.store.compression import from_stream, to_stream
+from packline.store.compression import codec_for, from_stream, to_stream
 from packline.store.shards import Shard, Store
+from packline.store.token_index import shards_of
 from packline.trainers import TRAINERS
 
-LOGIC = 6
+LOGIC = 7
 
 _PARCEL_TOKENS = 1 << 20  # small enough for Spark's default heap, however large a shard is
+_MOST_READS = 64  # this many reads of the token shards take about as long as one shuffle of them
 _FEWEST_ROWS = 32  # the smallest group made only to keep copies apart, since a group's last row is half empty
 
 
@@ -95,7 +102,8 @@ def pack(run: Run, engine: Engine) -> PackManifest:
                 (part, own) for part, own in zip(parts, ranges, strict=True) if receivers[own].max() >= 0
             ]
             senders = [(each, own) for part, own in needed for each in part.kept]
-            send = partial(_deal, f"{seed} deal", receivers)
+            moves_tokens = _moves_tokens(run, engine, max(counts))
+            send = partial(_deal, f"{seed} deal", receivers, moves_tokens)
             return engine.exchange("pack", send, senders, _pack_parcels, [groups[n] for n in missing])
 
     # A group's key covers only its own partition, so a new mix leaves the held-out splits unchanged.
@@ -150,7 +158,19 @@ def _groups_to_deal(part: list[ShardPass], packer: Packer, group_tokens: int) ->
     return min(records, max(for_copies, math.ceil(slots / group_tokens)))
 
 
-def _deal(seed: str, receivers: NDArray[np.int32], sender: tuple[ShardPass, range]) -> Iterator[Parcel]:
+def _moves_tokens(run: Run, engine: Engine, groups: int) -> bool:
+    """Whether the tokens must go through the shuffle. Either way, a group gives the same rows."""
+    is_mapped = codec_for(run.store.compression, run.store.root) == "none" and isinstance(
+        run.store.root, DiskPlace
+    )
+    tokens = sum(shard.tokens for shard in run.manifest("tokenize", Manifest).shards)
+    files = 8 * tokens // run.recipe.output.max_shard_size  # most trainers write two int32 for a token
+    return not (engine.is_one_machine and is_mapped and groups + files <= _MOST_READS)
+
+
+def _deal(
+    seed: str, receivers: NDArray[np.int32], moves_tokens: bool, sender: tuple[ShardPass, range]
+) -> Iterator[Parcel]:
     """Send each record of one shard pass to its group.
 
     `receivers` has the position of each group's task, or -1 if the group is in the store already.
@@ -159,7 +179,7 @@ def _deal(seed: str, receivers: NDArray[np.int32], sender: tuple[ShardPass, rang
     dealt = groups.start + (deal(kept.numbers(), len(groups), seed) + kept.turn) % len(groups)
     dealt = dealt[kept.outline().records]
     order = np.argsort(dealt, kind="stable")
-    samples, dealt = kept.take(order), dealt[order]
+    samples, dealt = kept.take_with_tokens(order) if moves_tokens else kept.take(order), dealt[order]
     record_starts = samples.offsets[samples.record_offsets[samples.records]]  # no parcel ends inside a record
     ends_parcel = (np.diff(dealt) != 0) | (np.diff(record_starts // _PARCEL_TOKENS) != 0)
     for start, stop in pairwise([0, *(np.flatnonzero(ends_parcel) + 1).tolist(), len(samples)]):
@@ -187,7 +207,7 @@ def _pack_group(group: _Group, samples: Samples) -> Shard:
     records = rows.samples.per_sample.get("json")
     images = SampleImages.of(rows.samples)
     batch = rows.to_batch()
-    with group.store.writer("pack", group.key, batch.schema) as writer:
+    with group.store.writer("pack", group.key, batch.schema, compact=not rows.samples.per_token) as writer:
         writer.write(batch)
         return writer.commit(
             samples.record_count,
@@ -200,6 +220,7 @@ def _pack_group(group: _Group, samples: Samples) -> Shard:
             record=types_by_key(parsed(records)) if records else {},
             record_bytes=records.nbytes if records else 0,
             images=len(images.keys),
+            token_shards=shards_of(rows.samples),
             image_tokens=images.tokens,
             row_images=int(np.bincount(rows.numbers[images.samples]).max(initial=0)),
         )

@@ -113,7 +113,7 @@ def write_limits(
     inside = [limits.take(in_split(limits, split)) for split in range(splits)]
     amounts = tuple(Amount(each.record_count, int((each.lengths - label_only).sum())) for each in inside)
     batch = limits.to_batch()
-    with store.writer(*name, batch.schema) as writer:
+    with store.writer(*name, batch.schema, compact=True) as writer:
         for note in notes:
             writer.note(note)
         writer.write(batch)

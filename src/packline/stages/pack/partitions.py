@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from packline.stages.pack.limit import in_split
 from packline.stages.pack.mix import Pass
 from packline.stages.pack.records import RecordMaker, record_maker
 from packline.store.shards import Amount, Shard, Store
+from packline.store.token_index import number_of, pointing_at, with_tokens
 from packline.trainers import TRAINERS
 
 log = logging.getLogger("packline")
@@ -67,21 +68,21 @@ class ShardPass:
         return self.padding.apply(limits.take(in_split(limits, self.split)))
 
     def take(self, order: Ints | slice) -> Samples:
-        """The samples at these positions of the outline, with `line` now counting from 1 in the file."""
+        """The samples at these positions of the outline, with their places in the input and in the store."""
         limits = self.store.samples(self.drawn or self.limits)
         indices = in_split(limits, self.split)[order]
-        stored = self.store.samples(self.tokens)
-        samples = (replace(stored, per_token={}) if self.records else stored).take(
-            indices, limits.lengths[indices]
-        )
-        samples = samples.with_columns(
-            input=np.full(len(samples), self.origin.input),
-            line=samples["line"] + self.origin.first_line,
-            source=pa.repeat(self.source, len(samples)),
-        )
+        stored = self.store.samples(self.tokens, tokens=False)
+        samples = stored.take(indices, limits.lengths[indices])
+        inputs, lines = self.origin.places(samples["line"])
+        samples = samples.with_columns(input=inputs, line=lines, source=pa.repeat(self.source, len(samples)))
         if self.records:
             samples = self.records[0].attach(samples, list(self.store.batches(self.records[1])))
+        else:
+            samples = pointing_at(self.tokens, samples, stored.offsets[indices])
         return self.padding.apply(without_cut_images(samples).without(*_BEFORE_PACKING))
+
+    def take_with_tokens(self, order: Ints) -> Samples:
+        return with_tokens(self.take(order), self.store, {number_of(self.tokens): self.tokens}, self.padding)
 
 
 class Partition(NamedTuple):

@@ -111,7 +111,7 @@ def _write_limits(found: tuple[_Task, list[Cutoff]]) -> Shard:
 
 def _notes(task: _Task, dropped: Ints) -> Iterator[Note]:
     """A note for each record that is dropped, in place of any that the length limit gave that record."""
-    columns = task.store.samples(task.tokens).per_sample
+    columns = task.store.samples(task.tokens, tokens=False).per_sample
     numbers, *places = (columns[name].take(dropped).to_pylist() for name in ("number", "line", "id"))
     left_out = dict(zip(numbers, zip(*places, strict=True), strict=True))
     setting = "weight in pack.mix" if task.quota.by_tokens else "`repeat`"

@@ -1,5 +1,8 @@
 """Tokenize: turn each shard of examples into samples, which are token ids with a loss mask."""
 
+from dataclasses import replace
+from functools import partial
+
 from packline.engines.base import Engine
 from packline.model.example import Kind
 from packline.model.reasons import TYPED_CONTROL
@@ -7,14 +10,13 @@ from packline.runs.manifests import CurateManifest, ExportManifest, Manifest
 from packline.runs.packing import warn_of_mixing
 from packline.runs.run import Run, find_or_build, limit_for
 from packline.runs.setup.frozen_tokenizer import load_encoder
-from packline.stages.export.preflight import first_note, warn_of_settings
-from packline.stages.tokenize.shards import TokenTask, tokenize_shard
+from packline.stages.export.preflight import first_note, warn_of_settings, what_is_lost
+from packline.stages.export.shards import NextStage
+from packline.stages.tokenize.shards import TokenSettings, TokenTask, tokenize_early, tokenize_shard
 from packline.stages.tokenize.special_tokens import is_mostly_typed, meant_by, mostly_typed, typed_tokens
 from packline.storage.documents import digest
 from packline.store.filtered import leaving_out
 from packline.store.shards import Shard
-
-LOGIC = 9
 
 _SHARDS_SEARCHED = 4  # for the tokens that an error names
 
@@ -23,30 +25,12 @@ def tokenize(run: Run, engine: Engine) -> Manifest:
     exported = run.manifest("export", ExportManifest)
     warn_of_settings(run.recipe, run.kinds)
     warn_of_mixing(run)
-    tokenizer, train_on = run.job.tokenizer.key, run.recipe.chat.train_on
-    for name, value in run.job.tokenizer.settings.items():
-        run.depends_on(value, name)
-    settings = tokenizer, run.depends_on(train_on, "chat.train_on")
-    by_source = [
-        run.depends_on(meant_by(source), f"sources[{number}].special_tokens")
-        for number, source in enumerate(run.recipe.sources)
-    ]
     sources = [run.job.inputs[origin.input].source for origin in exported.origins]
     dropping = leaving_out(run.manifest("curate", CurateManifest).filtered)
     row_length = limit_for(run.recipe, run.kinds).length
+    settings = _settings(run, row_length)
     tasks = [
-        TokenTask(
-            run.store,
-            digest("tokenize", LOGIC, shard.identity, settings, by_source[source]),
-            row_length,
-            shard,
-            dropping.get(n),
-            tokenizer,
-            train_on,
-            meant_by(run.recipe.sources[source]),
-            run.recipe.task,
-            reuse="tokenize" not in run.job.rebuild,
-        )
+        TokenTask(settings[source], shard, dropping.get(n))
         for n, (shard, source) in enumerate(zip(run.examples, sources, strict=True))
     ]
     run.depends_on([each.outcome for each in dropping.values()], "what the filters keep")
@@ -54,7 +38,7 @@ def tokenize(run: Run, engine: Engine) -> Manifest:
     if dropping:
         run.lease.hold("subsets", [task.whole_key for task in tasks])
     keys = [task.key for task in tasks]
-    tokenized: set[str] = set()
+    tokenized = {keys[n] for n in exported.tokenized}
 
     def build(missing: list[int]) -> list[Shard]:
         made = engine.map("tokenize", tokenize_shard, [tasks[n] for n in missing])
@@ -72,6 +56,43 @@ def tokenize(run: Run, engine: Engine) -> Manifest:
         )
     fingerprint = digest([shard.identity for shard in shards], exported.origins)
     return Manifest(fingerprint=fingerprint, shards=shards, built=built, reused=len(keys) - built)
+
+
+def _settings(run: Run, row_length: int) -> list[TokenSettings]:
+    """The settings for each source."""
+    tokenizer, train_on = run.job.tokenizer.key, run.recipe.chat.train_on
+    for name, value in run.job.tokenizer.settings.items():
+        run.depends_on(value, name)
+    shared = tokenizer, run.depends_on(train_on, "chat.train_on")
+    return [
+        TokenSettings(
+            run.store,
+            digest(shared, run.depends_on(meant_by(source), f"sources[{number}].special_tokens")),
+            row_length,
+            tokenizer,
+            train_on,
+            meant_by(source),
+            run.recipe.task,
+            reuse="tokenize" not in run.job.rebuild,
+        )
+        for number, source in enumerate(run.recipe.sources)
+    ]
+
+
+def in_exports_pass(run: Run) -> dict[int, NextStage]:
+    """For each source, a function with which export tokenizes a shard whose examples are still in memory.
+
+    The stage then finds that shard of tokens in the store. Empty if anything lies between the two stages.
+    """
+    curate = run.recipe.curate
+    if "tokenize" not in run.stages or "tokenize" in run.job.rebuild or curate.filters or curate.redact:
+        return {}
+    usable = {
+        kind for kind in Kind if kind not in run.job.tokenizer.lacks and not what_is_lost(run.recipe, kind)
+    }
+    # The settings count as this stage's, and not as export's.
+    settings = _settings(replace(run, settings_used={}), limit_for(run.recipe, ()).length)
+    return {number: partial(tokenize_early, each, usable) for number, each in enumerate(settings)}
 
 
 def _check_typed(run: Run, source: int, exported: ExportManifest, shards: dict[int, Shard]) -> None:

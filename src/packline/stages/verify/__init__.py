@@ -33,7 +33,7 @@ from packline.runs.ledger import Ledger
 from packline.runs.manifests import ExportManifest, PackManifest, VerifyManifest, WriteManifest
 from packline.runs.run import Run
 from packline.sharding.load import Load
-from packline.stages.export import require_unchanged_inputs
+from packline.stages.export.files import require_unchanged_inputs
 from packline.stages.verify.sidecars import sidecars
 from packline.stages.write import settings, split_of
 from packline.stages.write.row_file import file_key
@@ -121,7 +121,8 @@ def _version(run: Run, written: WriteManifest) -> Version:
     exported = run.manifest("export", ExportManifest)
     lines = [0] * len(run.job.inputs)
     for origin, shard in zip(exported.origins, exported.shards, strict=True):
-        lines[origin.input] += shard.lines
+        for number, count in enumerate([each.lines for each in shard.files] or [shard.lines], origin.input):
+            lines[number] += count * bool(shard.lines)  # of the pieces of one shard, only the last has lines
     inputs = [
         VersionInput(file.source, file.name, count) for file, count in zip(run.job.inputs, lines, strict=True)
     ]

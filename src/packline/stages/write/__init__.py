@@ -22,7 +22,7 @@ from packline.output.read_back import problem_with_bytes
 from packline.output.version import MANIFEST, RowFile, StoredImages, Version
 from packline.packing.lengths import BIN_ENDS, summed
 from packline.packing.overflow import NO_LIMIT
-from packline.runs.manifests import FrozenFilter, PackManifest, WriteManifest
+from packline.runs.manifests import FrozenFilter, Manifest, PackManifest, WriteManifest
 from packline.runs.packing import pack_settings
 from packline.runs.run import Run, limit_for, task_of, trainer_for
 from packline.sources.rules import Rules
@@ -33,6 +33,7 @@ from packline.stages.write.row_file import FileTask, Receipt, check_or_write, st
 from packline.storage import Place
 from packline.storage.documents import digest, read_json
 from packline.store.shards import Shard
+from packline.store.token_index import number_of
 from packline.trainers import format_for
 from packline.trainers.base import RowSpec
 
@@ -188,12 +189,19 @@ def _plan(
 ) -> list[FileTask]:
     """Make a task for each row file. `groups` pairs each group with the stem of its files' names."""
     tasks: list[FileTask] = []
+    by_number = token_shards(run)
     for stem, part in groupby(groups, itemgetter(0)):
         files = plan_files(run.store, [group for _, group in part], layout)
         for number, stretches in enumerate(files):
             name = layout.file_format.file_name(stem, number, len(files))
-            tasks.append(FileTask(run.store, stretches, layout, folder, name, len(tasks), images))
+            tokens = {n: by_number[n] for each in stretches for n in each.group.token_shards}
+            tasks.append(FileTask(run.store, stretches, layout, folder, name, len(tasks), tokens, images))
     return tasks
+
+
+def token_shards(run: Run) -> dict[int, Shard]:
+    """The shards that the run's groups may point at, by number."""
+    return {number_of(shard): shard for shard in run.manifest("tokenize", Manifest).shards}
 
 
 def _stems(run: Run, packed: PackManifest) -> list[str]:

@@ -20,7 +20,8 @@ from packline.output.version import RowFile, StoredFile, StoredImages
 from packline.stages.write.file_plan import RowRange
 from packline.storage import Place
 from packline.storage.documents import digest, sha256
-from packline.store.shards import Store, arrow_writer
+from packline.store.shards import Shard, Store, arrow_writer
+from packline.store.token_index import with_tokens
 from packline.trainers.base import Tally
 
 _BATCH_SLOTS = 1 << 20  # a whole group's columns at once would take far more memory
@@ -34,6 +35,7 @@ class FileTask:
     folder: Place
     name: str
     number: int  # the file's position among the version's row files
+    tokens: dict[int, Shard]  # the token shards that its groups point at, by number
     images: StoredImages | None = None
 
     @property
@@ -115,6 +117,7 @@ def _row_batches(task: FileTask) -> Iterator[Rows]:
     images = task.images and ImageList(task.folder, task.images)
     for group, start, stop in task.stretches:
         rows = Rows.from_batch(next(task.store.batches(group))).slice(start, stop)
+        rows = Rows(with_tokens(rows.samples, task.store, task.tokens, task.layout.padding), rows.numbers)
         padded = task.layout.profile.padded
         offsets = np.arange(len(rows) + 1) * task.layout.rows.length if padded else rows.offsets
         for ends in pairwise(stretch_starts(offsets, _BATCH_SLOTS)):
