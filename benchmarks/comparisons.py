@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -15,6 +16,7 @@ TEMPLATES = MATERIAL / "trl" / "chat_templates"
 QWEN_TAGS = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<think>", "</think>"]
 # TRL cuts a chat that is too long, so packline does too. The check of agreement counts any rejects.
 CHAT_SETTINGS = ["output.trainer=trl", "pack.overflow=truncate", "max_rejected=1"]
+SMALL_FILES = 5000
 
 
 class Inputs(NamedTuple):
@@ -42,6 +44,7 @@ class Ratio(NamedTuple):
     other: str
     at_least: float | None = None
     at_most: float | None = None
+    by_cpu: bool = False  # whether the times are CPU seconds
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Comparison:
     repeats: int = 1
     # The sides write different samples on purpose. So times are for each token, and outputs aren't compared.
     per_token: bool = False
+    input_bytes: int = 0  # if given, the first side's memory and store have targets
 
 
 class Missing(Exception):
@@ -69,9 +73,8 @@ def chats(inputs: Inputs) -> Comparison:
         f"Chats to `trl` Parquet, {size_of(folder)}",
         [
             packline("packline", *recipe),
-            packline("one-worker", *recipe, "engine.workers=1"),
             packline("spark", *recipe, "engine.kind=spark", remedy=no_java),
-            with_old_tokenizers(*recipe),
+            beside_transformers(*recipe),
             Side(
                 "floor",
                 "process",
@@ -80,12 +83,13 @@ def chats(inputs: Inputs) -> Comparison:
             trl(folder, inputs.tokenizer),
         ],
         [
-            Ratio("trl", "packline", at_least=20),
+            Ratio("trl", "packline", at_least=25),
             Ratio("packline", "floor", at_most=3.5),
+            Ratio("transformers", "packline", at_most=1.5),
+            Ratio("trl", "transformers"),
             Ratio("trl", "spark", at_least=8),
-            Ratio("one-worker", "packline", at_least=1.7),
-            Ratio("trl", "old-tokenizers"),
         ],
+        input_bytes=bytes_in(folder),
     )
 
 
@@ -97,12 +101,13 @@ def text(inputs: Inputs) -> Comparison:
         f"Text to Megatron's files, {size_of(folder)}",
         [
             packline("packline", *recipe),
-            with_old_tokenizers(*recipe),
+            beside_transformers(*recipe),
             Side(
                 "datatrove", "peer", lambda empty: [[*script, empty, WORKERS, folder]], unbuilt("datatrove")
             ),
         ],
-        [Ratio("datatrove", "packline", at_least=10), Ratio("datatrove", "old-tokenizers")],
+        [Ratio("datatrove", "packline"), Ratio("datatrove", "transformers", at_least=8)],
+        input_bytes=bytes_in(folder),
     )
 
 
@@ -115,10 +120,12 @@ def mistral(inputs: Inputs) -> Comparison:
     return Comparison(
         f"Chats with Mistral's SentencePiece model, {size_of(folder)}",
         [
-            packline("packline", folder, model, CHAT_SETTINGS + inputs.settings, f"chat.template={template}"),
+            beside_transformers(
+                folder, model, [*CHAT_SETTINGS, *inputs.settings, f"chat.template={template}"]
+            ),
             Side("sentencepiece", "peer", lambda empty: [[*script, empty, WORKERS, *files_in(folder)]]),
         ],
-        [Ratio("sentencepiece", "packline", at_least=2)],
+        [Ratio("sentencepiece", "transformers", at_least=2)],
     )
 
 
@@ -135,11 +142,10 @@ def tools(inputs: Inputs) -> Comparison:
 
 def agents(inputs: Inputs) -> Comparison:
     folder, tokenizer = folder_of(inputs, "agents", "agent traces"), qwen3_for(inputs)
-    is_large = len(files_in(folder)) > 1
     return Comparison(
         f"Agent traces under the Qwen3 template, {size_of(folder)}",
         [packline("packline", folder, tokenizer, CHAT_SETTINGS + inputs.settings), trl(folder, tokenizer)],
-        [Ratio("trl", "packline", at_least=2 if is_large else 1)],
+        [Ratio("trl", "packline", at_least=3)],
     )
 
 
@@ -153,6 +159,33 @@ def reasoning(inputs: Inputs) -> Comparison:
         [packline("packline", folder, tokenizer, CHAT_SETTINGS + inputs.settings), trl(folder, tokenizer)],
         [Ratio("trl", "packline")],
         per_token=True,
+    )
+
+
+def workers(inputs: Inputs) -> Comparison:
+    first = files_in(folder_of(inputs, "chat", "chats"))[0]
+    recipe = (first, inputs.tokenizer, CHAT_SETTINGS + inputs.settings)
+    return Comparison(
+        f"Two workers and one, on one file of {first.stat().st_size / 1e6:,.0f} MB",
+        [packline("packline", *recipe), packline("one-worker", *recipe, "engine.workers=1")],
+        [Ratio("one-worker", "packline", at_least=1.3)],
+        repeats=3,
+    )
+
+
+def files(inputs: Inputs) -> Comparison:
+    with files_in(folder_of(inputs, "chat", "chats"))[0].open("rb") as corpus:
+        lines = list(islice(corpus, SMALL_FILES))
+    one, many = inputs.scratch / "one.jsonl", inputs.scratch / "many"
+    one.write_bytes(b"".join(lines))
+    many.mkdir()
+    for number, line in enumerate(lines):
+        (many / f"{number:06}.jsonl").write_bytes(line)
+    rest = (inputs.tokenizer, CHAT_SETTINGS + inputs.settings)
+    return Comparison(
+        f"{len(lines):,} chats in one file, and in a file each",
+        [packline("one-file", one, *rest), packline("many-files", many, *rest)],
+        [Ratio("many-files", "one-file", at_most=3, by_cpu=True)],
     )
 
 
@@ -173,7 +206,9 @@ def start(_: Inputs) -> Comparison:
     )
 
 
-COMPARISONS = {build.__name__: build for build in (chats, text, mistral, tools, agents, reasoning, start)}
+COMPARISONS = {
+    build.__name__: build for build in (chats, text, mistral, tools, agents, reasoning, workers, files, start)
+}
 
 
 def packline(
@@ -191,10 +226,10 @@ def packline(
     return Side(name, "packline", commands, remedy)
 
 
-def with_old_tokenizers(corpus: Path, tokenizer: Path, settings: Sequence[str]) -> Side:
-    """transformers holds tokenizers below 1.0, so its environment has the release that the peers use."""
+def beside_transformers(corpus: Path, tokenizer: Path, settings: Sequence[str]) -> Side:
+    """The usual install. transformers holds tokenizers below 1.0, the release that the peers use."""
     python, remedy = python_of("transformers"), unbuilt("transformers")
-    return packline("old-tokenizers", corpus, tokenizer, settings, python=python, remedy=remedy)
+    return packline("transformers", corpus, tokenizer, settings, python=python, remedy=remedy)
 
 
 def trl(corpus: Path, tokenizer: Path) -> Side:
@@ -238,5 +273,9 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(folder.rglob("*.jsonl"))
 
 
+def bytes_in(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+
+
 def size_of(folder: Path) -> str:
-    return f"{sum(file.stat().st_size for file in files_in(folder)) / 1e6:,.0f} MB"
+    return f"{bytes_in(folder) / 1e6:,.0f} MB"

@@ -5,10 +5,13 @@
 The corpus has JSON Lines in `chat/`, `text/`, `tools/`, `agents/` and `reasoning/`. Every side gets the same
 two cores, and an empty folder for its caches. packline's time is that of the whole process. A peer's leaves
 out its imports.
+For a quick round of tuning, pick comparisons with --only, leave sides out with --without, and give --remember
+a folder. A peer then runs only once, and later rounds take its time and output from that folder.
 A missed target is only shown, but a difference that nothing explains makes the exit status 1.
 """
 
 import argparse
+import hashlib
 import json
 import os
 import shutil
@@ -19,11 +22,11 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from comparisons import COMPARISONS, Comparison, Inputs, Missing, Ratio, Side
+from comparisons import COMPARISONS, Comparison, Inputs, Missing, Side, bytes_in
 from harness import Command, add_tokenizer, pin_cores, run, summed_pss, tokenizer_folder
 
-OPTIONAL_SIDES = ["one-worker", "spark", "old-tokenizers", "trl", "datatrove", "sentencepiece"]
-MOST_GIGABYTES = 1
+OPTIONAL_SIDES = ["spark", "transformers", "floor", "trl", "datatrove", "sentencepiece"]
+MOST_MEGABYTES, MOST_STORE = 700, 1.2
 # Seconds between looks at the memory. A look disturbs, so they are frequent only in a run that is not timed.
 OFTEN, SELDOM = 0.02, 2
 
@@ -35,6 +38,7 @@ class Results:
     side: Side
     folder: Path
     times: list[float] = field(default_factory=list)
+    cpu_times: list[float] = field(default_factory=list)
     peak_bytes: int = 0
     rows: int | None = None
     files: list[str] = field(default_factory=list)
@@ -49,6 +53,7 @@ class Results:
 
     def time(self) -> None:
         # A peer is too slow to run once more, and runs long enough for rare looks to find its level.
+        before = cpu_seconds()
         seconds, printed = run(
             self._fresh_commands(), self._look if self.side.kind == "peer" else None, SELDOM
         )
@@ -61,10 +66,22 @@ class Results:
             output = json.loads(printed)["splits"]["train"]
             self.rows, self.files, self.tokens = output["rows"], output["files"], output["tokens"]
         self.times.append(seconds)
+        self.cpu_times.append(cpu_seconds() - before)
+
+    def time_or_recall(self) -> None:
+        """Run a peer only if its folder has no record of an earlier round."""
+        record = self.folder / "results.json"
+        if record.exists():
+            vars(self).update(json.loads(record.read_text()))
+            return
+        self.time()
+        record.write_text(
+            json.dumps({key: each for key, each in vars(self).items() if key not in ("side", "folder")})
+        )
 
     def _fresh_commands(self) -> list[Command]:
         shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir()
+        self.folder.mkdir(parents=True)
         os.sync()  # or this run would pay for writing out the files of the one before
         return self.side.commands(self.folder)
 
@@ -72,15 +89,27 @@ class Results:
         self.peak_bytes = max(self.peak_bytes, summed_pss())
 
 
-def run_sides(sides: list[Side], runs: int, scratch: Path) -> dict[str, Results]:
-    results = {side.name: Results(side, scratch / side.name) for side in sides}
+def cpu_seconds() -> float:
+    """Of all the processes that this one has started and waited for."""
+    return sum(os.times()[2:4])
+
+
+def run_sides(sides: list[Side], runs: int, scratch: Path, memory: Path | None) -> dict[str, Results]:
+    """`memory` is the folder in which the peers' results are remembered, if they are."""
+    remembered = {side.name for side in sides if memory and side.kind == "peer"}
+    results = {
+        side.name: Results(side, (memory if side.name in remembered else scratch) / side.name)
+        for side in sides
+    }
     # These go first, so that they also bring the corpus into the page cache for every side.
     for each in results.values():
         if each.side.kind != "peer":
             each.watch_memory()
     for _ in range(runs):
-        for each in results.values():
-            each.time()
+        for name, each in results.items():
+            each.time_or_recall() if name in remembered else each.time()
+    if remembered:
+        print(f"  The times of {' and '.join(remembered)} may be from an earlier round.")
     return results
 
 
@@ -93,14 +122,20 @@ def show_sides(results: dict[str, Results]) -> None:
         print(f"  {name:15}{each.seconds:9.3f}{peak:>9}{rows:>9}   {spread}")
 
 
-def show_targets(results: dict[str, Results], ratios: list[Ratio]) -> None:
-    for side, other, at_least, at_most in ratios:
+def show_targets(results: dict[str, Results], comparison: Comparison) -> None:
+    for side, other, at_least, at_most, by_cpu in comparison.ratios:
         if side in results and other in results:
-            show_target(
-                f"{side} / {other}", results[side].seconds / results[other].seconds, at_least, at_most
+            ours, theirs = (
+                statistics.median(results[name].cpu_times if by_cpu else results[name].times)
+                for name in (side, other)
             )
-    if "packline" in results:
-        show_target("packline's peak, GB", results["packline"].peak_bytes / 1e9, None, MOST_GIGABYTES)
+            show_target(f"{side} / {other}" + ", CPU" * by_cpu, ours / theirs, at_least, at_most)
+    for name in ("packline", "transformers") if comparison.input_bytes else ():
+        if name in results:
+            show_target(f"peak MB of {name}", results[name].peak_bytes / 1e6, None, MOST_MEGABYTES)
+    if comparison.input_bytes:
+        store = bytes_in(results["packline"].folder / ".packline")
+        show_target("store / input", store / comparison.input_bytes, None, MOST_STORE)
 
 
 def show_target(label: str, value: float, at_least: float | None, at_most: float | None) -> None:
@@ -109,7 +144,7 @@ def show_target(label: str, value: float, at_least: float | None, at_most: float
         target = f"at least {at_least}: {'met' if value >= at_least else 'MISSED'}"
     elif at_most:
         target = f"at most {at_most}: {'met' if value <= at_most else 'MISSED'}"
-    print(f"  {label:27}{value:6.2f}   {target}".rstrip())
+    print(f"  {label:30}{value:7.2f}   {target}".rstrip())
 
 
 def agrees(ours: Results, other: Results) -> bool:
@@ -120,7 +155,9 @@ def agrees(ours: Results, other: Results) -> bool:
     return subprocess.call([sys.executable, script, ours.folder / "run.json", peer, *other.files]) == 0
 
 
-def compare(comparison: Comparison, runs: int, without: list[str], scratch: Path) -> bool:
+def compare(
+    comparison: Comparison, runs: int, without: list[str], scratch: Path, memory: Path | None
+) -> bool:
     """Print the comparison, and return whether the outputs agree."""
     print(comparison.title, flush=True)
     first, *others = comparison.sides
@@ -129,9 +166,9 @@ def compare(comparison: Comparison, runs: int, without: list[str], scratch: Path
         if side.remedy:
             print(f"  Skipped {side.name}: {side.remedy}.", flush=True)
     sides = [first, *(side for side in others if not side.remedy)]
-    results = run_sides(sides, runs * comparison.repeats, scratch)
+    results = run_sides(sides, runs * comparison.repeats, scratch, memory)
     show_sides(results)
-    show_targets(results, comparison.ratios)
+    show_targets(results, comparison)
     if comparison.per_token:
         for name, each in results.items():
             print(
@@ -152,6 +189,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=COMPARISONS, default=list(COMPARISONS))
     parser.add_argument("--without", nargs="+", choices=OPTIONAL_SIDES, default=[])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="passed to packline")
+    parser.add_argument("--remember", type=Path, metavar="FOLDER", help="keep and reuse the peers' results")
     options = parser.parse_args()
     if options.runs < 1:
         parser.error("--runs must be 1 or more")
@@ -166,7 +204,9 @@ def main() -> None:
             except Missing as remedy:
                 print(f"Skipped {name}: {remedy}.")
             else:
-                if not compare(comparison, options.runs, options.without, Path(scratch)):
+                key = hashlib.sha256(f"{comparison.title} {corpus} {tokenizer}".encode()).hexdigest()[:8]
+                memory = options.remember and options.remember.resolve() / f"{name}-{key}"
+                if not compare(comparison, options.runs, options.without, Path(scratch), memory):
                     differing.append(name)
         print(flush=True)
     if differing:

@@ -54,6 +54,12 @@ def spark(tmp_path_factory):
     engine.close()
 
 
+@pytest.fixture(autouse=True)
+def fast_path_for_any_number_of_chats(monkeypatch):
+    """Tests have few chats, and would otherwise never reach the fast path."""
+    monkeypatch.setattr("packline.chat.fast_path.shapes.FEWEST_TO_FILL", 1)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     gc.disable()  # the imports make many objects, and little garbage

@@ -1,6 +1,7 @@
 """The fast encoder gives the reference's ids. `make test-slow` runs this with both releases of tokenizers."""
 
 import random
+import re
 import sys
 from functools import cache
 from itertools import product
@@ -26,7 +27,7 @@ NFC, DIGITS = {"type": "NFC"}, {"type": "Digits", "individual_digits": True}
 MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 BITS = [
     *" \n\r\t\x0b\x0c\x1c\x85\xa0\u2003\u2028\u3000\u200b\u200d\ufeff\0\x04\x7f▁",
-    *"aAzZsStTſKİßǅʰ中あカ가ᄀ\u1161\u0301\u0323é½²٣４Ⅷ019'’!./<>|_-$€😀🩷\U000e0041\ue000\u0d7b\U00010d50",
+    *"aAzZsStTſKİßǅʰ中あカ가ᄀ\u1161\u0301\u0323é½²٣４Ⅷ019'’!./<>|_-$€😀🩷\U000e0041\ue000\u0d7b\U00010d50\U0010ffff",
     *[
         "  ",
         "   ",
@@ -133,7 +134,14 @@ def piece_model(model):
 def spec_of(kind, byte_model=None):
     if kind in BYTE_FALLBACK:
         return with_tags(piece_model(trained_sentencepiece("bpe", None))) | BYTE_FALLBACK[kind]
-    return with_tags(byte_model or byte_level_spec()["model"]) | BYTE_LEVEL[kind]
+    model = byte_model or byte_level_spec()["model"]
+    return with_tags(with_lone_digits(model) if kind == "smollm2" else model) | BYTE_LEVEL[kind]
+
+
+def with_lone_digits(model):
+    tokens = [text for text in model["vocab"] if len(text) == 1 or not re.search("[0-9]", text)]
+    merges = [merge for merge in model["merges"] if not re.search("[0-9]", "".join(merge))]
+    return model | {"vocab": {text: n for n, text in enumerate(tokens)}, "merges": merges}
 
 
 def random_texts(count, bits=BITS):
@@ -193,12 +201,28 @@ def test_the_characters_that_unicode_added_or_changed_go_to_the_reference():
 @pytest.mark.parametrize("kind", ["gpt2", "smollm2", "qwen2", "llama2", "gemma3", "metaspace_first"])
 def test_added_tokens_agree_whatever_their_flags(kind):
     rng, agreeing = random.Random(kind), 0
-    strings = ["<a>", "<a>b", "b<a", "<b>", "ab", "a", "\n", "\n\n", "  ", " <c>", "1a", "▁▁", "é", "[x y]"]
+    strings = [
+        "<a>",
+        "<a>b",
+        "b<a",
+        "<b>",
+        "ab",
+        "a",
+        "\n",
+        "\n\n",
+        "  ",
+        " <c>",
+        "1a",
+        " 1",
+        "▁▁",
+        "é",
+        "[x y]",
+    ]
     for _ in range(25):
         spec = spec_of(kind)
         vocab, ids = spec["model"]["vocab"], iter(range(len(spec["model"]["vocab"]), 10_000))
         flags = [["lstrip", "rstrip"], ["normalized"], ["lstrip", "rstrip", "normalized", "single_word"], []]
-        chosen, flags = rng.sample(strings[: rng.choice([6, 14])], 4), rng.choice(flags)
+        chosen, flags = rng.sample(strings[: rng.choice([6, 15])], 4), rng.choice(flags)
         spec["added_tokens"] = [
             added_token(
                 text,
@@ -245,6 +269,7 @@ UNKNOWN = {
         spec_of("gpt2")
         | {"pre_tokenizer": in_turn({"type": "Digits", "individual_digits": False}, byte_level(True))}
     ),
+    "joined digits": lambda: spec_of("gpt2", pair_model()) | BYTE_LEVEL["smollm2"],
     "another pattern": lambda: spec_of("gpt2") | split_by([r"\w+"]),
     "another behavior": lambda: spec_of("gpt2") | split_by(PATTERNS["llama3"], "Contiguous"),
     "a suffix": lambda: changed_model("gpt2", end_of_word_suffix="</w>"),

@@ -67,7 +67,7 @@ class TypedStrings:
         self.meant = self.reserved.intersection(meant)
         stops = {stop for template in templates for stop in template.stops}
         self._plain_tag = Finder([tag for template in templates for tag in template.plain_tags])
-        self._finder = Finder(self.reserved)
+        self.finder = Finder(self.reserved)
         self.pattern = re.compile(any_of(self.reserved))
         self._in_replies = {text for text in self.reserved if _REPLY_TAG.match(text) and text not in stops}
         self._ends = sorted(text for text in self.meant if text in (*stops, end) or _END.search(text))
@@ -79,7 +79,7 @@ class TypedStrings:
 
     def typed_in(self, text: str) -> list[str]:
         """The control strings in a text that no template has rendered, whether they are meant or not."""
-        if not self._finder.search(text):
+        if not self.finder.search(text):
             return []
         _require_no_rare_word(text)
         return self.pattern.findall(text)
@@ -140,7 +140,7 @@ class TypedStrings:
                 f"The chat contains {tag[0]}. The tokenizer has no token for that tag, so it would look "
                 "just like the template's own. Remove it, or use a tokenizer that has it.",
             )
-        if not self._finder.search(text):
+        if not self.finder.search(text):
             return text
         pieces, done = [], 0
         # Control strings may overlap, so the search goes on after the first character.

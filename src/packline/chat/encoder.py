@@ -1,21 +1,23 @@
 """Encode chats and texts into token ids and a loss mask."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
-from itertools import groupby
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from packline.chat.control_strings import TypedStrings, control_tokens, forged, mend
 from packline.chat.drafts import Drafter, Drafts, RowLength, as_two_parts
-from packline.chat.fast_path.shapes import Shapes
+from packline.chat.fast_path.grouping import without_triggers
+from packline.chat.fast_path.shapes import FEWEST_TO_FILL, Shapes
 from packline.chat.images import ImageTokens, marks_without_images
 from packline.chat.masking.anchors import Controls
-from packline.chat.masking.masks import Masker, Plan, Speller, Tokens, frame
+from packline.chat.masking.masks import Masker, Plan, Plans, Speller, Tokens, frame
 from packline.chat.preformatted import may_be_preformatted, undone
 from packline.chat.settings import Settings, build_templates
 from packline.chat.templates.base import RARE, Template
@@ -28,16 +30,42 @@ from packline.model.example_batch import Chats
 from packline.model.reasons import TEMPLATE_REFUSED
 from packline.model.sample_images import SampleImages
 from packline.tokenizers import TokenizerFiles, build_tokenizer
-from packline.tokenizers.base import Ids
+from packline.tokenizers.base import Texts, as_strings, blanked
 from packline.tokenizers.named import NamedTokens
 
 # The special tokens that a source means as tokens when it types them.
 Meant = tuple[str, ...] | Literal["all"]
 
 
-_Sample = tuple[int, str, Plan]  # its chat's position, its text and its plan
+class _Planned(NamedTuple):
+    """Samples that are ready to be tokenized."""
 
-_FEWEST_TO_FILL = 8  # chats that must share their variables for the fast path to pay off
+    chats: Ints  # the position of each sample's chat
+    texts: pa.Array
+    plans: Plans
+
+    @staticmethod
+    def of(chats: Ints | Sequence[int], texts: Texts, plans: Sequence[Plan]) -> "_Planned":
+        """`plans` has one plan for all the texts, or one for each."""
+        numbers = np.arange(len(chats)) if len(plans) > 1 else np.zeros(len(chats), np.int64)
+        return _Planned(np.array(chats, np.int64), as_strings(texts), Plans(plans, numbers))
+
+    @staticmethod
+    def in_order(parts: Sequence["_Planned"]) -> "_Planned":
+        firsts = accumulate((len(part.plans.distinct) for part in parts), initial=0)
+        numbers = np.concatenate(
+            [part.plans.numbers + first for part, first in zip(parts, firsts, strict=False)]
+        )
+        plans = Plans([plan for part in parts for plan in part.plans.distinct], numbers)
+        chats, texts = (
+            np.concatenate([part.chats for part in parts]),
+            pa.concat_arrays([part.texts for part in parts]),
+        )
+        return _Planned(chats, texts, plans).take(np.argsort(chats, kind="stable"))
+
+    def take(self, positions: Ints) -> "_Planned":
+        plans = Plans(self.plans.distinct, self.plans.numbers[positions])
+        return _Planned(self.chats[positions], self.texts.take(positions), plans)
 
 
 class Encoded(NamedTuple):
@@ -138,8 +166,6 @@ class Encoder:
         Of a long chat, the replies that are sure not to fit in `row_length` may be left out. The chat then
         has a sample that is too long.
         """
-        texts: list[str] = [""] * len(chats)
-        plans: list[Plan | None] = [None] * len(chats)
         typed, row = self.typed_strings(meant), RowLength(self.tokenizer, row_length)
         to_undo = (
             may_be_preformatted(chats) & ~chats.is_prompt
@@ -149,12 +175,16 @@ class Encoder:
         rejected = marks_without_images(chats) if self._images else {}
         detailed = np.flatnonzero(chats.has_details).tolist()
         examples = dict(zip(detailed, map(self._without_unread_keys, chats.examples(detailed)), strict=True))
-        if fill and self.templates:
-            is_plain = ~chats.is_text & ~chats.is_prompt & ~to_undo
+        filled, is_left = [], np.ones(len(chats), np.bool_)
+        is_left[list(rejected)] = False
+        if fill:
+            is_plain = is_left & ~chats.is_prompt & ~to_undo
             is_plain[[index for index, example in examples.items() if not _is_plain(example)]] = False
-            is_plain[list(rejected)] = False
-            self._fill(chats, is_plain, train_on, texts, plans)
-        rest = [index for index, plan in enumerate(plans) if plan is None and index not in rejected]
+            filled += self._plain_texts(chats, is_plain & chats.is_text & ~chats.has_details, typed)
+            filled += self._plain_chats(chats, is_plain & ~chats.is_text, train_on) if self.templates else []
+        for part in filled:
+            is_left[part.chats] = False
+        rest = np.flatnonzero(is_left).tolist()
         unread = [index for index in rest if index not in examples]
         examples |= zip(unread, chats.examples(unread), strict=True)
 
@@ -177,13 +207,10 @@ class Encoder:
             except Rejected as error:
                 rejected[index] = Rejected(error.reason, mend(error.message))
 
-        samples: list[_Sample] = []
-        for index, (text, plan) in enumerate(zip(texts, plans, strict=True)):
-            if plan:
-                samples.append((index, text, plan))
-            elif index in drafted:
-                samples += [(index, *each) for each in drafted[index].samples]
-        tokens, owners = self._tokens(samples, rejected)
+        owners = [index for index, each in drafted.items() for _ in each.samples]
+        samples = [sample for each in drafted.values() for sample in each.samples]
+        rendered = _Planned.of(owners, [text for text, _ in samples], [plan for _, plan in samples])
+        tokens, owners = self._tokens(_Planned.in_order([*filled, rendered]), rejected)
         warnings = {n: each.warnings for n, each in drafted.items() if each.warnings and n not in rejected}
         partial = {n for n, each in drafted.items() if each.is_partial}
         tokens, images = self._with_images(tokens, owners, drafted)
@@ -218,15 +245,19 @@ class Encoder:
         ]
         return replace(chat, messages=messages)
 
-    def _fill(
-        self,
-        chats: Chats,
-        is_plain: NDArray[np.bool_],
-        train_on: TrainOn,
-        texts: list[str],
-        plans: list[Plan | None],
-    ) -> None:
-        """Set the text and the plan of each chat that takes the fast path."""
+    def _plain_texts(
+        self, chats: Chats, is_plain: NDArray[np.bool_], typed: TypedStrings
+    ) -> Iterator[_Planned]:
+        """The fast path for texts, which takes those that type no control string."""
+        if is_plain.any():
+            positions = np.flatnonzero(is_plain & without_triggers(chats, typed.finder))
+            yield _Planned.of(
+                positions, chats.contents.take(chats.offsets[positions]), [self._speller.document]
+            )
+
+    def _plain_chats(
+        self, chats: Chats, is_plain: NDArray[np.bool_], train_on: TrainOn
+    ) -> Iterator[_Planned]:
         inverted = train_on == "all"
         for variables, positions in self._by_variables(chats).items():
             is_wanted = np.zeros_like(is_plain)
@@ -236,12 +267,10 @@ class Encoder:
             except Rejected:  # rendering each chat in full will report the reason
                 continue
             for filled in shapes.fill(chats, is_wanted, train_on):
-                shared = None if filled.leads else self._speller.plan(filled.shape, inverted=inverted)
-                for number, index in enumerate(filled.positions):
-                    texts[index] = filled.texts[number]
-                    plans[index] = shared or self._speller.plan(
-                        filled.shape, filled.leads[number], inverted=inverted
-                    )
+                plans = [
+                    self._speller.plan(filled.shape, each, inverted=inverted) for each in filled.leads or [()]
+                ]
+                yield _Planned.of(filled.positions, filled.texts, plans)
 
     def _by_variables(self, chats: Chats) -> dict[str | None, Sequence[int] | Ints]:
         """The positions of the chats that share their variables, if those are only settings."""
@@ -251,30 +280,34 @@ class Encoder:
         shared: dict[str | None, Sequence[int] | Ints] = {
             variables: positions
             for variables, positions in groups.items()
-            if len(positions) >= _FEWEST_TO_FILL
+            if len(positions) >= FEWEST_TO_FILL
             and all(text.isalnum() and RARE not in text for text in strings_in(json.loads(variables)))
             and not self.typed_strings().reserved.intersection(strings_in(json.loads(variables)))
         }
         return {None: np.delete(np.arange(len(chats)), list(chats.variables)), **shared}
 
-    def _tokens(self, samples: list[_Sample], rejected: dict[int, Rejected]) -> tuple[Tokens, Sequence[int]]:
+    def _tokens(self, planned: _Planned, rejected: dict[int, Rejected]) -> tuple[Tokens, list[int]]:
         """Return the tokens, and each sample's chat. Rejects a chat with unplanned control tokens."""
-        encodings: list[Ids] = []
-        for speller, run in groupby(samples, lambda sample: sample[2].speller):
-            encodings += speller.tokenizer.encode([text for _, text, _ in run])
+        chats, texts, plans = planned
+        respelled = [n for n, plan in enumerate(plans.distinct) if plan.speller is not self._speller]
+        is_respelled = np.isin(plans.numbers, respelled)
+        encodings = self.tokenizer.encode(blanked(texts, is_respelled))
+        if len(at := np.flatnonzero(is_respelled)):
+            encodings = encodings.replaced(
+                at, plans.distinct[respelled[0]].speller.tokenizer.encode(texts.take(at))
+            )
 
-        owners, plans = [owner for owner, _, _ in samples], [plan for _, _, plan in samples]
         tokens = self._masker.mask(plans, encodings)
         if tokens is None:
-            for owner, plan, ids in zip(owners, plans, encodings, strict=True):
-                if not self._masker.controls_match(plan, ids):
-                    rejected[owner] = forged()
-            assert not rejected.keys().isdisjoint(owners)
-            return self._tokens([each for each in samples if each[0] not in rejected], rejected)
-        if any(plan.needs_start or plan.needs_end for plan in plans):
+            for chat, number, ids in zip(chats.tolist(), plans.numbers, encodings, strict=True):
+                if not self._masker.controls_match(plans.distinct[number], ids):
+                    rejected[chat] = forged()
+            assert not rejected.keys().isdisjoint(chats.tolist())
+            return self._tokens(planned.take(np.flatnonzero(~np.isin(chats, list(rejected)))), rejected)
+        if plans.flags("needs_start").any() or plans.flags("needs_end").any():
             assert self.named.end_id is not None
             tokens = frame(tokens, plans, self.named.start_ids, self.named.end_id)
-        return tokens, owners
+        return tokens, chats.tolist()
 
 
 def _is_plain(chat: Example) -> bool:

@@ -22,18 +22,26 @@ def stretch_starts(offsets: Ints, size: int) -> list[int]:
 
 
 def gather(values: NDArray[Any], starts: Ints, lengths: Ints) -> NDArray[Any]:
-    """Concatenate the slices of `values` with these starts and lengths. The slices must not overlap.
-
-    The slices are viewed as byte strings, so that Arrow's `take` copies them without a Python loop.
-    """
+    """Concatenate the slices of `values` with these starts and lengths."""
     by_start = np.argsort(starts)
     edges = np.append(np.stack([starts, starts + lengths], axis=1)[by_start], len(values)) * values.itemsize
-    # Every second string is a gap between two slices.
+    if (np.diff(edges) < 0).any():  # some slices overlap
+        flat: NDArray[Any] = pa.LargeListViewArray.from_arrays(starts, lengths, values).flatten().to_numpy()
+        return flat
+    # Arrow copies byte strings three times as fast. Every second string is a gap between two slices.
     strings = pa.Array.from_buffers(
         pa.large_binary(), len(edges) - 1, [None, *map(pa.py_buffer, (edges, values))]
     )
     taken = strings.take(2 * np.argsort(by_start))
     return np.frombuffer(taken.buffers()[2], values.dtype, lengths.sum())
+
+
+def bytes_of(texts: pa.Array) -> tuple[NDArray[np.uint8], Ints]:
+    """A view of a string array's bytes, and where each string starts in them, followed by the end."""
+    _, edges, data = texts.buffers()
+    kind = np.dtype(np.int64 if texts.type == pa.large_string() else np.int32)
+    offsets = np.frombuffer(edges, kind, len(texts) + 1, kind.itemsize * texts.offset).astype(np.int64)
+    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
 def as_bits(flags: NDArray[np.uint8]) -> pa.BooleanArray:

@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.model.arrays import Ints, gather, offsets_of
@@ -46,9 +45,7 @@ def with_tokens(samples: Samples, store: Store, shards: Mapping[int, Shard], pad
         numbers, np.split(by_shard, owners[by_shard].searchsorted(numbers[1:])), strict=True
     ):
         for name, values in store.samples(shards[number]).per_token.items():
-            # Unlike `gather`, this allows slices to overlap, as those of a repeated record do.
-            slices = pa.LargeListViewArray.from_arrays(starts[own], lengths[own], values)
-            parts.setdefault(name, []).append(slices.flatten().to_numpy())
+            parts.setdefault(name, []).append(gather(values, starts[own], lengths[own]))
     places = np.empty_like(starts)
     places[by_shard] = offsets_of(lengths[by_shard])[:-1]
     tokens = {name: gather(np.concatenate(parts.pop(name)), places, lengths) for name in list(parts)}

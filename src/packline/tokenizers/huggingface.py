@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from packline.tokenizers.base import (
     BYTE_SPELLING,
     AddedToken,
+    Encodings,
     Ids,
+    Texts,
     TokenizerFiles,
     piece_bytes,
     tokenizer_error,
@@ -90,7 +92,7 @@ class JsonTokenizer:
         library = tokenizers.Tokenizer.from_str(self._json.decode())
         return library.compile() if can_compile else library
 
-    def encode(self, texts: Sequence[str]) -> list[Ids]:
+    def encode(self, texts: Texts) -> Encodings:
         return self.fast.encode(texts)
 
     def encode_by_reference(self, texts: Sequence[str]) -> list[Ids]:

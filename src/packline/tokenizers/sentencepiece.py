@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.tokenizers.base import AddedToken, Ids, any_of, piece_bytes
+from packline.tokenizers.base import AddedToken, Encodings, Ids, Texts, any_of, as_strings, piece_bytes
 from packline.tokenizers.fast import FastEncoder
 from packline.tokenizers.fast.piece_merges import as_merges
 from packline.tokenizers.piece_model import (
@@ -58,9 +58,12 @@ class SentencePieceTokenizer:
             self.encode_by_reference, lambda: as_merges(self._model, self._adds_prefix) if fast else None
         )
 
-    def encode(self, texts: Sequence[str]) -> list[Ids]:
+    def encode(self, texts: Texts) -> Encodings:
         if self._prefix_once:
-            texts = [text if self._starts_bare.match(text) else " " + text for text in texts]
+            texts = [
+                text if self._starts_bare.match(text) else " " + text
+                for text in as_strings(texts).to_pylist()
+            ]
         return self.fast.encode(texts)
 
     def encode_by_reference(self, texts: Sequence[str]) -> list[Ids]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints
+from packline.model.arrays import Ints, offsets_of
 from packline.model.example_batch import WHITESPACE, Chats
 from packline.tokenizers.base import Finder
 
@@ -38,9 +38,9 @@ def outline_of(content: str) -> str:
 
 
 def groups_of(
-    chats: Chats, cores: pa.Array, is_context: NDArray[np.bool_], positions: Ints
+    chats: Chats, cores: pa.Array, is_context: NDArray[np.bool_], positions: Ints, fewest: int
 ) -> Iterator[Group]:
-    """Group the chats at these positions. `is_context` has a flag for each message."""
+    """Yield each group of at least `fewest` chats at these positions. `is_context` goes by message."""
     roles = chats.roles.dictionary_encode()
     role_names = roles.dictionary.to_pylist()
     codes = np.zeros(len(roles), _CODES)
@@ -50,7 +50,9 @@ def groups_of(
 
     shapes = _shape_numbers(codes, chats.offsets)[positions]
     order = np.argsort(shapes, kind="stable")
-    for alike in np.split(positions[order], np.flatnonzero(np.diff(shapes[order])) + 1):
+    starts = offsets_of(counts := np.bincount(shapes))
+    for shape in np.flatnonzero(counts >= fewest).tolist():
+        alike = positions[order[starts[shape] : starts[shape + 1]]]
         first = codes[chats.offsets[alike[0]] : chats.offsets[alike[0] + 1]]
         yield Group(
             tuple(role_names[code] for code in first["role"].tolist()),
@@ -78,15 +80,7 @@ def _shape_numbers(codes: NDArray[np.void], offsets: Ints) -> NDArray[np.int32]:
 
 
 def without_triggers(chats: Chats, triggers: Finder) -> NDArray[np.bool_]:
-    """For each chat, whether it has no trigger. A search for the triggers' first bytes clears most chats."""
-    _, edges, data = chats.contents.buffers()
-    offsets = np.frombuffer(edges, np.int32, len(chats.contents) + 1, 4 * chats.contents.offset)
-    text, is_first_byte = np.frombuffer(data, np.uint8, offsets[-1]), np.zeros(offsets[-1], np.bool_)
-    for byte in {first.encode()[0] for first in triggers.firsts}:
-        is_first_byte |= text == byte
-    counts = np.diff(np.flatnonzero(is_first_byte).searchsorted(offsets))  # in each content
-    suspects = np.flatnonzero(counts)
-    holds_one = [bool(triggers.search(each)) for each in chats.contents.take(suspects).to_pylist()]
+    """For each chat, whether it has no trigger."""
     is_free = np.ones(len(chats), np.bool_)
-    is_free[chats.offsets.searchsorted(suspects[np.array(holds_one, np.bool_)], side="right") - 1] = False
+    is_free[chats.offsets.searchsorted(triggers.positions_in(chats.contents), side="right") - 1] = False
     return is_free

@@ -22,20 +22,23 @@ from packline.chat.masking.anchors import Anchored, Controls
 from packline.chat.templates.base import RARE, Template
 from packline.chat.train_on import Training, context_replies, trained_replies
 from packline.errors import Rejected
-from packline.model.arrays import Ints
+from packline.model.arrays import Ints, bytes_of
 from packline.model.example import Example, Message, SplitTurns, TrainOn
 from packline.model.example_batch import Chats
+from packline.model.flags import matching
 from packline.tokenizers.base import Finder
 
 _MAX_SHAPES = 4096
+# Tracing a shape and filling it in take about as long as rendering five chats in full.
+FEWEST_TO_FILL = 8
 
 
 class Filled(NamedTuple):
     """The rendered texts of the chats that share one shape."""
 
-    positions: list[int]  # in their batch
+    positions: Ints  # in their batch
     shape: Anchored  # with slots for the cores
-    texts: list[str]
+    texts: pa.Array
     leads: list[tuple[str, ...]]  # empty if no lead has a slot
 
 
@@ -61,7 +64,9 @@ class Shapes:
         if not is_wanted.any():
             return
         cores, is_free_of = cores_of(chats), cache(partial(without_triggers, chats))
-        groups = groups_of(chats, cores, context_replies(chats, train_on), np.flatnonzero(is_wanted))
+        groups = groups_of(
+            chats, cores, context_replies(chats, train_on), np.flatnonzero(is_wanted), FEWEST_TO_FILL
+        )
         for roles, context, outlines, positions in groups:
             if shape := self._shape(roles, context, train_on, outlines):
                 positions = positions[is_free_of(shape.triggers)[positions]]
@@ -96,25 +101,18 @@ class Shapes:
 
 
 def _filled(shape: Anchored, positions: Ints, cores: pa.Array, offsets: Ints) -> Iterator[Filled]:
-    def fill(form: str) -> list[str]:
+    def fill(form: str) -> pa.Array:
         pieces, slots = split_at_slots(form)
-        if not slots:
-            return pieces * len(positions)
-        columns = [pieces[0]]
+        columns = [pa.repeat(pieces[0], len(positions))]
         for number, piece in zip(slots, pieces[1:], strict=True):
             columns += [cores.take(offsets[positions] + number), piece]
-        return list(pc.binary_join_element_wise(*columns, "").to_pylist())
+        return pc.binary_join_element_wise(*columns, "")
 
     texts = fill(shape.text)
-    # `RARE` is not made a trigger, because its first letter occurs in almost every text.
-    is_clean = [RARE not in text for text in texts]
-    if all(is_clean):
+    # `RARE` is not made a trigger, because its first letters occur in almost every text.
+    if RARE.encode() not in bytes_of(texts)[0].tobytes() or (is_clean := ~matching(texts, RARE)).all():
         has_slots = any(split_at_slots(lead)[1] for lead in shape.leads)
-        yield Filled(
-            positions.tolist(),
-            shape,
-            texts,
-            list(zip(*map(fill, shape.leads), strict=True)) if has_slots else [],
-        )
-    elif any(is_clean):
+        leads = [fill(lead).to_pylist() for lead in shape.leads] if has_slots else []
+        yield Filled(positions, shape, texts, list(zip(*leads, strict=True)))
+    elif is_clean.any():
         yield from _filled(shape, positions[is_clean], cores, offsets)

@@ -1,16 +1,18 @@
 """Turn anchored texts into ids, with a trained flag for each token."""
 
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packline.chat.masking.anchors import Anchored, Controls
+from packline.model.arrays import Ints, offsets_of, ranges
 from packline.tokenizers import Tokenizer
-from packline.tokenizers.base import Ids
+from packline.tokenizers.base import Encodings, Ids
 
 _PAST_ANY_END = 1 << 60
 _CONTROL_LENGTH = 1 << 32  # longer than any lead, so that no edge can pass a control token
@@ -31,6 +33,23 @@ class Plan(NamedTuple):
     # Whether `frame` adds the start tokens and the end token, since no template wrote them.
     needs_start: bool = False
     needs_end: bool = False
+
+
+class Plans(NamedTuple):
+    """A plan for each of several texts. The fast path gives many texts the same plan."""
+
+    distinct: Sequence[Plan]
+    numbers: Ints  # each text's plan
+
+    def flags(self, field: str) -> NDArray[np.bool_]:
+        return np.array(list(map(attrgetter(field), self.distinct)), np.bool_)[self.numbers]
+
+    def lists(self, field: str) -> tuple[Ints, Ints]:
+        """The texts' lists end to end, and the length of each."""
+        lists = list(map(attrgetter(field), self.distinct))
+        counts = np.fromiter(map(len, lists), np.int64, len(lists))
+        values = np.fromiter(chain.from_iterable(lists), np.int64)
+        return values[ranges(offsets_of(counts)[self.numbers], counts[self.numbers])], counts[self.numbers]
 
 
 class Speller:
@@ -87,72 +106,78 @@ class Masker:
     def __init__(self, tokenizer: Tokenizer, controls: Mapping[str, int]) -> None:
         self.lengths = tokenizer.token_lengths()
         self.lengths[list(controls.values())] = _CONTROL_LENGTH
+        self._shortest = int(self.lengths.min(initial=1))
+        # The longest run of ids that holds no control token. One comparison clears nearly every token.
+        edges = np.array([-1, *sorted(controls.values()), len(self.lengths)])
+        widest = int(np.diff(edges).argmax())
+        self._ordinary = range(edges[widest] + 1, edges[widest + 1])
 
     def controls_match(self, plan: Plan, ids: Ids) -> bool:
         return bool(ids[self.lengths[ids] == _CONTROL_LENGTH].tolist() == list(plan.control_ids))
 
-    def mask(self, plans: Sequence[Plan], encodings: Sequence[Ids]) -> Tokens | None:
-        """Join the ids and mark the spans. Returns None if the control tokens differ from the plans'."""
-        if not plans:
-            return Tokens(np.zeros(0, np.int32), np.zeros(0, np.bool_), np.zeros(0, np.int64), {})
-        _, control_ids, anchors, distances, inverted, calls, *_ = zip(*plans, strict=True)
-        ids, lengths = np.concatenate(encodings), _counts(encodings)
-        ends = np.cumsum(lengths)
-        sizes = np.zeros(len(ids) + 1, np.int64)  # a 0, and then each token's length
-        assert ids.max(initial=0) < len(self.lengths)
-        self.lengths.take(ids, out=sizes[1:], mode="clip")  # unlike the default mode, "clip" makes no copy
-
-        control_at = np.flatnonzero(sizes[1:] == _CONTROL_LENGTH)
-        controls_before = np.searchsorted(control_at, ends - lengths)
-        found_counts = np.diff(controls_before, append=len(control_at))
+    def mask(self, plans: Plans, encodings: Encodings) -> Tokens | None:
+        """Mark the spans. Returns None if the control tokens differ from the plans'."""
+        ids, starts, ends = encodings.ids, encodings.offsets[:-1], encodings.offsets[1:]
+        maybe = np.flatnonzero((ids - self._ordinary.start).view(np.uint32) >= len(self._ordinary))
+        control_at = maybe[self.lengths[ids[maybe]] == _CONTROL_LENGTH]
+        controls_before = control_at.searchsorted(encodings.offsets)
+        control_ids, control_counts = plans.lists("control_ids")
         if (
-            not np.array_equal(found_counts, _counts(control_ids))
-            or (ids[control_at] != _joined(control_ids)).any()
+            not np.array_equal(np.diff(controls_before), control_counts)
+            or (ids[control_at] != control_ids).any()
         ):
             return None
 
-        anchor, edge_counts = _joined(anchors), _counts(anchors)
-        edges = np.empty(len(anchor), np.int64)
-        if len(edges):
-            # Count from the token after each edge's control token, or from its sample's first token.
-            after_control = np.append(0, control_at + 1)[np.repeat(controls_before, edge_counts) + anchor]
-            origin = np.where(anchor > 0, after_control, np.repeat(ends - lengths, edge_counts))
-            byte_at = np.cumsum(sizes, out=sizes)
-            target = byte_at[origin] + _joined(distances)
-            # A token that straddles either edge is in the span.
-            edges[0::2] = np.searchsorted(byte_at, target[0::2], side="right") - 1
-            edges[1::2] = np.searchsorted(byte_at, target[1::2], side="left")
-            edges = np.minimum(edges, np.repeat(ends, edge_counts))
+        (anchors, edge_counts), (distances, _) = plans.lists("anchors"), plans.lists("distances")
+        # Count from the token after each edge's control token, or from its sample's first token.
+        controls = np.repeat(controls_before[:-1], edge_counts) + anchors
+        origins = np.where(
+            anchors > 0, np.append(0, control_at + 1)[controls], np.repeat(starts, edge_counts)
+        )
+        limits = np.minimum(np.append(control_at + 1, len(ids))[controls], np.repeat(ends, edge_counts))
+        is_open = distances == _PAST_ANY_END
+        edges = self._edges(ids, origins, np.where(is_open, 0, distances), limits)
+        edges[is_open] = np.repeat(ends, edge_counts)[is_open]
         reply_ends = {}
-        if listed := {n: each for n, each in enumerate(calls) if each is not None}:
+        if listed := {n: plan.calls for n, plan in enumerate(plans.distinct) if plan.calls is not None}:
             is_span, edge_ends = np.ones(len(edges), np.bool_), np.cumsum(edge_counts)
-            for n, own in listed.items():
+            for n in np.flatnonzero(np.isin(plans.numbers, list(listed))).tolist():
+                own = listed[plans.numbers[n]]
                 at = slice(edge_ends[n] - 2 * len(own), edge_ends[n])
                 is_span[at] = False
-                reply_ends[n] = ((edges[at][1::2] - ends[n] + lengths[n]) * np.where(own, -1, 1)).tolist()
+                reply_ends[n] = ((edges[at][1::2] - starts[n]) * np.where(own, -1, 1)).tolist()
             edges = edges[is_span]
         runs = np.diff(np.maximum.accumulate(edges), prepend=0, append=len(ids))
         trained = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
-        if any(inverted):
-            trained ^= np.repeat(inverted, lengths)
-        return Tokens(ids.astype(np.int32, copy=False), trained, lengths, reply_ends)
+        if (inverted := plans.flags("inverted")).any():
+            trained ^= np.repeat(inverted, ends - starts)
+        return Tokens(ids, trained, ends - starts, reply_ends)
+
+    def _edges(self, ids: Ids, origins: Ints, distances: Ints, limits: Ints) -> Ints:
+        """For each edge, the token that lies so many bytes after its origin, and not after its limit.
+
+        Most edges are close to their origin. So only a window of tokens after each origin is measured.
+        """
+        firsts, windows = np.unique(origins, return_inverse=True)
+        counts = np.zeros(len(firsts), np.int64)
+        np.maximum.at(
+            counts, windows, np.minimum(limits - origins, distances + 1 if self._shortest else limits)
+        )
+        places = offsets_of(counts)[windows]
+        byte_at = offsets_of(self.lengths[ids[ranges(firsts, counts)]])
+        targets = byte_at[places] + distances
+        # A token that straddles either edge is in the span.
+        found = np.empty(len(origins), np.int64)
+        found[0::2] = byte_at.searchsorted(targets[0::2], side="right") - 1
+        found[1::2] = byte_at.searchsorted(targets[1::2], side="left")
+        return np.minimum(origins + np.maximum(found - places, 0), limits)
 
 
-def _counts(lists: Sequence[Sized]) -> NDArray[np.int64]:
-    return np.fromiter(map(len, lists), np.int64, len(lists))
-
-
-def _joined(lists: Iterable[Iterable[int]]) -> NDArray[np.int64]:
-    return np.fromiter(chain.from_iterable(lists), np.int64)
-
-
-def frame(tokens: Tokens, plans: Sequence[Plan], start_ids: Sequence[int], end_id: int) -> Tokens:
+def frame(tokens: Tokens, plans: Plans, start_ids: Sequence[int], end_id: int) -> Tokens:
     """Put the start tokens before each sample that needs them, and a trained end token after it."""
     ends, count = np.cumsum(tokens.lengths), len(start_ids)
     places = np.column_stack([*[ends - tokens.lengths] * count, ends])
-    needed = np.column_stack(
-        [*[[plan.needs_start for plan in plans]] * count, [plan.needs_end for plan in plans]]
-    )
+    needed = np.column_stack([*[plans.flags("needs_start")] * count, plans.flags("needs_end")])
     columns = np.nonzero(needed)[1]
     return Tokens(
         np.insert(tokens.ids, places[needed], np.array([*start_ids, end_id])[columns]),

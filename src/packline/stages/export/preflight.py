@@ -39,7 +39,7 @@ def what_is_lost(recipe: "Recipe", kind: Kind) -> str | None:
         return f"this is a preference pair, and {problem}."
     if kind == Kind.TEXT or trainer_for(recipe, [kind]).keeps_mask:
         return None
-    what = {Kind.CHAT: "chat", Kind.PAIR: "preference pair", Kind.SEGMENTS: "text in segments"}[kind]
+    what = {Kind.PAIR: "preference pair", Kind.SEGMENTS: "text in segments"}.get(kind, "chat")
     culprit, remedy = (
         (
             f"{format_for(name, recipe.output.format)} format",

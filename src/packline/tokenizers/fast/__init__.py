@@ -14,14 +14,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from packline.errors import PacklineError, Problem, Setting
-from packline.model.arrays import offsets_of
-from packline.tokenizers.base import Ids
-from packline.tokenizers.fast.characters import texts_with_others
+from packline.model.arrays import Ints, bytes_of, gather, offsets_of
+from packline.tokenizers.base import Encodings, Ids, Texts, as_strings, blanked
+from packline.tokenizers.fast.characters import SEPARATOR, unsafe_places
 from packline.tokenizers.fast.kinds import FastModel
 
-# Amounts of text, in characters.
+# Amounts of text, in bytes.
 _WORTH_LOADING = 100_000
 _BETWEEN_SAMPLES, _SAMPLE = 1_000_000, 1_000
 
@@ -40,8 +43,8 @@ class FastEncoder:
         that this one's is a renamed copy of."""
         self._reference, self._convert = reference, convert
         # A copy gets few texts. If it goes on from the original's count, it need not load a reference.
-        self._characters: int = original._characters if original else 0
-        self._next_sample = self._characters + _BETWEEN_SAMPLES if original else 0
+        self._bytes: int = original._bytes if original else 0
+        self._next_sample = self._bytes + 20 * _BETWEEN_SAMPLES if original else 0
         self._library: Any = None
         self._tokens = 0
 
@@ -49,43 +52,50 @@ class FastEncoder:
     def model(self) -> FastModel | None:
         return self._convert()
 
-    def encode(self, texts: Sequence[str]) -> list[Ids]:
-        self._characters += sum(map(len, texts))
-        if self._characters < _WORTH_LOADING or not texts or not self.model:
-            return self._reference(texts)
-        if self._characters >= self._next_sample:
+    def encode(self, given: Texts) -> Encodings:
+        texts = as_strings(given)
+        self._bytes += len(bytes_of(texts)[0])
+        if self._bytes < _WORTH_LOADING or not len(texts) or not self.model:
+            return self._by_reference(texts)
+        if self._bytes >= self._next_sample:
             self._check_sample(self.model, texts)
-            self._next_sample = self._characters + _BETWEEN_SAMPLES
+            self._next_sample = self._bytes + _BETWEEN_SAMPLES
         return self._encode(self.model, texts)
 
-    def _encode(self, model: FastModel, texts: Sequence[str]) -> list[Ids]:
+    def _by_reference(self, texts: pa.Array) -> Encodings:
+        return Encodings.of(self._reference(texts.to_pylist()))
+
+    def _encode(self, model: FastModel, texts: pa.Array) -> Encodings:
         if self._library is None or self._tokens > _TOKENS_PER_LOAD:
             from gigatoken.gigatoken_rs import load_hf_json  # the package's own wrapper loads more slowly
 
             self._library = None  # frees the memory first
             self._library, self._tokens = load_hf_json(model.json), 0
-        doubtful = texts_with_others(texts, model.characters)
-        safe = [text if n not in doubtful else "" for n, text in enumerate(texts)] if doubtful else texts
-        # A batch call would import awkward, which takes longer than it saves.
-        encodings: list[Ids] = list(map(self._library.encode, map(model.prepare, safe)))
-        ids = np.concatenate(encodings)
-        self._tokens += len(ids)
-        if ids.max(initial=0) >= model.first_trap:
-            ends = offsets_of(np.array(list(map(len, encodings))))[1:]
-            doubtful |= set(ends.searchsorted(np.flatnonzero(ids >= model.first_trap), side="right").tolist())
-        if again := sorted(doubtful):
-            for n, each in zip(again, self._reference([texts[n] for n in again]), strict=True):
-                encodings[n] = each.astype(ids.dtype)
-        return encodings
+        data, offsets = bytes_of(texts)
+        doubtful = offsets[1:].searchsorted(unsafe_places(data, model.characters), side="right")
+        safe = blanked(texts, np.isin(np.arange(len(texts)), doubtful))
+        if model.doubles_first_space:
+            safe = pc.replace_substring_regex(safe, "^ ", "  ", max_replacements=1)
+        if model.is_joinable:
+            encodings = _in_one_call(self._library, model, safe)
+        else:
+            encodings = Encodings.of(list(map(self._library.encode, safe.to_pylist())))
+        self._tokens += len(encodings.ids)
+        if encodings.ids.max(initial=0) > model.separator:
+            traps = np.flatnonzero(encodings.ids > model.separator)
+            doubtful = np.append(doubtful, encodings.offsets[1:].searchsorted(traps, side="right"))
+        again = np.unique(doubtful)
+        return encodings.replaced(again, self._by_reference(texts.take(again))) if len(again) else encodings
 
-    def _check_sample(self, model: FastModel, texts: Sequence[str]) -> None:
+    def _check_sample(self, model: FastModel, texts: pa.Array) -> None:
         """Compare a stretch of one text, and a stretch of one that is not ASCII."""
-        sample = []
-        for some in filter(None, [texts, [text for text in texts if not text.isascii()]]):
-            text = some[self._characters % len(some)]
-            start = self._characters % max(1, len(text) - _SAMPLE)
-            sample.append(text[start : start + _SAMPLE])
-        if not all(map(np.array_equal, self._encode(model, sample), self._reference(sample))):
+        stretches = []
+        for some in filter(len, [texts, texts.filter(pc.invert(pc.string_is_ascii(texts)))]):
+            text = some[self._bytes % len(some)].as_py()
+            start = self._bytes % max(1, len(text) - _SAMPLE)
+            stretches.append(text[start : start + _SAMPLE])
+        sample = as_strings(stretches)
+        if not all(map(np.array_equal, self._encode(model, sample), self._by_reference(sample))):
             raise PacklineError(
                 Problem(
                     "The fast encoder and the tokenizer's own library gave different ids for the same text, "
@@ -93,3 +103,33 @@ class FastEncoder:
                     ("Set ", Setting("tokenizer.fast"), " to false, which tokenizes everything again."),
                 )
             )
+
+
+def _in_one_call(library: Any, model: FastModel, texts: pa.Array) -> Encodings:
+    """Join the texts with a separator, which is a token of its own, and cut the ids apart again.
+
+    That halves the time. gigatoken's own batch call would import awkward, which takes longer than it saves.
+    """
+    data, offsets = bytes_of(texts)
+    cuts = np.sort(np.append(offsets, _digits_after_spaces(data))) if model.splits_digits else offsets
+    pieces = pa.LargeBinaryArray.from_buffers(
+        pa.large_binary(), len(cuts) - 1, [None, *map(pa.py_buffer, (cuts, data))]
+    )
+    listed = pa.LargeListArray.from_arrays([0, len(pieces)], pieces)
+    ids = library.encode(
+        pc.binary_join(listed, pa.scalar(SEPARATOR.encode(), pa.large_binary()))[0].as_py()
+    ).view(np.int32)
+    ends = np.append(np.flatnonzero(ids == model.separator), len(ids))
+    assert len(ends) == len(pieces)
+    lengths = np.diff(ends, prepend=-1) - 1
+    return Encodings(gather(ids, ends - lengths, lengths), offsets_of(lengths)[cuts.searchsorted(offsets)])
+
+
+def _digits_after_spaces(text: NDArray[np.uint8]) -> Ints:
+    """Where a tokenizer that splits off each digit needs a separator, since gigatoken lacks that step.
+
+    No token joins a digit to anything. So the step matters only after two spaces or line breaks, the last of
+    which GPT-2's pattern would otherwise split off. Any byte but a printable ASCII one may be such a space.
+    """
+    may_be_space = text.view(np.int8) <= ord(" ")
+    return 2 + np.flatnonzero(may_be_space[:-2] & may_be_space[1:-1] & (text[2:] - ord("0") < 10))

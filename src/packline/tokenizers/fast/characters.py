@@ -7,12 +7,14 @@ as safe are those that have kept their category since Unicode 3.2, a release tha
 
 import sys
 import unicodedata
-from collections.abc import Sequence
 from enum import IntFlag
 
 import numpy as np
+from numpy.typing import NDArray
 
-from packline.model.arrays import offsets_of
+from packline.model.arrays import Ints
+
+SEPARATOR = "\U0010ffff"  # stands between texts that are encoded in one call
 
 
 class Characters(IntFlag):
@@ -20,31 +22,29 @@ class Characters(IntFlag):
     OLD_NUMBERS = 2  # but for the ASCII digits
     NEW_SYMBOLS = 4  # such as emoji. Most patterns treat a symbol just as they treat an unknown character
     OTHERS = 8
+    RESERVED = 16
 
 
 _classes = np.zeros(sys.maxunicode + 1, np.uint8)  # by code point. 0 until the character is first met
 
 
 def class_of(character: str) -> Characters:
+    if character == SEPARATOR:
+        return Characters.RESERVED
     category = unicodedata.category(character)
-    if category in ("Cn", "Cs"):  # not assigned, or half of a surrogate pair
+    if category == "Cn":  # not assigned
         return Characters.OTHERS
     if category != unicodedata.ucd_3_2_0.category(character):
         return Characters.NEW_SYMBOLS if category[0] in "SP" or category == "Cf" else Characters.OTHERS
     return Characters.OLD_NUMBERS if category[0] == "N" and not character.isascii() else Characters.OLD
 
 
-def texts_with_others(texts: Sequence[str], safe: Characters) -> set[int]:
-    """The positions of the texts that have a character outside the classes in `safe`."""
-    positions = [n for n, text in enumerate(texts) if not text.isascii()]
-    if not positions:
-        return set()
-    chosen = [texts[n] for n in positions]
-    points = np.frombuffer("".join(chosen).encode("utf-32-le", "surrogatepass"), np.uint32)
-    at = np.flatnonzero(points > 127)
-    points = points[at]
+def unsafe_places(text: NDArray[np.uint8], safe: Characters) -> Ints:
+    """Where the characters outside the classes in `safe` start, in a text in UTF-8."""
+    at = np.flatnonzero(text > 0x7F)
+    wide = text[at]
+    points = np.frombuffer(wide.tobytes().decode().encode("utf-32-le"), np.uint32)
     new = np.unique(points[_classes[points] == 0])
     _classes[new] = [class_of(chr(point)) for point in new.tolist()]
-    ends = offsets_of(np.array(list(map(len, chosen))))[1:]
-    unsafe = at[_classes[points] & np.uint8(safe) == 0]
-    return {positions[n] for n in np.unique(ends.searchsorted(unsafe, side="right")).tolist()}
+    is_unsafe = _classes[points] & np.uint8(safe) == 0
+    return at[wide >= 0xC0][is_unsafe] if is_unsafe.any() else at[:0]

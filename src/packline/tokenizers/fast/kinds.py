@@ -7,14 +7,15 @@ ids hold a trap is encoded again by the reference.
 tests/tokenizers/test_fast_encoder.py runs every kind over all of Unicode.
 """
 
-from collections.abc import Callable, Collection, Iterable
+import re
+from collections.abc import Collection, Iterable
 from itertools import count
 from typing import Any, NamedTuple
 
 import msgspec
 
 from packline.tokenizers.base import BYTE_SPELLING, Finder
-from packline.tokenizers.fast.characters import Characters
+from packline.tokenizers.fast.characters import SEPARATOR, Characters
 
 Spec = dict[str, Any]
 
@@ -56,16 +57,19 @@ _ASSIGNED_LONG_AGO = Characters.OLD | Characters.OLD_NUMBERS
 
 class FastModel(NamedTuple):
     json: bytes  # the tokenizer.json for gigatoken
-    first_trap: int  # the lowest id that is a trap
+    separator: int  # the id of `SEPARATOR`. Any higher id is a trap
     characters: Characters  # those that a text may have
-    prepare: Callable[[str], str] = str
+    splits_digits: bool = False  # whether the reference makes a word of each digit
+    is_joinable: bool = True  # whether a text after a separator is encoded as it would be alone
+    doubles_first_space: bool = False  # for SentencePiece, whose dummy prefix comes before such a space
 
 
 class _Kind(NamedTuple):
     changes: Spec  # to the tokenizer.json
     characters: Characters
     traps: Collection[str] = ()
-    split_off: Collection[str] = ()  # the tokens of the vocabulary that are always a word of their own
+    splits_digits: bool = False
+    is_joinable: bool = True
 
 
 def fast_model(spec: Spec, traps: Collection[str] = ()) -> FastModel | None:
@@ -74,19 +78,21 @@ def fast_model(spec: Spec, traps: Collection[str] = ()) -> FastModel | None:
     normalizers = _steps(spec.get("normalizer"), "normalizers")
     if not _is_plain_bpe(spec) or (normalizers and any(token["normalized"] for token in added)):
         return None
-    first_trap = 1 + max([*model["vocab"].values(), *(token["id"] for token in added)])
-    trap_ids = count(first_trap)
+    separator = 1 + max([*model["vocab"].values(), *(token["id"] for token in added)])
+    trap_ids = count(separator)
     splitters = _steps(spec.get("pre_tokenizer"), "pretokenizers")
-    kind = (_with_byte_fallback if model.get("byte_fallback") else _byte_level)(model, normalizers, splitters)
+    if model.get("byte_fallback"):
+        kind = _with_byte_fallback(model, normalizers, splitters)
+    else:
+        kind = _byte_level(model, added, normalizers, splitters)
     merges = [tuple(merge.split(" ") if isinstance(merge, str) else merge) for merge in model["merges"]]
     # Of a merge that is listed twice, each library takes another copy.
     if kind is None or len(set(merges)) < len(merges) or not _keeps_its_ids(model["vocab"], added):
         return None
 
-    tokens = {text: {"id": model["vocab"][text]} for text in kind.split_off}
     # Whether a token is normalized matters only to doubtful ones, as there is no normalizer.
-    tokens |= {token["content"]: token | {"normalized": False} for token in added}
-    for text in [*traps, *kind.traps, *_doubtful(added)]:
+    tokens = {token["content"]: token | {"normalized": False} for token in added}
+    for text in [SEPARATOR, *traps, *kind.traps, *_doubtful(added)]:
         tokens[text] = {"id": next(trap_ids)}
     vocab = model["vocab"]
     if not model.get("byte_fallback"):  # the reference drops a byte that the vocabulary lacks
@@ -101,7 +107,9 @@ def fast_model(spec: Spec, traps: Collection[str] = ()) -> FastModel | None:
         # does.
         "model": model | {"vocab": vocab, "merges": merges + merges[:1]},
     }
-    return FastModel(msgspec.json.encode(converted), first_trap, kind.characters)
+    return FastModel(
+        msgspec.json.encode(converted), separator, kind.characters, kind.splits_digits, kind.is_joinable
+    )
 
 
 def _steps(step: Spec | None, key: str) -> list[Spec]:
@@ -122,7 +130,9 @@ def _is_plain_bpe(spec: Spec) -> bool:
     )
 
 
-def _byte_level(model: Spec, normalizers: list[Spec], splitters: list[Spec]) -> _Kind | None:
+def _byte_level(
+    model: Spec, added: list[Spec], normalizers: list[Spec], splitters: list[Spec]
+) -> _Kind | None:
     """GPT-2's kind, whose tokens spell bytes."""
     if normalizers not in ([], [_NFC]) or not splitters or splitters[-1]["type"] != "ByteLevel":
         return None
@@ -132,15 +142,22 @@ def _byte_level(model: Spec, normalizers: list[Spec], splitters: list[Spec]) -> 
     usual = _ASSIGNED_LONG_AGO | Characters.NEW_SYMBOLS
     if last.get("use_regex", True):
         changes = {"pre_tokenizer": last}
-        if earlier == [_DIGITS] and not normalizers and model["vocab"].keys() >= set("0123456789"):
-            # SmolLM2 and StarCoder. gigatoken lacks the step, but an added token splits a text in the same
-            # way.
-            return _Kind(changes, usual & ~Characters.OLD_NUMBERS, split_off="0123456789")
+        if earlier == [_DIGITS] and not normalizers and _has_lone_digits(model, added):
+            return _Kind(
+                changes, usual & ~Characters.OLD_NUMBERS, splits_digits=True
+            )  # SmolLM2 and StarCoder
         return None if earlier else _Kind(changes, usual)
     patterns = list(map(_isolated_pattern, earlier))
     if patterns not in PATTERNS.values():
         return None
     return _Kind({}, _ASSIGNED_LONG_AGO if patterns == PATTERNS["deepseek-v3"] else usual)
+
+
+def _has_lone_digits(model: Spec, added: list[Spec]) -> bool:
+    """Whether no token joins a digit to anything, and no added token has a space or the like before one."""
+    words = "\n".join(model["vocab"].keys() - {token["content"] for token in added})
+    tags = (" " * token["lstrip"] + token["content"] for token in added)
+    return not re.search("[0-9].|.[0-9]", words) and not any(re.search("[^!-~][0-9]", tag) for tag in tags)
 
 
 def _isolated_pattern(step: Spec) -> str | None:
@@ -175,7 +192,12 @@ def _with_byte_fallback(model: Spec, normalizers: list[Spec], splitters: list[Sp
     if not (is_known and has_bytes and "▁" in vocab) or model.get("ignore_merges"):
         return None
     # gigatoken reads the name of a byte's token as that byte.
-    return _Kind({"pre_tokenizer": splitters[0] if splitters else None}, ~Characters(0), traps=["<0x"])
+    return _Kind(
+        {"pre_tokenizer": splitters[0] if splitters else None},
+        _ASSIGNED_LONG_AGO | Characters.NEW_SYMBOLS | Characters.OTHERS,
+        traps=["<0x"],
+        is_joinable=not (marks_itself and splitters[0]["prepend_scheme"] == "first"),
+    )
 
 
 def _keeps_its_ids(vocab: dict[str, int], added: list[Spec]) -> bool:

@@ -37,12 +37,7 @@ def as_merges(model: PieceModel, adds_prefix: bool) -> FastModel | None:
         },
     }
     converted = fast_model(spec, traps=["▁", *ids_of(USER_DEFINED)])
-    return converted._replace(prepare=_with_prefix) if converted and adds_prefix else converted
-
-
-def _with_prefix(text: str) -> str:
-    """At the very start of a text, a space is not the dummy prefix."""
-    return " " + text if text.startswith(" ") else text
+    return converted._replace(doubles_first_space=True) if converted and adds_prefix else converted
 
 
 def _can_convert(model: PieceModel) -> bool:
