@@ -124,6 +124,7 @@ KEYS = {
     "tokenizer.specials": (["<|im_end|>", "<|im_start|>"], FROM_TOKENIZE, RANKS),
     "tokenizer.bos_token": ("<|im_start|>", FROM_TOKENIZE),
     "tokenizer.eos_token": ("<|im_start|>", FROM_TOKENIZE),
+    "tokenizer.fast": (False, FROM_TOKENIZE),
     "tokenizer.pad_token": ("<|im_start|>", FROM_TOKENIZE),
     "chat.template": ("odd.jinja", FROM_TOKENIZE),
     "chat.train_on": ("last", FROM_TOKENIZE),
@@ -314,7 +315,7 @@ def test_a_run_says_why_each_stage_was_built(tmp_path, monkeypatch):
     assert reasons() == dict.fromkeys(FROM_PACK, "a.jsonl is gone")
     shutil.rmtree(tmp_path / ".packline" / "tokenize")
     assert reasons() == {"tokenize": "it was missing or damaged"}
-    monkeypatch.setattr(tokenize, "LOGIC", -1)
+    monkeypatch.setattr("packline.stages.tokenize.shards.LOGIC", -1)
     assert reasons() == dict.fromkeys(FROM_TOKENIZE, "packline or a library changed")
     for path in (tmp_path / "data").iterdir():
         write_lines(path, [chat("Why", path.name)])
@@ -398,7 +399,7 @@ def test_a_source_that_changes_after_it_was_read_fails_the_run(tmp_path, monkeyp
 @pytest.mark.parametrize("compression", ["gzip", "snappy", "lz4", "zstd"])
 def test_a_compressed_store_is_smaller_and_gives_the_same_bytes(tmp_path, compression):
     def size(folder):
-        return sum(path.stat().st_size for path in folder.glob(".packline/pack/*/*.arrow"))
+        return sum(path.stat().st_size for path in folder.glob(".packline/tokenize/*/*.arrow"))
 
     lines, _ = messy_lines(60)
     plain = run(tmp_path / "a", lines, max_rejected=0.5)

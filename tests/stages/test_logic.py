@@ -36,7 +36,7 @@ LOGIC_IN = {
     "redact": "stages/curate/redact.py",
     "traits": "stages/curate/traits.py",
     "assignments": "stages/curate/__init__.py",
-    "tokenize": "stages/tokenize/__init__.py",
+    "tokenize": "stages/tokenize/shards.py",
     "limit": "stages/pack/limit.py",
     "draw": "stages/pack/subsample.py",
     "pack": "stages/pack/__init__.py",

@@ -111,6 +111,7 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
         given, reading = self.mapped(record), Reading(self.ignored, self.task)
         reading.set_aside += given.set_aside
         example = read_fields(Fields(given.record, reading, paths=given.paths), given.record, self.schema)
+        reading.close()
         if self.ignore == "all":
             return Interpreted(example, reading, [])
         is_named = not self.columns.keys().isdisjoint(["completion", "chosen", "messages"])

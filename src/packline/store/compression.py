@@ -39,7 +39,8 @@ def from_stream(stream: bytes | pa.Buffer) -> pa.RecordBatch:
 def to_frame(batch: pa.RecordBatch, codec: str) -> pa.RecordBatch:
     plain = to_stream(batch)
     data = plain if codec == "none" else pa.Codec(codec, _LEVELS.get(codec)).compress(plain)
-    return pa.record_batch([[codec], [plain.size], [memoryview(data)]], schema=FRAMES)
+    # Given a memoryview instead of bytes, pyarrow would never free it.
+    return pa.record_batch([[codec], [plain.size], [data.to_pybytes()]], schema=FRAMES)
 
 
 def from_frames(frames: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

@@ -8,6 +8,7 @@ Such samples have no per-token columns. They have these per-sample columns inste
 """
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -34,20 +35,33 @@ def shards_of(samples: Samples) -> tuple[int, ...]:
     return tuple(np.unique(samples["token_shard"]).tolist()) if "token_shard" in samples.per_sample else ()
 
 
-def with_tokens(samples: Samples, store: Store, shards: Mapping[int, Shard], padding: Padding) -> Samples:
-    """Fetch the tokens that the samples point at, if they do. `shards` are the token shards, by number."""
-    if not (numbers := shards_of(samples)):
-        return samples
-    starts, lengths, owners = samples["token_start"], samples.unpadded_lengths, samples["token_shard"]
-    by_shard = np.argsort(owners, kind="stable")
-    parts: dict[str, list[NDArray[Any]]] = {}
-    for number, own in zip(
-        numbers, np.split(by_shard, owners[by_shard].searchsorted(numbers[1:])), strict=True
-    ):
-        for name, values in store.samples(shards[number]).per_token.items():
-            parts.setdefault(name, []).append(gather(values, starts[own], lengths[own]))
-    places = np.empty_like(starts)
-    places[by_shard] = offsets_of(lengths[by_shard])[:-1]
-    tokens = {name: gather(np.concatenate(parts.pop(name)), places, lengths) for name in list(parts)}
-    columns = samples.without("token_shard", "token_start", "token_end").per_sample
-    return padding.apply(Samples(offsets_of(lengths), samples.records, tokens, columns))
+class TokenPool:
+    """The tokens that some samples point at, fetched in one pass over their shards."""
+
+    def __init__(self, samples: Samples, store: Store, shards: Mapping[int, Shard], padding: Padding) -> None:
+        """`shards` are the token shards, by number. `samples` may also hold their tokens themselves."""
+        self.samples, self._padding = samples, padding  # they now point into the pool
+        self._tokens: dict[str, NDArray[Any]] = {}
+        if not (numbers := shards_of(samples)):
+            return
+        starts, lengths, owners = samples["token_start"], samples.unpadded_lengths, samples["token_shard"]
+        by_shard = np.lexsort([starts, owners])
+        offsets, places = offsets_of(lengths[by_shard]), np.empty_like(starts)
+        edges = pairwise([*owners[by_shard].searchsorted(numbers).tolist(), len(samples)])
+        for number, (first, stop) in zip(numbers, edges, strict=True):
+            own = by_shard[first:stop]
+            for name, values in store.samples(shards[number]).per_token.items():
+                if name not in self._tokens:
+                    self._tokens[name] = np.empty(offsets[-1], values.dtype)
+                self._tokens[name][offsets[first] : offsets[stop]] = gather(values, starts[own], lengths[own])
+        places[by_shard] = offsets[:-1]
+        self.samples = samples.with_columns(token_start=places, token_end=places + lengths)
+
+    def with_tokens(self, some: Samples) -> Samples:
+        """Give some of `self.samples` their tokens."""
+        if not self._tokens:
+            return some
+        starts, lengths = some["token_start"], some.unpadded_lengths
+        tokens = {name: gather(values, starts, lengths) for name, values in self._tokens.items()}
+        columns = some.without("token_shard", "token_start", "token_end").per_sample
+        return self._padding.apply(Samples(offsets_of(lengths), some.records, tokens, columns))

@@ -1,13 +1,13 @@
 """Render the first messages of one chat, as they are and with markers."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from packline.chat.masking.markers import MARKER, MarkedChat
 from packline.chat.masking.unmarking import Unmarking
-from packline.chat.templates.base import Watcher
+from packline.chat.templates.base import MessageDict, Watcher
 from packline.chat.templates.dialect import Dialect
-from packline.chat.templates.jinja import JinjaRenderer
+from packline.chat.templates.jinja import JinjaRenderer, Tools
 from packline.chat.templates.reasoning import Reasoning
 from packline.chat.templates.turns import Turns
 from packline.errors import Rejected
@@ -36,11 +36,10 @@ class ChatTexts:
             habits.dialect.adapt(messages),
             habits.dialect.adapt(marked.messages),
         )
-        self._real = lru_cache(16)(self._render)
-
-    def _render(self, count: int, prompt: bool) -> str:
-        tools = self.marked.definitions.plain
-        return self.habits.renderer.text(self._given[:count], tools, prompt=prompt, watcher=self._watcher)
+        # The cache must not refer to `self`, or every chat's texts would wait for the garbage collector.
+        self._real = lru_cache(16)(
+            partial(_render, habits.renderer, self._given, marked.definitions.plain, self._watcher)
+        )
 
     def with_markers(self, count: int, *, prompt: bool = False) -> str:
         """The first `count` messages. Without its markers, the text equals that of the real chat."""
@@ -79,6 +78,17 @@ class ChatTexts:
         """Tell the watcher that the result depends on where these strings are in this text."""
         if self._watcher:
             self._watcher.search(text, strings)
+
+
+def _render(
+    renderer: JinjaRenderer,
+    messages: list[MessageDict],
+    tools: Tools,
+    watcher: Watcher | None,
+    count: int,
+    prompt: bool,
+) -> str:
+    return renderer.text(messages[:count], tools, prompt=prompt, watcher=watcher)
 
 
 def unplaced(why: str) -> Rejected:

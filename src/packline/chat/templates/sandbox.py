@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NoReturn
 
 import jinja2
 from jinja2 import nodes
+from jinja2.compiler import CodeGenerator, Frame
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import LoopContext
@@ -13,7 +14,23 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_PLAIN = frozenset([bool, int, str])
 _MOST_CACHED_CHARACTERS = 1 << 18  # the most characters of JSON that `_ToJson` caches
+
+
+class _InlineLookups(CodeGenerator):
+    """Compiles `message.role` to a look-up in a dict, which calls the sandbox only if it finds nothing."""
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        if not isinstance(node.node, nodes.Name) or node.attr in _DICT_ATTRIBUTES:
+            super().visit_Getattr(node, frame)
+            return
+        variable = frame.symbols.ref(node.node.name)
+        self.write(
+            f"({variable}[{node.attr!r}] if type({variable}) is dict and {node.attr!r} in {variable} else "
+        )
+        super().visit_Getattr(node, frame)
+        self.write(")")
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
@@ -22,6 +39,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     Without these shortcuts, looking up attributes takes two thirds of the rendering time.
     """
 
+    code_generator_class = _InlineLookups
     _verdicts: ClassVar[dict[tuple[type, str], bool]] = {}
 
     def __init__(self, today: date) -> None:
@@ -30,11 +48,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.globals.update(raise_exception=_raise, strftime_now=datetime.combine(today, time()).strftime)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
-            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-        if type(obj) in (Namespace, LoopContext) and attribute[0] != "_":
+        kind = type(obj)
+        if kind is dict:
+            if attribute not in _DICT_ATTRIBUTES:
+                return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        elif (kind is Namespace or kind is LoopContext) and attribute[0] != "_":
             value = getattr(obj, attribute, None)
-            if type(value) in (bool, int, str):
+            if type(value) in _PLAIN:
                 return value
         return super().getattr(obj, attribute)
 

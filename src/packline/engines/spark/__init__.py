@@ -5,7 +5,7 @@ import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -25,6 +25,7 @@ log = logging.getLogger("packline")
 # A shuffle has a block for each pair of partitions, and the driver tracks them all. With more tasks than
 # this, a partition runs several tasks.
 MAX_PARTITIONS = 5000
+_TASKS_AT_ONCE = 16
 
 _PATIENCE_SECONDS = 45
 
@@ -43,7 +44,7 @@ class SparkEngine:
         engine._session = session
         return engine
 
-    @property
+    @cached_property
     def is_one_machine(self) -> bool:
         with self.job("starting") as job:
             return sessions.is_local(job.spark)
@@ -51,8 +52,10 @@ class SparkEngine:
     def map(self, label: str, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
         if not tasks:
             return []
-        with self.job(label, _partitions(tasks)) as job:
-            return _results(job, self._apply(_spread(job.spark, tasks), executor.run_tasks, function))
+        partitions = self._partitions(tasks)
+        with self.job(label, partitions) as job:
+            spread = _by_target(_frame(job.spark, tasks), partitions)
+            return _results(job, self._apply(spread, executor.run_tasks, function))
 
     def exchange(
         self,
@@ -62,14 +65,23 @@ class SparkEngine:
         receive: Callable[[U, list[bytes]], R],
         receivers: Sequence[U],
     ) -> list[R]:
-        with self.job(label, _partitions(senders) + _partitions(receivers)) as job:
-            parcels = self._apply(_spread(job.spark, senders), executor.run_senders, send)
+        sending, receiving = self._partitions(senders), self._partitions(receivers)
+        with self.job(label, sending + receiving) as job:
+            parcels = self._apply(_by_target(_frame(job.spark, senders), sending), executor.run_senders, send)
             # Each receiver's task is shuffled with its parcels, so it runs even if it gets no parcels.
-            rows = _by_target(parcels.union(_frame(job.spark, receivers)), receivers)
-            if len(receivers) > MAX_PARTITIONS:
+            rows = _by_target(parcels.union(_frame(job.spark, receivers)), receiving)
+            if len(receivers) > receiving:
                 rows = rows.sortWithinPartitions("target")
-            results = self._apply(rows, executor.run_receivers, receive)
-            return _results(job, results, earlier_tasks=_partitions(senders))
+            return _results(job, self._apply(rows, executor.run_receivers, receive), earlier_tasks=sending)
+
+    def _partitions(self, tasks: Sequence[Any]) -> int:
+        """A partition costs Spark about as much as a small task. So on one machine, each runs several."""
+        most = MAX_PARTITIONS
+        if self.is_one_machine and self._session:
+            most = min(
+                most, max(2 * self._session.sparkContext.defaultParallelism, len(tasks) // _TASKS_AT_ONCE)
+            )
+        return max(1, min(len(tasks), most))
 
     def map_partitions(
         self,
@@ -126,10 +138,6 @@ class SparkEngine:
         self._session = None
 
 
-def _partitions(tasks: Sequence[Any]) -> int:
-    return max(1, min(len(tasks), MAX_PARTITIONS))
-
-
 def _frame(spark: "SparkSession", tasks: Sequence[Any]) -> "DataFrame":
     """Put the tasks in a DataFrame. In a closure, the whole list would be sent with every task."""
     rows = [(number, executor.TASK, 0, pickle.dumps(task)) for number, task in enumerate(tasks)]
@@ -138,12 +146,8 @@ def _frame(spark: "SparkSession", tasks: Sequence[Any]) -> "DataFrame":
     return spark.createDataFrame(table.to_pandas(use_threads=False), executor.COLUMNS)
 
 
-def _spread(spark: "SparkSession", tasks: Sequence[Any]) -> "DataFrame":
-    return _by_target(_frame(spark, tasks), tasks)
-
-
-def _by_target(rows: "DataFrame", tasks: Sequence[Any]) -> "DataFrame":
-    return repartition_by_number(rows, _partitions(tasks), rows["target"])
+def _by_target(rows: "DataFrame", partitions: int) -> "DataFrame":
+    return repartition_by_number(rows, partitions, rows["target"])
 
 
 def _results(job: sessions.Job, frame: "DataFrame", earlier_tasks: int = 0) -> list[Any]:

@@ -27,6 +27,10 @@ class Reading:
         self.question: list[str] = []  # the paths that the prompt came from, if it is a string
         self.image_indexes: list[Any] = []  # from the parts that name an image by its place in a column
 
+    def close(self) -> None:
+        """Drop the objects, which point back here, so that the record is freed without a collection."""
+        self.set_aside, self.objects = list(self.unused()), []
+
     def unused(self) -> Iterator[Unused]:
         for each in self.objects:
             for name, value in each.rest().items():

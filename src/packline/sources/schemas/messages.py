@@ -12,12 +12,18 @@ from packline.model.example import ROLES, Message, ToolCall
 from packline.model.keys import CALLING_ROLES, CALLS, REASONING, STOP_REASONS, SYSTEMS, TOOL_TEXTS, keys_of
 from packline.model.reasons import NO_SCHEMA
 from packline.sources.schemas.base import A_TRANSFORM, unsupported
-from packline.sources.schemas.calls import bad_tool_data, embedded_json, read_call, read_calls
+from packline.sources.schemas.calls import (
+    bad_tool_data,
+    embedded_json,
+    read_call,
+    read_calls,
+)
 from packline.sources.schemas.fields import Fields, Reading
 from packline.sources.schemas.images import placed, take_column
 from packline.sources.schemas.parts import Content, looks_like_parts, read_parts, read_result
 from packline.sources.schemas.shapes import exchange_keys, role_key, role_of
 from packline.sources.schemas.switches import take_switch
+from packline.sources.schemas.usual_messages import usual_message
 
 MAX_MESSAGES = 100_000
 
@@ -48,6 +54,8 @@ def read_messages(given: list[Any], reading: Reading, path: str) -> list[Message
             and (role := each.get("role")) in ROLES
         ):
             found, piece = [Message(role, content)], _Piece.WHOLE  # nearly all messages are this plain
+        elif not reading.ignored and (message := usual_message(each)):
+            found, piece = [message], _Piece.WHOLE
         else:
             item = Fields(each if type(each) is dict else {}, reading, path, in_message=True)
             found, piece = _read_item(item, f"message {number}")

@@ -23,7 +23,7 @@ from packline.stages.pack.limit import in_split
 from packline.stages.pack.mix import Pass
 from packline.stages.pack.records import RecordMaker, record_maker
 from packline.store.shards import Amount, Shard, Store
-from packline.store.token_index import number_of, pointing_at, with_tokens
+from packline.store.token_index import TokenPool, number_of, pointing_at
 from packline.trainers import TRAINERS
 
 log = logging.getLogger("packline")
@@ -82,7 +82,8 @@ class ShardPass:
         return self.padding.apply(without_cut_images(samples).without(*_BEFORE_PACKING))
 
     def take_with_tokens(self, order: Ints) -> Samples:
-        return with_tokens(self.take(order), self.store, {number_of(self.tokens): self.tokens}, self.padding)
+        pool = TokenPool(self.take(order), self.store, {number_of(self.tokens): self.tokens}, self.padding)
+        return pool.with_tokens(pool.samples)
 
 
 class Partition(NamedTuple):

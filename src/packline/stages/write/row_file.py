@@ -21,7 +21,7 @@ from packline.stages.write.file_plan import RowRange
 from packline.storage import Place
 from packline.storage.documents import digest, sha256
 from packline.store.shards import Shard, Store, arrow_writer
-from packline.store.token_index import with_tokens
+from packline.store.token_index import TokenPool
 from packline.trainers.base import Tally
 
 _BATCH_SLOTS = 1 << 20  # a whole group's columns at once would take far more memory
@@ -85,11 +85,12 @@ def _intact(task: FileTask, written: RowFile) -> bool:
 
 def write_file(task: FileTask) -> RowFile:
     layout, trainer = task.layout, task.layout.profile
+    images = task.images and ImageList(task.folder, task.images)
     tally = Tally()  # counted from the samples, so that verify can check the trainer and format against it
 
     def batches(origins: pa.ipc.RecordBatchFileWriter) -> Iterator[pa.RecordBatch]:
         nonlocal tally
-        for rows in _row_batches(task):
+        for rows in (rows for stretch in task.stretches for rows in _row_batches(task, stretch, images)):
             origins.write_batch(origins_of(rows, tally.rows, trainer.label_only_tokens, layout.kept))
             tally += trainer.tally(rows)
             yield trainer.encode(rows, layout.rows)
@@ -113,15 +114,16 @@ def write_file(task: FileTask) -> RowFile:
         return RowFile(file, companions, *ours, tally)
 
 
-def _row_batches(task: FileTask) -> Iterator[Rows]:
-    images = task.images and ImageList(task.folder, task.images)
-    for group, start, stop in task.stretches:
-        rows = Rows.from_batch(next(task.store.batches(group))).slice(start, stop)
-        rows = Rows(with_tokens(rows.samples, task.store, task.tokens, task.layout.padding), rows.numbers)
-        padded = task.layout.profile.padded
-        offsets = np.arange(len(rows) + 1) * task.layout.rows.length if padded else rows.offsets
-        for ends in pairwise(stretch_starts(offsets, _BATCH_SLOTS)):
-            some = rows.slice(*ends)
-            ids = {"ids": some.samples.ids.astype(np.int32, copy=False)} if some.samples.per_token else {}
-            samples = some.samples.with_tokens(**ids)
-            yield Rows(images.numbered(samples) if images else samples, some.numbers)
+def _row_batches(task: FileTask, stretch: RowRange, images: ImageList | None) -> Iterator[Rows]:
+    rows = Rows.from_batch(next(task.store.batches(stretch.group))).slice(stretch.start, stretch.stop)
+    pool = TokenPool(rows.samples, task.store, task.tokens, task.layout.padding)
+    rows = Rows(pool.samples, rows.numbers)
+    offsets = (
+        np.arange(len(rows) + 1) * task.layout.rows.length if task.layout.profile.padded else rows.offsets
+    )
+    for ends in pairwise(stretch_starts(offsets, _BATCH_SLOTS)):
+        some = rows.slice(*ends)
+        samples = pool.with_tokens(some.samples)
+        if samples.per_token:
+            samples = samples.with_tokens(ids=samples.ids.astype(np.int32, copy=False))
+        yield Rows(images.numbered(samples) if images else samples, some.numbers)
