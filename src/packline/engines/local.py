@@ -42,14 +42,16 @@ class LocalEngine:
     def map(self, label: str, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
         progress = Progress(label, len(tasks))
         if min(self._size, len(tasks)) > 1 or self._workers:
-            return self._map_on_workers(function, tasks, progress)
+            return self._map_on_workers(label, function, tasks, progress)
         results: list[R] = []  # run in this process, since a single worker would only add start-up time
         for task in tasks:
             results.append(function(task))
             progress.update(len(results))
         return results
 
-    def _map_on_workers(self, function: Callable[[T], R], tasks: Sequence[T], progress: Progress) -> list[R]:
+    def _map_on_workers(
+        self, label: str, function: Callable[[T], R], tasks: Sequence[T], progress: Progress
+    ) -> list[R]:
         while len(self._workers) < min(self._size, len(tasks)):
             started = Worker(fork=self._fork)
             self._workers[started.connection] = started
@@ -61,7 +63,7 @@ class LocalEngine:
             while len(results) < len(tasks):
                 for worker, (index, task) in zip(idle, waiting, strict=False):
                     running[worker] = index
-                    _send(worker, (function, task))
+                    _send(worker, (label, function, task))
                 ready = wait(list(running), timeout=1)
                 idle = [worker for worker in running if worker in ready]
                 for worker in idle:

@@ -72,6 +72,12 @@ def freeze_imports() -> None:
     gc.freeze()
 
 
+def release_memory() -> None:
+    """Give the freed memory back to the system. `tune_process` has it kept for the next task."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def tune_process() -> None:
     global is_ours
     is_ours = True

@@ -11,7 +11,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import NoReturn
 
-from packline.engines.process import tune_process
+from packline.engines.process import release_memory, tune_process
 from packline.errors import PacklineError
 
 # Each worker gets one core, so libraries must not start a thread for every core.
@@ -73,9 +73,13 @@ def _serve(driver: Connection, lifeline: int) -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     os.dup2(nowhere, 0)
     os.dup2(nowhere, 1)
+    last_step = ""
     with suppress(EOFError, ConnectionError):
         while True:
-            function, task = driver.recv()
+            step, function, task = driver.recv()
+            if step != last_step:  # other work would not fit the gaps that this step has left
+                release_memory()
+            last_step = step
             try:
                 reply: tuple[object, Exception | None] = (function(task), None)
             except (PacklineError, OSError) as error:  # these are expected, so they need no traceback

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from msgspec.structs import astuple, replace
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints, offsets_of, present
+from packline.model.arrays import Ints, bytes_of, offsets_of, present
 from packline.model.example import Example, Image, Kind, Message, ToolCall
+from packline.model.flags import matching
 from packline.model.reasons import Note
 
 # Every character that Python's `str.strip` removes, for use with Arrow's functions.
@@ -198,7 +199,11 @@ class Chats:
     def are_unprompted(self) -> NDArray[np.bool_]:
         """For each record, whether it is a chat or a pair whose user has only blank messages."""
         is_user = pc.equal(self.roles, "user").to_numpy(zero_copy_only=False)
-        has_text = pc.match_substring_regex(self.contents, HAS_TEXT).to_numpy(zero_copy_only=False)
+        data, offsets = bytes_of(self.contents)
+        # Most texts start with a printable ASCII character, and so need no search.
+        firsts = np.append(data, np.uint8(0))[np.where(np.diff(offsets), offsets[:-1], len(data))]
+        has_text = firsts.view(np.int8) > ord(" ")
+        has_text[~has_text] = matching(self.contents.filter(~has_text), HAS_TEXT)
         is_blank = self.with_any(is_user) & ~self.with_any(is_user & (has_text | self.has("parts")))
         is_first_side: NDArray[np.bool_] = np.diff(self.records, prepend=-1) != 0
         return is_blank[is_first_side]

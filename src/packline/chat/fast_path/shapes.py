@@ -29,7 +29,7 @@ from packline.model.flags import matching
 from packline.tokenizers.base import Finder
 
 _MAX_SHAPES = 4096
-# Tracing a shape and filling it in take about as long as rendering five chats in full.
+# Tracing a shape and filling it in take as long as rendering up to four chats in full.
 FEWEST_TO_FILL = 8
 
 
