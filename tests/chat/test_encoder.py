@@ -1,3 +1,4 @@
+import gc
 import random
 import re
 import unicodedata
@@ -10,10 +11,11 @@ from packline import RecipeError
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
 from packline.chat.templates.base import RARE
+from packline.model.example_batch import Chats
 from packline.tokenizers.huggingface import added_token
 from tests.chat.pictures import encoder_for, filled_in, picture, spellings
 from tests.chat.small_templates import TEMPLATES
-from tests.support import WORDS, encode, turns
+from tests.support import WORDS, encode, read_all, turns
 from tests.tokenizers.samples import LAYOUTS, byte_level_spec, from_spec
 
 U, A, S = "user", "assistant", "system"
@@ -281,3 +283,41 @@ def test_an_unknown_character_becomes_the_unknown_token_but_its_name_stays_text(
 
     assert unknown.ids[unknown.trained].tolist() == [1006, 1001]
     assert b"".join(spellings("byte_level")[n] for n in typed.ids[typed.trained]) == b"<unk><|im_end|>"
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_fast_path_for_texts_equals_the_plain_one(layout):
+    rng, encoder = random.Random(0), encoder_for("plain", layout)
+    bits = [*WORDS, " ", "\n", "<", "<|im_end|>", "<s>", "</s", RARE]
+    items = ["".join(rng.choices(bits, k=rng.randrange(1, 6))) if n % 9 else TWO_TURNS for n in range(200)]
+
+    for meant in ((), ("<s>",)):
+        fast, plain = (encode(encoder, items, "assistant", meant, fill=fill) for fill in (True, False))
+
+        assert [each.tolist() for each in fast[:3]] == [each.tolist() for each in plain[:3]]
+        assert (fast.warnings, fast.rejected.keys()) == (plain.warnings, plain.rejected.keys())
+
+
+def test_a_shape_that_few_chats_share_is_not_traced(monkeypatch):
+    monkeypatch.setattr("packline.chat.fast_path.shapes.FEWEST_TO_FILL", 8)
+    chats = [turns((U, A), ["Q" + " " * spaces, "A"]) for spaces in [*range(20), *[0] * 7, *[1] * 6]]
+
+    assert filled_in(encoder_for("plain"), chats) == 8
+
+
+def test_a_chat_that_is_read_and_rendered_leaves_no_garbage():
+    """Workers collect garbage seldom, so a cycle would keep a great many chats in memory."""
+    encoder, records = (
+        encoder_for("plain"),
+        [
+            {"messages": [{"role": U, "content": "Q", "name": "Ada"}, {"role": A, "content": str(n)}]}
+            for n in range(50)
+        ],
+    )
+    gc.collect()
+    gc.disable()
+    try:
+        encoder.encode(Chats(read_all(records)[0]), fill=False)
+        assert gc.collect() < len(records)
+    finally:
+        gc.enable()

@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -8,7 +9,7 @@ from operator import truediv
 import psutil
 import pytest
 
-from packline import PacklineError
+from packline import PacklineError, Recipe
 from packline.engines.base import Progress
 from packline.engines.local import LocalEngine
 from packline.engines.spark import SparkEngine
@@ -16,7 +17,9 @@ from packline.engines.spark.partitioning import repartition_by_number
 from packline.engines.spark.sessions import Settings
 from packline.errors import TransientError
 from packline.output.names import find_version
-from tests.support import ROOT
+from packline.pipeline import begin, open_engine
+from tests.processes import have_ended, wait_for
+from tests.support import ROOT, random_chats, write_recipe
 
 
 @pytest.fixture(params=["inline", "workers", pytest.param("spark", marks=pytest.mark.slow)])
@@ -66,14 +69,16 @@ def test_spark_runs_several_tasks_in_a_partition_when_there_are_many(spark, monk
 
 
 @pytest.mark.slow
-def test_spark_gives_each_task_a_partition_of_its_own(spark):
+def test_spark_gives_each_task_a_partition_of_its_own_on_a_cluster(spark):
     from pyspark.sql.functions import spark_partition_id
 
     own_partition = "__import__('pyspark').TaskContext.get().partitionId()"
-    rows = spark.range(2000)
+    engine, rows = SparkEngine(Settings()), spark.range(2000)
     placed = repartition_by_number(rows, 300, rows["id"]).select("id", spark_partition_id()).collect()
 
-    assert SparkEngine(Settings()).map("test", eval, [own_partition] * 7) == list(range(7))
+    assert engine.map("test", eval, [own_partition] * 7) == [0, 1, 2, 3, 0, 1, 2]
+    engine.is_one_machine = False
+    assert engine.map("test", eval, [own_partition] * 7) == list(range(7))
     assert sorted(map(tuple, placed)) == [(number, number % 300) for number in range(2000)]
 
 
@@ -119,6 +124,39 @@ def test_a_worker_that_dies_fails_the_run_and_leaves_no_other_behind(tmp_path):
         LocalEngine(2, tmp_path).map("test", os._exit, [1, 1])
 
     assert psutil.Process().children() == before
+
+
+def test_forked_workers_run_tasks_and_end_with_their_driver(tmp_path):
+    script = f"""if True:
+        import os, pathlib, time
+        from packline.engines.local import LocalEngine
+        def pid(_):  # only a fork can run a function of the main script
+            return os.getpid()
+        engine = LocalEngine(3, pathlib.Path({str(tmp_path)!r}), fork=True)
+        print(*engine.map("test", pid, [0, 1, 2]), flush=True)
+        engine.map("test", time.sleep, [60] * 3)
+    """
+    with psutil.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as driver:
+        workers = [psutil.Process(int(pid)) for pid in driver.stdout.readline().split()]
+        driver.kill()
+
+    assert len(set(workers)) == 3
+    wait_for("the workers to end", lambda: have_ended(workers), 10)
+
+
+@pytest.mark.parametrize(
+    ("is_ours", "source", "expected"),
+    [(True, {}, True), (False, {}, False), (True, {"transform": "own:same"}, False)],
+)
+def test_workers_are_forked_only_where_no_foreign_code_has_run(
+    tmp_path, monkeypatch, is_ours, source, expected
+):
+    (tmp_path / "own.py").write_text("def same(record):\n    return record\n")
+    monkeypatch.setattr("packline.engines.process.is_ours", is_ours)
+    recipe = Recipe.load(write_recipe(tmp_path, random_chats(1), sources=[{"path": "data"} | source]))
+
+    with open_engine(begin(recipe, None)) as engine:
+        assert engine._fork == (expected and sys.platform == "linux")
 
 
 def test_a_long_step_reports_progress_once_a_second(monkeypatch, caplog):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from packline.model.arrays import gather
 from packline.model.example import Kind
 from packline.model.rows import Rows
 from packline.model.samples import Samples
@@ -52,3 +53,14 @@ def test_copies_of_a_pair_stay_two_records():
     pair = with_new_columns([2, 3], Kind.PAIR)
 
     assert Samples.join([pair, pair]).item_offsets.tolist() == [0, 2, 4]
+
+
+def test_gather_gives_the_slices_whether_or_not_they_overlap():
+    rng, values = np.random.default_rng(0), np.arange(60, dtype=np.uint16)
+    for _ in range(200):
+        starts, lengths = rng.integers(0, 50, (2, rng.integers(0, 5))) // [[1], [5]]
+
+        expected = [
+            n for start, length in zip(starts, lengths, strict=True) for n in range(start, start + length)
+        ]
+        assert gather(values, starts, lengths).tolist() == expected

@@ -175,7 +175,8 @@ class Encoder:
         rejected = marks_without_images(chats) if self._images else {}
         detailed = np.flatnonzero(chats.has_details).tolist()
         examples = dict(zip(detailed, map(self._without_unread_keys, chats.examples(detailed)), strict=True))
-        filled, is_left = [], np.ones(len(chats), np.bool_)
+        filled: list[_Planned] = []
+        is_left = np.ones(len(chats), np.bool_)
         is_left[list(rejected)] = False
         if fill:
             is_plain = is_left & ~chats.is_prompt & ~to_undo

@@ -65,7 +65,7 @@ def ids_and_labels(spec: RowSpec) -> dict[str, ColumnSpec]:
 
 
 def unshifted_labels(samples: Samples) -> Values:
-    labels = np.subtract(samples.ids, NO_LOSS, dtype=np.int32)  # three times as fast as `np.where`
+    labels: Values = np.subtract(samples.ids, NO_LOSS, dtype=np.int32)  # three times as fast as `np.where`
     labels *= samples.trained
     labels += NO_LOSS
     labels[samples.offsets[:-1]] = NO_LOSS  # or one sample would be trained to predict the next

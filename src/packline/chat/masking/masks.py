@@ -170,7 +170,8 @@ class Masker:
         found = np.empty(len(origins), np.int64)
         found[0::2] = byte_at.searchsorted(targets[0::2], side="right") - 1
         found[1::2] = byte_at.searchsorted(targets[1::2], side="left")
-        return np.minimum(origins + np.maximum(found - places, 0), limits)
+        edges: Ints = origins + np.maximum(found - places, 0)
+        return np.minimum(edges, limits)
 
 
 def frame(tokens: Tokens, plans: Plans, start_ids: Sequence[int], end_id: int) -> Tokens:

@@ -48,17 +48,30 @@ class _Input:
         return digest(LOGIC, files, self.options, rules, self.exporter.rules_key, self.exporter.shard_bytes)
 
 
-class _Part(NamedTuple):
-    part: FilePart
+class _Reading(NamedTuple):
+    """What a task reads of one file."""
+
+    place: Place
     size: int  # of the whole file
+    parts: Sequence[FilePart]
     readers: tuple[Rules, ...]
+
+    def chunks(self, size: int) -> Iterator[Chunk]:
+        def columns_used(names: Sequence[str]) -> set[str]:
+            return set().union(*(rules.columns_used(names) for rules in self.readers))
+
+        return (chunk for part in self.parts for chunk in part.chunks(size, columns_used))
 
 
 class _Task(NamedTuple):
     exporter: Exporter
-    parts: list[_Part]  # several for a group
+    files: list[_Reading]  # several for a group
     is_whole: bool  # whether it reads all of one file
     may_cache: bool  # not on a cluster, where each machine would fetch and keep nearly every file
+
+    @property
+    def size(self) -> int:
+        return sum(part.share_of(file.size) for file in self.files for part in file.parts)
 
 
 class ExportedFiles(NamedTuple):
@@ -72,12 +85,12 @@ def export_files(run: Run, engine: Engine, next_stages: Mapping[int, NextStage])
     run.lease.hold("inputs", [each.key for each in inputs])
     found = slowest.each(partial(_remembered, run.store), inputs)
     unread = [n for n, shards in enumerate(found) if shards is None]
-    to_detect = [(file.place, inputs[n].options) for n in unread for file in inputs[n].files]
-    wholes = iter(slowest.each(lambda each: detect(*each), to_detect))
-    plans = slowest.each(
-        lambda each: _tasks(*each, isinstance(engine, LocalEngine)),
-        [(inputs[n], list(islice(wholes, len(inputs[n].files)))) for n in unread],
-    )
+    to_cut = [(file, inputs[n]) for n in unread for file in inputs[n].files]
+    readings = iter(slowest.each(lambda each: _reading(*each), to_cut))
+    may_cache = isinstance(engine, LocalEngine)
+    plans = [
+        _tasks(inputs[n].exporter, list(islice(readings, len(inputs[n].files))), may_cache) for n in unread
+    ]
     made = iter(_largest_first(engine, [task for tasks in plans for task in tasks]))
     for n, tasks in zip(unread, plans, strict=True):
         found[n] = [each for _ in tasks for each in next(made)]
@@ -162,45 +175,41 @@ def _remember(store: Store, read: _Input, found: list[Exported]) -> None:
         store.remember("inputs", read.key, [(each.shard.key, each.file) for each in found])
 
 
-def _tasks(read: _Input, wholes: list[FilePart], may_cache: bool) -> list[_Task]:
-    parts = [
-        _Part(whole, file.state.size, tuple(read.rules[source] for source in file.readers))
-        for whole, file in zip(wholes, read.files, strict=True)
+def _reading(file: _File, read: _Input) -> _Reading:
+    parts = detect(file.place, read.options).cut(file.state.size, read.exporter.shard_bytes)
+    return _Reading(file.place, file.state.size, parts, tuple(read.rules[source] for source in file.readers))
+
+
+def _tasks(exporter: Exporter, files: list[_Reading], may_cache: bool) -> list[_Task]:
+    if len(files) > 1:
+        return [_Task(exporter, files, False, may_cache)]
+    [file] = files
+    return [
+        _Task(exporter, [file._replace(parts=[part])], len(file.parts) == 1, may_cache) for part in file.parts
     ]
-    if len(parts) > 1:
-        return [_Task(read.exporter, parts, False, may_cache)]
-    cut = wholes[0].cut(parts[0].size, read.exporter.shard_bytes)
-    return [_Task(read.exporter, [parts[0]._replace(part=each)], len(cut) == 1, may_cache) for each in cut]
 
 
 def _largest_first(engine: Engine, tasks: list[_Task]) -> list[list[Exported]]:
     """Run the tasks. With the small ones last, the cores finish at about the same time."""
-    megabytes = [sum(each.part.share_of(each.size) for each in task.parts) // 1_000_000 for task in tasks]
-    order = sorted(range(len(tasks)), key=lambda n: -megabytes[n])
+    order = sorted(range(len(tasks)), key=lambda n: -(tasks[n].size // 1_000_000))
     made = dict(zip(order, engine.map("export", _export, [tasks[n] for n in order]), strict=True))
     return [made[n] for n in range(len(tasks))]
 
 
 def _export(task: _Task) -> list[Exported]:
-    def prepare(each: _Part) -> None:
-        place = each.part.file.place
+    def prepare(file: _Reading) -> None:
         # Only a file's size looks the same from every machine. It also reveals an executor with an old copy.
-        if place.size() != each.size:
-            raise place.changed()
+        if file.place.size() != file.size:
+            raise file.place.changed()
         if task.may_cache:
-            place.cache()
+            file.place.cache()
 
-    def chunks_of(each: _Part) -> Iterator[Chunk]:
-        def columns_used(names: Sequence[str]) -> set[str]:
-            return set().union(*(rules.columns_used(names) for rules in each.readers))
-
-        return each.part.chunks(task.exporter.chunk_bytes, columns_used)
-
-    task.parts[0].part.file.place.each(prepare, task.parts)
-    if len(task.parts) == 1:
-        return task.exporter.shards_of(chunks_of(task.parts[0]), is_whole=task.is_whole)
+    exporter, first = task.exporter, task.files[0]
+    first.place.each(prepare, task.files)
+    if len(task.files) == 1:
+        return exporter.shards_of(first.chunks(exporter.chunk_bytes), is_whole=task.is_whole)
     return export_group(
-        task.exporter, [(str(each.part.file.place.parent), chunks_of(each)) for each in task.parts]
+        exporter, [(str(file.place.parent), file.chunks(exporter.chunk_bytes)) for file in task.files]
     )
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from packline.sizes import stretches
+from packline.sizes import growing_sizes, stretches
 from packline.sources.files.chunks import Chunk
 from packline.stages.export.shards import Exported, Exporter
 
@@ -56,7 +56,7 @@ def export_group(exporter: Exporter, files: Sequence[tuple[str, Iterable[Chunk]]
     waiting: list[_File] = []
     size = 0
     for number, (folder, chunks) in enumerate(files):
-        parts = stretches(chunks, exporter.shard_bytes, lambda chunk: chunk.size)
+        parts = stretches(chunks, growing_sizes(exporter.shard_bytes), lambda chunk: chunk.size)
         first = list(islice(parts, 2))
         if waiting and (len(first) > 1 or size > exporter.shard_bytes):
             made += _shards_of(exporter, waiting)

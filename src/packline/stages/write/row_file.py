@@ -85,7 +85,7 @@ def _intact(task: FileTask, written: RowFile) -> bool:
 
 def write_file(task: FileTask) -> RowFile:
     layout, trainer = task.layout, task.layout.profile
-    images = task.images and ImageList(task.folder, task.images)
+    images = ImageList(task.folder, task.images) if task.images else None
     tally = Tally()  # counted from the samples, so that verify can check the trainer and format against it
 
     def batches(origins: pa.ipc.RecordBatchFileWriter) -> Iterator[pa.RecordBatch]:
