@@ -4,15 +4,17 @@ import random
 import re
 import sys
 from functools import cache
-from itertools import product
+from itertools import count, product
 
 import numpy as np
 import pytest
 import sentencepiece
+from gigatoken import gigatoken_rs
 
 from packline import PacklineError
 from packline.tokenizers import PRESETS, build_tokenizer, fast
 from packline.tokenizers.base import BYTE_SPELLING
+from packline.tokenizers.fast import library
 from packline.tokenizers.fast.characters import Characters, class_of
 from packline.tokenizers.fast.kinds import PATTERNS, fast_model
 from packline.tokenizers.huggingface import JsonTokenizer, added_token
@@ -124,8 +126,8 @@ def pair_model():
 @cache
 def piece_model(model):
     """A SentencePiece model's pieces, as transformers converts them."""
-    library = sentencepiece.SentencePieceProcessor(model_proto=model)
-    vocab = {library.id_to_piece(n): n for n in range(len(library))}
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+    vocab = {pieces.id_to_piece(n): n for n in range(len(pieces))}
     cuts = ((text[:cut], text[cut:]) for text in vocab for cut in range(1, len(text)))
     merges = [[left, right] for left, right in cuts if left in vocab and right in vocab]
     return {"vocab": vocab, "merges": merges, "byte_fallback": True, "unk_token": "<unk>", "fuse_unk": True}
@@ -144,11 +146,11 @@ def with_lone_digits(model):
     return model | {"vocab": {text: n for n, text in enumerate(tokens)}, "merges": merges}
 
 
-def random_texts(count, bits=BITS):
+def random_texts(number, bits=BITS):
     rng = random.Random(0)
     return [
         "".join(rng.choices(rng.sample(bits, rng.choice([3, 6, 20])), k=rng.randrange(14)))
-        for _ in range(count)
+        for _ in range(number)
     ]
 
 
@@ -286,14 +288,20 @@ def test_any_other_kind_is_left_to_the_reference(kind):
     assert fast_model(UNKNOWN[kind]()) is None
 
 
-def test_the_ids_stay_the_same_when_the_encoder_is_loaded_afresh(monkeypatch):
-    monkeypatch.setattr(fast, "_TOKENS_PER_LOAD", 10)
+def test_the_library_is_loaded_afresh_when_it_takes_memory_and_gives_the_same_ids(monkeypatch):
+    loads, load, peak = [], gigatoken_rs.load_hf_json, count(step=library._MOST_GROWTH)
+    monkeypatch.setattr(gigatoken_rs, "load_hf_json", lambda json: loads.append(1) or load(json))
+    monkeypatch.setattr(library, "_FEWEST_TOKENS", 100)
     tokenizer = JsonTokenizer(spec_of("llama3"))
-    tokenizer.encode(random_texts(50))
-    first = tokenizer.fast._library
+    for _ in range(6):
+        tokenizer.encode(random_texts(50))
+    assert len(loads) == 1
 
-    assert_agrees(tokenizer, random_texts(200))
-    assert tokenizer.fast._library is not first
+    monkeypatch.setattr(library, "_peak_memory", lambda: next(peak))
+
+    for _ in range(6):
+        assert_agrees(tokenizer, random_texts(50))
+    assert len(loads) > 2
 
 
 def test_a_difference_in_the_sample_stops_the_run_and_its_remedy_gives_the_right_ids(tmp_path, monkeypatch):

@@ -11,7 +11,6 @@ to that:
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,13 +22,11 @@ from packline.model.arrays import Ints, bytes_of, gather, offsets_of
 from packline.tokenizers.base import Encodings, Ids, Texts, as_strings, blanked
 from packline.tokenizers.fast.characters import SEPARATOR, unsafe_places
 from packline.tokenizers.fast.kinds import FastModel
+from packline.tokenizers.fast.library import Library
 
 # Amounts of text, in bytes.
 _WORTH_LOADING = 100_000
 _BETWEEN_SAMPLES, _SAMPLE = 1_000_000, 1_000
-
-# gigatoken remembers the ids of every word, and never forgets. So it is loaded afresh after this many tokens.
-_TOKENS_PER_LOAD = 50_000_000
 
 
 class FastEncoder:
@@ -45,8 +42,7 @@ class FastEncoder:
         # A copy gets few texts. If it goes on from the original's count, it need not load a reference.
         self._bytes: int = original._bytes if original else 0
         self._next_sample = self._bytes + 20 * _BETWEEN_SAMPLES if original else 0
-        self._library: Any = None
-        self._tokens = 0
+        self._library: Library | None = None
 
     @cached_property
     def model(self) -> FastModel | None:
@@ -66,11 +62,7 @@ class FastEncoder:
         return Encodings.of(self._reference(texts.to_pylist()))
 
     def _encode(self, model: FastModel, texts: pa.Array) -> Encodings:
-        if self._library is None or self._tokens > _TOKENS_PER_LOAD:
-            from gigatoken.gigatoken_rs import load_hf_json  # the package's own wrapper loads more slowly
-
-            self._library = None  # frees the memory first
-            self._library, self._tokens = load_hf_json(model.json), 0
+        self._library = self._library or Library(model.json)
         data, offsets = bytes_of(texts)
         doubtful = offsets[1:].searchsorted(unsafe_places(data, model.characters), side="right")
         safe = blanked(texts, np.isin(np.arange(len(texts)), doubtful))
@@ -80,7 +72,6 @@ class FastEncoder:
             encodings = _in_one_call(self._library, model, safe)
         else:
             encodings = Encodings.of(list(map(self._library.encode, safe.to_pylist())))
-        self._tokens += len(encodings.ids)
         if encodings.ids.max(initial=0) > model.separator:
             traps = np.flatnonzero(encodings.ids > model.separator)
             doubtful = np.append(doubtful, encodings.offsets[1:].searchsorted(traps, side="right"))
@@ -105,7 +96,7 @@ class FastEncoder:
             )
 
 
-def _in_one_call(library: Any, model: FastModel, texts: pa.Array) -> Encodings:
+def _in_one_call(library: Library, model: FastModel, texts: pa.Array) -> Encodings:
     """Join the texts with a separator, which is a token of its own, and cut the ids apart again.
 
     That halves the time. gigatoken's own batch call would import awkward, which takes longer than it saves.
@@ -116,9 +107,7 @@ def _in_one_call(library: Any, model: FastModel, texts: pa.Array) -> Encodings:
         pa.large_binary(), len(cuts) - 1, [None, *map(pa.py_buffer, (cuts, data))]
     )
     listed = pa.LargeListArray.from_arrays([0, len(pieces)], pieces)
-    ids = library.encode(
-        pc.binary_join(listed, pa.scalar(SEPARATOR.encode(), pa.large_binary()))[0].as_py()
-    ).view(np.int32)
+    ids = library.encode(pc.binary_join(listed, pa.scalar(SEPARATOR.encode(), pa.large_binary()))[0].as_py())
     ends = np.append(np.flatnonzero(ids == model.separator), len(ids))
     assert len(ends) == len(pieces)
     lengths = np.diff(ends, prepend=-1) - 1
