@@ -31,15 +31,19 @@ def all_that_it_gave(result):
     return rows, inputs, result.records, {path.name: read_lines(path) for path in lists}
 
 
+def warnings_in(caplog):
+    return [record.message for record in caplog.records if record.levelname == "WARNING"]
+
+
 def grouped_and_alone(folder, monkeypatch, caplog, make=run, **keys):
     """Checks that both ways give the same, and returns the run with groups."""
-    grouped, warnings = make(folder, shards=SHARDS, **keys), sorted(caplog.messages)
+    grouped, warnings = make(folder, shards=SHARDS, **keys), warnings_in(caplog)
     caplog.clear()
     monkeypatch.setattr("packline.stages.export.files.FEWEST_TO_GROUP", 10_000)
     alone = make(folder, shards=SHARDS, store="other", output={"path": "alone"}, **keys)
 
     assert all_that_it_gave(grouped) == all_that_it_gave(alone)
-    assert warnings == sorted(caplog.messages)
+    assert warnings == warnings_in(caplog)
     assert built(grouped)["export"] < built(alone)["export"]
     return grouped
 
