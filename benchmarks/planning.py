@@ -27,7 +27,7 @@ from packline.engines.spark.sessions import Settings
 from packline.output.version import RowFile, StoredFile
 from packline.packing.lengths import Lengths
 from packline.pipeline import STAGES, begin, run_stage
-from packline.runs.result import finish
+from packline.runs.outcome.result import finish
 from packline.runs.run import Run
 from packline.stages.export.shards import Exported
 from packline.stages.write.row_file import FileTask, Receipt, states_of
@@ -99,7 +99,7 @@ class StandIn:
         return shard
 
     def _file(self, task: FileTask) -> RowFile:
-        rows = sum(stop - start for _, start, stop in task.stretches)
+        rows = sum(stop - start for _, start, stop in task.ranges)
         for name in task.names:
             sparse(Path(str(task.folder / name)), SHARD_BYTES)
         file, origins, blocks = (StoredFile(name, SHARD_BYTES, digest(name) * 2) for name in task.names)

@@ -20,8 +20,9 @@ from harness import add_tokenizer, pin_cores, run_packline, tokenizer_folder
 from redaction_values import UNUSUAL, USUAL, spell, spellings_in
 
 from packline.curation.redaction import KINDS, redact_examples
-from packline.model.example import Example, Message, ToolCall, strings_in
+from packline.model.example import Example, Message, ToolCall
 from packline.model.example_batch import batch_of, examples_of
+from packline.model.values.json_values import strings_in
 
 PIECE = 4
 SENTENCES = [

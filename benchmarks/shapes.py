@@ -13,7 +13,7 @@ from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
 from packline.model.example import Example, Message
 from packline.model.example_batch import Chats, batch_of
-from packline.tokenizers.locate import read_tokenizer
+from packline.tokenizers.files.locate import read_tokenizer
 
 CHATS, RUNS = 4096, 5
 

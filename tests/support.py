@@ -69,7 +69,7 @@ def need_spark():
 
 def need_smollm2():
     from packline import PacklineError
-    from packline.tokenizers.locate import read_tokenizer
+    from packline.tokenizers.files.locate import read_tokenizer
 
     try:
         read_tokenizer(SMOLLM2, ROOT, None)

@@ -15,7 +15,7 @@ from packline.errors import PacklineError, Rejected
 from packline.model.rows import Rows
 from packline.plugins import Example, Message, Schema
 from packline.sources.schemas.fields import Fields, Reading
-from packline.sources.schemas.plugged_in import read_with_plugin
+from packline.sources.schemas.records.plugged_in import read_with_plugin
 from packline.trainers.base import RowSpec
 from packline.trainers.plugged_in import guarded
 from tests.docs.pages import blocks_of
@@ -260,3 +260,16 @@ def test_the_replies_that_both_sides_of_a_plugins_pair_have_are_not_trained():
     pair = read_given(Example([*start, REPLY], [*start, OTHER]))
 
     assert [[each.switched_off for each in side] for side in pair.sides] == [[False, True, False, False]] * 2
+
+
+def test_a_plugins_schema_may_give_a_prompt_alone_only_for_rl():
+    class Prompts(Schema):
+        def read(self, record):
+            return Example([Message("user", record["ask"])])
+
+    def read(task):
+        return read_with_plugin("prompts", Prompts(), {"ask": "Q"}, Fields({"ask": "Q"}, Reading(task=task)))
+
+    assert read("rl").roles == ("user",)
+    with pytest.raises(Rejected, match="reply"):
+        read(None)

@@ -19,8 +19,8 @@ import packline.plugins
 from packline.cli import commands as cli
 from packline.formats import FORMATS
 from packline.frames.export import ExportedFile
-from packline.model.keys import MAPPABLE_FIELDS
-from packline.runs.result import Result
+from packline.model.conventions.keys import MAPPABLE_FIELDS
+from packline.runs.outcome.result import Result
 from packline.sources.files import ENDINGS
 from packline.sources.schemas import SCHEMAS
 from packline.tokenizers import PRESETS

@@ -1,4 +1,4 @@
-"""packline turns chats and text into the tokenized, packed records that LLM trainers read.
+"""packline turns chats and text into the tokenized, packed rows that LLM trainers read.
 
 The names in `__all__`, and those of `packline.airflow` and `packline.plugins`, are public. Everything else
 is private.
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from packline.frames.export import export
     from packline.frames.stream import stream
     from packline.loading.attention import block_causal_mask, cu_seqlens
-    from packline.loading.collator import Collator
+    from packline.loading.collating.collator import Collator
     from packline.loading.reader import Reader
     from packline.pipeline import run
     from packline.recipe import Recipe
@@ -47,7 +47,7 @@ _HOMES = {
     "export": "packline.frames.export",
     "snapshot": "packline.snapshots",
     "stream": "packline.frames.stream",
-    "Collator": "packline.loading.collator",
+    "Collator": "packline.loading.collating.collator",
     "Reader": "packline.loading.reader",
     "block_causal_mask": "packline.loading.attention",
     "cu_seqlens": "packline.loading.attention",

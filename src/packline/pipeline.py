@@ -22,14 +22,14 @@ from packline.errors import Damaged, PacklineError, RecipeError, TransientError,
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval, interval_of
 from packline.recipe.problems import one_of, sentence
+from packline.runs.accounts.ledger import COUNTS, Ledger
+from packline.runs.accounts.scrubbing import scrubbed_errors
 from packline.runs.cluster import spark_engine_for, spark_settings
-from packline.runs.ledger import COUNTS, Ledger
 from packline.runs.manifests import ExportManifest, Manifest, Trigger
-from packline.runs.rebuild_reason import LOST, explain
+from packline.runs.outcome.rebuild_reason import LOST, explain
+from packline.runs.outcome.result import Result, finish, write_failure
 from packline.runs.repair import discard_damaged, export_is_whole
-from packline.runs.result import Result, finish, write_failure
 from packline.runs.run import Run
-from packline.runs.scrubbing import scrubbed_errors
 from packline.runs.setup.start import start
 from packline.runs.warnings import kept_warnings
 from packline.stages.curate import curate
@@ -242,9 +242,9 @@ def open_engine(run: Run, stage: str = "export") -> Iterator[Engine]:
 
 
 def _may_fork(run: Run) -> bool:
-    """Whether this process has run only packline's own code, on local files.
+    """Whether the workers would need no foreign code and no storage client, whose threads a fork would lose.
 
-    A caller's program, a transform, a plugin or a storage client may have threads that a fork would break.
+    Foreign code is a caller's program, a transform, a filter's function or a plugin.
     """
     job, sources = run.job, run.recipe.sources
     has_code = (

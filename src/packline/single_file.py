@@ -10,11 +10,12 @@ from packline.output.read_back import WrittenFile
 from packline.output.version import RecordCounts
 from packline.pipeline import begin, open_engine, run_stage, stages_before
 from packline.recipe.settings import Recipe, path_in
-from packline.runs.ledger import REJECTS, Ledger
+from packline.runs.accounts.ledger import REJECTS, Ledger
 from packline.runs.manifests import PackManifest
 from packline.runs.run import Run
 from packline.stages.verify import check_new_file
-from packline.stages.write import layout_of, token_shards
+from packline.stages.write import token_shards
+from packline.stages.write.description import layout_of
 from packline.stages.write.file_plan import RowRange
 from packline.stages.write.row_file import FileTask, write_file
 from packline.storage import place_of
@@ -47,8 +48,8 @@ def run_to_file(recipe: Recipe, target: Path) -> tuple[RecordCounts, Tally, Plac
     folder = run.store.root / "file"
     groups = _training_groups(run, packed)
     log.info(f"write: {sum(group.rows for group in groups):,} rows")
-    stretches, layout = [RowRange(group, 0, group.rows) for group in groups], layout_of(run, packed)
-    written = write_file(FileTask(run.store, stretches, layout, folder, target.name, 0, token_shards(run)))
+    ranges, layout = [RowRange(group, 0, group.rows) for group in groups], layout_of(run, packed)
+    written = write_file(FileTask(run.store, ranges, layout, folder, target.name, 0, token_shards(run)))
     check_new_file(run.store, WrittenFile(folder, written, layout))
     # Two files can't be swapped at once, so the old index is deleted first. A file with no index fails to
     # open, whereas a file with an old index would be misread.

@@ -12,7 +12,7 @@ from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
 from packline.chat.templates.base import RARE
 from packline.model.example_batch import Chats
-from packline.tokenizers.huggingface import added_token
+from packline.tokenizers.spec import added_token
 from tests.chat.pictures import encoder_for, filled_in, picture, spellings
 from tests.chat.small_templates import TEMPLATES
 from tests.support import WORDS, encode, read_all, turns

@@ -6,7 +6,7 @@ import pytest
 
 from tests.chat.pictures import encoder_for, picture
 from tests.chat.small_templates import chatml, reasoning, with_tools
-from tests.support import chat, encode
+from tests.support import chat, encode, turns
 
 CHANNEL = reasoning("true", thought="'[analysis]' ~ m.reasoning_content ~ '[final]'")
 TOOLS = [{"type": "function", "function": {"name": "f", "description": "Does it"}}]
@@ -52,10 +52,22 @@ def test_a_mention_that_the_template_takes_for_the_end_of_a_thought_is_rejected(
 
 @pytest.mark.parametrize("template", [CHANNEL, "forgets_reasoning", "keeps_all_reasoning"])
 @pytest.mark.parametrize(
-    ("text", "reason"), [("<think>Let me", "cut_off"), ("<think>R</think>\n", "empty_reply")]
+    ("text", "reason"),
+    [
+        ("<think>Let me", "cut_off"),
+        ("[THINK]Let me", "cut_off"),
+        ("<seed:think>Let", "cut_off"),
+        ("<think>R</think>\n", "empty_reply"),
+    ],
 )
 def test_a_reply_that_ends_in_its_thought_is_rejected(template, text, reason):
     assert picture(with_reply(text), template) == reason
+
+
+def test_an_open_thought_in_a_reply_that_is_switched_off_is_only_context():
+    chat = turns(["user", "assistant"] * 2, ["Q", "<think>Let me", "Go on", "A"], switched_off=[1])
+
+    assert picture(chat, CHANNEL).count("«") == 1
 
 
 def test_tags_are_text_to_a_model_that_has_no_place_for_reasoning():

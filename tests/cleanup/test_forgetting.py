@@ -15,7 +15,7 @@ from packline.cli import main
 from packline.errors import TransientError
 from packline.pipeline import STAGES, begin, run_stages
 from packline.runs.manifests import Trigger
-from packline.runs.result import finish
+from packline.runs.outcome.result import finish
 from tests.processes import stop, stuck_recipe, stuck_workers, wait_for
 from tests.support import SMALL, age, built, chat, random_chats, run, version_bytes, write_lines, write_recipe
 from tests.traces import files_with

@@ -9,9 +9,9 @@ import pytest
 import packline
 from packline import PacklineError, Recipe
 from packline.cleanup import Sweep, outputs, stores
-from packline.output import lease
+from packline.output.history import lease
 from packline.pipeline import STAGES, begin, open_engine, run_stage
-from packline.runs.result import finish
+from packline.runs.outcome.result import finish
 from packline.storage import Place
 from packline.storage.disk import DiskPlace
 from tests.processes import wait_for

@@ -13,9 +13,9 @@ import pytest
 import packline
 from packline import PacklineError
 from packline.cleanup import outputs
-from packline.output import reader_holds as readers
-from packline.output.folder import Output
-from packline.output.names import tag
+from packline.output.history import reader_holds as readers
+from packline.output.history.folder import Output
+from packline.output.history.names import tag
 from packline.storage import place_of
 from packline.storage.disk import DiskPlace
 from packline.storage.remote import client

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from packline.output.find import find_matches
+from packline.output.search.find import find_matches
 from packline.output.version import read_version
 from packline.storage import place_of
 from tests.chat.small_templates import with_tools

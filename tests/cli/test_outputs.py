@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from packline.cli import main
-from packline.cli import verify as outputs
+from packline.cli.outputs import verify as outputs
 from packline.engines.local import LocalEngine
 from packline.output.version import read_version
 from packline.storage import place_of

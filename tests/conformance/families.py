@@ -8,7 +8,7 @@ from typing import NamedTuple
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
 from packline.tokenizers import TokenizerFiles
-from packline.tokenizers.huggingface import added_token
+from packline.tokenizers.spec import added_token
 from tests.support import MATERIAL
 from tests.tokenizers.samples import byte_level_spec
 

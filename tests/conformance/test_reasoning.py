@@ -14,7 +14,7 @@ import pytest
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
 from packline.tokenizers import PRESETS
-from packline.tokenizers.locate import read_tokenizer
+from packline.tokenizers.files.locate import read_tokenizer
 from packline.tokenizers.tiktoken_ranks import Preset, rank_files
 from tests.conformance.chats import REASONED, in_tags, parts
 from tests.conformance.families import NAMES, encoder_of, family_of, source_of, their_tokenizer

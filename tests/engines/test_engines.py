@@ -16,7 +16,7 @@ from packline.engines.spark import SparkEngine
 from packline.engines.spark.partitioning import repartition_by_number
 from packline.engines.spark.sessions import Settings
 from packline.errors import TransientError
-from packline.output.names import find_version
+from packline.output.history.names import find_version
 from packline.pipeline import begin, open_engine
 from tests.processes import have_ended, wait_for
 from tests.support import ROOT, random_chats, write_recipe

@@ -19,7 +19,7 @@ import packline
 from packline import PacklineError, Recipe
 from packline.engines.spark.error_messages import explained
 from packline.pipeline import STAGES, begin, open_engine, run_stage
-from packline.runs.result import finish
+from packline.runs.outcome.result import finish
 from packline.runs.setup.start import resume
 from packline.store.shards import KINDS, ShardWriter
 from tests.processes import have_ended, stop, stuck_recipe, stuck_workers, wait_for
@@ -173,7 +173,7 @@ def cli(*arguments):
     [
         (100, "pack.seed=1", "out/runs"),
         (20_000, "chat.train_on=all", ".packline/tokenize"),
-        (20_000, "pack.seed=1", ".packline/shuffle"),
+        (15_000, "pack.seed=1", ".packline/shuffle"),
         (20_000, "output.format=mindrecord", "out/"),
         (None, "output.path=/proc/none/out", "/proc/none"),
         (None, "store=data/chats.jsonl/store", "data/chats.jsonl/store"),

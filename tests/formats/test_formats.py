@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from packline.formats import FORMATS, base, parquet_pages, varints
+from packline.formats import FORMATS, base, varints
 from packline.formats.base import FileSpec, as_batch, in_blocks
 from packline.formats.mindrecord import sizes
 from packline.formats.mindrecord_arrays import narrow, widen
+from packline.formats.tables import parquet_pages
 from tests.support import COMPRESSED_FORMATS, TOKEN_FORMATS, judge, mind_dataset
 
 EDGES = [0, 1, -1, -100, 127, 128, -128, -129, 32767, 32768, -32768, -32769, 70000, 2**31 - 1, -(2**31)]

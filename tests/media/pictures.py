@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from packline.tokenizers.huggingface import added_token
+from packline.tokenizers.spec import added_token
 from tests.support import MATERIAL, run
 from tests.tokenizers.models import write_model
 from tests.tokenizers.samples import byte_level_spec

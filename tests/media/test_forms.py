@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 import packline
 from packline.errors import Rejected
 from packline.model.example import Image
-from packline.model.yaml_text import as_yaml
+from packline.model.values.yaml_text import as_yaml
 from packline.sources.schemas import read_record
 from tests.media.pictures import (
     asking,

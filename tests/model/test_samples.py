@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from packline.model.arrays import gather
 from packline.model.example import Kind
 from packline.model.rows import Rows
 from packline.model.samples import Samples
+from packline.model.values.arrays import gather
 from packline.packing.strategies import Packer
 from tests.support import from_tokens
 

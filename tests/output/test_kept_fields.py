@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from packline import PacklineError, Reader, RecipeError
-from packline.model.field_types import column_of, joined, type_of
+from packline.model.values.field_types import column_of, common_type, type_of
 from tests.support import SMALL, chat, origins, random_chats, run, write_lines
 
 
@@ -66,7 +66,7 @@ def test_any_json_values_share_one_column_however_they_are_sharded():
     for _ in range(1000):
         shards = [[value() for _ in range(rng.randint(1, 2))] for _ in range(2)]
 
-        kind = joined(map(type_of, shards))
+        kind = common_type(map(type_of, shards))
 
         assert kind == type_of(shards[0] + shards[1])
         assert len(pa.chunked_array([column_of(each, kind) for each in shards])) == sum(map(len, shards))

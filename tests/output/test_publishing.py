@@ -8,12 +8,12 @@ import pytest
 
 import packline
 from packline import PacklineError, Recipe, RecipeError
-from packline.output.folder import Output
-from packline.output.names import find_version, tag
+from packline.output.history.folder import Output
+from packline.output.history.names import find_version, tag
 from packline.pipeline import STAGES, begin, run_stages
 from packline.recipe.dates import Interval
 from packline.runs.manifests import Trigger
-from packline.runs.result import finish
+from packline.runs.outcome.result import finish
 from packline.storage import place_of
 from tests.support import chat, run, write_lines, write_recipe
 

@@ -4,9 +4,9 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from packline.model.arrays import Runs, offsets_of
 from packline.model.example import Kind
 from packline.model.samples import Samples
+from packline.model.values.arrays import Runs, offsets_of
 from packline.packing.best_fit import best_fit
 from packline.packing.shuffle import deal, permutation
 from packline.packing.strategies import Packer

@@ -7,7 +7,7 @@ import pytest
 
 from packline import PacklineError, Recipe
 from packline.pipeline import STAGES, begin, run_stages
-from packline.runs.ledger import Ledger
+from packline.runs.accounts.ledger import Ledger
 from tests.support import SMALL, chat, messy_lines, read_lines, write_recipe
 
 REFUSING = "{% for m in messages %}{{ raise_exception('No') if m.content == 'Refused' }}"

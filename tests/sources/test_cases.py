@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from packline import PacklineError
-from packline.tokenizers.locate import read_tokenizer
+from packline.tokenizers.files.locate import read_tokenizer
 from tests.conformance.families import FOLDER
 from tests.support import ROOT, SMOLLM2, need, need_smollm2, parquet_rows, read_lines, run
 

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from packline.model import keys
+from packline.model.conventions import keys
 from packline.sources import fast_path
 from packline.sources.files.chunks import JsonChunk, arrow_chunks
 from packline.sources.limits import MAX_RECORD_BYTES, too_large
 from packline.sources.reading import read_chunk
 from packline.sources.rules import RecordReader, Rules
-from packline.sources.schemas.messages import MAX_MESSAGES
+from packline.sources.schemas.contents.messages import MAX_MESSAGES
 from tests.support import chat
 
 MESSAGES = chat("Q", "Ä 茶")["messages"]

@@ -305,7 +305,7 @@ def test_ranges_are_read_in_pieces_through_faults_and_nothing_is_cached(tmp_path
 
 
 def test_init_asks_for_the_configuration_and_then_pins_the_commit(tmp_path, hub, monkeypatch):
-    from packline.cli.init import init
+    from packline.cli.samples.init import init
 
     def init_with(data, config=None):
         init(data, config, str(EXAMPLE_MODEL), None, None, {}, "recipe.yaml", [])

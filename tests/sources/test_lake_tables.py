@@ -3,7 +3,7 @@
 import pytest
 
 from packline import PacklineError, RecipeError
-from packline.sources.listing import list_files
+from packline.sources.finding.listing import list_files
 from packline.storage import place_of
 from packline.storage.disk import DiskPlace
 from tests.sources.test_listing import make

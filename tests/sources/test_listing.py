@@ -4,7 +4,7 @@ import logging
 import pytest
 
 from packline import RecipeError
-from packline.sources.listing import list_files
+from packline.sources.finding.listing import list_files
 
 
 def make(folder, *names):

@@ -7,7 +7,7 @@ from packline.errors import Rejected
 from packline.sources.json_parsing import MAX_DEPTH, parse_line
 from packline.sources.limits import MAX_RECORD_BYTES
 from packline.sources.schemas import read_record
-from packline.sources.schemas.messages import MAX_MESSAGES
+from packline.sources.schemas.contents.messages import MAX_MESSAGES
 from tests.support import chat
 
 GOOD = json.dumps(chat("Q", "A"))

@@ -105,7 +105,7 @@ RECIPES = [
     *(
         recipe("preference", output={"trainer": name})
         for name, each in TRAINERS.built_in.items()
-        if each.for_pairs
+        if each.for_task("preference")
     ),
     *(recipe("text", pack={"length": 16}, output={"format": name}) for name in TOKEN_FORMATS),
     *(

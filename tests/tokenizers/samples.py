@@ -8,7 +8,7 @@ from functools import cache
 import sentencepiece
 
 from packline.tokenizers import PRESETS, TokenizerFiles
-from packline.tokenizers.huggingface import added_token
+from packline.tokenizers.spec import added_token
 from packline.tokenizers.tiktoken_ranks import Preset, rank_files, ranks_to_json
 from tests.support import EXAMPLE_MODEL, ROOT, YIZHAO
 

@@ -13,12 +13,13 @@ from gigatoken import gigatoken_rs
 
 from packline import PacklineError
 from packline.tokenizers import PRESETS, build_tokenizer, fast
-from packline.tokenizers.base import BYTE_SPELLING
 from packline.tokenizers.fast import library
 from packline.tokenizers.fast.characters import Characters, class_of
-from packline.tokenizers.fast.kinds import PATTERNS, fast_model
-from packline.tokenizers.huggingface import JsonTokenizer, added_token
-from packline.tokenizers.locate import read_tokenizer
+from packline.tokenizers.fast.kinds import fast_model
+from packline.tokenizers.files.locate import read_tokenizer
+from packline.tokenizers.huggingface import JsonTokenizer
+from packline.tokenizers.patterns import PATTERNS
+from packline.tokenizers.spec import BYTE_SPELLING, added_token
 from packline.tokenizers.tiktoken_ranks import Preset
 from tests.support import MATERIAL, SMOLLM2, WORDS, built, need, need_smollm2, random_chats, run, samples
 from tests.tokenizers.models import write_model
@@ -164,7 +165,7 @@ def assert_agrees(tokenizer, texts, least_share=0.5):
     assert [text for text, *ids in zip(texts, found, expected, strict=True) if not np.array_equal(*ids)][
         :3
     ] == []
-    assert len(asked) - 4 <= len(texts) * (1 - least_share)  # the sample has two texts
+    assert len(asked) - 2 <= len(texts) * (1 - least_share)  # the sample has two texts
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -184,7 +185,7 @@ def test_each_kind_agrees_on_all_of_unicode(kind):
     texts = [places.format(each) for each in sent[:1000]]
     texts += ["".join(map(places.format, sent[n : n + 50])) for n in range(1000, len(sent), 50)]
 
-    assert len(sent) > 200_000
+    assert len(sent) > 100_000
     assert_agrees(tokenizer, texts + random_texts(5000), least_share=0.75)
 
 

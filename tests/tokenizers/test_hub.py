@@ -13,8 +13,8 @@ from huggingface_hub import constants
 import packline
 from packline import PacklineError, RecipeError
 from packline.cli import main
-from packline.tokenizers.folder import _FETCHED, FALLBACK_FILES
-from packline.tokenizers.locate import read_tokenizer
+from packline.tokenizers.files.folder import _FETCHED, FALLBACK_FILES
+from packline.tokenizers.files.locate import read_tokenizer
 from tests.support import (
     SMOLLM2,
     built,

@@ -11,8 +11,8 @@ from packline import RecipeError
 from packline.cli import main
 from packline.cli.summary import summary
 from packline.storage import place_of
-from packline.tokenizers import folder
-from packline.tokenizers.locate import read_tokenizer
+from packline.tokenizers.files import folder
+from packline.tokenizers.files.locate import read_tokenizer
 from tests.support import ROOT, chat, run, version_bytes, write_lines
 from tests.tokenizers.models import LLAMA, write_model
 from tests.tokenizers.test_hub import OTHER_TEMPLATE

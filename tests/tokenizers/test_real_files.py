@@ -9,7 +9,7 @@ import tiktoken
 
 from packline import PacklineError
 from packline.tokenizers import PRESETS
-from packline.tokenizers.locate import read_tokenizer
+from packline.tokenizers.files.locate import read_tokenizer
 from tests.conformance.chats import CHATS
 from tests.conformance.families import FOLDER
 from tests.support import MATERIAL, chat, judge, need, random_chats, run, samples, write_lines

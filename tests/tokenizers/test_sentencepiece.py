@@ -9,7 +9,6 @@ import sentencepiece as library
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
 from packline.tokenizers import TokenizerFiles, fast
-from packline.tokenizers.base import as_strings
 from packline.tokenizers.fast.piece_merges import as_merges
 from packline.tokenizers.piece_model import UNUSED, read_model
 from packline.tokenizers.sentencepiece import SentencePieceTokenizer
@@ -53,9 +52,10 @@ def assert_converts(model, count):
 
     tokenizer = SentencePieceTokenizer(model)
 
-    assert [
-        ids.tolist() for ids in tokenizer.fast._encode(tokenizer.fast.model, as_strings(texts))
-    ] == theirs.encode(texts)
+    found = tokenizer.encode([*texts, "a" * fast._WORTH_LOADING])
+
+    assert tokenizer.fast.model
+    assert [ids.tolist() for ids in found][:-1] == theirs.encode(texts)
 
 
 def test_small_models_give_the_ids_of_sentencepiece():

@@ -3,7 +3,7 @@
 import pytest
 
 from packline.tokenizers import build_tokenizer
-from packline.tokenizers.locate import read_tokenizer
+from packline.tokenizers.files.locate import read_tokenizer
 from tests.tokenizers.models import write_model
 
 CONFIG = {"eos_token": "<|im_end|>", "bos_token": "<s>", "additional_special_tokens": ["<think>"]}

@@ -10,7 +10,7 @@ from packline import RecipeError
 from packline.chat.encoder import Encoder
 from packline.chat.settings import Settings
 from packline.tokenizers import PRESETS, build_tokenizer
-from packline.tokenizers.locate import read_tokenizer
+from packline.tokenizers.files.locate import read_tokenizer
 from packline.tokenizers.named import NamedTokens
 from tests.support import MATERIAL, chat, encode, judge, need, random_chats, run, write_lines
 from tests.tokenizers.models import write_model

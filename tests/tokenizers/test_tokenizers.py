@@ -8,7 +8,7 @@ import tokenizers
 
 from packline import RecipeError
 from packline.tokenizers import PRESETS, TokenizerFiles, build_tokenizer
-from packline.tokenizers.locate import read_tokenizer
+from packline.tokenizers.files.locate import read_tokenizer
 from packline.tokenizers.named import NamedTokens
 from packline.tokenizers.tiktoken_ranks import Preset
 from tests.support import EXAMPLE_MODEL, WORDS, YIZHAO

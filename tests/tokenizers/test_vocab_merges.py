@@ -7,10 +7,10 @@ import pytest
 
 from packline import PacklineError, RecipeError
 from packline.tokenizers import build_tokenizer
-from packline.tokenizers.base import BYTE_SPELLING
-from packline.tokenizers.bpe_classes import CLASSES, GPT2, QWEN2, ROBERTA
-from packline.tokenizers.locate import read_tokenizer
+from packline.tokenizers.files.bpe_classes import CLASSES, GPT2, QWEN2, ROBERTA
+from packline.tokenizers.files.locate import read_tokenizer
 from packline.tokenizers.named import NamedTokens
+from packline.tokenizers.spec import BYTE_SPELLING
 from tests.support import SMOLLM2, need, random_chats
 from tests.tokenizers.models import write_model
 

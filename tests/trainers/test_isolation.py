@@ -7,7 +7,7 @@ import re
 import pyarrow.parquet as pq
 import pytest
 
-from packline.tokenizers.architectures import KEEP_SAMPLES_APART
+from packline.tokenizers.models.architectures import KEEP_SAMPLES_APART
 from tests.support import chat, judge, printed_lines, random_chats, run
 from tests.tokenizers.models import BLOOM, LFM2, LLAMA, QWEN3_5, write_model
 

@@ -10,7 +10,7 @@ import yaml
 
 import packline
 from packline.recipe import Recipe
-from packline.tokenizers.architectures import why_samples_mix
+from packline.tokenizers.models.architectures import why_samples_mix
 from tests.support import chat, origins, printed_lines, random_chats, run, write_recipe
 from tests.tokenizers.models import BLOOM, LFM2, LLAMA, QWEN3_5, write_model
 
@@ -108,6 +108,14 @@ def test_a_recipe_that_is_dumped_and_loaded_again_means_the_same(tmp_path, monke
     recipe = Recipe.load(write_recipe(tmp_path, CHATS, pack=pack, **write_model(tmp_path / "model", LFM2)))
 
     assert is_packed(packline.run(Recipe(**recipe.model_dump(by_alias=True)))) == bool(pack)
+
+
+@pytest.mark.parametrize("shuffle", [None, False])
+def test_a_trainer_that_never_packs_keeps_the_order_if_it_is_told_to(tmp_path, shuffle):
+    result = run_for(tmp_path, LFM2, pack={"shuffle": shuffle}, output={"trainer": "unsloth"})
+
+    lines = [origin["line"] for origin in origins(result)]
+    assert (lines == sorted(lines)) == (shuffle is False)
 
 
 def test_each_piece_of_a_long_text_has_its_own_row(tmp_path):

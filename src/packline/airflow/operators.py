@@ -241,7 +241,7 @@ class _LaterOperator(_StageOperator):
 
 
 class CurateOperator(_LaterOperator):
-    """Find duplicates and records that leak from evaluation sets, and assign each record to a split."""
+    """Filter and redact the records, find duplicates and leaks, and assign each record to a split."""
 
     _stage, _follows = "curate", ("export",)
 

@@ -7,6 +7,6 @@ def provider_info() -> dict[str, Any]:
     return {
         "package-name": "packline",
         "name": "packline",
-        "description": "Turns chats and text into the tokenized, packed records that LLM trainers read.",
+        "description": "Turns chats and text into the tokenized, packed rows that LLM trainers read.",
         "operators": [{"integration-name": "packline", "python-modules": ["packline.airflow.operators"]}],
     }

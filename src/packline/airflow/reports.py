@@ -19,7 +19,7 @@ from packline.airflow import __all__ as public_names
 from packline.airflow.pointer import KEY, owner_of
 from packline.airflow.storage_connections import environment_with, storage_variables
 from packline.errors import PacklineError
-from packline.output.folder import RUN_ID
+from packline.output.history.folder import RUN_ID
 from packline.report import POLICY, REPORT, start_of_page
 from packline.report.contents import Failure
 from packline.report.page import render_failure
@@ -97,7 +97,7 @@ def _is_current(pointer: dict[str, Any], own: Any, tries: dict[tuple[str, int], 
 
     Each try has its own id, so a pointer with another id comes from an earlier try.
     """
-    if own.state not in _ENDED or pointer.get("try", str(own.id)) != str(own.id):
+    if own.state not in _ENDED or pointer.get("try", str(own.id)) != str(own.id):  # 0.1.0 stored none
         return False
     after = pointer.get("after")
     for task in map(str, after if isinstance(after, list) else []):

@@ -14,9 +14,10 @@ from msgspec.structs import astuple, replace
 
 from packline.chat.templates.base import RARE, Template
 from packline.errors import Rejected
-from packline.model.example import Example, Message, ToolCall, map_strings
+from packline.model.example import Example, Message, ToolCall
+from packline.model.values.json_values import map_strings
+from packline.model.values.strings import Finder, any_of
 from packline.tokenizers import Tokenizer
-from packline.tokenizers.base import Finder, any_of
 
 _BREAK = re.compile(rf"{RARE}h([0-9a-f]+)z", re.IGNORECASE)
 _TAG = re.compile(r"[<\[〈〈|｜].+[>\]〉〉|｜]")
@@ -115,7 +116,7 @@ class TypedStrings:
         in_reply = message.role == "assistant"
         content = message.content and self._hide(message.content, in_reply)
         if message.is_plain:
-            return Message(message.role, content)
+            return message if content is message.content else replace(message, content=content)
         parts = message.parts or []
         if len(self.pattern.findall("".join(parts))) > sum(len(self.pattern.findall(each)) for each in parts):
             if message.parts_off or message.images:

@@ -8,17 +8,23 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from packline.chat.control_strings import TypedStrings, mend
-from packline.chat.images import ImageTokens, Runs, require_few_tokens
+from packline.chat.images import ImageRuns, ImageTokens, require_few_tokens
 from packline.chat.masking.anchors import Controls
 from packline.chat.masking.holes import holes_at, outside
-from packline.chat.masking.markers import appears, dropped
-from packline.chat.masking.masks import Masker, Plan, Speller
-from packline.chat.templates.base import Template
-from packline.chat.train_on import Training, context_of
+from packline.chat.masking.masks import Plan, Planner
+from packline.chat.templates.base import Template, appears, dropped
+from packline.chat.train_on import Training
 from packline.chat.typed_ends import ended_with, without_ends
 from packline.errors import Rejected
-from packline.model.example import Example, Message, TrainOn, images_in, require_unicode, strings_in
-from packline.model.reasons import NOTHING_TO_TRAIN, REASONING_DROPPED, TEMPLATE_REFUSED, TYPED_CONTROL
+from packline.model.example import Example, Message, TrainOn, context_of, images_in, require_unicode
+from packline.model.reasons import (
+    EMPTY_REPLY,
+    NOTHING_TO_TRAIN,
+    REASONING_DROPPED,
+    TEMPLATE_REFUSED,
+    TYPED_CONTROL,
+)
+from packline.model.values.json_values import strings_in
 from packline.tokenizers import Tokenizer
 
 TemplateFor = Callable[[Example], Template]
@@ -28,11 +34,11 @@ class Drafts(NamedTuple):
     samples: list[tuple[str, Plan]]
     warnings: dict[str, str]  # each reason's message
     is_partial: bool = False  # whether the chat goes on after its last sample, which is too long already
-    images: Sequence[list[Runs]] = ()  # for each sample, if the chat has any
+    images: Sequence[list[ImageRuns]] = ()  # for each sample, if the chat has any
 
 
 class RowLength:
-    """The length of a row, which spares work on long chats. Tokens made without asking suit any length."""
+    """Tells whether a text fits in a row. If nothing asked, the samples don't depend on `pack.length`."""
 
     def __init__(self, tokenizer: Tokenizer, length: int | None) -> None:
         self._tokenizer, self._length = tokenizer, length
@@ -47,23 +53,22 @@ class RowLength:
 class Drafter:
     def __init__(
         self,
-        speller: Speller,
-        masker: Masker,
-        aliases: TypedStrings,
+        planner: Planner,
+        typed: TypedStrings,
         start_ids: Sequence[int],
         images: ImageTokens | None,
     ) -> None:
         self._images = images
-        self._speller, self._masker, self._aliases, self._start_ids = speller, masker, aliases, start_ids
+        self._planner, self._typed, self._start_ids = planner, typed, start_ids
 
     @cached_property
-    def _alias_speller(self) -> Speller:
-        """A speller that knows the control tokens only by alias, and so encodes typed ones as text."""
-        aliases = self._aliases.aliases
+    def _alias_planner(self) -> Planner:
+        """A planner that knows the control tokens only by alias, and so encodes typed ones as text."""
+        aliases = self._typed.aliases
         controls = Controls(
-            {aliases[text]: token_id for text, token_id in self._speller.controls.ids.items()}
+            {aliases[text]: token_id for text, token_id in self._planner.controls.ids.items()}
         )
-        return Speller(self._speller.tokenizer.renamed(aliases), controls, self._masker.lengths)
+        return Planner(self._planner.tokenizer.renamed(aliases), controls, self._planner.lengths)
 
     def of_chat(
         self,
@@ -90,14 +95,14 @@ class Drafter:
             if images and self._images:
                 rendered, own = self._images.expand(rendered, images)
                 runs.append(own)
-            text, speller = rendered.text, self._speller
+            text, planner = rendered.text, self._planner
             require_unicode(text, "The chat")  # a message's other keys were not checked when it was read
-            anchored = speller.controls.anchor_sample(rendered, inverted=training.everything)
+            anchored = planner.controls.anchor_sample(rendered, inverted=training.everything)
             if found := typed.first_hidden(text):
-                speller = self._alias_speller
+                planner = self._alias_planner
                 leads = list(map(typed.respell, anchored.leads))
                 anchored = anchored._replace(text=typed.respell(text), leads=leads)
-            samples.append((anchored.text, speller.plan(anchored, inverted=training.everything)))
+            samples.append((anchored.text, planner.plan(anchored, inverted=training.everything)))
             hidden, lost_reasoning = hidden or found, lost_reasoning or rendered.lost_reasoning
         _require_printed(chat.variables, last.text)
         require_few_tokens(runs)
@@ -108,14 +113,14 @@ class Drafter:
         """Plan a text that has no template. All of it is trained, but for the parts that are switched off."""
         text = message.text
         found = typed.typed_in(text)
-        speller = self._alias_speller if found else self._speller
+        planner = self._alias_planner if found else self._planner
         warnings = _typed_warning(next((each for each in found if each not in typed.meant), None))
         has_meant = not typed.meant.isdisjoint(found)
         if not (message.parts_off or has_meant):
-            return Drafts([(text, speller.document)], warnings)
+            return Drafts([(text, planner.document)], warnings)
 
         needs_end = not typed.ending_of(text)
-        first = self._speller.tokenizer.added[found[0]].id if has_meant and found[0] in typed.meant else None
+        first = self._planner.tokenizer.added[found[0]].id if has_meant and found[0] in typed.meant else None
         needs_start = first not in self._start_ids[:1] or not text.startswith(found[0])
         if has_meant:
             message = replace(message, parts=list(map(typed.with_meant_aliases, message.parts or [text])))
@@ -124,8 +129,8 @@ class Drafter:
         edges = [edge for span in outside([(0, len(text))], holes) for edge in span]
         ends_trained = edges[-1:] == [len(text)]
         # An odd number of edges means that the last span runs to the end.
-        anchored = speller.controls.anchor(text, [edges[:-1] if ends_trained else edges])
-        plan = speller.plan(anchored)._replace(needs_start=needs_start, needs_end=needs_end and ends_trained)
+        anchored = planner.controls.anchor(text, [edges[:-1] if ends_trained else edges])
+        plan = planner.plan(anchored)._replace(needs_start=needs_start, needs_end=needs_end and ends_trained)
         # A span that ends before a hole is not the end of a reply.
         return Drafts([(text, plan._replace(calls=[]) if len(edges) > 1 + ends_trained else plan)], warnings)
 
@@ -143,8 +148,8 @@ def as_two_parts(chat: Example, train_on: TrainOn) -> Message:
             "chat with more than that, so it needs a template.",
         )
     if not reply.text.strip():
-        raise Rejected("empty_reply", "The completion is empty. Fill it or remove the record.")
-    if context_of(chat, train_on):
+        raise Rejected(EMPTY_REPLY, "The completion is empty. Fill it or remove the record.")
+    if context_of(chat.messages, train_on):
         raise Rejected(NOTHING_TO_TRAIN, "The completion is switched off. Remove the record.")
     _require_printed(chat.variables, "")
     off = [0] * (train_on != "all") + [n + 1 for n in reply.parts_off or []]

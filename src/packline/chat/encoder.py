@@ -13,24 +13,24 @@ from numpy.typing import NDArray
 
 from packline.chat.control_strings import TypedStrings, control_tokens, forged, mend
 from packline.chat.drafts import Drafter, Drafts, RowLength, as_two_parts
-from packline.chat.fast_path.grouping import without_triggers
 from packline.chat.fast_path.shapes import FEWEST_TO_FILL, Shapes
 from packline.chat.images import ImageTokens, marks_without_images
 from packline.chat.masking.anchors import Controls
-from packline.chat.masking.masks import Masker, Plan, Plans, Speller, Tokens, frame
+from packline.chat.masking.masks import Masker, Plan, Planner, Plans, Tokens, frame
 from packline.chat.preformatted import may_be_preformatted, undone
 from packline.chat.settings import Settings, build_templates
 from packline.chat.templates.base import RARE, Template
 from packline.chat.templates.probes import TOOL_CHAT
-from packline.chat.train_on import Training, context_of, trained_replies
+from packline.chat.train_on import Training
 from packline.errors import RecipeError, Rejected
-from packline.model.arrays import Ints
-from packline.model.example import Example, TrainOn, images_in, strings_in
+from packline.model.example import Example, TrainOn, context_of, images_in, trained_replies
 from packline.model.example_batch import Chats
 from packline.model.reasons import TEMPLATE_REFUSED
 from packline.model.sample_images import SampleImages
+from packline.model.values.arrays import Ints
+from packline.model.values.json_values import strings_in
+from packline.model.values.strings import Texts, as_strings, blanked
 from packline.tokenizers import TokenizerFiles, build_tokenizer
-from packline.tokenizers.base import Texts, as_strings, blanked
 from packline.tokenizers.named import NamedTokens
 
 # The special tokens that a source means as tokens when it types them.
@@ -97,16 +97,14 @@ class Encoder:
             self._images = ImageTokens(family, tokenizer)
             self.controls |= self._images.controls
         self._masker = Masker(tokenizer, self.controls)
-        self._speller = Speller(tokenizer, Controls(self.controls), self._masker.lengths)
+        self._planner = Planner(tokenizer, Controls(self.controls), self._masker.lengths)
         self.typed_strings = lru_cache(16)(self._build_typed_strings)
-        self._drafter = Drafter(
-            self._speller, self._masker, self.typed_strings(), self.named.start_ids, self._images
-        )
+        self._drafter = Drafter(self._planner, self.typed_strings(()), self.named.start_ids, self._images)
         self._files, self._settings = files, settings
         self._templates_with = lru_cache(64)(self._build_templates)
         self._shapes = lru_cache(16)(self._build_shapes)
 
-    def _build_typed_strings(self, meant: Meant = ()) -> TypedStrings:
+    def _build_typed_strings(self, meant: Meant) -> TypedStrings:
         tokens = self.tokenizer.added if meant == "all" else meant
         if unknown := [text for text in tokens if text not in self.tokenizer.added]:
             raise RecipeError(
@@ -139,8 +137,8 @@ class Encoder:
     def _build_shapes(self, variables: str | None) -> Shapes:
         return Shapes(
             self._templates_with(variables, False)[0],
-            self._speller.controls,
-            self.typed_strings().reserved,
+            self._planner.controls,
+            self.typed_strings(()).reserved,
             self._settings.split_turns,
         )
 
@@ -200,7 +198,7 @@ class Encoder:
                 else:
                     if to_undo[index]:
                         example = undone(example, template_takes_tools=self._takes_tools)
-                    replies = trained_replies(example.roles, context_of(example, train_on), train_on)
+                    replies = trained_replies(example.roles, context_of(example.messages, train_on), train_on)
                     training = Training(
                         replies, train_on == "all", self._settings.split_turns if may_split else "never"
                     )
@@ -208,23 +206,23 @@ class Encoder:
             except Rejected as error:
                 rejected[index] = Rejected(error.reason, mend(error.message))
 
-        owners = [index for index, each in drafted.items() for _ in each.samples]
+        positions = [index for index, each in drafted.items() for _ in each.samples]
         samples = [sample for each in drafted.values() for sample in each.samples]
-        rendered = _Planned.of(owners, [text for text, _ in samples], [plan for _, plan in samples])
+        rendered = _Planned.of(positions, [text for text, _ in samples], [plan for _, plan in samples])
         tokens, owners = self._tokens(_Planned.in_order([*filled, rendered]), rejected)
         warnings = {n: each.warnings for n, each in drafted.items() if each.warnings and n not in rejected}
         partial = {n for n, each in drafted.items() if each.is_partial}
         tokens, images = self._with_images(tokens, owners, drafted)
-        return Encoded(
-            *tokens, np.array(owners, np.int64), rejected, warnings, partial, row.was_asked, images
-        )
+        return Encoded(*tokens, owners, rejected, warnings, partial, row.was_asked, images)
 
     def _with_images(
-        self, tokens: Tokens, owners: Sequence[int], drafted: dict[int, Drafts]
+        self, tokens: Tokens, owners: Ints, drafted: dict[int, Drafts]
     ) -> tuple[Tokens, SampleImages | None]:
         waiting = {chat: iter(each.images) for chat, each in drafted.items() if each.images}
         found = (
-            (n, next(waiting[chat])) for n, chat in enumerate(owners if waiting else ()) if chat in waiting
+            (n, next(waiting[chat]))
+            for n, chat in enumerate(owners.tolist() if waiting else ())
+            if chat in waiting
         )
         by_sample = {n: runs for n, runs in found if runs}
         return self._images.fill(tokens, by_sample) if by_sample and self._images else (tokens, None)
@@ -251,9 +249,9 @@ class Encoder:
     ) -> Iterator[_Planned]:
         """The fast path for texts, which takes those that type no control string."""
         if is_plain.any():
-            positions = np.flatnonzero(is_plain & without_triggers(chats, typed.finder))
+            positions = np.flatnonzero(is_plain & ~chats.containing(typed.finder))
             yield _Planned.of(
-                positions, chats.contents.take(chats.offsets[positions]), [self._speller.document]
+                positions, chats.contents.take(chats.offsets[positions]), [self._planner.document]
             )
 
     def _plain_chats(
@@ -269,7 +267,7 @@ class Encoder:
                 continue
             for filled in shapes.fill(chats, is_wanted, train_on):
                 plans = [
-                    self._speller.plan(filled.shape, each, inverted=inverted) for each in filled.leads or [()]
+                    self._planner.plan(filled.shape, each, inverted=inverted) for each in filled.leads or [()]
                 ]
                 yield _Planned.of(filled.positions, filled.texts, plans)
 
@@ -283,19 +281,19 @@ class Encoder:
             for variables, positions in groups.items()
             if len(positions) >= FEWEST_TO_FILL
             and all(text.isalnum() and RARE not in text for text in strings_in(json.loads(variables)))
-            and not self.typed_strings().reserved.intersection(strings_in(json.loads(variables)))
+            and not self.typed_strings(()).reserved.intersection(strings_in(json.loads(variables)))
         }
         return {None: np.delete(np.arange(len(chats)), list(chats.variables)), **shared}
 
-    def _tokens(self, planned: _Planned, rejected: dict[int, Rejected]) -> tuple[Tokens, list[int]]:
+    def _tokens(self, planned: _Planned, rejected: dict[int, Rejected]) -> tuple[Tokens, Ints]:
         """Return the tokens, and each sample's chat. Rejects a chat with unplanned control tokens."""
         chats, texts, plans = planned
-        respelled = [n for n, plan in enumerate(plans.distinct) if plan.speller is not self._speller]
+        respelled = [n for n, plan in enumerate(plans.distinct) if plan.planner is not self._planner]
         is_respelled = np.isin(plans.numbers, respelled)
         encodings = self.tokenizer.encode(blanked(texts, is_respelled))
         if len(at := np.flatnonzero(is_respelled)):
             encodings = encodings.replaced(
-                at, plans.distinct[respelled[0]].speller.tokenizer.encode(texts.take(at))
+                at, plans.distinct[respelled[0]].planner.tokenizer.encode(texts.take(at))
             )
 
         tokens = self._masker.mask(plans, encodings)
@@ -305,10 +303,10 @@ class Encoder:
                     rejected[chat] = forged()
             assert not rejected.keys().isdisjoint(chats.tolist())
             return self._tokens(planned.take(np.flatnonzero(~np.isin(chats, list(rejected)))), rejected)
-        if plans.flags("needs_start").any() or plans.flags("needs_end").any():
+        if plans.flags(lambda plan: plan.needs_start).any() or plans.flags(lambda plan: plan.needs_end).any():
             assert self.named.end_id is not None
             tokens = frame(tokens, plans, self.named.start_ids, self.named.end_id)
-        return tokens, chats.tolist()
+        return tokens, chats
 
 
 def _is_plain(chat: Example) -> bool:

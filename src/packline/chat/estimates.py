@@ -5,12 +5,11 @@ import json
 import numpy as np
 
 from packline.chat.encoder import Encoded
-from packline.chat.masking.spans import has_sequel, is_blank
-from packline.chat.train_on import context_of, trained_replies
+from packline.chat.masking.replies.spans import has_sequel, is_blank
 from packline.errors import Rejected
-from packline.model.example import Example, TrainOn, images_in
+from packline.model.example import Example, TrainOn, context_of, images_in, trained_replies
 from packline.model.example_batch import Chats
-from packline.model.reasons import NOTHING_TO_TRAIN
+from packline.model.reasons import EMPTY_REPLY, NOTHING_TO_TRAIN
 
 BYTES_PER_TOKEN, TOKENS_PER_IMAGE = 4, 256
 
@@ -48,12 +47,12 @@ def _unusable(chat: Example, train_on: TrainOn) -> Rejected | None:
     """What every template would reject the chat for."""
     if chat.is_prompt or not chat.messages[0].role:
         return None
-    replies = trained_replies(chat.roles, context_of(chat, train_on), train_on)
+    replies = trained_replies(chat.roles, context_of(chat.messages, train_on), train_on)
     for index in sorted(replies):
         if is_blank(reply := chat.messages[index]) and not (
             reply.reasoning and has_sequel(chat.messages, index)
         ):
-            return Rejected("empty_reply", f"Message {index + 1} is an empty reply. Fill it or remove it.")
+            return Rejected(EMPTY_REPLY, f"Message {index + 1} is an empty reply. Fill it or remove it.")
     if not replies and train_on != "all":
         return Rejected(NOTHING_TO_TRAIN, "No reply is trained. Check the replies' switches.")
     return None

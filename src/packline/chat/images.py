@@ -17,18 +17,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from packline.chat.masking.markers import dropped
 from packline.chat.masking.masks import Tokens
-from packline.chat.templates.base import Rendered
+from packline.chat.templates.base import Rendered, dropped
 from packline.errors import Rejected
 from packline.media.families.base import Family
-from packline.model.arrays import offsets_of, ranges
+from packline.model.conventions.keys import IMAGE_MARK
 from packline.model.example import Image
 from packline.model.example_batch import Chats
-from packline.model.flags import flags_of, matching
-from packline.model.keys import IMAGE_MARK
-from packline.model.reasons import IMAGE_MARKS
+from packline.model.reasons import IMAGE_MARKS, TOO_LARGE
 from packline.model.sample_images import SampleImages
+from packline.model.values.arrays import offsets_of, ranges
+from packline.model.values.flags import flags_of, matching
 from packline.tokenizers import Tokenizer
 
 MAX_TOKENS = 1 << 21  # for the images of one chat, in all its samples
@@ -37,7 +36,7 @@ MAX_TOKENS = 1 << 21  # for the images of one chat, in all its samples
 _LOST_IMAGE = rf"^\s*{IMAGE_MARK}|\n{IMAGE_MARK}\s*$|<img>[^<>\n]+\.(jpe?g|png|webp)</img>"
 
 
-class Runs(NamedTuple):
+class ImageRuns(NamedTuple):
     """The runs of soft tokens that one image has."""
 
     name: str
@@ -50,7 +49,7 @@ class ImageTokens:
         self._family = family
         self.controls = {text: tokenizer.added[text].id for text in family.tokens}
 
-    def expand(self, rendered: Rendered, images: Sequence[Image]) -> tuple[Rendered, list[Runs]]:
+    def expand(self, rendered: Rendered, images: Sequence[Image]) -> tuple[Rendered, list[ImageRuns]]:
         """`images` are the whole chat's. A sample has the first ones."""
         family, images = self._family, images[: rendered.images]
         *pieces, rest = rendered.text.split(family.placeholder)
@@ -73,11 +72,13 @@ class ImageTokens:
             ends=[each._replace(position=moved(each.position)) for each in rendered.ends],
         )
         return expanded, [
-            Runs(image.name, text.count(family.soft_token), length)
+            ImageRuns(image.name, text.count(family.soft_token), length)
             for image, (text, length) in zip(images, expansions, strict=True)
         ]
 
-    def fill(self, tokens: Tokens, by_sample: Mapping[int, Sequence[Runs]]) -> tuple[Tokens, SampleImages]:
+    def fill(
+        self, tokens: Tokens, by_sample: Mapping[int, Sequence[ImageRuns]]
+    ) -> tuple[Tokens, SampleImages]:
         """Fill in the runs, and leave every token of an image untrained."""
         names, counts, lengths = zip(*(each for own in by_sample.values() for each in own), strict=True)
         samples = np.repeat(list(by_sample), list(map(len, by_sample.values())))
@@ -100,10 +101,10 @@ class ImageTokens:
         return filled, SampleImages(samples, pa.array(names), moved[starts] - origins, moved[ends] - origins)
 
 
-def require_few_tokens(samples: Sequence[Sequence[Runs]]) -> None:
+def require_few_tokens(samples: Sequence[Sequence[ImageRuns]]) -> None:
     if sum(each.number * each.length for own in samples for each in own) > MAX_TOKENS:
         problem = f"The chat's images take over {MAX_TOKENS:,} tokens."
-        raise Rejected("too_large", problem, "Split the chat, or lower the size under the recipe's `images`.")
+        raise Rejected(TOO_LARGE, problem, "Split the chat, or lower the size under the recipe's `images`.")
 
 
 def marks_without_images(chats: Chats) -> dict[int, Rejected]:

@@ -14,12 +14,13 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from packline.chat.fast_path.grouping import without_triggers
 from packline.errors import Rejected
-from packline.model import transcripts
-from packline.model.example import MAX_TOOL_DEPTH, Example, Message, ToolCall, deeper_than, require_unicode
+from packline.model.conventions import transcripts
+from packline.model.example import MAX_TOOL_DEPTH, Example, Message, ToolCall, require_unicode
 from packline.model.example_batch import Chats
-from packline.tokenizers.base import Finder
+from packline.model.reasons import BAD_TOOL_DATA
+from packline.model.values.json_values import deeper_than
+from packline.model.values.strings import Finder
 
 _HERMES_TAGS = Finder(["<tools>", "<tool_call>", "<tool_response>"])
 _TOOLS, _CALL, _RESULT = (
@@ -36,7 +37,7 @@ _SENTENCE = re.compile(r"(?<=[.:] )(?=[A-Z])|(?<=\n)")
 
 def may_be_preformatted(chats: Chats) -> NDArray[np.bool_]:
     is_transcript = pc.starts_with(chats.contents, transcripts.START).to_numpy(zero_copy_only=False)
-    return (chats.with_any(is_transcript) | ~without_triggers(chats, _HERMES_TAGS)) & ~chats.is_text
+    return (chats.with_any(is_transcript) | chats.containing(_HERMES_TAGS)) & ~chats.is_text
 
 
 def undone(chat: Example, *, template_takes_tools: bool) -> Example:
@@ -113,7 +114,7 @@ def _with_calls(reply: Message, number: int) -> Message:
                 raise TypeError
         except (ValueError, LookupError, TypeError):
             problem = f"A <tool_call> in message {number + 1} is not JSON with a name and arguments."
-            raise Rejected("bad_tool_data", problem, "Fix it.") from None
+            raise Rejected(BAD_TOOL_DATA, problem, "Fix it.") from None
         calls.append(ToolCall(call["name"], arguments))
     return (
         replace(reply, content=_CALL.sub("", reply.text).rstrip() or None, tool_calls=calls)

@@ -5,7 +5,7 @@ import json
 
 import msgspec
 
-from packline.chat.masking.template import JinjaTemplate
+from packline.chat.masking.replies.template import JinjaTemplate
 from packline.chat.masking.yizhao import YizhaoTemplate
 from packline.chat.templates.base import Template
 from packline.chat.templates.jinja import CHATML, JinjaRenderer, Tools

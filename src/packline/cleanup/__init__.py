@@ -5,7 +5,7 @@ from packline.cleanup.leftovers import clear_temporary_folders, clear_uploads
 from packline.cleanup.outputs import clear_output, store_of
 from packline.cleanup.stores import clear_store
 from packline.cleanup.sweep import Sweep
-from packline.output.folder import Output
+from packline.output.history.folder import Output
 from packline.storage import Place
 
 __all__ = ["Sweep", "clear"]

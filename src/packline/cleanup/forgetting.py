@@ -5,10 +5,10 @@ from contextlib import suppress
 from packline.cleanup.sweep import Sweep
 from packline.errors import PacklineError
 from packline.model.reasons import NOT_DRAWN
-from packline.output.diff import OpenedVersion, compare_records
-from packline.output.folder import Output
-from packline.output.lease import leases_in
-from packline.output.names import fingerprints_in
+from packline.output.history.folder import Output
+from packline.output.history.lease import leases_in
+from packline.output.history.names import fingerprints_in
+from packline.output.search.diff import OpenedVersion, compare_records
 from packline.output.version import read_version
 from packline.report import REPORT, without_filtered_text
 from packline.runs.manifests import CurateManifest, ExportManifest, Manifest, PackManifest

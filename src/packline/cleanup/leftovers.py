@@ -4,8 +4,8 @@ import re
 
 from packline.cleanup.sweep import Sweep
 from packline.errors import PacklineError
-from packline.output.folder import RUN_ID
-from packline.output.names import FINGERPRINT
+from packline.output.history.folder import RUN_ID
+from packline.output.history.names import FINGERPRINT
 from packline.storage import Place
 from packline.storage.disk import DiskPlace
 from packline.storage.temporary import abandoned_folders

@@ -10,14 +10,14 @@ from packline.cleanup.forgetting import clear_quotes
 from packline.cleanup.sweep import Sweep, by_folder, relocated
 from packline.errors import RecipeError
 from packline.model.sample_images import IMAGE_PATH
-from packline.output.folder import RUN_ID, SUMMARY, Output
+from packline.output.history.folder import RUN_ID, SUMMARY, Output
+from packline.output.history.lease import IN_OUTPUT, IN_STORE, LeaseInfo
+from packline.output.history.names import FINGERPRINT, newest_first
+from packline.output.history.reader_holds import NOTES, expired_notes, is_being_read
 from packline.output.images import LISTING
-from packline.output.lease import IN_OUTPUT, IN_STORE, LeaseInfo
-from packline.output.names import FINGERPRINT, newest_first
-from packline.output.reader_holds import NOTES, expired_notes, is_being_read
 from packline.output.version import MANIFEST, Version
 from packline.report import REPORT
-from packline.runs.ledger import CUTS, REDACTIONS, REJECTS, WARNINGS
+from packline.runs.accounts.ledger import CUTS, REDACTIONS, REJECTS, WARNINGS
 from packline.storage import Place, place_of
 from packline.storage.base import SCRATCH, Entry
 from packline.storage.documents import read_json, write_json

@@ -8,11 +8,11 @@ from collections.abc import Set
 from packline.cleanup.forgetting import keys_with_filtered_text
 from packline.cleanup.sweep import Sweep, by_folder, relocated
 from packline.errors import PacklineError
-from packline.output.folder import RUN_ID
-from packline.output.lease import IN_STORE, LeaseInfo, holds_in
+from packline.output.history.folder import RUN_ID
+from packline.output.history.lease import IN_STORE, LeaseInfo, holds_in
 from packline.output.version import MANIFEST
 from packline.pipeline import STAGES
-from packline.runs.ledger import COUNTS
+from packline.runs.accounts.ledger import COUNTS
 from packline.runs.setup.evaluation_items import EVALUATIONS
 from packline.storage import Place, place_of
 from packline.storage.base import Entry

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from packline.output.lease import LEAST_HOURS, LeaseInfo
+from packline.output.history.lease import LEAST_HOURS, LeaseInfo
 from packline.storage import Place
 from packline.storage.base import SCRATCH, Entry, Upload
 from packline.storage.disk import DiskPlace

@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 
 from packline.cli.commands import parser
 from packline.cli.console import STOPPED, show_log, stop_on_signals
-from packline.engines.process import escape_output
+from packline.engines.terminal import escape_output
 from packline.errors import PacklineError, RecipeError, one_line
 
 

@@ -105,7 +105,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "init": Command(
-        "init:init",
+        "samples.init:init",
         "write a recipe for your data",
         [
             _flag(
@@ -149,7 +149,7 @@ COMMANDS = {
         "Run a recipe and publish its output.",
     ),
     "inspect": Command(
-        "inspect:inspect",
+        "samples.inspect:inspect",
         "show a recipe's first samples, or a written row, and which tokens are trained",
         [
             _flag("target", "RECIPE|OUTPUT", f"a YAML file; or {OUTPUT_FORMS}"),
@@ -162,19 +162,21 @@ COMMANDS = {
         ],
     ),
     "verify": Command(
-        "verify:verify_output",
+        "outputs.verify:verify_output",
         "read an output back, and name any file that is damaged",
         [_OUTPUT],
         "Read every file of an output, or of a copy, and check it against the manifest.",
     ),
-    "path": Command("versions:print_path", "print the folder of an output's latest version", [_OUTPUT]),
+    "path": Command(
+        "outputs.versions:print_path", "print the folder of an output's latest version", [_OUTPUT]
+    ),
     "versions": Command(
-        "versions:list_versions",
+        "outputs.versions:list_versions",
         "list an output's versions, with their tags",
         [_flag("location", "OUTPUT", "a recipe's output.path"), _json("print the versions as one JSON list")],
     ),
     "tag": Command(
-        "versions:tag_version",
+        "outputs.versions:tag_version",
         "name a version, or make it the latest",
         [
             _flag("location", "OUTPUT", OUTPUT_FORMS),
@@ -190,7 +192,7 @@ COMMANDS = {
         "Name a version, so that OUTPUT@NAME means it and gc keeps it. latest is a name too.",
     ),
     "diff": Command(
-        "versions:diff_versions",
+        "outputs.versions:diff_versions",
         "show what differs between two versions",
         [
             _flag("old", "OLD", OUTPUT_FORMS),
@@ -203,7 +205,7 @@ COMMANDS = {
         "Show the settings and counts that differ, and the records added, removed or moved.",
     ),
     "find": Command(
-        "find:find",
+        "outputs.find:find",
         "list the rows and source lines that have some words, or a kept field's value",
         [
             _OUTPUT,
@@ -219,7 +221,7 @@ COMMANDS = {
         "Search every split of one version. A record must match all that is given.",
     ),
     "gc": Command(
-        "gc:collect_garbage",
+        "outputs.gc:collect_garbage",
         "delete abandoned work, and the shards that no version needs",
         [
             _flag("target", "RECIPE|OUTPUT", "a YAML file, or its output.path"),

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from packline.engines.process import unescaped
+from packline.engines.terminal import unescaped
 from packline.errors import one_line
 
 if TYPE_CHECKING:

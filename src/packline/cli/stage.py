@@ -32,7 +32,7 @@ from packline.recipe.dates import Interval
 from packline.recipe.settings import read_engine
 from packline.runs.cluster import spark_settings
 from packline.runs.manifests import Manifest, Trigger, VerifyManifest
-from packline.runs.result import finish
+from packline.runs.outcome.result import finish
 from packline.runs.run import Run
 from packline.runs.setup.start import resume
 from packline.storage import place_of

@@ -4,8 +4,8 @@ from packline.cli.console import counted
 from packline.errors import one_line
 from packline.output.layout import OutputLayout
 from packline.output.version import RecordCounts, Share, Version
-from packline.runs.ledger import CUTS, REDACTIONS, WARNINGS
-from packline.runs.result import Result
+from packline.runs.accounts.ledger import CUTS, REDACTIONS, WARNINGS
+from packline.runs.outcome.result import Result
 from packline.runs.run import read_manifest
 from packline.storage import Place, place_of
 from packline.trainers.base import Tally

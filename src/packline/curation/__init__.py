@@ -1,1 +1,1 @@
-"""The algorithms behind deduplication, decontamination, splits and mixing. See docs/curate.md."""
+"""Filters, redaction, and the algorithms that find duplicates, leaks and splits."""

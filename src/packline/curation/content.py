@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from packline.model.arrays import present
+from packline.model.conventions.keys import ADDRESSES, TOOL_TEXTS
 from packline.model.example import Example, Kind
 from packline.model.example_batch import Chats
-from packline.model.keys import ADDRESSES, TOOL_TEXTS
+from packline.model.values.arrays import present
 
 PROMPT_ROLES = ("user", "")  # a text is one message with no role
 _SETUP_ROLES = ("system", "developer")

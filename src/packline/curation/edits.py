@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from packline.curation.content import Content
 from packline.curation.letters import Spelling
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 
 # In a reply with fewer letters than this, every word matters.
 SHORT_REPLY = 100

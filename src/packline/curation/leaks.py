@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from packline.curation.content import PROMPT_ROLES, Content
 from packline.curation.letters import Hashes, RollingHash, letters_of
 from packline.curation.quotes import CandidateRecord, EvaluationItem, targets_of
-from packline.model.arrays import Ints, offsets_of
+from packline.model.values.arrays import Ints, offsets_of, ranges
 
 CLEAN = -1
 
@@ -36,8 +36,7 @@ class _Table:
         maybe = np.flatnonzero(self._may_have.take(self._top_bits(hashes)))
         firsts = self._hashes.searchsorted(hashes[maybe])
         counts = self._hashes.searchsorted(hashes[maybe], side="right") - firsts
-        places = np.arange(counts.sum()) + np.repeat(firsts - offsets_of(counts)[:-1], counts)
-        return np.repeat(maybe, counts), self._items[places]
+        return np.repeat(maybe, counts), self._items[ranges(firsts, counts)]
 
     def _top_bits(self, hashes: Hashes) -> Ints:
         return (hashes >> np.uint64(64 - self._bits)).view(np.int64)

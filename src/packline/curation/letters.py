@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints, offsets_of
+from packline.model.values.arrays import Ints, offsets_of
 
 Hashes = NDArray[np.uint64]
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from packline.curation.content import Content
 from packline.curation.letters import Hashes, RaggedArray, RollingHash, words_of
-from packline.model.arrays import Ints, offsets_of, stretch_starts
+from packline.model.values.arrays import Ints, offsets_of, stretch_starts
 from packline.packing.shuffle import hashes
 
 SHINGLE_WORDS = 5

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from packline.curation.content import PROMPT_ROLES, Content
 from packline.curation.letters import Hashes, folded, letters_of
-from packline.model.arrays import Ints, offsets_of
+from packline.model.values.arrays import Ints, offsets_of
 
 # The size classes of an opening. A SLIGHT opening, such as "Hi" or "你好", is too short to be a request, and
 # has no digit or question mark.

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from packline.curation.content import PROMPT_ROLES, Content
 from packline.curation.letters import Hashes, RollingHash, Spelling, letters_of, spelled
 from packline.curation.stock import code_letters, sentences_of, stock_letters
-from packline.model.arrays import Ints, offsets_of
+from packline.model.values.arrays import Ints, offsets_of
 
 Codes = NDArray[np.uint32]
 Marks = NDArray[np.bool_]  # one flag for each letter

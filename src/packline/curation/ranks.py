@@ -7,7 +7,7 @@ bits 0 to 31     its number in that shard
 
 from typing import TypeVar
 
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 
 N = TypeVar("N", int, Ints)
 # The claims, from the highest priority to the lowest:
@@ -18,7 +18,15 @@ N = TypeVar("N", int, Ints)
 PINNED, HELD_OUT, TRAINED, UNUSED = range(4)
 
 
-def priority_of(rank: N) -> N:
+def ranks_of(claims: Ints, shard: int, numbers: Ints) -> Ints:
+    return claims << 61 | shard << 32 | numbers
+
+
+def with_claim_unused(ranks: Ints) -> Ints:
+    return ranks | UNUSED << 61
+
+
+def claim_of(rank: N) -> N:
     return rank >> 61
 
 

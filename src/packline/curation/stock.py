@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packline.curation.letters import Spelling, folded
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 
 _STEM = 6  # words are compared by this many first letters, so that their endings don't matter
 

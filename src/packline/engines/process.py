@@ -5,12 +5,10 @@ import gc
 import math
 import os
 import sys
-from collections.abc import Iterable
 from functools import cache
-from typing import Any, TextIO
 
 from packline.engines import cgroups
-from packline.errors import printable
+from packline.engines.terminal import escape_output
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -21,39 +19,6 @@ class _HidePandas:
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if name == "pandas":
             raise ImportError(name)
-
-
-class _Escaping:
-    """A text stream that escapes control characters, and characters that its encoding can't represent."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self.stream = stream
-
-    def write(self, text: str) -> int:
-        encoding = self.stream.encoding or "utf-8"
-        self.stream.write(printable(text).encode(encoding, "backslashreplace").decode(encoding))
-        return len(text)
-
-    def writelines(self, lines: Iterable[str]) -> None:
-        self.write("".join(lines))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.stream, name)
-
-
-def escape_output() -> None:
-    """Escape stdout and stderr, so that even a transform or a traceback can't control the terminal."""
-    for name in ("stdout", "stderr"):
-        if stream := getattr(sys, name):
-            setattr(sys, name, _Escaping(unescaped(stream)))
-
-
-def unescaped(stream: TextIO) -> TextIO:
-    """Return the stream without its escaping, for packline's own colours and cursor moves.
-
-    Any other text that is written to this stream must go through `printable` first.
-    """
-    return stream.stream if isinstance(stream, _Escaping) else stream
 
 
 def usable_cores() -> int:
@@ -73,7 +38,7 @@ def freeze_imports() -> None:
 
 
 def release_memory() -> None:
-    """Give the freed memory back to the system. `tune_process` has it kept for the next task."""
+    """Give the freed memory back to the system. `tune_process` otherwise keeps it for the next task."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 

@@ -7,9 +7,10 @@ import subprocess
 import sys
 import threading
 import traceback
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from packline.engines.process import release_memory, tune_process
 from packline.errors import PacklineError
@@ -46,7 +47,7 @@ class Worker:
             return pid
         try:
             os.close(self._lifeline)
-            os.environ.update(_ONE_THREAD)
+            os.environ.update(_ONE_THREAD)  # in time for tokenizers. packline's NumPy calls use no threads
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             _serve(theirs, lifeline)
         except Exception:
@@ -74,17 +75,22 @@ def _serve(driver: Connection, lifeline: int) -> None:
     os.dup2(nowhere, 0)
     os.dup2(nowhere, 1)
     last_step = ""
+    for step, function, task in _calls(driver):
+        if step != last_step:  # a new step allocates other sizes than the last one freed
+            release_memory()
+        last_step = step
+        try:
+            reply: tuple[object, Exception | None] = (function(task), None)
+        except (PacklineError, OSError) as error:  # these are expected, so they need no traceback
+            reply = (None, error)
+        with suppress(ConnectionError):
+            driver.send(reply)
+
+
+def _calls(driver: Connection) -> Iterator[tuple[str, Callable[[Any], Any], Any]]:
     with suppress(EOFError, ConnectionError):
         while True:
-            step, function, task = driver.recv()
-            if step != last_step:  # other work would not fit the gaps that this step has left
-                release_memory()
-            last_step = step
-            try:
-                reply: tuple[object, Exception | None] = (function(task), None)
-            except (PacklineError, OSError) as error:  # these are expected, so they need no traceback
-                reply = (None, error)
-            driver.send(reply)
+            yield driver.recv()
 
 
 def _end_with_driver(lifeline: int) -> NoReturn:

@@ -1,7 +1,8 @@
 """The formats of row files, each written and read back without its framework."""
 
-from packline.formats import arrow, dataset_dict, mds, megatron, mindrecord, olmo, parquet, records, tfrecord
+from packline.formats import mds, megatron, mindrecord, olmo, tfrecord
 from packline.formats.base import Format
+from packline.formats.tables import arrow, dataset_dict, parquet, records
 from packline.plugin_registry import Registry, guard_method
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints
-from packline.model.field_types import FieldType
+from packline.model.values.arrays import Ints, joined
+from packline.model.values.field_types import FieldType
 from packline.sizes import stretches
 
 Row = TypeVar("Row", bytes, memoryview)
@@ -186,10 +186,10 @@ def in_blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             bytes_left -= offsets[stop] - offsets[start]
             rows_left, start = rows_left - len(held[-1]), stop
             if bytes_left <= 0 or not rows_left:
-                yield _joined(held)
+                yield joined(held, held[0].schema)
                 held, bytes_left, rows_left = [], BLOCK_BYTES, BLOCK_ROWS
     if held:
-        yield _joined(held)
+        yield joined(held, held[0].schema)
 
 
 def _byte_offsets(column: pa.Array) -> Ints:
@@ -199,11 +199,6 @@ def _byte_offsets(column: pa.Array) -> Ints:
     if pa.types.is_large_string(column.type):
         return np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
     return np.zeros(len(column) + 1, np.int64)
-
-
-def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    [batch] = pa.Table.from_batches(batches).combine_chunks().to_batches()
-    return batch
 
 
 def in_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:

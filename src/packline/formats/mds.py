@@ -30,8 +30,8 @@ from packline.formats.base import (
     in_chunks,
     require,
 )
-from packline.model.arrays import offsets_of
 from packline.model.splits import TRAIN
+from packline.model.values.arrays import offsets_of
 
 _MOST_BYTES = (1 << 32) - 1  # offsets are u32
 

@@ -26,7 +26,7 @@ from packline.formats.base import (
     in_blocks,
     require,
 )
-from packline.model.arrays import Ints, offsets_of, stretch_starts
+from packline.model.values.arrays import Ints, offsets_of, stretch_starts
 
 _HEADER = struct.Struct("<9sQBQQ")
 _DTYPE_CODES = {"int32": 4, "uint16": 8}

@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.formats.base import Column, flat
-from packline.model.arrays import Ints, offsets_of
+from packline.model.values.arrays import Ints, offsets_of
 
 _CODE_SHIFTS = np.array([6, 4, 2, 0], np.uint8)
 _CODES_IN_BYTE = (np.arange(256, dtype=np.uint8)[:, None] >> _CODE_SHIFTS & 3).view(np.uint32).ravel()

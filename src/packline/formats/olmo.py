@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from packline.formats.base import Block, Column, FileSpec, Format, Room, as_batch, flat, in_blocks, require
-from packline.model.arrays import Ints, stretch_starts
+from packline.model.values.arrays import Ints, stretch_starts
 
 _READ_TOKENS = 1 << 20
 _LINE_BYTES = 64  # an upper bound, with the sample's share of gzip's headers

@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.formats.base import Column, flat, require
-from packline.model.arrays import offsets_of
+from packline.model.values.arrays import offsets_of
 
 _TABLE_START, _TABLE_MOST = -128, 1 << 19
 _BYTES_IN_WORD = np.array([(1 << 8 * min(size, 8)) - 1 for size in range(11)], np.uint64)

@@ -14,10 +14,10 @@ from packline.formats.base import Column
 from packline.loading.kept_fields import KeptFields
 from packline.loading.order import Window, windows
 from packline.loading.row_buffer import Padded, RowBuffer
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 from packline.output.blocks import fetch
+from packline.output.history.reader_holds import VersionHold
 from packline.output.layout import OutputLayout
-from packline.output.reader_holds import VersionHold
 from packline.output.version import Split
 from packline.storage import Place
 from packline.trainers.base import ColumnSpec

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from packline.formats.base import Column
 from packline.loading.order import GROUP_FILES
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 from packline.output.read_back import all_origins
 from packline.output.version import RowFile
 from packline.storage import Place

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packline.model.arrays import Ints, offsets_of
+from packline.model.values.arrays import Ints, offsets_of
 from packline.output.blocks import ListedBlock, blocks_of
 from packline.output.version import RowFile
 from packline.packing.shuffle import permutation

@@ -10,9 +10,9 @@ from packline.errors import ArgumentError, RecipeError, whole_number
 from packline.loading.batches import Batches, reading
 from packline.loading.feed import Feed
 from packline.loading.progress import ReaderProgress
+from packline.output.history.names import find_version
+from packline.output.history.reader_holds import VersionHold
 from packline.output.layout import OutputLayout
-from packline.output.names import find_version
-from packline.output.reader_holds import VersionHold
 from packline.output.version import read_version
 from packline.sharding.mesh import Layout, part_of
 from packline.trainers.base import Batch

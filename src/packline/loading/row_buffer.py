@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from packline.formats.base import Column
 from packline.loading.order import Window
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 from packline.trainers.base import Batch, ColumnSpec
 
 

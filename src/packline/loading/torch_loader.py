@@ -1,4 +1,4 @@
-"""A reader as a torch `DataLoader`. Only this module imports torch."""
+"""A reader as a torch `DataLoader`."""
 
 import traceback
 from collections.abc import Iterator, Mapping

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from packline.errors import TO_THE_SOURCE, RecipeError, Rejected, of_source
 from packline.model.reasons import BAD_IMAGE
-from packline.model.yaml_text import as_yaml
+from packline.model.values.yaml_text import as_yaml
 from packline.storage import Place, place_of
 
 _WEB = re.compile(r"(http|ftp)s?://", re.IGNORECASE)

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from packline.errors import PacklineError, Rejected
 from packline.media.folders import ImageFolders, shown_source
 from packline.media.headers import MAX_BYTES, Header, read_header
-from packline.model.arrays import joined
 from packline.model.example import Example, Image, Message
 from packline.model.example_batch import EXAMPLES, Chats, batch_of, examples_of, notes_on
 from packline.model.reasons import BAD_IMAGE, MEDIA, Note
+from packline.model.values.arrays import joined
 from packline.storage import FileState, Place
 
 _OF_THE_NAME = (errno.ENOENT, errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)  # and not of the disk

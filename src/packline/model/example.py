@@ -1,7 +1,7 @@
 """`Example`: the typed form of a record. Schemas make examples, and curation and templates read them."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any, Literal
 
@@ -134,35 +134,19 @@ def images_in(*chats: Iterable[Message]) -> list[Image]:
     return [image for chat in chats for message in chat for image in message.images or ()]
 
 
-def map_strings(value: Any, change: Callable[[str], str], *, keys: bool) -> Any:
-    """A copy of JSON data with each string changed."""
-    if type(value) is str:
-        return change(value)
-    if type(value) is list:
-        return [map_strings(item, change, keys=keys) for item in value]
-    if type(value) is dict:
-        return {change(k) if keys else k: map_strings(v, change, keys=keys) for k, v in value.items()}
-    return value
-
-
 def require_unicode(text: str, what: str) -> None:
     if not is_unicode(text):
         half = next(letter for letter in text if not is_unicode(letter))
         raise Rejected(BAD_ENCODING, f"{what} has half of a surrogate pair, {half!r}.", "Remove it.")
 
 
-def strings_in(value: Any) -> Iterator[str]:
-    """The strings among the values of JSON data."""
-    if type(value) is str:
-        yield value
-    elif type(value) in (list, dict):
-        for each in value.values() if type(value) is dict else value:
-            yield from strings_in(each)
+def trained_replies(roles: tuple[str, ...], context: tuple[int, ...], train_on: TrainOn) -> frozenset[int]:
+    """`context` has the positions of the replies that are not to be trained, from `context_of`."""
+    replies = [index for index, role in enumerate(roles) if role == "assistant"]
+    return frozenset(replies[-1:] if train_on == "last" else replies).difference(context)
 
 
-def deeper_than(value: Any, depth: int) -> bool:
-    level: list[Any] = [value] if type(value) in (dict, list) else []
-    while level and (depth := depth - 1) >= 0:
-        children = (child for each in level for child in (each.values() if type(each) is dict else each))
-        level = [child for child in children if type(child) in (dict, list)]
-    return bool(level)
+def context_of(messages: list[Message], train_on: TrainOn) -> tuple[int, ...]:
+    """The positions of the replies that their record marks as context, not to be trained."""
+    flags = (each.switched_off or (each.in_prompt and train_on != "all") for each in messages)
+    return tuple(index for index, is_context in enumerate(flags) if is_context)

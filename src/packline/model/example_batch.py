@@ -13,10 +13,11 @@ import pyarrow.compute as pc
 from msgspec.structs import astuple, replace
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints, bytes_of, offsets_of, present
 from packline.model.example import Example, Image, Kind, Message, ToolCall
-from packline.model.flags import matching
 from packline.model.reasons import Note
+from packline.model.values.arrays import Ints, bytes_of, offsets_of, present
+from packline.model.values.flags import matching
+from packline.model.values.strings import Finder
 
 # Every character that Python's `str.strip` removes, for use with Arrow's functions.
 WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
@@ -189,6 +190,10 @@ class Chats:
     def with_any(self, messages: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """For each chat, whether any of its messages is flagged."""
         return np.diff(np.flatnonzero(messages).searchsorted(self.offsets)) > 0
+
+    def containing(self, finder: Finder) -> NDArray[np.bool_]:
+        """For each chat, whether a content has any of the finder's strings."""
+        return np.diff(finder.positions_in(self.contents).searchsorted(self.offsets)) > 0
 
     def images(self) -> tuple[Ints, pa.StructArray]:
         """All the images, each with its record's row in the batch."""

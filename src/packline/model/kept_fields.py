@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from packline.model.field_types import FieldType, column_of, parsed, type_of
 from packline.model.samples import Samples
+from packline.model.values.field_types import FieldType, column_of, parsed, type_of
 
 
 def source_column(fields: Collection[str]) -> str:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from packline.model.arrays import Ints, offsets_of
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints, offsets_of
 
 
 @dataclass(frozen=True)

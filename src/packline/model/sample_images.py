@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from packline.model.arrays import Ints
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints
 
 IMAGE_PATH = re.compile(r"images/([0-9a-f]{2})/\1[0-9a-f]{30}\.[a-z]+")
 

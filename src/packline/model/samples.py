@@ -33,7 +33,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints, as_bits, from_bits, gather, offsets_of, ranges, run_numbers, sums
+from packline.model.values.arrays import (
+    Ints,
+    as_bits,
+    from_bits,
+    gather,
+    offsets_of,
+    ranges,
+    run_numbers,
+    sums,
+)
 
 _PER_TOKEN = "token."  # the name prefix of a stored per-token column, which has a list for each sample
 _FLAGS = ("trained", "is_padding")  # these are stored as bits

@@ -5,8 +5,8 @@ import msgspec
 from packline.formats import FORMATS
 from packline.formats.base import FileSpec, Format
 from packline.model.example import Task
-from packline.model.field_types import FieldType
 from packline.model.splits import TRAIN
+from packline.model.values.field_types import FieldType
 from packline.packing.padding import Padding
 from packline.trainers import TRAINERS, trainer_in_format
 from packline.trainers.base import RowSpec, Trainer

@@ -6,10 +6,10 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from packline.model.arrays import Ints
-from packline.model.field_types import FieldType, arrow_type
 from packline.model.kept_fields import kept_columns
 from packline.model.rows import Rows
+from packline.model.values.arrays import Ints
+from packline.model.values.field_types import FieldType, arrow_type
 
 ORIGINS = pa.schema([(name, pa.int64()) for name in ("row", "input", "line", "tokens", "content")])
 LINE_BITS = 40

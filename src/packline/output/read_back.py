@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from packline.errors import Unreadable
 from packline.formats.base import Column, require
-from packline.formats.records import RecordFormat
-from packline.model.arrays import Ints
+from packline.formats.tables.records import RecordFormat
 from packline.model.example import Kind
 from packline.model.rows import Rows
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints
 from packline.output.blocks import blocks_of, fetch
 from packline.output.layout import OutputLayout
 from packline.output.origins import OriginsReader

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 
 # The exact search costs a bit for each free slot, so a very long row is first filled greedily.
 _SEARCH_SLOTS = 8192

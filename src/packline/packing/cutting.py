@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints, offsets_of
+from packline.model.values.arrays import Ints, offsets_of
 
 
 def cut_long(slots: Ints, capacity: int) -> Ints:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import msgspec
 import numpy as np
 
-from packline.model.arrays import Ints, Runs, sums
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints, Runs, sums
 
 # The largest length in each bin: 0, 1, 2, 3, 4, 6, 8, 12, 16… Common row lengths fall at a bin's end.
 BIN_ENDS = np.array([0, 1, *(size << shift for shift in range(31) for size in (2, 3))])

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from packline.model.arrays import Ints, rounded_up, sums
 from packline.model.example import Kind
 from packline.model.reasons import BAD_PAIR, NOTHING_TO_TRAIN, TOO_LONG, TRUNCATED, UNSUPPORTED
 from packline.model.sample_images import SampleImages, outside_images
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints, rounded_up, sums
 from packline.packing.pairs import are_alike, needs_a_mask, trained_span
 from packline.packing.trimming import trimmed_length
 

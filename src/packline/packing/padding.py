@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packline.model.arrays import rounded_up
 from packline.model.samples import Samples
+from packline.model.values.arrays import rounded_up
 
 
 class Padding(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints, Runs, gather, offsets_of
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints, Runs, gather, offsets_of
 
 # After the prompt, a side may have a few untrained tokens before its reply: a line break that the other
 # side's first token swallowed, or an empty think block. A whole turn is longer.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 from packline.packing.shuffle import hashes
 
 MAX_PASSES = 10_000  # over one source

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 
 
 def hashes(numbers: Ints, seed: str) -> NDArray[np.uint64]:

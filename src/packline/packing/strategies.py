@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from packline.model.arrays import Ints, offsets_of, sums
 from packline.model.example import Kind
 from packline.model.rows import Rows
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints, offsets_of, sums
 from packline.packing.best_fit import best_fit
 from packline.packing.cutting import cut_at_row_ends, cut_long
 from packline.packing.shuffle import permutation

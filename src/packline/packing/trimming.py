@@ -4,8 +4,8 @@ import numpy as np
 
 from packline.model.samples import Samples
 
-# A chat had better end with an answer than with a call. But a long run of calls is not given up for that.
-_LEAST_FOR_AN_ANSWER = 1 / 3  # of the tokens that ending with a call would keep
+# Prefer to end at an answer rather than a call, unless that keeps less than this share of the tokens.
+_LEAST_FOR_AN_ANSWER = 1 / 3
 
 
 def trimmed_length(samples: Samples, index: int, most: int) -> int:

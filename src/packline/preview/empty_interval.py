@@ -4,7 +4,7 @@ import os
 from contextlib import closing
 
 from packline.errors import NoFiles, Rejected
-from packline.model.keys import Record
+from packline.model.conventions.keys import Record
 from packline.model.reasons import FILTER_REASONS
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval
@@ -13,7 +13,7 @@ from packline.recipe.source import Source, is_dated
 from packline.runs.cluster import spark_engine
 from packline.runs.setup.inputs import files_of, query_of, rules_of
 from packline.sources.files.detect import detect
-from packline.sources.listing import state_of
+from packline.sources.finding.listing import state_of
 from packline.sources.rules import RecordReader
 from packline.stages.export.queries import some_rows
 from packline.storage import Place, place_of

@@ -14,8 +14,8 @@ from packline.model.sample_images import SampleImages, without_cut_images
 from packline.model.samples import Samples
 from packline.output.images import label
 from packline.preview.sampler import Sampler
-from packline.runs.ledger import CHECK_THE_PATHS
-from packline.runs.run import trainer_for
+from packline.runs.accounts.ledger import CHECK_THE_PATHS
+from packline.runs.packing import trainer_for
 from packline.stages.pack.records import record_maker
 
 _MOST_FILTERED = 1000  # how many filtered records to skip in search of an unfiltered one

@@ -11,18 +11,18 @@ import pyarrow as pa
 from packline.chat.encoder import Encoder
 from packline.errors import Problem, RecipeError, Rejected
 from packline.media.opening import ImageFiles
-from packline.model.arrays import Ints
 from packline.model.example import Kind
 from packline.model.example_batch import Chats
 from packline.model.reasons import SOURCE_FILTERS, Note
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints
 from packline.packing.overflow import Limit, Shortfall, apply_limit
 from packline.recipe.dates import Interval
 from packline.recipe.settings import Recipe
+from packline.runs.accounts.scrubbing import scrubbed_errors, scrubbed_reject
 from packline.runs.cluster import spark_engine
 from packline.runs.manifests import InputFile
-from packline.runs.run import limit_for
-from packline.runs.scrubbing import scrubbed_errors, scrubbed_reject
+from packline.runs.packing import limit_for
 from packline.runs.setup.filters import freeze_filters
 from packline.runs.setup.inputs import find_sources, image_folders_of
 from packline.runs.setup.tokenizer_check import EncoderFacts, checked_encoder
@@ -30,7 +30,7 @@ from packline.runs.setup.tokenizer_choice import choose
 from packline.sources.files.base import FilePart
 from packline.sources.files.chunks import Chunk, json_chunks
 from packline.sources.files.detect import detect
-from packline.sources.listing import state_of
+from packline.sources.finding.listing import state_of
 from packline.sources.reading import Reject, read_chunk
 from packline.sources.rules import RecordReader
 from packline.stages.curate.filters import objections_to
@@ -41,7 +41,7 @@ from packline.stages.export.queries import some_rows
 from packline.stages.tokenize.encoding import tokenize_examples
 from packline.stages.tokenize.special_tokens import meant_by
 from packline.storage import place_of
-from packline.tokenizers.model_config import ModelFacts
+from packline.tokenizers.models.model_config import ModelFacts
 
 T = TypeVar("T")
 

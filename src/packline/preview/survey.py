@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow.compute as pc
 
 from packline.errors import Problem, Rejected
-from packline.model.arrays import sums
 from packline.model.example import Kind
 from packline.model.example_batch import Chats
 from packline.model.reasons import TRUNCATED, TYPED_CONTROL, is_reject
 from packline.model.samples import Samples
+from packline.model.values.arrays import sums
 from packline.packing.overflow import Limit, apply_limit, slots_needed
 from packline.preview.sampler import Sampler, require_one_kind
 from packline.recipe.settings import Recipe
 from packline.runs.manifests import InputFile
 from packline.stages.export.preflight import check_prompts
 from packline.stages.tokenize.special_tokens import is_mostly_typed, mostly_typed, typed_tokens
-from packline.tokenizers.model_config import ModelFacts
+from packline.tokenizers.models.model_config import ModelFacts
 
 _SAMPLE_BYTES = 8 << 20
 _MOST_TOKENS = 1 << 24  # long chats that are split at their turns give far more tokens than bytes

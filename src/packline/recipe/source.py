@@ -7,7 +7,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from packline.model.keys import FIELD_NAMED, JOINABLE_FIELDS, MAPPABLE_FIELDS, OPTIONAL_FIELDS, folded
+from packline.model.conventions.keys import (
+    FIELD_NAMED,
+    JOINABLE_FIELDS,
+    MAPPABLE_FIELDS,
+    OPTIONAL_FIELDS,
+    folded,
+)
 from packline.packing.random_subset import MAX_PASSES
 from packline.recipe.base import Location, Locations, Section, Text, Texts, name_in
 from packline.recipe.dates import Interval, fill_dates

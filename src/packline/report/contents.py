@@ -1,14 +1,14 @@
-"""The data in a report. The stages gather it, and page.py renders it."""
+"""The data in a report. runs/outcome/report_contents.py gathers it, and page.py renders it."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from packline.chat.vocabulary import Piece
-from packline.output.difference import Difference
-from packline.output.publishing import Publication
+from packline.output.history.publishing import Publication
+from packline.output.search.difference import Difference
 from packline.output.version import RecordCounts, Share, Version
-from packline.tokenizers.model_config import ModelFacts
+from packline.tokenizers.models.model_config import ModelFacts
 
 
 class SourceCounts(NamedTuple):

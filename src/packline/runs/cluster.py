@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from packline.engines.spark import SparkEngine
 from packline.engines.spark.executor_checks import SharedPlace
 from packline.engines.spark.sessions import Settings
-from packline.output.lease import IN_OUTPUT
+from packline.output.history.lease import IN_OUTPUT
 from packline.runs.run import Run
 from packline.storage import place_of
 

@@ -8,16 +8,16 @@ import numpy as np
 from msgspec import Struct, structs
 
 from packline.media.families import AnyFamily
-from packline.model.arrays import Ints
 from packline.model.splits import TRAIN
+from packline.model.values.arrays import Ints
+from packline.output.history.publishing import Claim, Publication
 from packline.output.layout import OutputLayout
-from packline.output.publishing import Claim, Publication
 from packline.output.version import RowFile, Share, StoredImages
 from packline.plugin_registry import Plugin
 from packline.sources.rules import Rules
 from packline.sources.transform import FilterFunction
 from packline.store.shards import Shard
-from packline.tokenizers.model_config import ModelFacts
+from packline.tokenizers.models.model_config import ModelFacts
 
 
 class InputFile(Struct, frozen=True):
@@ -124,9 +124,13 @@ class Origin(Struct, frozen=True, array_like=True):
     The shards that are cut from one shard with images all have that shard's origin.
     """
 
-    input: int
+    input: int  # for a group of small files, the first. They all have one source and one split
     first_line: int
     file_starts: tuple[int, ...] = ()  # for a group of small files: see `Shard.file_starts`
+
+    @property
+    def inputs(self) -> range:
+        return range(self.input, self.input + len(self.file_starts) + 1)
 
     def place(self, line: int) -> tuple[int, int]:
         """Given a line of the shard, counted from 0, return its input's number and its line in that input."""

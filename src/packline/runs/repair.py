@@ -4,7 +4,7 @@ from functools import partial
 
 from packline.engines.base import Engine
 from packline.errors import Damaged, TransientError
-from packline.output.lease import holds_in
+from packline.output.history.lease import holds_in
 from packline.runs.manifests import ExportManifest
 from packline.runs.run import Run
 from packline.runs.setup.frozen_tokenizer import freeze_tokenizer, read_bundle

@@ -1,22 +1,20 @@
 """One run: its frozen job, its store and the manifests committed so far."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from packline.curation import redaction
 from packline.errors import PacklineError
-from packline.model.example import Kind, Task, map_strings
-from packline.output.folder import Output
-from packline.output.lease import Lease
-from packline.packing.overflow import NO_LIMIT, Limit
+from packline.model.example import Kind
+from packline.model.values.json_values import map_strings
+from packline.output.history.folder import Output
+from packline.output.history.lease import Lease
 from packline.runs.manifests import CurateManifest, ExportManifest, Job, Manifest, Origin
 from packline.storage import Place, place_of
 from packline.storage.documents import digest, read_json, write_json
 from packline.store.shards import Shard, Store
-from packline.trainers import trainer_in_format
-from packline.trainers.base import Trainer
 
 if TYPE_CHECKING:  # workers import the stages, and have no use for pydantic
     from packline.recipe import Recipe
@@ -82,6 +80,9 @@ class Run:
         return (
             self.manifest("curate", CurateManifest).redacted or self.manifest("export", ExportManifest).shards
         )
+
+    def source_of(self, origin: Origin) -> int:
+        return self.job.inputs[origin.input].source
 
     def place(self, origin: Origin, line: int) -> tuple[str, int]:
         """The file and the line that a shard's line came from."""
@@ -151,27 +152,3 @@ def find_or_build(
     if missing := sorted(index for key, index in positions.items() if key not in found):
         found |= {keys[index]: shard for index, shard in zip(missing, build(missing), strict=True)}
     return [found[key] for key in keys], built
-
-
-def task_of(recipe: "Recipe", kinds: Collection[Kind]) -> Task:
-    return recipe.task or ("preference" if Kind.PAIR in kinds else "sft")
-
-
-def trainer_for(recipe: "Recipe", kinds: Collection[Kind]) -> Trainer:
-    return trainer_in_format(recipe.output.trainer, recipe.output.format, task_of(recipe, kinds))
-
-
-def limit_for(recipe: "Recipe", kinds: Collection[Kind]) -> Limit:
-    trainer, pack = trainer_for(recipe, kinds), recipe.pack
-    if not trainer.tokenized:
-        return Limit(pack.length or NO_LIMIT, 0, pack.overflow or "reject", is_untokenized=True)
-    if trainer.whole_documents or pack.length is None:
-        return Limit(NO_LIMIT, 0, "reject")
-    return Limit(
-        (pack.length - trainer.spare_slots) // pack.multiple * pack.multiple,
-        trainer.label_only_tokens,
-        pack.overflow or ("split" if Kind.TEXT in kinds else "reject"),
-        sides_apart=Kind.PAIR in kinds and not trainer.packs,
-        is_unmasked=trainer.trains_all_after_prompt,
-        multiple=pack.multiple,
-    )

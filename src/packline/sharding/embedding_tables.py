@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from packline.errors import ArgumentError, whole_number
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 
 _FORMAT_VERSION = 1
 

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 from packline.sharding.embedding_tables import TableLayout, plan_tables
 
 

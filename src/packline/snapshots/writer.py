@@ -11,7 +11,7 @@ import msgspec
 import pyarrow as pa
 
 from packline.errors import PacklineError, RecipeError
-from packline.output.lease import EXPIRY_HOURS
+from packline.output.history.lease import EXPIRY_HOURS
 from packline.storage import Place
 from packline.storage.documents import read_sealed, seal
 from packline.store.compression import FRAMES, to_frame

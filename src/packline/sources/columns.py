@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from packline.errors import Rejected
-from packline.model import keys
-from packline.model.keys import (
+from packline.model.conventions import keys
+from packline.model.conventions.keys import (
     JOINABLE_FIELDS,
     MAPPABLE_FIELDS,
     OPTIONAL_FIELDS,

@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from packline.sources.files.arrow_values import NOT_TEXT, text_for
+from packline.sources.files.arrow_values import text_for
 from packline.sources.files.base import ColumnChoice
 from packline.sources.files.chunks import Chunk, arrow_chunks
+from packline.sources.limits import NOT_TEXT
 from packline.sources.split_names import are_split_names
 
 _EXPECTED = "expected a pandas or Polars DataFrame, an Arrow table or a datasets.Dataset"

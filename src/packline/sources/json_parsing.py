@@ -4,9 +4,9 @@ import json
 from typing import Any
 
 from packline.errors import Rejected
-from packline.model.example import deeper_than
-from packline.model.keys import ROLE_AND_CONTENT, Record
+from packline.model.conventions.keys import ROLE_AND_CONTENT, Record
 from packline.model.reasons import BROKEN_JSON, NO_SCHEMA
+from packline.model.values.json_values import deeper_than
 from packline.sources.limits import MAX_RECORD_BYTES, not_utf8, too_deep, too_large
 
 MAX_DEPTH = 200

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from packline.errors import Rejected
-from packline.model.arrays import joined
+from packline.model.conventions.keys import Record
 from packline.model.example import Example
 from packline.model.example_batch import EXAMPLES, batch_of
-from packline.model.keys import Record
 from packline.model.reasons import Note
+from packline.model.values.arrays import joined
 from packline.sources import fast_path
 from packline.sources.files.chunks import Chunk, TableChunk
 from packline.sources.hints import SAMPLE_SIZE, may_have_hint, remedy_for

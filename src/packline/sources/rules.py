@@ -10,9 +10,8 @@ from urllib.parse import unquote
 import msgspec
 
 from packline.errors import Rejected, escaped
-from packline.model import keys
-from packline.model.example import Example
-from packline.model.keys import (
+from packline.model.conventions import keys
+from packline.model.conventions.keys import (
     ABSENT,
     SPLIT_COLUMN,
     Record,
@@ -21,10 +20,11 @@ from packline.model.keys import (
     keys_of,
     value_at,
 )
+from packline.model.example import Example
 from packline.model.reasons import NO_SPLIT_KEY, TRANSFORM
 from packline.sources.columns import Columns, Mapped, all_named, mapped, named_for, opened
-from packline.sources.files.arrow_values import NOT_TEXT
 from packline.sources.json_parsing import as_json
+from packline.sources.limits import NOT_TEXT
 from packline.sources.schemas import SCHEMAS, read_fields
 from packline.sources.schemas.field_names import Meaning, meaning_of
 from packline.sources.schemas.fields import Fields, Reading

@@ -19,7 +19,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from msgspec import Struct, structs
 
 from packline.errors import Problem, RecipeError, Rejected
-from packline.model.keys import Record, keys_of
+from packline.model.conventions.keys import Record, keys_of
 from packline.model.reasons import TRANSFORM_FAILED
 from packline.sources.transform_dependencies import Tracker
 

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from packline.errors import Rejected
-from packline.model.keys import ABSENT, Record, is_missing, keys_of, value_at
+from packline.model.conventions.keys import ABSENT, Record, is_missing, keys_of, value_at
 from packline.model.reasons import NOT_A_NUMBER, WHERE
 from packline.sources.columns import opened
 

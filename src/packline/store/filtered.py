@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 from packline.store.shards import Shard, Store
 
 

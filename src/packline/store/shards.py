@@ -21,9 +21,9 @@ import msgspec
 import pyarrow as pa
 
 from packline.errors import Damaged
-from packline.model.field_types import FieldType
 from packline.model.reasons import Note
 from packline.model.samples import Samples
+from packline.model.values.field_types import FieldType
 from packline.packing.lengths import Lengths
 from packline.sources.transform_dependencies import Dependency
 from packline.storage import Place
@@ -54,11 +54,11 @@ class Amount(msgspec.Struct, frozen=True, array_like=True, gc=False):
     tokens: int
 
 
-class WholeFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """One of the small files that share a shard."""
+class FileLines(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """The lines that a shard has of one file."""
 
     lines: int
-    digest: int  # see `Shard.digests`
+    digest: int
     has_record: bool
 
 
@@ -81,7 +81,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     # Fields of export's shards.
     lines: int = 0  # how many lines of the source the shard covers, blank ones included
     lines_digest: str = ""  # a digest of those lines, independent of the rules that they were read with
-    files: tuple[WholeFile, ...] = ()  # if the lines are those of a group of small files
+    files: tuple[FileLines, ...] = ()  # if the lines are those of a group of small files
     kinds: tuple[int, ...] = ()  # the kinds of example in the shard
     labelled: int = 0  # how many examples have a label
     truths: int = 0  # how many prompts have a ground truth
@@ -114,7 +114,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     record_bytes: int = 0  # the size of those records as JSON
     image_tokens: int = 0
     row_images: int = 0  # the most images in one row
-    token_shards: tuple[int, ...] = ()  # for a group that holds no tokens itself. See `token_index.py`
+    token_shards: tuple[int, ...] = ()  # for a pack group that holds no tokens. See `token_index.py`
 
     @property
     def identity(self) -> str:
@@ -122,9 +122,11 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return (self.stands_for or self.key) + self.outcome
 
     @property
-    def digests(self) -> list[int]:
-        """For each file in an export shard, a digest of its lines there, whether or not it is in a group."""
-        return [each.digest for each in self.files] or [short_digest(self.lines_digest)]
+    def parts(self) -> tuple[FileLines, ...]:
+        """What an export shard has of each of its files. A file's digest is the same in a group as alone."""
+        return self.files or (
+            FileLines(self.lines, short_digest(self.lines_digest), bool(self.records or self.notes)),
+        )
 
     @property
     def file_starts(self) -> tuple[int, ...]:

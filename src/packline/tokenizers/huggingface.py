@@ -8,25 +8,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.tokenizers.base import (
-    BYTE_SPELLING,
-    AddedToken,
-    Encodings,
-    Ids,
-    Texts,
-    TokenizerFiles,
-    piece_bytes,
-    tokenizer_error,
-)
+from packline.model.values.strings import Texts
+from packline.tokenizers.base import AddedToken, Encodings, Ids, TokenizerFiles, piece_bytes, tokenizer_error
 from packline.tokenizers.fast import FastEncoder
 from packline.tokenizers.fast.kinds import fast_model
-
-_FLAGS = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
-
-
-def added_token(content: str, token_id: int, **flags: Any) -> dict[str, Any]:
-    """An entry of `added_tokens` in a tokenizer.json."""
-    return {"id": token_id, "content": content} | {name: flags.get(name, on) for name, on in _FLAGS.items()}
+from packline.tokenizers.spec import UNSPELLING, added_token, merges_of
 
 
 class JsonTokenizer:
@@ -117,11 +103,10 @@ class JsonTokenizer:
         return None
 
     def token_bytes(self) -> list[bytes]:
-        unspell = {letter: byte for byte, letter in BYTE_SPELLING.items()}
         table = [b""] * self.vocab_size
         for token_id, text in zip(self._vocab.values(), self._texts(), strict=True):
             table[token_id] = (
-                text.translate(unspell).encode("latin-1", "replace")
+                text.translate(UNSPELLING).encode("latin-1", "replace")
                 if self._byte_level
                 else piece_bytes(text)
             )
@@ -147,10 +132,9 @@ class JsonTokenizer:
         if model.get("unk_token"):
             model["unk_token"] = rename(model["unk_token"])
         if "merges" in model:  # drop the merges that produce or use a renamed token
-            pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
             model["merges"] = [
                 [left, right]
-                for left, right in pairs
+                for left, right in merges_of(model)
                 if left not in aliases and right not in aliases and left + right not in aliases
             ]
         tokens = [token | {"content": rename(token["content"])} for token in spec["added_tokens"]]

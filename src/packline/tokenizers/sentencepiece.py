@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.tokenizers.base import AddedToken, Encodings, Ids, Texts, any_of, as_strings, piece_bytes
+from packline.model.values.strings import Texts, any_of, as_strings
+from packline.tokenizers.base import AddedToken, Encodings, Ids, piece_bytes
 from packline.tokenizers.fast import FastEncoder
 from packline.tokenizers.fast.piece_merges import as_merges
 from packline.tokenizers.piece_model import (

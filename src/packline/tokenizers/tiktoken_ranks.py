@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from packline.errors import RecipeError
-from packline.tokenizers.base import BYTE_SPELLING, TokenizerFiles
-from packline.tokenizers.huggingface import added_token
+from packline.tokenizers.base import TokenizerFiles
+from packline.tokenizers.patterns import PATTERNS
+from packline.tokenizers.spec import BYTE_SPELLING, SPELLED_BYTES, added_token, all_merges, split_step
 
 Specials = Sequence[str] | Mapping[str, int]  # tokens in a list get the ids after the last rank, in order
 
@@ -23,10 +24,7 @@ class Preset(NamedTuple):
 
 PRESETS = {
     "yizhao": Preset(
-        pattern=(
-            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-            r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-        ),
+        pattern=PATTERNS["llama3"][0],
         specials=[
             *["<|endoftext|>", "[MASK]", "[gMASK]", "[sMASK]", "<sop>", "<eop>"],
             *["<|system|>", "<|user|>", "<|assistant|>", "<|observation|>"],
@@ -62,15 +60,9 @@ def ranks_to_json(files: TokenizerFiles) -> dict[str, Any]:
     vocab = _read_ranks(files.model, specials)
     # tiktoken merges whichever neighbours form the lowest-ranked token, so every way to cut a token in two is
     # a merge.
-    merges = [
-        [token[:cut], token[cut:]]
-        for token in sorted(vocab, key=vocab.__getitem__)
-        for cut in range(1, len(token))
-        if token[:cut] in vocab and token[cut:] in vocab
-    ]
+    merges = all_merges(sorted(vocab, key=vocab.__getitem__), vocab)
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-    pattern = {"Regex": _for_oniguruma(files.pattern)}
-    split = {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False}
+    split = split_step(_for_oniguruma(files.pattern))
     return {
         "version": "1.0",
         "added_tokens": [
@@ -122,6 +114,6 @@ def _read_ranks(data: bytes, specials: dict[str, int]) -> dict[str, int]:
     last = max(ranks)
     if sorted([*vocab.values(), *(n for n in specials.values() if n < last)]) != list(range(last + 1)):
         raise ValueError("its ranks do not count from 0 without a gap or a repeat")
-    if any(chr(byte).translate(BYTE_SPELLING) not in vocab for byte in range(256)):
+    if not vocab.keys() >= set(SPELLED_BYTES):
         raise ValueError("it lacks some of the 256 single bytes, so it would drop text")
     return vocab

@@ -1,6 +1,6 @@
 """How each trainer wants its rows: the shift, the padding and the boundaries of samples.
 
-A trainer turns rows into named columns, and a format turns columns into bytes. Neither knows the other.
+A trainer turns rows into named columns, and a format turns columns into bytes.
 """
 
 from packline.formats import FORMATS

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints
 from packline.model.example import Task
 from packline.model.rows import Rows
 from packline.model.samples import Samples
-from packline.tokenizers.model_config import ModelFacts
+from packline.model.values.arrays import Ints
+from packline.tokenizers.models.model_config import ModelFacts
 from packline.trainers.training_code import StoredVersion
 
 NO_LOSS = -100

@@ -8,10 +8,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.formats.base import require
-from packline.model.arrays import Ints, offsets_of
 from packline.model.example import SIDE_NAMES
 from packline.model.rows import Rows
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints, offsets_of
 from packline.trainers.base import NO_LOSS, Batch, ColumnSpec, RowSpec
 
 Values = NDArray[np.int32]

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from packline.formats.base import require
-from packline.model.arrays import offsets_of, ranges
 from packline.model.rows import Rows
 from packline.model.sample_images import SampleImages
 from packline.model.samples import Samples
+from packline.model.values.arrays import offsets_of, ranges
 from packline.trainers.base import ColumnSpec, RowSpec
 from packline.trainers.columns import lists, values_of
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from packline.model.arrays import Ints
 from packline.model.rows import Rows
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints
 from packline.trainers.base import NO_LOSS, Batch, ColumnSpec, RowSpec, Trainer
 from packline.trainers.columns import boundaries, lists, unshifted_labels, values_of
 

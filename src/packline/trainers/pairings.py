@@ -2,7 +2,7 @@
 
 from packline.formats import FORMATS
 from packline.formats.base import Format
-from packline.formats.records import RecordFormat
+from packline.formats.tables.records import RecordFormat
 from packline.model.example import Task
 from packline.trainers import TRAINERS, format_for, trainer_in_format
 from packline.trainers.base import RowSpec, Trainer

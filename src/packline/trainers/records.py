@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from packline.model.conventions.keys import Record
+from packline.model.conventions.openai_form import as_message, settings_of
 from packline.model.example import Example, TrainOn, images_in
-from packline.model.keys import Record
-from packline.model.openai_form import as_message, settings_of
 from packline.model.rows import Rows
 from packline.model.samples import Samples
 from packline.trainers.base import ColumnSpec, RowSpec, Trainer

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from packline.formats.base import Format
-from packline.model.field_types import FieldType
+from packline.model.values.field_types import FieldType
 
 # A test split is never used for validation, since choosing a checkpoint with it would spoil the test.
 _VALIDATION_NAMES = ("validation", "valid", "val", "dev", "eval")

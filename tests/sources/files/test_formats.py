@@ -16,7 +16,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from packline import PacklineError
-from packline.sources.files import base, decoding, jsonl
+from packline.sources.files import base, decoding
+from packline.sources.files.json_files import jsonl
 from packline.sources.limits import MAX_RECORD_BYTES, not_utf8
 from tests.sources.files.reading import by_line, numbered, part_of, records_in, save
 from tests.support import chat

@@ -296,3 +296,10 @@ def test_a_record_that_is_switched_off_is_filtered(tmp_path):
 def test_a_wrong_line_is_refused(tmp_path, keys, said):
     with pytest.raises(RecipeError, match=said):
         run(tmp_path, [QA], sources=[{"path": "data", **keys}])
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.avif", "a.mkv", "a.AVI"])
+def test_a_field_that_names_any_media_file_is_not_passed_over(name):
+    [reject] = read_all([{"prompt": "What is it?", "completion": "A pear.", "attachment": name}])[1]
+
+    assert reject.error.problem.field == "attachment"

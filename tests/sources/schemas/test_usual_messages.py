@@ -6,8 +6,8 @@ import pytest
 
 from packline.errors import Rejected
 from packline.sources.rules import Rules
-from packline.sources.schemas import messages
-from packline.sources.schemas.usual_messages import usual_message
+from packline.sources.schemas.contents import messages
+from packline.sources.schemas.contents.usual_messages import usual_message
 
 ABSENT = object()
 

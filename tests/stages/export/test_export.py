@@ -5,7 +5,7 @@ import pytest
 
 import packline
 from packline import PacklineError
-from packline.sources.files.jsonl import JsonLines
+from packline.sources.files.json_files.jsonl import JsonLines
 from tests.support import (
     chat,
     judge,

@@ -7,7 +7,7 @@ import pytest
 
 from packline import PacklineError, Recipe
 from packline.pipeline import STAGES, begin, run_stages
-from packline.runs.result import finish
+from packline.runs.outcome.result import finish
 from packline.sizes import growing_sizes
 from packline.store.shards import Store
 from tests.support import (

@@ -4,7 +4,7 @@ import json
 import random
 from typing import NamedTuple
 
-from packline.runs.result import Result
+from packline.runs.outcome.result import Result
 from tests.support import chat, judge, printed_lines, run
 from tests.trainers.real.meant import NO_LOSS, Sample, meant_samples
 

@@ -16,7 +16,7 @@ from packline.airflow.dags.clashes import files_that_make
 from packline.airflow.dags.dag import calling_file, dag_id_of, dag_of, read_outline
 from packline.airflow.dags.outline import Outline, recall, remember
 from packline.errors import RecipeError
-from packline.output.folder import Output
+from packline.output.history.folder import Output
 from packline.recipe.loading import MAX_BYTES
 from packline.storage import place_of
 

@@ -13,9 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints, offsets_of
 from packline.model.example_batch import WHITESPACE, Chats
-from packline.tokenizers.base import Finder
+from packline.model.values.arrays import Ints, offsets_of
 
 CORE = "x"
 
@@ -77,10 +76,3 @@ def _shape_numbers(codes: NDArray[np.void], offsets: Ints) -> NDArray[np.int32]:
     strings = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
     numbers: NDArray[np.int32] = strings.dictionary_encode().indices.to_numpy()
     return numbers
-
-
-def without_triggers(chats: Chats, triggers: Finder) -> NDArray[np.bool_]:
-    """For each chat, whether it has no trigger."""
-    is_free = np.ones(len(chats), np.bool_)
-    is_free[chats.offsets.searchsorted(triggers.positions_in(chats.contents), side="right") - 1] = False
-    return is_free

@@ -7,7 +7,7 @@ Only a content's core becomes a slot, so the template itself decides what happen
 """
 
 from collections.abc import Collection, Iterator
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,18 +15,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from packline.chat.fast_path.grouping import CORE, cores_of, groups_of, without_triggers
+from packline.chat.fast_path.grouping import CORE, cores_of, groups_of
 from packline.chat.fast_path.slots import MOST_SLOTS, slot, split_at_slots
 from packline.chat.fast_path.trace import Trace
 from packline.chat.masking.anchors import Anchored, Controls
 from packline.chat.templates.base import RARE, Template
-from packline.chat.train_on import Training, context_replies, trained_replies
+from packline.chat.train_on import Training, context_replies
 from packline.errors import Rejected
-from packline.model.arrays import Ints, bytes_of
-from packline.model.example import Example, Message, SplitTurns, TrainOn
+from packline.model.example import Example, Message, SplitTurns, TrainOn, trained_replies
 from packline.model.example_batch import Chats
-from packline.model.flags import matching
-from packline.tokenizers.base import Finder
+from packline.model.values.arrays import Ints, bytes_of
+from packline.model.values.flags import matching
+from packline.model.values.strings import Finder
 
 _MAX_SHAPES = 4096
 # Tracing a shape and filling it in take as long as rendering up to four chats in full.
@@ -63,13 +63,13 @@ class Shapes:
         is_wanted = is_plain & (np.diff(chats.offsets) <= MOST_SLOTS)  # longer chats rarely share a shape
         if not is_wanted.any():
             return
-        cores, is_free_of = cores_of(chats), cache(partial(without_triggers, chats))
+        cores, has_any_of = cores_of(chats), cache(chats.containing)
         groups = groups_of(
             chats, cores, context_replies(chats, train_on), np.flatnonzero(is_wanted), FEWEST_TO_FILL
         )
         for roles, context, outlines, positions in groups:
             if shape := self._shape(roles, context, train_on, outlines):
-                positions = positions[is_free_of(shape.triggers)[positions]]
+                positions = positions[~has_any_of(shape.triggers)[positions]]
                 if shape.trace.checks and len(positions):
                     columns = [
                         cores.take(chats.offsets[positions] + n).to_pylist() for n in range(len(roles))

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 from jinja2 import Undefined
 
 from packline.chat.fast_path.slots import SLOT_CHARACTER, filled_with, split_at_slots
-from packline.tokenizers.base import any_of
+from packline.model.values.strings import any_of
 
 # The operations, under the names that `chat/templates/watching.py` gives them.
 _TRIM = {"|trim", ".strip", ".lstrip", ".rstrip"}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from packline.chat.masking.holes import outside
 from packline.chat.templates.base import Rendered
-from packline.tokenizers.base import any_of
+from packline.model.values.strings import any_of
 
 
 class Anchored(NamedTuple):

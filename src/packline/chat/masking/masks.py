@@ -1,16 +1,15 @@
-"""Turn anchored texts into ids, with a trained flag for each token."""
+"""Plan where each trained span lies, and turn the plans and a batch's ids into a loss mask."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packline.chat.masking.anchors import Anchored, Controls
-from packline.model.arrays import Ints, offsets_of, ranges
+from packline.model.values.arrays import Ints, offsets_of, ranges
 from packline.tokenizers import Tokenizer
 from packline.tokenizers.base import Encodings, Ids
 
@@ -24,7 +23,7 @@ class Plan(NamedTuple):
     Each start or end of a trained span is a control token (its anchor), and a distance in bytes after it.
     """
 
-    speller: "Speller"
+    planner: "Planner"
     control_ids: Sequence[int]
     anchors: Sequence[int]
     distances: Sequence[int]
@@ -41,25 +40,25 @@ class Plans(NamedTuple):
     distinct: Sequence[Plan]
     numbers: Ints  # each text's plan
 
-    def flags(self, field: str) -> NDArray[np.bool_]:
-        return np.array(list(map(attrgetter(field), self.distinct)), np.bool_)[self.numbers]
+    def flags(self, field: Callable[[Plan], bool]) -> NDArray[np.bool_]:
+        return np.array(list(map(field, self.distinct)), np.bool_)[self.numbers]
 
-    def lists(self, field: str) -> tuple[Ints, Ints]:
+    def lists(self, field: Callable[[Plan], Sequence[int]]) -> tuple[Ints, Ints]:
         """The texts' lists end to end, and the length of each."""
-        lists = list(map(attrgetter(field), self.distinct))
+        lists = list(map(field, self.distinct))
         counts = np.fromiter(map(len, lists), np.int64, len(lists))
         values = np.fromiter(chain.from_iterable(lists), np.int64)
         return values[ranges(offsets_of(counts)[self.numbers], counts[self.numbers])], counts[self.numbers]
 
 
-class Speller:
+class Planner:
     """Makes plans for one tokenizer, given the way that tokenizer spells the control tokens."""
 
     def __init__(self, tokenizer: Tokenizer, controls: Controls, lengths: NDArray[np.int64]) -> None:
         self.tokenizer = tokenizer
         self.document = Plan(self, (), (), (), inverted=True, needs_start=True, needs_end=True)
         self.controls = controls
-        self._lengths = lengths
+        self.lengths = lengths
         self._measured = lru_cache(256)(self._measure)
         self._head = max(map(len, tokenizer.added), default=0) + 2  # longer than any added token
 
@@ -88,7 +87,7 @@ class Speller:
         ids = self.tokenizer.encode([lead + "x"])[0]
         if control:
             ids = ids[int(np.argmax(ids == self.controls.ids[control[0]])) + 1 :]
-        return int(self._lengths[ids].sum()) - 1
+        return int(self.lengths[ids].sum()) - 1
 
 
 class Tokens(NamedTuple):
@@ -106,7 +105,7 @@ class Masker:
     def __init__(self, tokenizer: Tokenizer, controls: Mapping[str, int]) -> None:
         self.lengths = tokenizer.token_lengths()
         self.lengths[list(controls.values())] = _CONTROL_LENGTH
-        self._shortest = int(self.lengths.min(initial=1))
+        self._has_empty_tokens = not self.lengths.all()
         # The longest run of ids that holds no control token. One comparison clears nearly every token.
         edges = np.array([-1, *sorted(controls.values()), len(self.lengths)])
         widest = int(np.diff(edges).argmax())
@@ -121,14 +120,17 @@ class Masker:
         maybe = np.flatnonzero((ids - self._ordinary.start).view(np.uint32) >= len(self._ordinary))
         control_at = maybe[self.lengths[ids[maybe]] == _CONTROL_LENGTH]
         controls_before = control_at.searchsorted(encodings.offsets)
-        control_ids, control_counts = plans.lists("control_ids")
+        control_ids, control_counts = plans.lists(lambda plan: plan.control_ids)
         if (
             not np.array_equal(np.diff(controls_before), control_counts)
             or (ids[control_at] != control_ids).any()
         ):
             return None
 
-        (anchors, edge_counts), (distances, _) = plans.lists("anchors"), plans.lists("distances")
+        (anchors, edge_counts), (distances, _) = (
+            plans.lists(lambda plan: plan.anchors),
+            plans.lists(lambda plan: plan.distances),
+        )
         # Count from the token after each edge's control token, or from its sample's first token.
         controls = np.repeat(controls_before[:-1], edge_counts) + anchors
         origins = np.where(
@@ -149,7 +151,7 @@ class Masker:
             edges = edges[is_span]
         runs = np.diff(np.maximum.accumulate(edges), prepend=0, append=len(ids))
         trained = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
-        if (inverted := plans.flags("inverted")).any():
+        if (inverted := plans.flags(lambda plan: plan.inverted)).any():
             trained ^= np.repeat(inverted, ends - starts)
         return Tokens(ids, trained, ends - starts, reply_ends)
 
@@ -160,9 +162,8 @@ class Masker:
         """
         firsts, windows = np.unique(origins, return_inverse=True)
         counts = np.zeros(len(firsts), np.int64)
-        np.maximum.at(
-            counts, windows, np.minimum(limits - origins, distances + 1 if self._shortest else limits)
-        )
+        enough = limits if self._has_empty_tokens else distances + 1  # tokens of at least one byte
+        np.maximum.at(counts, windows, np.minimum(limits - origins, enough))
         places = offsets_of(counts)[windows]
         byte_at = offsets_of(self.lengths[ids[ranges(firsts, counts)]])
         targets = byte_at[places] + distances
@@ -178,7 +179,9 @@ def frame(tokens: Tokens, plans: Plans, start_ids: Sequence[int], end_id: int) -
     """Put the start tokens before each sample that needs them, and a trained end token after it."""
     ends, count = np.cumsum(tokens.lengths), len(start_ids)
     places = np.column_stack([*[ends - tokens.lengths] * count, ends])
-    needed = np.column_stack([*[plans.flags("needs_start")] * count, plans.flags("needs_end")])
+    needed = np.column_stack(
+        [*[plans.flags(lambda plan: plan.needs_start)] * count, plans.flags(lambda plan: plan.needs_end)]
+    )
     columns = np.nonzero(needed)[1]
     return Tokens(
         np.insert(tokens.ids, places[needed], np.array([*start_ids, end_id])[columns]),

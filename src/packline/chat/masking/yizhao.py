@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from packline.chat.masking.holes import holes_at
-from packline.chat.masking.markers import dropped
-from packline.chat.templates.base import Fits, Rendered, ReplyEnd, Watcher
+from packline.chat.templates.base import Fits, Rendered, ReplyEnd, Watcher, dropped
 from packline.chat.train_on import Training
 from packline.errors import RecipeError
+from packline.model.conventions.keys import TOOL_TEXTS
 from packline.model.example import Example
-from packline.model.keys import TOOL_TEXTS
 from packline.tokenizers import Tokenizer
 
 _START = ["[gMASK]", "<sop>"]

@@ -1,11 +1,14 @@
 """What every chat template provides."""
 
 import hashlib
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from packline.chat.train_on import Training
+from packline.errors import Rejected
 from packline.model.example import Example
+from packline.model.reasons import TEMPLATE_DROPPED
 
 MessageDict = dict[str, Any]  # a message as a Jinja template gets it
 Span = tuple[int, int]
@@ -78,3 +81,14 @@ class Template(Protocol):
         With `fits`, the work on a long chat may stop where the rest is sure to be too long for a row.
         Raises `Rejected` if the template refuses the chat, drops part of it, or hides a reply's place.
         """
+
+
+def dropped(what: str) -> Rejected:
+    return Rejected(
+        TEMPLATE_DROPPED,
+        f"The chat template leaves out {what}. Remove that, or use a template that prints it.",
+    )
+
+
+def appears(name: str, text: str) -> bool:
+    return name in text or any(json.dumps(name, ensure_ascii=on)[1:-1] in text for on in (False, True))

@@ -1,6 +1,5 @@
 """Learn how a template prints reasoning, and give it each reply's reasoning in a form that it reads."""
 
-import re
 from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -10,8 +9,9 @@ from msgspec.structs import replace
 from packline.chat.templates.probes import CALL, QUESTION, REPLY, TOOLS, word
 from packline.chat.templates.turns import Render
 from packline.errors import Rejected
+from packline.model.conventions.thoughts import CLOSING_TAG_OF, ENDS_AN_OPEN_THOUGHT
 from packline.model.example import Message
-from packline.model.reasons import UNSUPPORTED
+from packline.model.reasons import BAD_CONTENT, CUT_OFF, UNSUPPORTED
 
 
 class Frame(NamedTuple):
@@ -33,10 +33,6 @@ class Frame(NamedTuple):
 _THINK = Frame("<think>\n", "\n</think>\n\n")
 _FRAMES = (_THINK, Frame("<|channel>thought\n", "\n<channel|>"))
 
-# The tags in which a reply's text may hold its reasoning. The first may have been opened by the prompt.
-_CLOSING_TAGS = {"<think>": "</think>", "[THINK]": "[/THINK]", "<seed:think>": "</seed:think>"}
-CLOSING_TAGS = frozenset(_CLOSING_TAGS.values())
-_ENDS_A_THOUGHT = re.compile(r"(?<=[\n.!?。！？])</think>|^</think>|</think>(?=\r?\n)")
 _THOUGHT = word(7)
 
 
@@ -52,12 +48,12 @@ class Tagged(NamedTuple):
 def tagged(text: str) -> Tagged | None:
     """Take apart a text that starts with a thought. A text that only mentions a tag gives None."""
     start = text.lstrip()
-    for opening, closing in _CLOSING_TAGS.items():
+    for opening, closing in CLOSING_TAG_OF.items():
         if start.startswith(opening):
             thought, closed, answer = start.removeprefix(opening).partition(closing)
             return Tagged(opening, thought.strip(), closing, answer.lstrip("\r\n ")) if closed else None
     thought, closed, answer = text.partition("</think>")
-    if closed and "<think>" not in thought and _ENDS_A_THOUGHT.match(text, len(thought)):
+    if closed and "<think>" not in thought and ENDS_AN_OPEN_THOUGHT.match(text, len(thought)):
         return Tagged("", thought.strip(), closed, answer.lstrip("\r\n "))
     return None
 
@@ -109,7 +105,7 @@ class Reasoning:
             reply = self._without_tags(reply, found, index)
         elif _is_unclosed(reply) and self.has_channel:
             problem = f"Message {index + 1} starts a thought and never closes it, so it was probably cut off."
-            raise Rejected("cut_off", problem, "Remove the record.")
+            raise Rejected(CUT_OFF, problem, "Remove the record.")
         if reply.tool_calls and reply.reasoning and reply.text and self._has_one_text_for_calls:
             thought = "\n\n".join(filter(str.strip, [reply.reasoning, reply.text]))
             reply = _with(reply, index, thought, "")
@@ -127,7 +123,7 @@ class Reasoning:
             problem = (
                 f"Message {index + 1} has one reasoning in a field, and another in {found.opening} tags."
             )
-            raise Rejected("bad_content", problem, "Keep one of them.")
+            raise Rejected(BAD_CONTENT, problem, "Keep one of them.")
         return _with(reply, index, reply.reasoning if given else found.thought, found.answer)
 
     @cached_property
@@ -156,7 +152,7 @@ class Reasoning:
 
 def _is_unclosed(reply: Message) -> bool:
     return not (reply.switched_off or reply.in_prompt) and reply.text.lstrip().startswith(
-        tuple(_CLOSING_TAGS)
+        tuple(CLOSING_TAG_OF)
     )
 
 

@@ -10,7 +10,7 @@ from packline.chat.templates.probes import CALL, EXCHANGES, QUESTION, REPLY, RES
 from packline.errors import Rejected
 from packline.model.example import Message
 from packline.model.reasons import TEMPLATE_DROPPED
-from packline.tokenizers.base import any_of
+from packline.model.values.strings import any_of
 
 
 class Render(Protocol):

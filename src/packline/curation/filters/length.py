@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from packline.curation.filters.base import BatchFilter
 from packline.curation.filters.messages import Messages, checked_scope, lengths_of
-from packline.model.arrays import Ints
 from packline.model.example_batch import HAS_TEXT
-from packline.model.flags import Flags, flags_of, matching
+from packline.model.values.arrays import Ints
+from packline.model.values.flags import Flags, flags_of, matching
 
 _EXAMPLE = "such as {length: {min: 20, max: 5000}}"
 _JSON_ESCAPE = r"\\ud[89ab]..\\u....|\\u....|\\."  # each stands for one character
@@ -57,7 +57,7 @@ def _counted_lengths(messages: Messages, scope: str) -> Ints:
     """What each message adds to the length of its record or prompt."""
     lengths = lengths_of(messages.texts)
     if scope == "prompt":
-        return np.where((messages.is_user & ~messages.is_rejected) | messages.is_document, lengths, 0)
+        return np.where((messages.is_user & ~messages.is_dispreferred) | messages.is_document, lengths, 0)
     calls = messages.field("tool_calls")
     each_call = lengths_of(calls.flatten().field("name")) + _json_lengths(calls.flatten().field("arguments"))
     lengths += _totals(pc.list_parent_indices(calls).to_numpy(), each_call, len(messages))
@@ -75,11 +75,11 @@ def _totals(owners: Ints, values: Ints, count: int) -> Ints:
 
 def _is_copy(messages: Messages, lengths: Ints) -> Flags:
     """For each message, whether it is the rejected side's copy of the prompt that both sides share."""
-    rejected = np.flatnonzero(messages.is_rejected)
+    rejected = np.flatnonzero(messages.is_dispreferred)
     numbers = messages.numbers[rejected]
     chosen = messages.records.searchsorted(messages.records[rejected]) + numbers - 1
     is_same = flags_of(pc.equal(messages.texts.take(rejected), messages.texts.take(chosen)))
-    differs = ~is_same | (lengths[rejected] != lengths[chosen]) | messages.is_rejected[chosen]
+    differs = ~is_same | (lengths[rejected] != lengths[chosen]) | messages.is_dispreferred[chosen]
     is_last = np.append(numbers[1:] == 1, True)[: len(numbers)]
     differs |= is_last
     so_far = np.cumsum(differs)

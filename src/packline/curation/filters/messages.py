@@ -9,18 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from packline.model.arrays import Ints, ranges
+from packline.model.conventions.thoughts import CLOSING_TAG_OF
 from packline.model.example_batch import Chats
-from packline.model.flags import Flags, flags_of, matching
+from packline.model.values.arrays import Ints, ranges
+from packline.model.values.flags import Flags, flags_of, matching
 
 SCOPES = ("record", "prompt", "reply")  # the choices of a filter's `of`
 
-THINK_TAGS = {"<think>": "</think>", "[THINK]": "[/THINK]", "<seed:think>": "</seed:think>"}
 # A thought at the start of a reply, in the forms that templates read. The prompt may have opened it.
 _THOUGHT = "(?s)^(?:{})".format(
     "|".join(
         [
-            *(rf"\s*{re.escape(opening)}.*?{re.escape(closing)}" for opening, closing in THINK_TAGS.items()),
+            *(
+                rf"\s*{re.escape(opening)}.*?{re.escape(closing)}"
+                for opening, closing in CLOSING_TAG_OF.items()
+            ),
             r"(?:.*?[\n.!?。！？])??</think>",
             r".*?</think>\r?\n",
         ]
@@ -54,13 +57,13 @@ class Messages:
         self.field: Callable[[str], pa.Array] = examples["sides"].flatten().flatten().field
         self.records: Ints = np.repeat(chats.records, counts)
         self.numbers = ranges(np.ones_like(counts), counts)  # within its chat, from 1
-        self.is_rejected: Flags = np.repeat(np.diff(chats.records, prepend=-1) == 0, counts)
+        self.is_dispreferred: Flags = np.repeat(np.diff(chats.records, prepend=-1) == 0, counts)
         self.is_document: Flags = np.repeat(chats.is_text, counts)
         self.is_user = flags_of(pc.equal(chats.roles, "user"))
         self.is_reply = flags_of(pc.equal(chats.roles, "assistant"))
         # A fault is no reason to drop a record that already marks the reply as bad, or as not to be trained.
         is_marked = flags_of(pc.equal(examples["label"], 0))[self.records] | chats.has("switched_off")
-        self.is_chosen_reply = self.is_reply & ~self.is_rejected & ~is_marked
+        self.is_chosen_reply = self.is_reply & ~self.is_dispreferred & ~is_marked
         self.reasonings = self.field("reasoning")
         self.texts = chats.contents
         if chats.has("parts").any():
@@ -72,7 +75,7 @@ class Messages:
     @cached_property
     def answers(self) -> pa.Array:
         """The texts, without the reasoning that a reply starts with in think tags."""
-        tagged = self.is_reply & matching(self.texts, "|".join(map(re.escape, THINK_TAGS.values())))
+        tagged = self.is_reply & matching(self.texts, "|".join(map(re.escape, CLOSING_TAG_OF.values())))
         if not tagged.any():
             return self.texts
         answers = pc.replace_substring_regex(self.texts.filter(tagged), _THOUGHT + r"\s*", "")
@@ -82,7 +85,9 @@ class Messages:
         """What a sentence calls this message."""
         if self.is_document[message]:
             return "the text"
-        return f"message {self.numbers[message]}" + " of the rejected side" * bool(self.is_rejected[message])
+        return f"message {self.numbers[message]}" + " of the rejected side" * bool(
+            self.is_dispreferred[message]
+        )
 
     def reply_objections(
         self, is_candidate: Callable[[pa.Array], Flags], fault_in: Callable[[str], str | None]

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from packline.curation.filters.base import BatchFilter
 from packline.curation.filters.messages import Messages, checked_scope, lengths_of
-from packline.model.arrays import Ints
-from packline.model.example import strings_in
-from packline.model.flags import Flags, flags_of, matching
+from packline.model.values.arrays import Ints
+from packline.model.values.flags import Flags, flags_of, matching
+from packline.model.values.json_values import strings_in
 
 _EXAMPLE = "such as {pattern: '(?i)acme corp'}"
 # A pattern that matches all of these is taken to match every text.

@@ -6,15 +6,14 @@ from typing import Any
 import pyarrow as pa
 
 from packline.curation.filters.base import CHATS, BatchFilter
-from packline.curation.filters.messages import THINK_TAGS, Messages
+from packline.curation.filters.messages import Messages
 from packline.curation.filters.quoting import without_code
-from packline.model.flags import matching
+from packline.model.conventions.thoughts import CLOSING_TAG_OF, ENDS_AN_OPEN_THOUGHT, THOUGHT_TAGS
+from packline.model.values.flags import matching
 
-_ANY_TAG = "|".join(map(re.escape, [*THINK_TAGS, *THINK_TAGS.values()]))
+_ANY_TAG = "|".join(map(re.escape, sorted(THOUGHT_TAGS)))
 _TAG = re.compile(_ANY_TAG)
 _TAG_IN_TICKS = re.compile(f"`(?:{_ANY_TAG})`")
-# A closing tag stands alone if the prompt opened the thought, as DeepSeek-R1's does.
-_ENDS_AN_OPEN_THOUGHT = re.compile(r"(?<=[\n.!?。！？])</think>|^</think>|</think>(?=\r?\n)")
 
 
 class BrokenReasoning(BatchFilter):
@@ -45,17 +44,17 @@ def _misplaced_tag(text: str, reasoning: str) -> str | None:
     if not (first := next(tags, None)):
         return None
     before = text[: first.start()].strip()
-    if first[0] in THINK_TAGS:
+    if first[0] in CLOSING_TAG_OF:
         if not (second := next(tags, None)):
             return "opens a thought and never closes it"
-        if second[0] in THINK_TAGS:
+        if second[0] in CLOSING_TAG_OF:
             return "opens a thought inside another"
-        if second[0] != THINK_TAGS[first[0]]:
+        if second[0] != CLOSING_TAG_OF[first[0]]:
             return "closes a thought with another kind of tag"
         if before:
             return "opens a thought after its answer has begun"
-    elif not _ENDS_AN_OPEN_THOUGHT.match(text, first.start()) or (reasoning and before != reasoning.strip()):
+    elif not ENDS_AN_OPEN_THOUGHT.match(text, first.start()) or (reasoning and before != reasoning.strip()):
         return "closes a thought that it never opened"
     if extra := next(tags, None):
-        return "opens a thought after closing one" if extra[0] in THINK_TAGS else "closes a thought twice"
+        return "opens a thought after closing one" if extra[0] in CLOSING_TAG_OF else "closes a thought twice"
     return None

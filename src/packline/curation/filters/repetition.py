@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from packline.curation.filters.base import BatchFilter
 from packline.curation.filters.messages import Messages
-from packline.model.flags import Flags, flags_of
+from packline.model.values.flags import Flags, flags_of
 
 # A loop reaches one of these pairs: so many repeats, and so many bytes in all.
 _PROSE_LOOPS = ((8, 100), (5, 200), (3, 1200))

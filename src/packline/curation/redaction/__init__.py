@@ -9,8 +9,8 @@ from collections.abc import Collection
 from functools import cache
 from typing import TYPE_CHECKING
 
-from packline.curation.libraries import releases_of
 from packline.curation.redaction.stand_ins import ROUNDS, STAND_IN, Rule, StandIns
+from packline.extras import releases_of
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from packline.curation.redaction.json_text import DISGUISED, plain
 from packline.curation.redaction.parts import with_whole_values
 from packline.curation.redaction.stand_ins import ROUNDS, Rule, StandIns
-from packline.model.arrays import Ints, offsets_of, ranges
-from packline.model.flags import matching
+from packline.model.values.arrays import Ints, offsets_of, ranges
+from packline.model.values.flags import matching
 
 _LEFT_ALONE = {"role", "reasoning_key", "tool_calls.name", "images", "split", "split_key"}
 _PROSE = {"content", "parts", "reasoning", "tool_calls.id"}  # every other string is JSON

@@ -31,7 +31,7 @@ def sent_to_driver() -> Iterator[None]:
         with disk_errors():
             yield
     except PacklineError as error:
-        # A driver of any release can read the list of lines. This release prefers the data that follows it.
+        # The list of lines is for a driver of another release, which must be able to report that mismatch.
         lines, data = (
             json.dumps([type(error).__name__, *error.args]),
             json.dumps(list(map(asdict, error.problems))),

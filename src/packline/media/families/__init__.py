@@ -11,7 +11,7 @@ from packline.media.families.gemma3 import Gemma3
 from packline.media.families.gemma4 import Gemma4
 from packline.media.families.qwen import Qwen
 from packline.media.families.smolvlm import SmolVlm
-from packline.tokenizers.folder import ModelFolder
+from packline.tokenizers.files.folder import ModelFolder
 
 AnyFamily = Qwen | Gemma3 | Gemma4 | SmolVlm
 FAMILIES: tuple[type[AnyFamily], ...] = get_args(AnyFamily)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from packline.errors import PacklineError, RecipeError
 from packline.model.splits import TRAIN
-from packline.output.names import FINGERPRINT, find_version, split_name
+from packline.output.history.names import FINGERPRINT, find_version, split_name
 from packline.output.version import Version, read_version, require_size, whole_version
 from packline.storage import Place
 

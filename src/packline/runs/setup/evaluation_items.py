@@ -14,13 +14,22 @@ from packline.curation.leaks import LeakIndex
 from packline.curation.letters import letters_of
 from packline.curation.quotes import EvaluationItem, ItemKind
 from packline.errors import PacklineError, Problem, RecipeError, Rejected
-from packline.model import keys
-from packline.model.keys import ABSENT, IMAGE_MARK, Record, folded, key_in, keys_of, known_keys, value_at
+from packline.model.conventions import keys
+from packline.model.conventions.keys import (
+    ABSENT,
+    IMAGE_MARK,
+    Record,
+    folded,
+    key_in,
+    keys_of,
+    known_keys,
+    value_at,
+)
 from packline.runs.manifests import Evaluations
 from packline.sources.files.base import FileOptions
 from packline.sources.files.detect import detect
-from packline.sources.hub_datasets import evaluation_files, is_whole_dataset
-from packline.sources.listing import list_files, state_of
+from packline.sources.finding.hub_datasets import evaluation_files, is_whole_dataset
+from packline.sources.finding.listing import list_files, state_of
 from packline.sources.schemas.shapes import messages_in, role_of
 from packline.storage import Place, place_of
 from packline.storage.documents import digest, read_sealed

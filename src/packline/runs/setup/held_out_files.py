@@ -12,7 +12,7 @@ from packline.recipe import Recipe
 from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.settings import place_in
 from packline.runs.manifests import InputFile
-from packline.sources.hub_datasets import is_whole_dataset
+from packline.sources.finding.hub_datasets import is_whole_dataset
 from packline.sources.split_names import splits_of_files
 from packline.storage import place_of
 

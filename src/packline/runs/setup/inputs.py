@@ -9,7 +9,7 @@ import msgspec
 from packline.engines.spark.sessions import require_spark
 from packline.errors import RecipeError, about, is_unicode
 from packline.media.folders import ImageFolders
-from packline.output.folder import RUN_ID
+from packline.output.history.folder import RUN_ID
 from packline.recipe import Recipe
 from packline.recipe.dates import Interval, fill_dates
 from packline.recipe.settings import folder_of, place_in
@@ -19,9 +19,9 @@ from packline.runs.run import Query
 from packline.runs.setup.earlier_outputs import fields_beside, output_files, versions_holding
 from packline.runs.setup.held_out_files import with_splits
 from packline.sources.columns import Columns, all_named
-from packline.sources.hub_datasets import is_whole_dataset, training_files
-from packline.sources.lake_tables import refuse_tables
-from packline.sources.listing import list_files
+from packline.sources.finding.hub_datasets import is_whole_dataset, training_files
+from packline.sources.finding.lake_tables import refuse_tables
+from packline.sources.finding.listing import list_files
 from packline.sources.rules import Rules
 from packline.sources.transform import Transform, read_function
 from packline.sources.where import Where

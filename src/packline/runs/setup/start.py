@@ -11,9 +11,9 @@ from typing import Any
 
 from packline.errors import RecipeError
 from packline.formats import FORMATS
-from packline.output.folder import Output
-from packline.output.lease import LeaseInfo
-from packline.output.publishing import Claim, require_same_recipe
+from packline.output.history.folder import Output
+from packline.output.history.lease import LeaseInfo
+from packline.output.history.publishing import Claim, require_same_recipe
 from packline.plugin_registry import Plugin, require_plugins
 from packline.recipe import Recipe
 from packline.recipe.curate import possible_splits, unused_sources

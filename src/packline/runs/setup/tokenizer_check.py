@@ -13,7 +13,7 @@ from packline.model.example import Kind
 from packline.model.example_batch import Chats, batch_of
 from packline.tokenizers import TokenizerFiles
 from packline.tokenizers.base import tokenizer_error
-from packline.tokenizers.model_config import ModelFacts
+from packline.tokenizers.models.model_config import ModelFacts
 
 log = logging.getLogger("packline")
 

@@ -13,9 +13,9 @@ from packline.recipe import Recipe
 from packline.recipe.settings import folder_of, place_in
 from packline.runs.setup.tokenizer_check import TokenizerChoice
 from packline.tokenizers import PRESETS
-from packline.tokenizers.folder import ModelFolder, find_model
-from packline.tokenizers.locate import processors_template, read_template, templates_in, tokenizer_in
-from packline.tokenizers.model_config import model_in
+from packline.tokenizers.files.folder import ModelFolder, find_model
+from packline.tokenizers.files.locate import processors_template, read_template, templates_in, tokenizer_in
+from packline.tokenizers.models.model_config import model_in
 from packline.tokenizers.tiktoken_ranks import Preset
 
 log = logging.getLogger("packline")

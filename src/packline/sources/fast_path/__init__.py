@@ -18,18 +18,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from packline.errors import Rejected
-from packline.model.arrays import Ints, offsets_of, sums
+from packline.model.conventions.keys import ABSENT, value_at
 from packline.model.example import Kind
 from packline.model.example_batch import HAS_TEXT, WHITESPACE, plain_batch
-from packline.model.flags import flags_of, matching
-from packline.model.keys import ABSENT, value_at
 from packline.model.reasons import WHERE
+from packline.model.values.arrays import Ints, offsets_of, sums
+from packline.model.values.flags import flags_of, matching
 from packline.sources.fast_path.json_columns import json_columns
-from packline.sources.fast_path.plan import PLAIN_ROLES, Columns, KeyPlan, plan_for
+from packline.sources.fast_path.plan import PLAIN_ROLES, KeyPlan, PlainColumns, plan_for
 from packline.sources.fast_path.table_columns import table_columns
 from packline.sources.files.chunks import Chunk, JsonChunk
 from packline.sources.rules import RecordReader, id_as_json
-from packline.sources.schemas.messages import MAX_MESSAGES
+from packline.sources.schemas.contents.messages import MAX_MESSAGES
 from packline.sources.schemas.unused import Beside, suspects
 from packline.sources.split_names import split_of_value
 
@@ -83,7 +83,7 @@ def read_plain(chunk: Chunk, first_line: int, reader: RecordReader) -> Plain:
     return Plain(is_done, examples if is_plain.all() else examples.filter(is_plain), filtered)
 
 
-def _messages(columns: Columns, plan: KeyPlan) -> tuple[Ints, pa.Array, pa.Array, NDArray[np.bool_]]:
+def _messages(columns: PlainColumns, plan: KeyPlan) -> tuple[Ints, pa.Array, pa.Array, NDArray[np.bool_]]:
     """Each record's number of messages, their roles and contents, and whether each record is plain."""
     count, is_plain = len(columns.lines), columns.is_plain
     if plan.form == "text":
@@ -111,7 +111,7 @@ def _messages(columns: Columns, plan: KeyPlan) -> tuple[Ints, pa.Array, pa.Array
 
 
 def _without_doubts(
-    columns: Columns, plan: KeyPlan, reader: RecordReader, is_plain: NDArray[np.bool_]
+    columns: PlainColumns, plan: KeyPlan, reader: RecordReader, is_plain: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
     """Leave each record with a suspect field to the slow path, and note the unused fields of the others."""
     partition, beside, ignored = reader.rules.partition, _BESIDE[plan.form], reader.rules.ignored
@@ -137,7 +137,7 @@ def _without_doubts(
     return is_plain
 
 
-def _outcomes(columns: Columns, plan: KeyPlan, reader: RecordReader) -> list[Any]:
+def _outcomes(columns: PlainColumns, plan: KeyPlan, reader: RecordReader) -> list[Any]:
     """For each record: (split key, split), the `Rejected` that filters it, or None for the slow path."""
     known: dict[str, Any] = {}  # a cache, since many records share these values
 

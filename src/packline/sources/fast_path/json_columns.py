@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from packline.errors import is_unicode
-from packline.sources.fast_path.plan import PLAIN_ROLES, Columns, KeyPlan
+from packline.sources.fast_path.plan import PLAIN_ROLES, KeyPlan, PlainColumns
 from packline.sources.files.chunks import JsonChunk
 from packline.sources.limits import MAX_RECORD_BYTES
 
@@ -24,7 +24,7 @@ _Shallow = _Scalar | list[_Flat] | dict[str, _Flat]
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # msgspec refuses field names with these characters
 
 
-def json_columns(chunk: JsonChunk, plan: KeyPlan) -> Columns | None:
+def json_columns(chunk: JsonChunk, plan: KeyPlan) -> PlainColumns | None:
     if any(_NEEDS_ESCAPE.search(key) or not is_unicode(key) for key in plan.keys):
         return None
     decode, lines, records = _decoder(plan), [], []
@@ -46,7 +46,7 @@ def json_columns(chunk: JsonChunk, plan: KeyPlan) -> Columns | None:
     if plan.form == "chat":
         messages, counts = list(chain.from_iterable(bodies[0])), list(map(len, bodies[0]))
         bodies = [[each.role for each in messages], [each.content for each in messages]]
-    return Columns(
+    return PlainColumns(
         np.array(lines, np.int64),
         np.ones(len(lines), np.bool_),
         [pa.array(each, pa.string()) for each in bodies],

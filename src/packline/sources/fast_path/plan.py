@@ -8,9 +8,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.errors import Rejected
-from packline.model import keys
-from packline.model.arrays import Ints
-from packline.model.keys import Record
+from packline.model.conventions import keys
+from packline.model.conventions.keys import Record
+from packline.model.values.arrays import Ints
 from packline.sources.columns import all_named
 from packline.sources.rules import RecordReader
 from packline.sources.schemas.field_names import Meaning, meaning_of
@@ -34,7 +34,7 @@ class KeyPlan(NamedTuple):
     kept: tuple[str, ...]  # the keys that hold the fields in `output.keep`
 
 
-class Columns(NamedTuple):
+class PlainColumns(NamedTuple):
     """The records of a chunk that may be plain."""
 
     lines: Ints

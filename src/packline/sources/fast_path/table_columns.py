@@ -7,15 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from packline.model.arrays import offsets_of, sums
-from packline.sources.fast_path.plan import Columns, KeyPlan
+from packline.model.values.arrays import offsets_of, sums
+from packline.sources.fast_path.plan import KeyPlan, PlainColumns
 from packline.sources.files.arrow_values import python_values
 from packline.sources.files.chunks import TableChunk
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
 
 
-def table_columns(chunk: TableChunk, plan: KeyPlan) -> Columns | None:
+def table_columns(chunk: TableChunk, plan: KeyPlan) -> PlainColumns | None:
     def column(key: str) -> pa.Array:
         return chunk.rows[key] if key in chunk.rows.schema.names else pa.nulls(len(chunk.rows))
 
@@ -49,7 +49,9 @@ def table_columns(chunk: TableChunk, plan: KeyPlan) -> Columns | None:
         return python_values(column(key))
 
     ids = values(plan.id) if plan.id else []
-    return Columns(chunk.lines, is_plain, bodies, counts, ids, list(map(values, plan.split_keys)), values)
+    return PlainColumns(
+        chunk.lines, is_plain, bodies, counts, ids, list(map(values, plan.split_keys)), values
+    )
 
 
 def _is_null(column: pa.Array) -> NDArray[np.bool_]:

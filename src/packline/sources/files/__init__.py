@@ -1,10 +1,8 @@
 """The formats of source files. `detect` finds a file's format, and each format yields `chunks`.
 
-JSON      jsonl, json_arrays and json_documents, which uses json_members
-tables    csv_header and csv_rows; workbooks; columnar, which uses arrow_values
-text      text
-
-`base` has the class that every format extends, and `decoding` decompresses a file and decodes its text.
+The formats are in `json_files/`, `tables/` and `text`. `arrow_values` and `class_labels` read Arrow's
+columns. `base` has the class that every format extends, and `decoding` decompresses a file and decodes its
+text.
 """
 
 import re

@@ -9,18 +9,15 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from packline.errors import Rejected
 from packline.media.headers import FILE_START
-from packline.model.example import deeper_than
+from packline.model.values.arrays import bytes_of
+from packline.model.values.json_values import deeper_than
 from packline.sources.json_parsing import MAX_DEPTH, parse_json
-
-# Stands for bytes that are not text, and rejects a record only if that field is used as text. If the bytes
-# are an image, their base64 follows.
-NOT_TEXT = "\udc80"
+from packline.sources.limits import NOT_TEXT
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -63,11 +60,9 @@ def _hash_values(array: pa.Array, update: Callable[[Any], None]) -> None:
         update(pc.list_value_length(array).fill_null(0).to_numpy().tobytes())
         _hash_values(array.flatten(), update)
     elif kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
-        texts = (array.drop_null() if array.null_count else array).cast(pa.large_binary())
-        _, edges, data = texts.buffers()
-        offsets = np.frombuffer(edges, np.int64)[texts.offset :][: len(texts) + 1]
-        update((offsets - offsets[0]).tobytes())
-        update(data[offsets[0] : offsets[-1]] if data else b"")
+        data, offsets = bytes_of(array.drop_null() if array.null_count else array)
+        update(offsets.tobytes())
+        update(data.data)
     else:
         update(json.dumps(python_values(array)).encode())
 

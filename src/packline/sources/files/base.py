@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from packline.errors import Rejected
-from packline.model.keys import Record
+from packline.errors import TO_THE_SOURCE, Rejected, Setting
+from packline.model.conventions.keys import Record
+from packline.model.values.yaml_text import as_yaml
 from packline.sources.files.chunks import CHUNK_BYTES, Chunk
 from packline.sources.files.decoding import SourceFile
 from packline.sources.limits import MAX_RECORD_BYTES
@@ -68,3 +69,10 @@ def split_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
         yield from lines
     if rest:
         yield rest
+
+
+def choice_of_records(names: list[str]) -> tuple[str | Setting, ...]:
+    words: list[str | Setting] = []
+    for name in names[:12]:
+        words += [" or " if words else "Add ", Setting("records", f"`records: {as_yaml(name)}`", name)]
+    return (*words, TO_THE_SOURCE, ".")

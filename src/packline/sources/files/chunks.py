@@ -11,8 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from packline.errors import Rejected
-from packline.model.arrays import Ints, joined
-from packline.model.keys import Record
+from packline.model.conventions.keys import Record
+from packline.model.values.arrays import Ints, joined
 from packline.sizes import stretches
 from packline.sources.files.arrow_values import digest_of_rows, json_lines, python_values
 from packline.sources.files.class_labels import with_split_names

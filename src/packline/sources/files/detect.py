@@ -9,14 +9,14 @@ from packline.errors import PacklineError, Problem, of_source
 from packline.model.reasons import BROKEN_JSON
 from packline.sources.files import COMPRESSED_ENDINGS, format_named, is_document
 from packline.sources.files.base import HOLE, FileOptions, FilePart
-from packline.sources.files.columnar import ArrowFile, ParquetPart
-from packline.sources.files.csv_header import find_table
 from packline.sources.files.decoding import SourceFile, damaged, head_of
-from packline.sources.files.json_arrays import JsonArray
-from packline.sources.files.json_documents import JsonDocument, find_document, not_a_document
-from packline.sources.files.jsonl import JsonLines
+from packline.sources.files.json_files.json_arrays import JsonArray
+from packline.sources.files.json_files.json_documents import JsonDocument, find_document, not_a_document
+from packline.sources.files.json_files.jsonl import JsonLines
+from packline.sources.files.tables.columnar import ArrowFile, ParquetPart
+from packline.sources.files.tables.csv_header import find_table
+from packline.sources.files.tables.workbooks import Sheet, find_sheet, is_workbook
 from packline.sources.files.text import Paragraphs, TextLines, WholeText
-from packline.sources.files.workbooks import Sheet, find_sheet, is_workbook
 from packline.sources.json_parsing import fault_of
 from packline.storage import Place
 

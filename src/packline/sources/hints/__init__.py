@@ -8,10 +8,18 @@ from itertools import islice
 from msgspec.structs import replace
 
 from packline.errors import TO_THE_SOURCE, Rejected, Setting, Words
+from packline.model.conventions.keys import (
+    ABSENT,
+    IMAGES,
+    MAPPABLE_FIELDS,
+    Record,
+    key_in,
+    usual_name,
+    value_at,
+)
 from packline.model.example import Example, Kind
-from packline.model.keys import ABSENT, IMAGES, MAPPABLE_FIELDS, Record, key_in, usual_name, value_at
 from packline.model.reasons import MEDIA, NO_PROMPT, NO_REPLY, NO_SCHEMA, UNSUPPORTED, UNUSED_FIELD, is_reject
-from packline.model.yaml_text import as_yaml
+from packline.model.values.yaml_text import as_yaml
 from packline.sources.columns import Columns, all_named, named_for
 from packline.sources.hints.guesses import guesses, paths_in
 from packline.sources.rules import Interpreted, Rules

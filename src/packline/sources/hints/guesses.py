@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from packline.model.example import strings_in
-from packline.model.keys import Record, folded, is_missing, value_at
+from packline.model.conventions.keys import Record, folded, is_missing, value_at
+from packline.model.values.json_values import strings_in
 from packline.sources.columns import Columns
 from packline.sources.schemas.field_names import Meaning, meaning_of, words_of
 from packline.sources.schemas.shapes import ends_on_reply, is_call, is_chat, role_of, structure_in

@@ -1,16 +1,13 @@
 """Turn a record into an `Example`: a chat, a prompt with its completion, a preference pair or a text.
 
-The modules, in the order in which a record meets them:
+The parts, in the order in which a record meets them:
 
-    fields                             wraps the record, and notes which of its fields are used
-    logs                               finds the chat inside a request and its response
-    chats, completions, pairs, texts   the four schemas. `prompts` serves two of them
-    messages, parts, calls, tools      read what is inside a chat. `switches` says what is trained
-    images                             reads an image's part, and puts a column's images at their marks
-    tasks                              reads a reply's label, or a prompt that has no reply
-    unused, field_names                decide whether a field that is left over matters
+    fields                wraps the record, and notes which of its fields are used
+    records/              finds the record's shape, and reads it. `plugged_in` there runs a plugin's schema
+    contents/             reads what is inside a chat. `switches` says what is trained
+    unused, field_names   decide whether a field that is left over matters
 
-`shapes` recognizes what a value holds, and `plugged_in` runs a plugin's schema.
+`shapes` recognizes what a value holds.
 """
 
 from contextlib import suppress
@@ -18,23 +15,23 @@ from contextlib import suppress
 import msgspec
 
 from packline.errors import Rejected
+from packline.model.conventions.keys import CHOSEN, COMPLETIONS, DISPREFERRED, PROMPTS, TOOL_TEXTS, Record
 from packline.model.example import Example, require_unicode
-from packline.model.keys import CHOSEN, COMPLETIONS, DISPREFERRED, PROMPTS, TOOL_TEXTS, Record
 from packline.model.reasons import MEDIA, NO_REPLY, UNSUPPORTED
 from packline.plugin_registry import Registry
 from packline.sources.json_parsing import as_json
 from packline.sources.schemas.base import Schema
-from packline.sources.schemas.chats import read_chat
-from packline.sources.schemas.completions import calls_key, read_completion
+from packline.sources.schemas.contents.images import has_column, with_images
 from packline.sources.schemas.fields import Fields, Reading
-from packline.sources.schemas.images import has_column, with_images
-from packline.sources.schemas.logs import logged_key, put_in_usual_shape
-from packline.sources.schemas.pairs import is_pair, read_pair
-from packline.sources.schemas.plugged_in import read_with_plugin
+from packline.sources.schemas.records.chats import read_chat
+from packline.sources.schemas.records.completions import calls_key, read_completion
+from packline.sources.schemas.records.logs import logged_key, put_in_usual_shape
+from packline.sources.schemas.records.pairs import is_pair, read_pair
+from packline.sources.schemas.records.plugged_in import read_with_plugin
+from packline.sources.schemas.records.tasks import as_prompt, labelled, read_prompt
+from packline.sources.schemas.records.texts import has_segments, is_pretraining, read_text
 from packline.sources.schemas.shapes import ends_on_reply, is_chat, structure_in
 from packline.sources.schemas.switches import require_switched_on
-from packline.sources.schemas.tasks import as_prompt, labelled, read_prompt
-from packline.sources.schemas.texts import has_segments, is_pretraining, read_text
 from packline.sources.schemas.unused import doubts_about, rejection
 
 

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 
 from packline.errors import Rejected, Setting
+from packline.model.conventions.keys import Record
 from packline.model.example import Example
-from packline.model.keys import Record
 from packline.model.reasons import MEDIA, UNSUPPORTED
 
 A_TRANSFORM = Setting("transform", "a `transform`")

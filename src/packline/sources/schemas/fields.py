@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from packline.errors import Rejected
-from packline.model.keys import Record, folded, is_known, is_missing, keys_of, odd_spellings
+from packline.model.conventions.keys import Record, folded, is_known, is_missing, keys_of, odd_spellings
 from packline.model.reasons import NO_SCHEMA
 
 

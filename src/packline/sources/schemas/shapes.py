@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from packline.errors import Rejected
-from packline.model.example import ROLES, deeper_than
-from packline.model.keys import ARGUMENTS, COMPLETIONS, PROMPTS, ROLE_ALIASES, known_keys
+from packline.model.conventions.keys import ARGUMENTS, COMPLETIONS, PROMPTS, ROLE_ALIASES, known_keys
+from packline.model.example import ROLES
 from packline.model.reasons import BROKEN_JSON
+from packline.model.values.json_values import deeper_than
 from packline.sources.json_parsing import MAX_DEPTH, parse_json
 from packline.sources.limits import too_deep
 

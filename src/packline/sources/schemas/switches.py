@@ -5,9 +5,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from packline.errors import Rejected
+from packline.model.conventions.keys import SWITCHES
 from packline.model.example import Message
-from packline.model.keys import SWITCHES
-from packline.model.reasons import SWITCHED_OFF
+from packline.model.reasons import BAD_SWITCH, SWITCHED_OFF
 from packline.sources.schemas.fields import Fields
 from packline.sources.schemas.shapes import structure_in
 
@@ -53,7 +53,7 @@ def with_listed_switches(messages: list[Message], record: Fields) -> list[Messag
                 f"{record.path_of(key)!r} has {len(values):,} switches, but the chat has {len(messages):,} "
                 f"messages, of which {len(replies):,} are replies."
             )
-            raise Rejected("bad_switch", problem, "Give one for each message, or for each reply.", field=key)
+            raise Rejected(BAD_SWITCH, problem, "Give one for each message, or for each reply.", field=key)
         messages = list(messages)
         for count, n in enumerate(replies):
             if (value := values[n if len(values) == len(messages) else count]) not in (0, 1):
@@ -65,5 +65,5 @@ def with_listed_switches(messages: list[Message], record: Fields) -> list[Messag
 
 def _bad(shown: str, place: str) -> Rejected:
     return Rejected(
-        "bad_switch", f"There is {shown} in {place}. A reply is trained or not, so give 1, 0, true or false."
+        BAD_SWITCH, f"There is {shown} in {place}. A reply is trained or not, so give 1, 0, true or false."
     )

@@ -12,11 +12,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from packline.errors import Rejected
-from packline.model.example import Example, Kind, strings_in
-from packline.model.keys import IMAGES, folded, known_keys
+from packline.model.conventions.keys import IMAGES, folded, known_keys
+from packline.model.conventions.media_names import AUDIO_OR_VIDEO_ENDING, IMAGE_ENDING
+from packline.model.example import Example, Kind
 from packline.model.reasons import MEDIA, UNSUPPORTED, UNUSED_FIELD
-from packline.sources.files.arrow_values import NOT_TEXT
+from packline.model.values.json_values import strings_in
 from packline.sources.json_parsing import as_json
+from packline.sources.limits import NOT_TEXT
 from packline.sources.schemas.field_names import Meaning, meaning_of, words_of
 from packline.sources.schemas.fields import Reading
 from packline.sources.schemas.shapes import exchange_keys, is_call, is_tool, role_of, structure_in
@@ -76,7 +78,7 @@ _NOT_SAID = frozenset(["role", "from", "type", "id", "tool_call_id", "source"])
 
 _MEDIA = re.compile(
     rf"data:(image|audio|video)/|{NOT_TEXT}.|/9j/|iVBORw0KGgo|"  # the last two start JPEG and PNG in base64
-    r".{0,2000}\.(png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|m4a|mp4|mov|webm)"
+    rf".{{0,2000}}({IMAGE_ENDING}|{AUDIO_OR_VIDEO_ENDING})"
     r"(\?\S*)?$",
     re.IGNORECASE,
 )

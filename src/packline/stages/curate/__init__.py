@@ -130,9 +130,12 @@ def _search(parts: list[ShardRecords], pinned: list[int]) -> Search | None:
     offering = HELD_OUT if {part.split for part in others} >= {0, None} else PINNED
     if not others or (offering == PINNED and not any(pinned)):
         return None
-    readings = Counter(each for part in parts if part.examples.lines for each in part.examples.digests)
+    readings = Counter(each.digest for part in parts if part.examples.lines for each in part.examples.parts)
     held = {
-        each for part, count in zip(parts, pinned, strict=True) if count for each in part.examples.digests
+        each.digest
+        for part, count in zip(parts, pinned, strict=True)
+        if count
+        for each in part.examples.parts
     }
     return Search(offering, frozenset(lines for lines in held if readings[lines] > 1))
 

@@ -9,7 +9,6 @@ Only prompts with the same number of turns count as different branches. So a cha
 each of its turns is one branch, however long it is.
 """
 
-import math
 from dataclasses import replace
 from functools import partial
 
@@ -18,9 +17,9 @@ import pyarrow as pa
 
 from packline.curation.letters import Hashes
 from packline.curation.openings import MANY, NO_SETUP
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 from packline.stages.curate.shard_records import VARIETY, ShardRecords, openings_in
-from packline.stages.curate.shuffles import Mail, ShuffleChain, StepResult
+from packline.stages.curate.shuffles import Mail, ShuffleChain, to_askers
 
 # A `value` is normally the hash of a prompt with that many `turns`. Two special values of `turns` say that it
 # is instead a setup's hash (_SETUP), or the number of a shard that asks for the counts (_QUESTION).
@@ -32,12 +31,12 @@ _ANSWERS = pa.schema([("asker", pa.int64()), *VARIETY])
 def count_branches(shuffles: ShuffleChain, parts: list[ShardRecords]) -> list[ShardRecords]:
     """Return `parts` with the `variety` of each filled in."""
     rows = 3 * sum(part.traits.openings for part in parts)
-    buckets = max(1, min(len(parts), math.ceil(rows / shuffles.task_rows)))
+    buckets = shuffles.buckets_for(rows, len(parts))
     counted = shuffles.step(
         "openings", _VALUES, partial(_send, buckets), parts, _count, dict.fromkeys(range(buckets))
     )
     answers = shuffles.step(
-        "branches", _ANSWERS, _to_askers, counted, _sorted, dict.fromkeys(range(len(parts)))
+        "branches", _ANSWERS, to_askers, counted, _sorted, dict.fromkeys(range(len(parts)))
     )
     return [replace(part, variety=each) for part, each in zip(parts, answers, strict=True)]
 
@@ -82,11 +81,6 @@ def _count(_: None, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
     asked = (turns == _QUESTION) & (np.maximum(*totals)[places] > 1)
     columns = [values[asked].view(np.int64), keys[asked], *(total[places[asked]] for total in totals)]
     return pa.record_batch(columns, schema=_ANSWERS), 0
-
-
-def _to_askers(bucket: StepResult) -> Mail:
-    answers = bucket.read()
-    yield answers["asker"].to_numpy(), answers
 
 
 def _sorted(_: None, answers: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from packline.model.arrays import Ints
-from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
+from packline.model.values.arrays import Ints
+from packline.stages.curate.leaders import LINKS, Keys, find_links
 from packline.stages.curate.near_duplicates import near_round
 from packline.stages.curate.shard_records import VERDICTS, ShardRecords, may_stay, with_verdicts
-from packline.stages.curate.shuffles import ShuffleChain, StepResult
+from packline.stages.curate.shuffles import ShuffleChain, StepResult, to_askers
 
 log = logging.getLogger("packline")
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from packline.curation.filters import FILTERS
 from packline.curation.filters.base import BatchFilter, Filter, checked_verdicts
-from packline.curation.libraries import require_same
 from packline.engines.base import Engine
 from packline.errors import PacklineError
+from packline.extras import require_same
 from packline.model.example import Example
 from packline.model.example_batch import notes_on
 from packline.model.reasons import Note
@@ -35,11 +35,11 @@ class _Task(NamedTuple):
     examples: Shard
     filters: list[FrozenFilter]
     origin: Origin  # for an error, as are the origin's files
-    files: list[str]
+    files: dict[int, str]
 
     def place(self, line: int) -> tuple[str, int]:
         number, line = self.origin.place(line)
-        return self.files[number - self.origin.input], line
+        return self.files[number], line
 
 
 class _UsersFunction(Filter):
@@ -73,14 +73,18 @@ def filter_shards(run: Run, engine: Engine, exported: ExportManifest) -> tuple[l
         return bool(found)
 
     def build(missing: list[int]) -> list[Shard]:
-        tasks = []
-        for n in missing:
-            origin = exported.origins[n]
-            files = [
-                each.path
-                for each in run.job.inputs[origin.input : origin.input + len(origin.file_starts) + 1]
-            ]
-            tasks.append(_Task(run.store, keys[n], exported.shards[n], filters, origin, files))
+        tasks = [
+            _Task(
+                run.store,
+                keys[n],
+                exported.shards[n],
+                filters,
+                origin,
+                {each: run.job.inputs[each].path for each in origin.inputs},
+            )
+            for n in missing
+            for origin in [exported.origins[n]]
+        ]
         return engine.map("curate (filters)", _filter_shard, tasks)
 
     return *find_or_build(run, "filter", keys, build, stage="curate", is_stale=is_stale), sorted(changes)[:1]

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from packline.curation.letters import Hashes
 from packline.curation.openings import FEW, LONG, NO_SETUP, SLIGHT, Overlap
-from packline.curation.ranks import HELD_OUT, PINNED, UNUSED, priority_of
-from packline.model.arrays import Ints
+from packline.curation.ranks import HELD_OUT, PINNED, UNUSED, claim_of, with_claim_unused
+from packline.model.values.arrays import Ints
 from packline.runs.manifests import Origin
-from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
+from packline.stages.curate.leaders import LINKS, Keys, find_links
 from packline.stages.curate.shard_records import LEAKS, ShardRecords, openings_in
-from packline.stages.curate.shuffles import ShuffleChain
+from packline.stages.curate.shuffles import ShuffleChain, to_askers
 
 # The kinds of key. The three kinds for an opening say which of the two chats ends at that opening.
 _LINE, _HELD_OUT_ENDS, _OTHER_ENDS, _BOTH_GO_ON = map(np.uint64, range(4))
@@ -28,7 +28,7 @@ _LINE, _HELD_OUT_ENDS, _OTHER_ENDS, _BOTH_GO_ON = map(np.uint64, range(4))
 
 class Search(NamedTuple):
     offering: int  # the lowest-priority claim whose records offer keys
-    # The `digests` of the shards with held-out records, for the lines that are read more than once.
+    # The digests of the shards with held-out records, for the lines that are read more than once.
     lines_read_twice: Collection[int]
 
 
@@ -57,12 +57,12 @@ def _keys_of(search: Search, part: ShardRecords) -> Keys:
 
 def _keys(search: Search, part: ShardRecords, traits: pa.RecordBatch) -> tuple[Keys, _Sought]:
     ranks = traits["rank"].to_numpy()
-    claims = priority_of(ranks)
+    claims = claim_of(ranks)
     offers = list(_sought(search, part, traits, claims <= search.offering, is_offer=True))
     requests = _sought(search, part, traits, claims != PINNED, is_offer=False)
     sought = _Sought(*map(np.concatenate, zip(*offers, *requests, strict=True)))
     is_offer = np.arange(len(sought.records)) < sum(len(each.records) for each in offers)
-    ranks = np.where(is_offer, ranks[sought.records], ranks[sought.records] | UNUSED << 61)
+    ranks = np.where(is_offer, ranks[sought.records], with_claim_unused(ranks[sought.records]))
     ids = traits["id"].take(pa.array(sought.records, mask=~is_offer))
     return Keys(sought.high, sought.low, ranks, ids), sought
 
@@ -71,7 +71,7 @@ def _sought(
     search: Search, part: ShardRecords, traits: pa.RecordBatch, wanted: NDArray[np.bool_], *, is_offer: bool
 ) -> Iterator[_Sought]:
     """The keys that the wanted records offer, or ask for. The closest kind of match comes first."""
-    digests = part.examples.digests
+    digests = [each.digest for each in part.examples.parts]
     if any(is_twice := [each in search.lines_read_twice for each in digests]):
         files, lines_in_file = Origin(0, 1, part.examples.file_starts).places(traits["line"].to_numpy())
         records = np.flatnonzero(wanted & np.array(is_twice)[files])
@@ -105,7 +105,7 @@ def _leaks(search: Search, part: ShardRecords, links: pa.RecordBatch) -> tuple[p
     leaders, ids = keys.leaders(links)
     # Records that a hash splits can't leak each other, since the hash keeps related records together.
     weakest = HELD_OUT if part.split == 0 else PINNED
-    found = np.flatnonzero((priority_of(keys.ranks) == UNUSED) & (priority_of(leaders) <= weakest))
+    found = np.flatnonzero((claim_of(keys.ranks) == UNUSED) & (claim_of(leaders) <= weakest))
     records, firsts = np.unique(sought.records[found], return_index=True)
     found = found[firsts]
     return pa.record_batch(

@@ -3,7 +3,6 @@
 A shard sends each of its keys once, so a million copies of one text cost only one entry per shard.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +13,7 @@ import pyarrow as pa
 from packline.curation.letters import Hashes
 from packline.curation.ranks import shard_of
 from packline.engines.base import T
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 from packline.stages.curate.shuffles import Mail, ShuffleChain, StepResult
 
 _WHO = [("rank", pa.int64()), ("id", pa.string())]
@@ -53,7 +52,7 @@ def find_links(
     shuffles: ShuffleChain, keys_of: Callable[[T], Keys], parts: Sequence[T], keys: int
 ) -> list[StepResult]:
     """Shuffle the keys into buckets, and return each bucket's `LINKS`. `keys` estimates their number."""
-    buckets = max(1, min(len(parts), math.ceil(keys / shuffles.task_rows)))
+    buckets = shuffles.buckets_for(keys, len(parts))
     return shuffles.step(
         "keys", _KEYS, partial(_send, keys_of, buckets), parts, _link, dict.fromkeys(range(buckets))
     )
@@ -74,8 +73,3 @@ def _link(_: None, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
     leaders = keys.ranks[leading[led]], keys.ids.take(leading[led])
     columns = [shard_of(keys.ranks[led]), rows["place"].take(led), *leaders]
     return pa.record_batch(columns, schema=LINKS), len(led)
-
-
-def to_askers(bucket: StepResult) -> Mail:
-    links = bucket.read()
-    yield links["asker"].to_numpy(), links

@@ -19,10 +19,10 @@ from packline.curation.content import contents_of
 from packline.curation.edits import are_copies, outlines
 from packline.curation.minhash import BANDS, SHINGLES, difference_keys, shingle_sets, similarities
 from packline.curation.ranks import number_of, shard_of
-from packline.model.arrays import Ints, joined, offsets_of, stretch_starts
-from packline.stages.curate.leaders import LINKS, Keys, find_links, to_askers
+from packline.model.values.arrays import Ints, joined, offsets_of, stretch_starts
+from packline.stages.curate.leaders import LINKS, Keys, find_links
 from packline.stages.curate.shard_records import STAYS, UNDECIDED, VERDICTS, ShardRecords, with_verdicts
-from packline.stages.curate.shuffles import Mail, ShuffleChain, StepResult
+from packline.stages.curate.shuffles import Mail, ShuffleChain, StepResult, to_askers
 
 _COMPARED = pa.schema([("outline", pa.large_binary()), *SHINGLES])
 _TEXTS = pa.schema([("rank", pa.int64()), ("id", pa.string()), *_COMPARED])

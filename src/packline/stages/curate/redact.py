@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from packline.curation import redaction
-from packline.curation.libraries import require_same
 from packline.engines.base import Engine
+from packline.extras import require_same
 from packline.model.example_batch import EXAMPLES, notes_on
 from packline.model.reasons import REDACTED, Note
 from packline.runs.run import Run, find_or_build

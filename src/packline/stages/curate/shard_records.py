@@ -1,9 +1,4 @@
-"""An export shard's records while they are compared with those of other shards.
-
-Each record has a rank, and of two copies the one with the lower rank is kept:
-
-    bits 61 and 62: its claim | bits 32 to 60: its shard | bits 0 to 31: its number in that shard
-"""
+"""An export shard's records while they are compared with those of other shards, by their ranks."""
 
 from dataclasses import dataclass
 
@@ -13,9 +8,9 @@ from numpy.typing import NDArray
 
 from packline.curation.leaks import CLEAN
 from packline.curation.openings import Openings
-from packline.curation.ranks import HELD_OUT, PINNED
+from packline.curation.ranks import HELD_OUT, PINNED, ranks_of
 from packline.curation.splits import splits_of
-from packline.model.arrays import Ints, joined
+from packline.model.values.arrays import Ints, joined
 from packline.stages.curate.shuffles import StepResult
 from packline.store.filtered import left_out_by
 from packline.store.shards import Shard, Store
@@ -56,7 +51,7 @@ class ShardRecords:
             splits = np.where(is_pinned, splits, self._splits_by(openings_in(traits)))
             traits = traits.set_column(traits.schema.get_field_index("split"), "split", pa.array(splits))
         claims = np.select([is_pinned, splits != 0], [PINNED, HELD_OUT], self.claim)
-        ranks = claims << 61 | self.number << 32 | traits["number"].to_numpy()
+        ranks = ranks_of(claims, self.number, traits["number"].to_numpy())
         is_filtered = np.isin(traits["number"], left_out_by(self.store, self.filtered))
         return traits.append_column("rank", pa.array(ranks)).append_column(
             "is_filtered", pa.array(is_filtered)

@@ -1,5 +1,6 @@
 """A chain of shuffles of Arrow batches. Each receiver's result waits in the store, not on the driver."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count, pairwise
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from packline.engines.base import Engine, Parcel, T, U
-from packline.model.arrays import Ints, joined
+from packline.model.values.arrays import Ints, joined
 from packline.runs.run import Run
 from packline.storage.base import scratch_name
 from packline.store.shards import Shard, Store
@@ -37,6 +38,9 @@ class ShuffleChain:
         self._scratch = Store(run.lease.in_store / scratch_name(), run.store.compression)
         # How many keys one task takes, so that it needs about as much memory as a group in pack.
         self.task_rows = max(1, run.recipe.shards.group_tokens // 4)
+
+    def buckets_for(self, rows: int, most: int) -> int:
+        return max(1, min(most, math.ceil(rows / self.task_rows)))
 
     def step(
         self,
@@ -87,3 +91,8 @@ def _keep(
     with scratch.writer(step, str(number), batch.schema) as writer:
         writer.write(batch)
         return writer.commit(counted)
+
+
+def to_askers(bucket: StepResult) -> Mail:
+    links = bucket.read()
+    yield links["asker"].to_numpy(), links

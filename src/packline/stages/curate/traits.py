@@ -13,7 +13,7 @@ from packline.curation.minhash import band_keys
 from packline.curation.openings import NO_SETUP, Openings, openings_of
 from packline.curation.splits import hashes_of, splits_of
 from packline.engines.base import Engine
-from packline.model.arrays import joined
+from packline.model.values.arrays import joined
 from packline.runs.run import Run, find_or_build
 from packline.runs.setup.evaluation_items import EVALUATIONS, index_of, read_items
 from packline.sources.split_names import HELD_OUT_SPLITS

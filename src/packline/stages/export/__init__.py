@@ -8,18 +8,18 @@ from packline.runs.manifests import ExportManifest, Origin
 from packline.runs.run import Run
 from packline.stages.export.files import export_files
 from packline.stages.export.images import open_images
+from packline.stages.export.in_memory import export_data
 from packline.stages.export.queries import export_queries
 from packline.stages.export.shards import Exported, NextStage
-from packline.stages.export.tables import export_tables
 from packline.storage.documents import digest
 
 log = logging.getLogger("packline")
 
 
-def export(run: Run, engine: Engine, next_stages: Mapping[int, NextStage] = {}) -> ExportManifest:
+def export(run: Run, engine: Engine, next_stages: Mapping[int, NextStage]) -> ExportManifest:
     """`next_stages` has, by source number, the work that a task goes on to do with each new shard."""
     run.lease.hold("export", None)  # a key is not known until its lines have been read
-    tables = export_queries(run, engine) | export_tables(run, engine)
+    tables = export_queries(run, engine) | export_data(run, engine)
     exported, states = export_files(run, engine, next_stages)
     for number, file in enumerate(run.job.inputs):
         exported += [each._replace(file=number) for each in tables.get(file.source, [])]
@@ -56,12 +56,12 @@ def _origins(exported: list[Exported]) -> list[Origin]:
 
 
 def _warn_of_empty_inputs(run: Run, exported: list[Exported]) -> None:
-    filled: set[int] = set()
-    for each in exported:
-        flags = [file.has_record for file in each.shard.files] or [
-            bool(each.shard.records or each.shard.notes)
-        ]
-        filled.update(number for number, has_record in enumerate(flags, each.file) if has_record)
+    filled = {
+        number
+        for each in exported
+        for number, part in enumerate(each.shard.parts, each.file)
+        if part.has_record
+    }
     for number, file in enumerate(run.job.inputs):
         if number not in filled:
             log.warning(f"{file.path} holds no record.")

@@ -8,19 +8,18 @@ from itertools import islice
 from typing import NamedTuple
 
 from packline.engines.base import Engine
-from packline.engines.local import LocalEngine
-from packline.runs.manifests import ExportManifest, InputFile
+from packline.runs.manifests import InputFile
 from packline.runs.run import Run
 from packline.sources.files.base import FileOptions, FilePart
 from packline.sources.files.chunks import Chunk
 from packline.sources.files.detect import detect
-from packline.sources.listing import state_of
+from packline.sources.finding.listing import state_of
 from packline.sources.rules import Rules
 from packline.stages.export.shards import LOGIC, Exported, Exporter, NextStage, exporter_for
 from packline.stages.export.small_files import FEWEST_TO_GROUP, Candidate, export_group, group_sizes
+from packline.stages.export.unchanged import require_states, short_state, slowest_of
 from packline.storage import FileState, Place, place_of
-from packline.storage.disk import DiskPlace
-from packline.storage.documents import checksum, digest
+from packline.storage.documents import digest
 from packline.store.shards import Store
 
 
@@ -39,13 +38,22 @@ class _Input:
     options: FileOptions
     exporter: Exporter
     rules: Mapping[int, Rules]  # of the files' readers
+    image_folder: str | None
 
     @property
     def key(self) -> str:
         """The key under which the store remembers the shards of the files in just this state."""
         files = [(file.state.identity, file.place.name, file.readers) for file in self.files]
         rules = [each.portable() for each in self.rules.values()]
-        return digest(LOGIC, files, self.options, rules, self.exporter.rules_key, self.exporter.shard_bytes)
+        return digest(
+            LOGIC,
+            files,
+            self.options,
+            rules,
+            bool(self.image_folder),
+            self.exporter.rules_key,
+            self.exporter.shard_bytes,
+        )
 
 
 class _Reading(NamedTuple):
@@ -55,6 +63,7 @@ class _Reading(NamedTuple):
     size: int  # of the whole file
     parts: Sequence[FilePart]
     readers: tuple[Rules, ...]
+    image_folder: str  # the folder that the paths of images start from
 
     def chunks(self, size: int) -> Iterator[Chunk]:
         def columns_used(names: Sequence[str]) -> set[str]:
@@ -87,34 +96,30 @@ def export_files(run: Run, engine: Engine, next_stages: Mapping[int, NextStage])
     unread = [n for n, shards in enumerate(found) if shards is None]
     to_cut = [(file, inputs[n]) for n in unread for file in inputs[n].files]
     readings = iter(slowest.each(lambda each: _reading(*each), to_cut))
-    may_cache = isinstance(engine, LocalEngine)
+    may_cache = bool(unread) and engine.is_one_machine
     plans = [
         _tasks(inputs[n].exporter, list(islice(readings, len(inputs[n].files))), may_cache) for n in unread
     ]
     made = iter(_largest_first(engine, [task for tasks in plans for task in tasks]))
     for n, tasks in zip(unread, plans, strict=True):
         found[n] = [each for _ in tasks for each in next(made)]
-    _require_states([(file.place, _short(file.state)) for n in unread for file in inputs[n].files])
+    require_states([(file.place, short_state(file.state)) for n in unread for file in inputs[n].files])
     slowest.each(lambda n: _remember(run.store, inputs[n], found[n] or []), unread)
     return ExportedFiles(
+        # A task counts its own files, and the manifest counts the run's inputs.
         [
             shard._replace(file=each.files[shard.file].number)
             for each, shards in zip(inputs, found, strict=True)
             for shard in shards or []
         ],
-        {file.number: _short(file.state) for each in inputs for file in each.files},
+        {file.number: short_state(file.state) for each in inputs for file in each.files},
     )
-
-
-def _slowest(places: list[Place]) -> Place:
-    """A place in object storage, if there is one, since its `each` makes requests side by side."""
-    return next((place for place in places if not isinstance(place, DiskPlace)), places[0])
 
 
 def _inputs(run: Run, next_stages: Mapping[int, NextStage]) -> tuple[list[_Input], Place]:
     listed = {n: file for n, file in enumerate(run.job.inputs) if run.recipe.sources[file.source].path}
     places = [place_of(file.path) for file in listed.values()]
-    slowest = _slowest([run.store.root, *places])
+    slowest = slowest_of([run.store.root, *places])
     states = slowest.each(state_of, places)
     # Curate spots a line that two sources read by its shard's digest, so both must decode the same columns.
     # Only files of one size can be the same file, or copies of it.
@@ -135,7 +140,15 @@ def _inputs(run: Run, next_stages: Mapping[int, NextStage]) -> tuple[list[_Input
         first = listed[own[0].number]
         exporter = exporter_for(run, first.source, _rules_of(run, first), next_stages.get(first.source))
         readers = sorted({source for file in own for source in file.readers})
-        inputs.append(_Input(own, options[first.source], exporter, {n: run.job.rules[n] for n in readers}))
+        inputs.append(
+            _Input(
+                own,
+                options[first.source],
+                exporter,
+                {n: run.job.rules[n] for n in readers},
+                run.recipe.sources[first.source].image_folder,
+            )
+        )
     return inputs, slowest
 
 
@@ -157,27 +170,36 @@ def _candidates(run: Run, files: list[_File]) -> Iterator[Candidate]:
         yield Candidate(file.name, state.size, kind)
 
 
-def _remembered(store: Store, read: _Input) -> list[Exported] | None:
-    if read.exporter.reuse and (keys := store.recall("inputs", read.key, list[tuple[str, int]])) is not None:
+def _remembered(store: Store, given: _Input) -> list[Exported] | None:
+    if (
+        given.exporter.reuse
+        and (keys := store.recall("inputs", given.key, list[tuple[str, int]])) is not None
+    ):
         stored = store.root.each(lambda each: store.find("export", each[0]), keys)
         found = [
             Exported(shard, built=False, file=file)
             for shard, (_, file) in zip(stored, keys, strict=True)
             if shard
         ]
-        if len(found) == len(keys) and not any(read.exporter.why_stale(each.shard) for each in found):
+        if len(found) == len(keys) and not any(given.exporter.why_stale(each.shard) for each in found):
             return found
     return None
 
 
-def _remember(store: Store, read: _Input, found: list[Exported]) -> None:
-    if all(file.state.settled for file in read.files):
-        store.remember("inputs", read.key, [(each.shard.key, each.file) for each in found])
+def _remember(store: Store, given: _Input, found: list[Exported]) -> None:
+    if all(file.state.settled for file in given.files):
+        store.remember("inputs", given.key, [(each.shard.key, each.file) for each in found])
 
 
-def _reading(file: _File, read: _Input) -> _Reading:
-    parts = detect(file.place, read.options).cut(file.state.size, read.exporter.shard_bytes)
-    return _Reading(file.place, file.state.size, parts, tuple(read.rules[source] for source in file.readers))
+def _reading(file: _File, given: _Input) -> _Reading:
+    parts = detect(file.place, given.options).cut(file.state.size, given.exporter.shard_bytes)
+    return _Reading(
+        file.place,
+        file.state.size,
+        parts,
+        tuple(given.rules[source] for source in file.readers),
+        given.image_folder or str(file.place.parent),
+    )
 
 
 def _tasks(exporter: Exporter, files: list[_Reading], may_cache: bool) -> list[_Task]:
@@ -209,24 +231,5 @@ def _export(task: _Task) -> list[Exported]:
     if len(task.files) == 1:
         return exporter.shards_of(first.chunks(exporter.chunk_bytes), is_whole=task.is_whole)
     return export_group(
-        exporter, [(str(file.place.parent), file.chunks(exporter.chunk_bytes)) for file in task.files]
+        exporter, [(file.image_folder, file.chunks(exporter.chunk_bytes)) for file in task.files]
     )
-
-
-def require_unchanged_inputs(run: Run) -> None:
-    states = zip(run.job.inputs, run.manifest("export", ExportManifest).states, strict=True)
-    _require_states([(place_of(file.path), state) for file, state in states if state])
-
-
-def _short(state: FileState) -> str:
-    return checksum(state.identity.encode())
-
-
-def _require_states(files: list[tuple[Place, str]]) -> None:
-    def require(file: tuple[Place, str]) -> None:
-        place, expected = file
-        if (state := place.state()) is None or _short(state) != expected:
-            raise place.changed()
-
-    if files:
-        _slowest([place for place, _ in files]).each(require, files)

@@ -13,15 +13,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from packline.curation.libraries import releases_of
 from packline.engines.base import Engine
 from packline.errors import Damaged
+from packline.extras import releases_of
 from packline.media.folders import ImageFolders
 from packline.media.opening import ImageFiles
-from packline.model.arrays import joined
 from packline.model.example import Kind
 from packline.model.example_batch import EXAMPLES
-from packline.runs.run import Run, task_of, trainer_for
+from packline.model.values.arrays import joined
+from packline.runs.packing import task_of, trainer_for
+from packline.runs.run import Run
 from packline.runs.setup.inputs import image_folders_of
 from packline.sources.files.arrow_values import digest_of_rows
 from packline.stages.export.shards import LOGIC, ExampleCounts, Exported

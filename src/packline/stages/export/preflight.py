@@ -1,15 +1,19 @@
-"""Check that the recipe suits the records that export found, before any is tokenized."""
+"""Check that the recipe suits the records that export found, before the later stages run."""
 
 import logging
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from packline.errors import PacklineError, Problem, RecipeError, Setting
 from packline.model.example import PAIR_TASKS, Kind
 from packline.model.reasons import BAD_ANSWER, UNUSED_FIELD
 from packline.runs.manifests import ExportManifest, Origin
-from packline.runs.run import Run, task_of, trainer_for
+from packline.runs.packing import task_of, trainer_for
+from packline.runs.run import Run
 from packline.sources.columns import named_for
 from packline.sources.where import exclusions
 from packline.store.shards import Shard
@@ -58,7 +62,7 @@ def check_sources(run: Run, exported: ExportManifest) -> None:
     """Fail on what would spoil training, even if few records show it or `max_rejected` allows it."""
     by_source: dict[int, list[tuple[Shard, Origin]]] = {}
     for shard, origin in zip(exported.shards, exported.origins, strict=True):
-        by_source.setdefault(run.job.inputs[origin.input].source, []).append((shard, origin))
+        by_source.setdefault(run.source_of(origin), []).append((shard, origin))
     for number, own in by_source.items():
         shards = [shard for shard, _ in own]
         kept = sum(shard.records for shard in shards)
@@ -147,12 +151,9 @@ def check_kinds(run: Run, exported: ExportManifest) -> None:
         shard, origin = next(
             each for each in zip(exported.shards, exported.origins, strict=True) if kind in each[0].kinds
         )
-        line = next(
-            batch["line"][index].as_py()
-            for batch in run.store.batches(shard)
-            if (index := batch["kind"].index(int(kind)).as_py()) >= 0
+        file, line = run.place(
+            origin, _first_line(run, shard, lambda batch: pc.equal(batch["kind"], int(kind)))
         )
-        file, line = run.place(origin, line)
         return Problem(text, file=file, line=line)
 
     for kind in sorted(kinds):
@@ -179,24 +180,22 @@ def check_labels(run: Run, exported: ExportManifest) -> None:
                 f"some records have no label, and the {recipe.output.trainer} trainer writes one for each."
             )
             remedy = "Give the source a schema that labels every record, or choose another trainer."
-            raise RecipeError(Problem(problem, remedy, file=run.job.inputs[origin.input].path))
-        if shard.labelled and not writes_label and trainer.tokenized:
+        elif shard.labelled and not writes_label and trainer.tokenized:
             problem = (
                 f"its schema gives records a label, and the {recipe.output.trainer} trainer would drop it."
             )
             remedy = "Choose a trainer that writes labels, or a schema that gives none."
-            raise RecipeError(Problem(problem, remedy, file=run.job.inputs[origin.input].path))
-
-
-def warn_of_settings(recipe: "Recipe", kinds: Collection[Kind]) -> None:
-    trainer = trainer_for(recipe, kinds)
-    if trainer.whole_documents and recipe.pack.length:
-        name = recipe.output.trainer
-        log.warning(f"The {name} trainer stores whole documents, so pack.length and strategy play no part.")
-    if trainer.packs and not trainer.keeps_mask:
-        log.warning(
-            "The megatron format stores each row as one sequence, so no end token marks where a text is cut "
-            "between rows. For whole documents, set output.trainer to megatron."
+        else:
+            continue
+        file, _ = run.place(
+            origin, _first_line(run, shard, lambda batch: pc.equal(batch["label"].is_null(), writes_label))
         )
-    if kinds and Kind.TEXT not in kinds and recipe.pack.strategy == "concat" and trainer.packs:
-        log.warning("pack.strategy: concat cuts only text between rows. Chats stay whole, as under in_order.")
+        raise RecipeError(Problem(problem, remedy, file=file))
+
+
+def _first_line(run: Run, shard: Shard, matches: Callable[[pa.RecordBatch], pa.BooleanArray]) -> int:
+    return next(
+        int(line)
+        for batch in run.store.batches(shard)
+        for line in batch["line"].filter(matches(batch)).to_pylist()
+    )

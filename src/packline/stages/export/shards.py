@@ -20,9 +20,9 @@ from packline.sources.rules import RecordReader, Rules
 from packline.sources.schemas import SCHEMAS
 from packline.sources.transform import tracker_of
 from packline.storage.documents import digest
-from packline.store.shards import Shard, Store, WholeFile, short_digest
+from packline.store.shards import FileLines, Shard, Store, short_digest
 
-LOGIC = 13
+LOGIC = 14
 
 # An image gives up to 16,000 tokens for a few bytes of its record, so a shard is cut after this many.
 _IMAGES_IN_A_PIECE = 500
@@ -91,7 +91,10 @@ class Exporter:
         return min(self.shard_bytes, CHUNK_BYTES)
 
     def shards_of(self, chunks: Iterable[Chunk], *, is_whole: bool = False) -> list[Exported]:
-        """With `is_whole`, one task reads all of an input, so the next stage is left to several tasks."""
+        """`is_whole` means that this task reads a whole input.
+
+        The task then makes small shards and leaves them untokenized, so that tokenize can use several cores.
+        """
         exporter = replace(self, next_stage=None) if is_whole else self
         sizes = growing_sizes(self.shard_bytes) if is_whole else self.shard_bytes
         return [exporter.shard_of(some) for some in stretches(chunks, sizes, lambda chunk: chunk.size)]
@@ -141,7 +144,7 @@ class Exporter:
                 outcome=outcome,
                 lines=lines,
                 lines_digest=lines_digest,
-                files=_whole_files(files, used_lines),
+                files=_file_lines(files, used_lines),
                 added=reader.added,
                 unseen=tuple(sorted(reader.unseen | reader.chooser.unseen)),
                 excluded=tuple(sorted(reader.chooser.met)),
@@ -158,11 +161,11 @@ def _digest_of(chunks: list[Chunk]) -> str:
     return digest([chunk.digest() for chunk in chunks])
 
 
-def _whole_files(files: list[tuple[int, int]], used_lines: list[int]) -> tuple[WholeFile, ...]:
+def _file_lines(files: list[tuple[int, int]], used_lines: list[int]) -> tuple[FileLines, ...]:
     """`files` has each file's number of lines and its digest. `used_lines` are the lines with a record."""
     ends = np.cumsum([lines for lines, _ in files])
     used = set(ends.searchsorted(used_lines, side="right").tolist())
-    return tuple(WholeFile(*each, has_record=n in used) for n, each in enumerate(files))
+    return tuple(FileLines(*each, has_record=n in used) for n, each in enumerate(files))
 
 
 def exporter_for(run: Run, source: int, rules: Rules, next_stage: NextStage | None = None) -> Exporter:

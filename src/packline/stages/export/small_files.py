@@ -10,7 +10,7 @@ from packline.sizes import growing_sizes, stretches
 from packline.sources.files.chunks import Chunk
 from packline.stages.export.shards import Exported, Exporter
 
-FEWEST_TO_GROUP = 100  # in a source with fewer files, a new file rebuilds nothing but its own shard
+FEWEST_TO_GROUP = 100  # a source with fewer files is not grouped, so a new file builds only its own shard
 
 _FILE_BYTES = 2000  # opening a file costs about as much as reading this many bytes of records
 
@@ -28,7 +28,8 @@ def group_sizes(files: Iterable[Candidate], shard_bytes: int) -> Iterator[int]:
     end one. So a new file changes only the group that it falls in.
     """
     usual = shard_bytes // 8
-    for kind, alike in groupby(files, lambda file: file.kind if 2 * file.size < usual else None):
+    largest = min(usual // 2, next(growing_sizes(shard_bytes)))  # a larger file would be cut into parts
+    for kind, alike in groupby(files, lambda file: file.kind if file.size < largest else None):
         count = size = 0
         for file in alike:
             cost = file.size + _FILE_BYTES

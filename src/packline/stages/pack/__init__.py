@@ -18,19 +18,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packline.engines.base import Engine, Parcel
-from packline.model.example import Kind
-from packline.model.field_types import parsed, types_by_key
 from packline.model.kept_fields import kept_types
 from packline.model.rows import Rows
 from packline.model.sample_images import SampleImages
 from packline.model.samples import Samples
-from packline.packing.overflow import NO_LIMIT
+from packline.model.values.field_types import parsed, types_by_key
 from packline.packing.shuffle import deal
 from packline.packing.strategies import Packer, Stretch
-from packline.runs.ledger import Ledger
+from packline.runs.accounts.ledger import Ledger
 from packline.runs.manifests import CurateManifest, ExportManifest, Manifest, PackManifest
-from packline.runs.packing import pack_settings
-from packline.runs.run import Run, find_or_build, limit_for, trainer_for
+from packline.runs.packing import limit_for, packer_for, shuffle_seed, trainer_for
+from packline.runs.run import Run, find_or_build
 from packline.stages.pack.limit import limit_shards
 from packline.stages.pack.mix import check_shares, mix
 from packline.stages.pack.partitions import ShardPass, partitions_of
@@ -39,8 +37,7 @@ from packline.storage.disk import DiskPlace
 from packline.storage.documents import digest
 from packline.store.compression import codec_for, from_stream, to_stream
 from packline.store.shards import Shard, Store
-from packline.store.token_index import shards_of
-from packline.trainers import TRAINERS
+from packline.store.token_index import token_shard_ids
 
 LOGIC = 7
 
@@ -56,18 +53,6 @@ class _Group:
     packer: Packer
     seed: str | None
     keep: list[str]
-
-
-def shuffle_seed(run: Run) -> int | None:
-    settings = pack_settings(run)
-    by_default = settings.strategy == "best_fit" and not TRAINERS[run.recipe.output.trainer].whole_documents
-    return settings.seed if (by_default if settings.shuffle is None else settings.shuffle) else None
-
-
-def packer_for(run: Run, kinds: set[Kind]) -> Packer:
-    limit, trainer = limit_for(run.recipe, kinds), trainer_for(run.recipe, kinds)
-    capacity = NO_LIMIT if limit.sides_apart or limit.is_untokenized else limit.length
-    return Packer(capacity, pack_settings(run).strategy if trainer.packs else "none", limit.label_only)
 
 
 def pack(run: Run, engine: Engine) -> PackManifest:
@@ -220,7 +205,7 @@ def _pack_group(group: _Group, samples: Samples) -> Shard:
             record=types_by_key(parsed(records)) if records else {},
             record_bytes=records.nbytes if records else 0,
             images=len(images.keys),
-            token_shards=shards_of(rows.samples),
+            token_shards=token_shard_ids(rows.samples),
             image_tokens=images.tokens,
             row_images=int(np.bincount(rows.numbers[images.samples]).max(initial=0)),
         )

@@ -11,14 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from packline.engines.base import Engine
-from packline.model.arrays import Ints
 from packline.model.reasons import Note
 from packline.model.samples import Samples
 from packline.model.splits import LEFT_OUT
+from packline.model.values.arrays import Ints
 from packline.packing.lengths import Lengths, measure, measure_untokenized
 from packline.packing.overflow import Limit, apply_limit
 from packline.runs.manifests import CurateManifest, Manifest
-from packline.runs.run import Run, find_or_build, trainer_for
+from packline.runs.packing import trainer_for
+from packline.runs.run import Run, find_or_build
 from packline.storage.documents import digest
 from packline.store.shards import Amount, Shard, Store
 

@@ -43,9 +43,7 @@ class Mix(NamedTuple):
 
 
 def mix(run: Run, engine: Engine, limits: list[Shard], label_only: int) -> Mix:
-    sources = [
-        run.job.inputs[origin.input].source for origin in run.manifest("export", ExportManifest).origins
-    ]
+    sources = [run.source_of(origin) for origin in run.manifest("export", ExportManifest).origins]
     pools = list(_pools(run, sources, limits))
     to_subsample = [
         pool for pool in pools if pool.shards and (pool.last_pass.amount or not pool.whole_passes)

@@ -10,20 +10,21 @@ import numpy as np
 import pyarrow as pa
 
 from packline.errors import PacklineError
-from packline.model.arrays import Ints, run_numbers
 from packline.model.sample_images import without_cut_images
 from packline.model.samples import Samples
 from packline.model.splits import TRAIN
+from packline.model.values.arrays import Ints, run_numbers
 from packline.packing.padding import Padding
 from packline.recipe.curate import split_names
-from packline.runs.ledger import REJECTS
+from packline.runs.accounts.ledger import REJECTS
 from packline.runs.manifests import ExportManifest, Manifest, Origin
-from packline.runs.run import Run, trainer_for
+from packline.runs.packing import trainer_for
+from packline.runs.run import Run
 from packline.stages.pack.limit import in_split
 from packline.stages.pack.mix import Pass
 from packline.stages.pack.records import RecordMaker, record_maker
 from packline.store.shards import Amount, Shard, Store
-from packline.store.token_index import TokenPool, number_of, pointing_at
+from packline.store.token_index import TokenPool, id_of, pointing_at
 from packline.trainers import TRAINERS
 
 log = logging.getLogger("packline")
@@ -82,7 +83,7 @@ class ShardPass:
         return self.padding.apply(without_cut_images(samples).without(*_BEFORE_PACKING))
 
     def take_with_tokens(self, order: Ints) -> Samples:
-        pool = TokenPool(self.take(order), self.store, {number_of(self.tokens): self.tokens}, self.padding)
+        pool = TokenPool(self.take(order), self.store, {id_of(self.tokens): self.tokens}, self.padding)
         return pool.with_tokens(pool.samples)
 
 
@@ -109,7 +110,7 @@ def partitions_of(
     def kept_in(split: int) -> Iterator[ShardPass]:
         firsts = list(accumulate((shard.splits[split].records for shard in limits), initial=0))
         for n, turn, drawn in (Pass(n) for n in range(len(limits))) if split else training:
-            name = names[run.job.inputs[origins[n].input].source]
+            name = names[run.source_of(origins[n])]
             records = (maker, examples[n]) if maker else None
             kept = ShardPass(
                 run.store,
@@ -155,7 +156,7 @@ def _remedy(run: Run) -> str:
     exported = run.manifest("export", ExportManifest)
     for number, source in enumerate(run.recipe.sources):
         origins = zip(exported.shards, exported.origins, strict=True)
-        shards = [shard for shard, origin in origins if run.job.inputs[origin.input].source == number]
+        shards = [shard for shard, origin in origins if run.source_of(origin) == number]
         names = [name for shard in shards for name in shard.held_out]
         if names and not source.split and all(sum(each.held_out.values()) == each.records for each in shards):
             return (

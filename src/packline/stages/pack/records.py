@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from packline.model.arrays import joined
 from packline.model.example_batch import EXAMPLES, Chats, examples_of
-from packline.model.field_types import parsed
 from packline.model.kept_fields import source_column
 from packline.model.sample_images import SampleImages
 from packline.model.samples import Samples
+from packline.model.values.arrays import joined
+from packline.model.values.field_types import parsed
 from packline.trainers.base import Trainer
 from packline.trainers.records import RecordSettings, RecordTrainer
 

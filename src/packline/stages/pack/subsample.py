@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from packline.engines.base import Engine, Parcel
-from packline.model.arrays import Ints, sums
 from packline.model.reasons import NOT_DRAWN, Note
 from packline.model.samples import Samples
 from packline.model.splits import LEFT_OUT
+from packline.model.values.arrays import Ints, sums
 from packline.packing.random_subset import Cutoff, cutoff_range, cutoffs_to_fill, is_chosen, random_numbers
 from packline.runs.manifests import Manifest
 from packline.runs.run import Run, find_or_build

@@ -7,10 +7,10 @@ from packline.engines.base import Engine
 from packline.model.example import Kind
 from packline.model.reasons import TYPED_CONTROL
 from packline.runs.manifests import CurateManifest, ExportManifest, Manifest
-from packline.runs.packing import warn_of_mixing
-from packline.runs.run import Run, find_or_build, limit_for
+from packline.runs.packing import limit_for, warn_of_mixing, warn_of_settings
+from packline.runs.run import Run, find_or_build
 from packline.runs.setup.frozen_tokenizer import load_encoder
-from packline.stages.export.preflight import first_note, warn_of_settings, what_is_lost
+from packline.stages.export.preflight import first_note, what_is_lost
 from packline.stages.export.shards import NextStage
 from packline.stages.tokenize.shards import TokenSettings, TokenTask, tokenize_early, tokenize_shard
 from packline.stages.tokenize.special_tokens import is_mostly_typed, meant_by, mostly_typed, typed_tokens
@@ -25,7 +25,7 @@ def tokenize(run: Run, engine: Engine) -> Manifest:
     exported = run.manifest("export", ExportManifest)
     warn_of_settings(run.recipe, run.kinds)
     warn_of_mixing(run)
-    sources = [run.job.inputs[origin.input].source for origin in exported.origins]
+    sources = [run.source_of(origin) for origin in exported.origins]
     dropping = leaving_out(run.manifest("curate", CurateManifest).filtered)
     row_length = limit_for(run.recipe, run.kinds).length
     settings = _settings(run, row_length)
@@ -82,11 +82,13 @@ def _settings(run: Run, row_length: int) -> list[TokenSettings]:
 def in_exports_pass(run: Run) -> dict[int, NextStage]:
     """For each source, a function with which export tokenizes a shard whose examples are still in memory.
 
-    The stage then finds that shard of tokens in the store. Empty if anything lies between the two stages.
+    The stage then finds that shard of tokens in the store. Empty if filters or redaction come first, if
+    tokenize runs in another task or on another engine, or if it must be rebuilt.
     """
     curate = run.recipe.curate
     if "tokenize" not in run.stages or "tokenize" in run.job.rebuild or curate.filters or curate.redact:
         return {}
+    run.lease.hold("tokenize", None)  # the keys are not known yet
     usable = {
         kind for kind in Kind if kind not in run.job.tokenizer.lacks and not what_is_lost(run.recipe, kind)
     }

@@ -12,8 +12,8 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints, present
 from packline.model.example_batch import Chats
+from packline.model.values.arrays import Ints, present
 
 
 def content_hashes(examples: pa.RecordBatch, chats: Chats) -> Ints:

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from packline.chat.encoder import Encoder, Meant
 from packline.chat.estimates import estimated
 from packline.errors import Rejected
-from packline.model.arrays import sums
 from packline.model.example import Kind, Task, TrainOn
 from packline.model.example_batch import Chats, notes_on
 from packline.model.reasons import BAD_PAIR, Note
 from packline.model.samples import Samples
-from packline.sources.schemas.pairs import on_side
+from packline.model.values.arrays import sums
+from packline.sources.schemas.records.pairs import on_side
 from packline.stages.tokenize.content_hashes import content_hashes
 
 
@@ -35,7 +35,8 @@ def tokenize_examples(
     task: Task | None = None,
 ) -> Tokenized:
     chats, kinds = Chats(examples), examples["kind"].to_numpy()
-    # A pair or a label is about some replies alone, and is one sample. No other records are mixed with those.
+    # A pair or a label is about some replies alone, and is one sample. A run that mixes in other records
+    # stops.
     is_judged = Kind.PAIR in kinds or task == "kto"
     if (is_judged or task == "rl") and train_on == "all":
         train_on = "assistant"

@@ -15,29 +15,29 @@ import pyarrow as pa
 
 from packline.chat.encoder import Meant
 from packline.errors import Damaged, RecipeError
-from packline.model.arrays import Ints
 from packline.model.example import Kind, Task, TrainOn
 from packline.model.reasons import BAD_ANSWER, UNUSED_FIELD
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints
 from packline.runs.setup.frozen_tokenizer import load_encoder
 from packline.stages.tokenize.encoding import Tokenized, tokenize_examples
 from packline.storage.documents import checksum, digest
 from packline.store.filtered import left_out_by
 from packline.store.shards import Shard, Store
 
-LOGIC = 10
+LOGIC = 11
 
 _MOST_SUBSETS = 16
 
 
 class TokenSettings(NamedTuple):
     store: Store
-    key: str  # covers the rest, but for the row length
+    key: str  # a digest of the other settings, except `row_length`
     row_length: int
     tokenizer: str
     train_on: TrainOn
     meant: Meant
-    task: Task | None  # the key needs no more than the export shard's, which covers `kto` and `rl`
+    task: Task | None  # not in `key`: only `kto` and `rl` change tokens, and export's key covers them
     reuse: bool
 
 

@@ -24,7 +24,7 @@ def is_mostly_typed(source: Source, typing: int, records: int) -> bool:
 
 
 def typed_tokens(encoder: Encoder, batches: Iterable[pa.RecordBatch]) -> list[str]:
-    reserved = encoder.typed_strings().pattern
+    reserved = encoder.typed_strings(()).pattern
     texts = (text for batch in batches for each in contents_of(batch) for text in (each.tools, *each.texts))
     return list(dict.fromkeys(token for text in texts for token in reserved.findall(text)))
 

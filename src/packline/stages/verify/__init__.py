@@ -11,12 +11,12 @@ from msgspec import UNSET, UnsetType
 
 from packline.engines.base import Engine
 from packline.errors import PacklineError, Unreadable
-from packline.model.arrays import gather
 from packline.model.rows import Rows
-from packline.output.folder import Latest
+from packline.model.values.arrays import gather
+from packline.output.history.folder import Latest
+from packline.output.history.publishing import Publication, publish
 from packline.output.images import check_images
 from packline.output.layout import OutputLayout
-from packline.output.publishing import Publication, publish
 from packline.output.read_back import WrittenFile, checked_rows, problem_with_bytes
 from packline.output.version import (
     MANIFEST,
@@ -29,13 +29,14 @@ from packline.output.version import (
     whole_version,
     write_version,
 )
-from packline.runs.ledger import Ledger
+from packline.runs.accounts.ledger import Ledger
 from packline.runs.manifests import ExportManifest, PackManifest, VerifyManifest, WriteManifest
 from packline.runs.run import Run
 from packline.sharding.load import Load
-from packline.stages.export.files import require_unchanged_inputs
+from packline.stages.export.unchanged import require_unchanged_inputs
 from packline.stages.verify.sidecars import sidecars
-from packline.stages.write import settings, split_of
+from packline.stages.write import split_of
+from packline.stages.write.description import settings_of_version
 from packline.stages.write.row_file import file_key
 from packline.storage import Place
 from packline.store.shards import Store
@@ -121,15 +122,17 @@ def _version(run: Run, written: WriteManifest) -> Version:
     exported = run.manifest("export", ExportManifest)
     lines = [0] * len(run.job.inputs)
     for origin, shard in zip(exported.origins, exported.shards, strict=True):
-        for number, count in enumerate([each.lines for each in shard.files] or [shard.lines], origin.input):
-            lines[number] += count * bool(shard.lines)  # of the pieces of one shard, only the last has lines
+        for number, part in enumerate(shard.parts, origin.input):
+            lines[number] += part.lines * bool(
+                shard.lines
+            )  # of the pieces of one shard, only the last has lines
     inputs = [
         VersionInput(file.source, file.name, count) for file, count in zip(run.job.inputs, lines, strict=True)
     ]
     model = run.job.tokenizer.model
     return Version(
         written.fingerprint,
-        settings(run, packed),
+        settings_of_version(run, packed),
         inputs,
         records,
         written.layout,

@@ -6,136 +6,36 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
 
-import msgspec
 import numpy as np
 
 from packline.engines.base import Engine
-from packline.formats import FORMATS
-from packline.model.example import Kind
-from packline.model.field_types import joined
 from packline.model.splits import LEFT_OUT
 from packline.output.images import LISTING
 from packline.output.layout import OutputLayout
 from packline.output.read_back import problem_with_bytes
 from packline.output.version import MANIFEST, RowFile, StoredImages, Version
 from packline.packing.lengths import BIN_ENDS, summed
-from packline.packing.overflow import NO_LIMIT
-from packline.runs.manifests import FrozenFilter, Manifest, PackManifest, WriteManifest
-from packline.runs.packing import pack_settings
-from packline.runs.run import Run, limit_for, task_of, trainer_for
-from packline.sources.rules import Rules
-from packline.stages.pack import packer_for, shuffle_seed
+from packline.runs.manifests import Manifest, PackManifest, WriteManifest
+from packline.runs.run import Run
+from packline.stages.write.description import layout_of, settings_of_version
 from packline.stages.write.file_plan import plan_files
 from packline.stages.write.images import copy_images, plan_images
 from packline.stages.write.row_file import FileTask, Receipt, check_or_write, states_of
 from packline.storage import Place
 from packline.storage.documents import digest, read_json
 from packline.store.shards import Shard
-from packline.store.token_index import number_of
-from packline.trainers import format_for
-from packline.trainers.base import RowSpec
+from packline.store.token_index import id_of
 
 log = logging.getLogger("packline")
 
 LOGIC = 5
 
 
-def settings(run: Run, packed: PackManifest) -> dict[str, Any]:
-    """Every setting that changes the output, given the inputs."""
-    recipe, tokenizer, limit = run.recipe, run.job.tokenizer, limit_for(run.recipe, run.kinds)
-    sources = [
-        _shown(rules) | source.model_dump(include={"split", "repeat"}, exclude_defaults=True)
-        for source, rules in zip(recipe.sources, run.job.rules, strict=True)
-    ]
-    rows = {"length": recipe.pack.length, "strategy": pack_settings(run).strategy, "overflow": limit.overflow}
-    return {
-        "sources": {str(number): run.redacted(shown) for number, shown in enumerate(sources) if shown},
-        "curate": _curation(run),
-        "tokenizer": {
-            "digest": tokenizer.key,
-            "vocab_size": tokenizer.vocab_size,
-            "pad_id": tokenizer.pad_id,
-        },
-        "chat": recipe.chat.model_dump(exclude={"template"}),
-        **({"images": msgspec.to_builtins(tokenizer.family)} if tokenizer.family and run.has_images else {}),
-        "pack": {
-            **(dict.fromkeys(rows) if limit.length == NO_LIMIT else rows),
-            **({"multiple": limit.multiple} if limit.multiple > 1 else {}),
-            "shuffle": shuffle_seed(run) is not None,
-            "seed": recipe.pack.seed if packed.mix else shuffle_seed(run),
-            "mix": recipe.pack.mix and recipe.pack.mix.model_dump(),
-        },
-        "output": recipe.output.model_dump(exclude={"path", "replaces"})
-        | {"format": format_for(recipe.output.trainer, recipe.output.format, recipe.task)}
-        | ({"task": recipe.task} if recipe.task else {}),
-        "shards": recipe.shards.model_dump(exclude={"compression"}),
-    }
-
-
-def layout_of(run: Run, packed: PackManifest) -> OutputLayout:
-    kinds, output, tokenizer = run.kinds, run.recipe.output, run.job.tokenizer
-    length, task = limit_for(run.recipe, kinds).length, task_of(run.recipe, kinds)
-    format_name = format_for(output.trainer, output.format, task)
-    rows = RowSpec(
-        length=max(group.row_tokens for group in packed.shards) if length == NO_LIMIT else length,
-        packed=packer_for(run, kinds).strategy != "none",
-        pad_id=tokenizer.pad_id,
-        most_samples=max(group.row_samples for group in packed.shards),
-        multiple=run.recipe.pack.multiple,
-        end_id=tokenizer.end_id,
-        may_pack=pack_settings(run).strategy != "none",
-        holds_other_columns=FORMATS[format_name].holds_other_columns,
-        most_images=max(int(run.has_images), *(group.row_images for group in packed.shards)),
-    )
-    return OutputLayout(
-        trainer=output.trainer,
-        format=format_name,
-        compression=output.compression,
-        pairs=Kind.PAIR in kinds and trainer_for(run.recipe, kinds).tokenized,
-        rows=rows,
-        vocab_size=tokenizer.vocab_size,
-        max_shard_size=output.max_shard_size,
-        task=task,
-        kept=joined(group.kept for group in packed.shards),
-        record=joined(group.record for group in packed.shards),
-    )
-
-
-def _curation(run: Run) -> dict[str, Any]:
-    curate, columns = run.recipe.curate, run.job.evaluations.columns
-    return {
-        **({"filters": list(map(_shown_filter, run.job.filters))} if run.job.filters else {}),
-        **({"redact": curate.redact} if curate.redact else {}),
-        "dedup": curate.dedup,
-        "threshold": curate.threshold if curate.dedup == "near" else None,
-        "decontaminate": run.job.evaluations.digest or None,
-        **({"decontaminate_columns": columns} if columns else {}),
-        "splits": curate.held_out,
-        "seed": curate.seed if curate.held_out else None,
-    }
-
-
-def _shown_filter(frozen: FrozenFilter) -> Any:
-    if frozen.function:
-        return {frozen.name: {"digest": digest(frozen.function.code)}}
-    if frozen.name == "pattern":  # it may spell out the very text that is to stay out of the output
-        return {frozen.name: {"digest": digest(frozen.settings)}}
-    return frozen.name if frozen.settings is None else {frozen.name: frozen.settings}
-
-
-def _shown(rules: Rules) -> dict[str, Any]:
-    shown: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(rules, task=None, keep=[]))
-    if transform := rules.transform:
-        shown["transform"] = {"name": transform.name, "digest": digest(transform.code)}
-    return shown
-
-
 def write(run: Run, engine: Engine) -> WriteManifest:
     packed = run.manifest("pack", PackManifest)
     stems = _stems(run, packed)
-    described = settings(run, packed)
+    described = settings_of_version(run, packed)
     run.depends_on(described["output"], *(f"output.{key}" for key in described["output"] if key != "task"))
     run.depends_on(packed.sources and stems, *(f"sources[{n}].name" for n in range(len(run.recipe.sources))))
     plugins = run.depends_on(run.job.plugins, "a plugin")
@@ -189,19 +89,19 @@ def _plan(
 ) -> list[FileTask]:
     """Make a task for each row file. `groups` pairs each group with the stem of its files' names."""
     tasks: list[FileTask] = []
-    by_number = token_shards(run)
+    by_id = token_shards(run)
     for stem, part in groupby(groups, itemgetter(0)):
         files = plan_files(run.store, [group for _, group in part], layout)
-        for number, stretches in enumerate(files):
+        for number, ranges in enumerate(files):
             name = layout.file_format.file_name(stem, number, len(files))
-            tokens = {n: by_number[n] for each in stretches for n in each.group.token_shards}
-            tasks.append(FileTask(run.store, stretches, layout, folder, name, len(tasks), tokens, images))
+            tokens = {n: by_id[n] for each in ranges for n in each.group.token_shards}
+            tasks.append(FileTask(run.store, ranges, layout, folder, name, len(tasks), tokens, images))
     return tasks
 
 
 def token_shards(run: Run) -> dict[int, Shard]:
-    """The shards that the run's groups may point at, by number."""
-    return {number_of(shard): shard for shard in run.manifest("tokenize", Manifest).shards}
+    """The shards that the run's groups may point at, by id."""
+    return {id_of(shard): shard for shard in run.manifest("tokenize", Manifest).shards}
 
 
 def _stems(run: Run, packed: PackManifest) -> list[str]:

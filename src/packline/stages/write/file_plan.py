@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from packline.model.arrays import offsets_of
 from packline.model.rows import Rows
+from packline.model.values.arrays import offsets_of
 from packline.output.layout import OutputLayout
 from packline.store.shards import Shard, Store
 

@@ -13,9 +13,9 @@ from packline.engines.base import Engine
 from packline.errors import PacklineError, Rejected
 from packline.media.folders import ImageFolders, shown_source
 from packline.media.headers import digest_of, is_named
-from packline.model.arrays import joined
 from packline.model.example_batch import Chats
 from packline.model.sample_images import SampleImages, image_path
+from packline.model.values.arrays import joined
 from packline.output.images import IMAGES, LISTING, problems_with
 from packline.output.version import StoredFile, StoredImages
 from packline.runs.manifests import ExportManifest, PackManifest

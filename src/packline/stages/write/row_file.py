@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from packline.model.arrays import stretch_starts
 from packline.model.rows import Rows
+from packline.model.values.arrays import stretch_starts
 from packline.output.blocks import list_blocks
 from packline.output.images import ImageList
 from packline.output.layout import OutputLayout
@@ -30,12 +30,12 @@ _BATCH_SLOTS = 1 << 20  # a whole group's columns at once would take far more me
 @dataclass(frozen=True)
 class FileTask:
     store: Store
-    stretches: list[RowRange]
+    ranges: list[RowRange]
     layout: OutputLayout
     folder: Place
     name: str
     number: int  # the file's position among the version's row files
-    tokens: dict[int, Shard]  # the token shards that its groups point at, by number
+    tokens: dict[int, Shard]  # the token shards that its groups point at, by id
     images: StoredImages | None = None
 
     @property
@@ -90,7 +90,7 @@ def write_file(task: FileTask) -> RowFile:
 
     def batches(origins: pa.ipc.RecordBatchFileWriter) -> Iterator[pa.RecordBatch]:
         nonlocal tally
-        for rows in (rows for stretch in task.stretches for rows in _row_batches(task, stretch, images)):
+        for rows in (rows for each in task.ranges for rows in _row_batches(task, each, images)):
             origins.write_batch(origins_of(rows, tally.rows, trainer.label_only_tokens, layout.kept))
             tally += trainer.tally(rows)
             yield trainer.encode(rows, layout.rows)
@@ -114,8 +114,8 @@ def write_file(task: FileTask) -> RowFile:
         return RowFile(file, companions, *ours, tally)
 
 
-def _row_batches(task: FileTask, stretch: RowRange, images: ImageList | None) -> Iterator[Rows]:
-    rows = Rows.from_batch(next(task.store.batches(stretch.group))).slice(stretch.start, stretch.stop)
+def _row_batches(task: FileTask, part: RowRange, images: ImageList | None) -> Iterator[Rows]:
+    rows = Rows.from_batch(next(task.store.batches(part.group))).slice(part.start, part.stop)
     pool = TokenPool(rows.samples, task.store, task.tokens, task.layout.padding)
     rows = Rows(pool.samples, rows.numbers)
     offsets = (

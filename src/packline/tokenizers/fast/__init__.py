@@ -18,15 +18,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from packline.errors import PacklineError, Problem, Setting
-from packline.model.arrays import Ints, bytes_of, gather, offsets_of
-from packline.tokenizers.base import Encodings, Ids, Texts, as_strings, blanked
+from packline.model.values.arrays import Ints, bytes_of, gather, offsets_of
+from packline.model.values.flags import flags_of
+from packline.model.values.strings import Texts, as_strings, blanked
+from packline.tokenizers.base import Encodings, Ids
 from packline.tokenizers.fast.characters import SEPARATOR, unsafe_places
 from packline.tokenizers.fast.kinds import FastModel
 from packline.tokenizers.fast.library import Library
 
-# Amounts of text, in bytes.
-_WORTH_LOADING = 100_000
-_BETWEEN_SAMPLES, _SAMPLE = 1_000_000, 1_000
+_WORTH_LOADING, _BETWEEN_SAMPLES = 100_000, 1_000_000  # bytes of text
+_SAMPLE_CHARACTERS = 1_000
 
 
 class FastEncoder:
@@ -36,10 +37,14 @@ class FastEncoder:
         convert: Callable[[], FastModel | None],
         original: "FastEncoder | None" = None,
     ) -> None:
-        """`convert` gives None if only the reference can be used. `original` is the encoder of the tokenizer
-        that this one's is a renamed copy of."""
+        """`convert` gives None if only the reference can be used.
+
+        For a renamed copy of a tokenizer, `original` is the first tokenizer's encoder, which samples for
+        both.
+        """
         self._reference, self._convert = reference, convert
-        # A copy gets few texts. If it goes on from the original's count, it need not load a reference.
+        # A copy gets few texts. It starts at the original's count and puts off its own first sample, so that
+        # it seldom loads a second reference.
         self._bytes: int = original._bytes if original else 0
         self._next_sample = self._bytes + 20 * _BETWEEN_SAMPLES if original else 0
         self._library: Library | None = None
@@ -53,15 +58,23 @@ class FastEncoder:
         self._bytes += len(bytes_of(texts)[0])
         if self._bytes < _WORTH_LOADING or not len(texts) or not self.model:
             return self._by_reference(texts)
-        if self._bytes >= self._next_sample:
-            self._check_sample(self.model, texts)
+        encodings, doubtful = self._encode(self.model, texts)
+        if self._bytes >= self._next_sample and len(
+            own := np.setdiff1d(np.flatnonzero(np.diff(encodings.offsets)), doubtful)
+        ):
+            self._check_sample(self.model, texts, encodings, own)
             self._next_sample = self._bytes + _BETWEEN_SAMPLES
-        return self._encode(self.model, texts)
+        return (
+            encodings.replaced(doubtful, self._by_reference(texts.take(doubtful)))
+            if len(doubtful)
+            else encodings
+        )
 
     def _by_reference(self, texts: pa.Array) -> Encodings:
         return Encodings.of(self._reference(texts.to_pylist()))
 
-    def _encode(self, model: FastModel, texts: pa.Array) -> Encodings:
+    def _encode(self, model: FastModel, texts: pa.Array) -> tuple[Encodings, Ints]:
+        """Also returns the positions of the texts whose ids may be wrong."""
         self._library = self._library or Library(model.json)
         data, offsets = bytes_of(texts)
         doubtful = offsets[1:].searchsorted(unsafe_places(data, model.characters), side="right")
@@ -75,25 +88,31 @@ class FastEncoder:
         if encodings.ids.max(initial=0) > model.separator:
             traps = np.flatnonzero(encodings.ids > model.separator)
             doubtful = np.append(doubtful, encodings.offsets[1:].searchsorted(traps, side="right"))
-        again = np.unique(doubtful)
-        return encodings.replaced(again, self._by_reference(texts.take(again))) if len(again) else encodings
+        return encodings, np.unique(doubtful)
 
-    def _check_sample(self, model: FastModel, texts: pa.Array) -> None:
-        """Compare a stretch of one text, and a stretch of one that is not ASCII."""
-        stretches = []
-        for some in filter(len, [texts, texts.filter(pc.invert(pc.string_is_ascii(texts)))]):
-            text = some[self._bytes % len(some)].as_py()
-            start = self._bytes % max(1, len(text) - _SAMPLE)
-            stretches.append(text[start : start + _SAMPLE])
-        sample = as_strings(stretches)
-        if not all(map(np.array_equal, self._encode(model, sample), self._by_reference(sample))):
-            raise PacklineError(
-                Problem(
-                    "The fast encoder and the tokenizer's own library gave different ids for the same text, "
-                    "so nothing was published.",
-                    ("Set ", Setting("tokenizer.fast"), " to false, which tokenizes everything again."),
-                )
-            )
+    def _check_sample(self, model: FastModel, texts: pa.Array, encodings: Encodings, positions: Ints) -> None:
+        """Compare one of the texts at these positions, and one that is not ASCII."""
+        for some in filter(len, [positions, positions[~flags_of(pc.string_is_ascii(texts))[positions]]]):
+            position = some[self._bytes % len(some)]
+            text, ids = texts[position].as_py(), encodings[position]
+            if len(text) > _SAMPLE_CHARACTERS:
+                start = self._bytes % (len(text) - _SAMPLE_CHARACTERS)
+                text = text[start : start + _SAMPLE_CHARACTERS]
+                [ids], doubtful = self._encode(model, as_strings([text]))
+                if len(doubtful):  # the cut has split an added token
+                    continue
+            if not np.array_equal(ids, self._reference([text])[0]):
+                raise _differs()
+
+
+def _differs() -> PacklineError:
+    return PacklineError(
+        Problem(
+            "The fast encoder and the tokenizer's own library gave different ids for the same text, "
+            "so nothing was published.",
+            ("Set ", Setting("tokenizer.fast"), " to false, which tokenizes everything again."),
+        )
+    )
 
 
 def _in_one_call(library: Library, model: FastModel, texts: pa.Array) -> Encodings:

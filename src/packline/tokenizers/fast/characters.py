@@ -12,14 +12,14 @@ from enum import IntFlag
 import numpy as np
 from numpy.typing import NDArray
 
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 
 SEPARATOR = "\U0010ffff"  # stands between texts that are encoded in one call
 
 
 class Characters(IntFlag):
-    OLD = 1
-    OLD_NUMBERS = 2  # but for the ASCII digits
+    OLD = 1  # in the same category since Unicode 3.2
+    OLD_NUMBERS = 2  # such numerals, other than 0 to 9
     NEW_SYMBOLS = 4  # such as emoji. Most patterns treat a symbol just as they treat an unknown character
     OTHERS = 8
     RESERVED = 16
@@ -32,7 +32,7 @@ def class_of(character: str) -> Characters:
     if character == SEPARATOR:
         return Characters.RESERVED
     category = unicodedata.category(character)
-    if category == "Cn":  # not assigned
+    if category == "Cn" or character >= "\U000f0000":  # not assigned, or in the planes for private use
         return Characters.OTHERS
     if category != unicodedata.ucd_3_2_0.category(character):
         return Characters.NEW_SYMBOLS if category[0] in "SP" or category == "Cf" else Characters.OTHERS

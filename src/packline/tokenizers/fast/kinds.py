@@ -10,41 +10,14 @@ tests/tokenizers/test_fast_encoder.py runs every kind over all of Unicode.
 import re
 from collections.abc import Collection, Iterable
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from packline.tokenizers.base import BYTE_SPELLING, Finder
+from packline.model.values.strings import Finder
 from packline.tokenizers.fast.characters import SEPARATOR, Characters
-
-Spec = dict[str, Any]
-
-_CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_LEAD, _SPACES = r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-
-# The regexes that split a text into words, named for the first model that had them.
-PATTERNS = {
-    "llama3": [rf"{_CONTRACTIONS}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"],
-    "qwen2": [rf"{_CONTRACTIONS}|{_LEAD}\p{{L}}+|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"],
-    "qwen3.5": [
-        rf"{_CONTRACTIONS}|{_LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}"
-    ],
-    "gpt-4o": [
-        rf"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTIONS}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTIONS}?"
-        rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
-    ],
-    "tekken": [
-        rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*"
-        rf"|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
-    ],
-    "deepseek-v3": [
-        r"\p{N}{1,3}",
-        "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
-        "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
-        "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
-    ],
-}
+from packline.tokenizers.patterns import PATTERNS
+from packline.tokenizers.spec import SPELLED_BYTES, Spec, merges_of
 
 _NFC = {"type": "NFC"}
 _DIGITS = {"type": "Digits", "individual_digits": True}
@@ -85,19 +58,19 @@ def fast_model(spec: Spec, traps: Collection[str] = ()) -> FastModel | None:
         kind = _with_byte_fallback(model, normalizers, splitters)
     else:
         kind = _byte_level(model, added, normalizers, splitters)
-    merges = [tuple(merge.split(" ") if isinstance(merge, str) else merge) for merge in model["merges"]]
-    # Of a merge that is listed twice, each library takes another copy.
+    merges = merges_of(model)
+    # If a merge is listed twice, the two libraries give it different ranks.
     if kind is None or len(set(merges)) < len(merges) or not _keeps_its_ids(model["vocab"], added):
         return None
 
-    # Whether a token is normalized matters only to doubtful ones, as there is no normalizer.
+    # Here a token is `normalized` only if there is no normalizer. So the flag changes only the order in which
+    # tokens are matched, and `_doubtful` covers that.
     tokens = {token["content"]: token | {"normalized": False} for token in added}
     for text in [SEPARATOR, *traps, *kind.traps, *_doubtful(added)]:
         tokens[text] = {"id": next(trap_ids)}
     vocab = model["vocab"]
     if not model.get("byte_fallback"):  # the reference drops a byte that the vocabulary lacks
-        spelled = (chr(byte).translate(BYTE_SPELLING) for byte in range(256))
-        vocab = vocab | {text: next(trap_ids) for text in spelled if text not in vocab}
+        vocab = vocab | {text: next(trap_ids) for text in SPELLED_BYTES if text not in vocab}
     converted = {
         **spec,
         **kind.changes,
@@ -166,7 +139,8 @@ def _isolated_pattern(step: Spec) -> str | None:
         return None
     pattern: str | None = step["pattern"].get("Regex")
     way = step["behavior"], step.get("invert", False)
-    # Phi-4 and OLMo 2 drop what lies between the matches. Nothing does, with a pattern that stands alone.
+    # Phi-4 and OLMo 2 drop the text between matches. The single patterns match every character, so none is
+    # lost.
     return (
         pattern
         if way == ("Isolated", False) or (way == ("Removed", True) and [pattern] in PATTERNS.values())

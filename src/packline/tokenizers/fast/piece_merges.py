@@ -7,6 +7,7 @@ the piece's score.
 
 from packline.tokenizers.fast.kinds import FastModel, fast_model
 from packline.tokenizers.piece_model import CONTROL, NORMAL, UNUSED, USER_DEFINED, PieceModel
+from packline.tokenizers.spec import added_token, all_merges
 
 
 def as_merges(model: PieceModel, adds_prefix: bool) -> FastModel | None:
@@ -18,17 +19,11 @@ def as_merges(model: PieceModel, adds_prefix: bool) -> FastModel | None:
         return {text: n for n, text in enumerate(model.pieces) if model.types[n] == kind}
 
     normal = ids_of(NORMAL)
-    merges = [
-        (text[:cut], text[cut:])
-        for text in sorted(normal, key=lambda text: (-model.scores[normal[text]], -len(text)))
-        for cut in range(1, len(text))
-        if text[:cut] in normal and text[cut:] in normal
-    ]
-    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    merges = all_merges(sorted(normal, key=lambda text: (-model.scores[normal[text]], -len(text))), normal)
     # `always` puts a space before the text and after each control piece, unless there is one already.
     scheme = "always" if adds_prefix else "never"
     spec = {
-        "added_tokens": [{"content": text, "id": n, **flags} for text, n in ids_of(CONTROL).items()],
+        "added_tokens": [added_token(text, n) for text, n in ids_of(CONTROL).items()],
         "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False},
         "model": {
             "vocab": {text: n for n, text in enumerate(model.pieces)},

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from packline.model.arrays import Ints, gather, offsets_of
 from packline.model.example import SIDE_NAMES, Task
 from packline.model.rows import Rows
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints, gather, offsets_of
 from packline.packing.pairs import prompt_lengths
-from packline.tokenizers.model_config import ModelFacts
+from packline.tokenizers.models.model_config import ModelFacts
 from packline.trainers.base import NO_LOSS, Batch, ColumnSpec, RowSpec, Trainer
 from packline.trainers.columns import Grid, interleaved, lists, sides_of, unshifted_labels, with_label
 from packline.trainers.one_sample import OneSample, sample_columns, sample_specs

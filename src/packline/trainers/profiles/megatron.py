@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from packline.model.arrays import Ints
 from packline.model.rows import Rows
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints
 from packline.trainers.base import NO_LOSS, Batch, ColumnSpec, RowSpec, Trainer
 from packline.trainers.columns import boundaries, per_token, values_of
 from packline.trainers.training_code import StoredVersion, call

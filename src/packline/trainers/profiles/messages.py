@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from packline.model.conventions.keys import Record
+from packline.model.conventions.openai_form import as_record
 from packline.model.example import Example, Task
-from packline.model.keys import Record
-from packline.model.openai_form import as_record
 from packline.trainers.base import RowSpec, Trainer
 from packline.trainers.records import RecordSettings, RecordTrainer, prompt_of, with_kept
 from packline.trainers.training_code import StoredVersion
@@ -14,10 +14,6 @@ from packline.trainers.training_code import StoredVersion
 class Messages(RecordTrainer):
     default_format = "jsonl"
     takes_images = True
-
-    @property
-    def for_pairs(self) -> Trainer:
-        return self
 
     def for_task(self, task: Task) -> Trainer:
         return self

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from packline.model.arrays import Ints
 from packline.model.example import Task
 from packline.model.rows import Rows
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints
 from packline.trainers.base import NO_LOSS, Batch, ColumnSpec, RowSpec, Trainer
 from packline.trainers.columns import (
     boundaries,
@@ -32,10 +32,6 @@ class Trl(Trainer):
 
     for_transformers = True
     takes_images = True
-
-    @property
-    def for_pairs(self) -> Trainer:
-        return Dpo()
 
     def for_task(self, task: Task) -> Trainer:
         return {"sft": self, "preference": Dpo(), "reward": Reward(), "kto": Kto(), "rl": Grpo()}[task]

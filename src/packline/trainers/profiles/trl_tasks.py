@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from packline.formats.records import JsonLines
-from packline.model.arrays import Ints, gather, offsets_of
+from packline.formats.tables.records import JsonLines
+from packline.model.conventions.keys import Record
 from packline.model.example import Example
-from packline.model.keys import Record
 from packline.model.rows import Rows
 from packline.model.samples import Samples
+from packline.model.values.arrays import Ints, gather, offsets_of
 from packline.packing.pairs import prompt_lengths
 from packline.trainers.base import Batch, ColumnSpec, RowSpec, Trainer
 from packline.trainers.columns import interleaved, lists, sides_of, with_label

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
+from packline.model.conventions.keys import Record
 from packline.model.example import Example, Task
-from packline.model.keys import Record
 from packline.model.splits import TRAIN
 from packline.trainers.base import RowSpec, Trainer
 from packline.trainers.one_sample import OneSample

@@ -12,7 +12,7 @@ from packline.curation.filters.identity import phrases
 from packline.curation.filters.identity.names import AMBIGUOUS, MAKERS, MODELS
 from packline.curation.filters.messages import Messages
 from packline.curation.filters.quoting import without_code
-from packline.model.flags import matching
+from packline.model.values.flags import matching
 
 _MEANS_A_MODEL = re.compile(
     rf"[- ]?\d|[^.!?\n]{{0,60}}?(?:(?i:\b{phrases.AI})|{phrases.ANY_MAKER}|{phrases.CHINESE_AI})"

@@ -15,9 +15,9 @@ from packline.curation.filters.base import BatchFilter
 from packline.curation.filters.language.codes import likely_code
 from packline.curation.filters.language.prose import prose_of
 from packline.curation.filters.messages import Messages, lengths_of, picked
-from packline.curation.libraries import releases_of
 from packline.errors import RecipeError
-from packline.model.flags import Flags
+from packline.extras import releases_of
+from packline.model.values.flags import Flags
 
 _EXAMPLE = "such as {language: [en, de]}"
 
@@ -40,7 +40,7 @@ _CHINESE = ("zh", "yue", "wuu")
 
 class Language(BatchFilter):
     def settings(self, given: Any) -> list[str]:
-        # YAML reads a bare `no`, the code of Norwegian, as false.
+        # A caller's own YAML loader reads a bare `no`, the code of Norwegian, as false.
         codes = ["no" if code is False else code for code in (given if isinstance(given, list) else [given])]
         if not codes or not all(isinstance(code, str) and code.strip() for code in codes):
             raise ValueError(f"expected a language's code or a list of them, {_EXAMPLE}")
@@ -61,7 +61,7 @@ class Language(BatchFilter):
         found: dict[int, str] = {}
         for subject, texts, is_judged in (
             ("The text is", messages.texts, messages.is_document),
-            ("The user's turns are", messages.texts, messages.is_user & ~messages.is_rejected),
+            ("The user's turns are", messages.texts, messages.is_user & ~messages.is_dispreferred),
             ("The replies are", messages.answers, messages.is_chosen_reply),
             ("The reasoning is", _thoughts(messages), messages.is_chosen_reply),
         ):

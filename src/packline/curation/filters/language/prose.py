@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from packline.model.arrays import Ints
+from packline.model.values.arrays import Ints
 
 _BLOCKS = [
     r"```.*?(?:```|\z)",

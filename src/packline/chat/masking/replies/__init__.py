@@ -1,0 +1,1 @@
+"""Find the replies in what any Jinja template prints."""

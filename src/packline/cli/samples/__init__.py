@@ -1,0 +1,1 @@
+"""The commands that show samples: `init` and `inspect`."""

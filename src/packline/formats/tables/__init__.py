@@ -1,0 +1,1 @@
+"""The formats that Hugging Face `datasets` reads."""

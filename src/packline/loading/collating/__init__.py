@@ -1,0 +1,1 @@
+"""Turn stored rows into a transformers model's arguments."""

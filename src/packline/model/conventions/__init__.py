@@ -1,0 +1,1 @@
+"""How data is usually written: the names of keys, tags and files, and OpenAI's form."""

@@ -1,0 +1,1 @@
+"""Helpers for arrays, strings, JSON and YAML, which know nothing of chats."""

@@ -1,0 +1,1 @@
+"""Compare versions, and find rows in them."""

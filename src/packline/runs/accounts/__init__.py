@@ -1,0 +1,1 @@
+"""Account for every record that a run has read."""

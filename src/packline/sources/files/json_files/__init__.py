@@ -1,0 +1,1 @@
+"""JSON Lines, JSON arrays, and documents that wrap their records."""

@@ -1,0 +1,1 @@
+"""Find the files that a source's path stands for."""

@@ -1,0 +1,1 @@
+"""Read what is inside a chat."""

@@ -1,0 +1,1 @@
+"""Read a whole record, in each of its usual shapes."""

@@ -1,0 +1,1 @@
+"""What a model's config says about training on packed rows."""
