@@ -361,7 +361,7 @@ def test_the_usual_templates_need_no_check_of_each_chat(name, variables):
         shape = encoder_of(name, variables)._shapes(None)._shape(roles, (), "assistant", ("x",) * len(roles))
 
         assert not shape.trace.checks
-        assert set(shape.triggers.firsts) <= {"<", "["}
+        assert set(shape.triggers._firsts) <= {"<", "["}
 
 
 @pytest.mark.parametrize(
