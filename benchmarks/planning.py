@@ -48,11 +48,13 @@ def sparse(path: Path, size: int, head: bytes = b"") -> None:
 
 
 class StandIn:
-    def __init__(self, run: Run, shards: int) -> None:
-        self._store, self._rows = run.store, shards * TOKENS // LENGTH
+    is_one_machine = False
+
+    def __init__(self, run: Run) -> None:
+        self._store = run.store
         self.seconds = 0.0
         self.sent: dict[str, tuple[int, int]] = {}  # the number of tasks, and their bytes
-        self.sample: Sequence[Any] = []
+        self.sample: Sequence[Any] = []  # the tasks of tokenize
 
     def map(self, label: str, function: Callable[..., Any], tasks: Sequence[Any]) -> list[Any]:
         pickled = [pickle.dumps(task) for task in tasks]  # as the Spark engine does, so it is counted
@@ -79,13 +81,15 @@ class StandIn:
                 shard = self._shard("export", digest(number), records=RECORDS, lines=RECORDS, kinds=(0,))
                 return [Exported(shard, built=True)]
             case "tokenize":
-                return self._shard("tokenize", task.key, records=RECORDS, tokens=TOKENS, outcome=task.key)
+                shard = self._shard("tokenize", task.key, records=RECORDS, tokens=TOKENS, outcome=task.key)
+                return shard, True
             case "pack (lengths)":
                 histogram = (RECORDS // 26).to_bytes(4, "little") * 26  # the bins up to LENGTH
                 counts = {"splits": (Amount(RECORDS, TOKENS),), "lengths": Lengths(histogram, histogram, 0)}
                 return self._shard("limit", task.key, records=RECORDS, tokens=TOKENS, **counts)
             case "pack":
-                rows = self._rows * (number + 1) // count - self._rows * number // count
+                total = len(self.sample) * TOKENS // LENGTH
+                rows = total * (number + 1) // count - total * number // count
                 return self._shard(
                     "pack", task.key, records=rows * 39, tokens=rows * LENGTH, rows=rows, row_samples=99
                 )
@@ -108,10 +112,10 @@ class StandIn:
         return written
 
 
-def plan(recipe: Recipe, shards: int) -> tuple[Run, StandIn]:
+def plan(recipe: Recipe) -> tuple[Run, StandIn]:
     began = time.perf_counter()
     run = begin(recipe, None)
-    engine = StandIn(run, shards)
+    engine = StandIn(run)
     for stage in STAGES:
         run_stage(stage, run, engine)
     finish(run, list(STAGES))
@@ -153,13 +157,13 @@ def main() -> None:
         )
 
         print("first run")
-        run, engine = plan(recipe, options.shards)
+        run, engine = plan(recipe)
         for label, (count, size) in engine.sent.items():
             print(f"  {label}: {count:,} tasks, {size / 1e6:.0f} MB")
         for path in [*folder.glob(".packline/runs/*/*.json"), *folder.glob("out/*/manifest.json")]:
             print(f"  {path.name}: {path.stat().st_size / 1e6:.1f} MB")
         print("unchanged rerun")
-        assert not any(count for count, _ in plan(recipe, options.shards)[1].sent.values())
+        assert not any(count for count, _ in plan(recipe)[1].sent.values())
         began = time.perf_counter()
         clear(run.output.root, run.store.root, 1, Sweep(24, dry_run=False))
         print(f"gc: {time.perf_counter() - began:.0f} s", flush=True)

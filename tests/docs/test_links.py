@@ -24,7 +24,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
     ] == []
 
 
-def test_the_readmes_table_has_every_page():
-    listed = re.findall(r"(?m)^\| \[.*?\]\(docs/(.*?)\)", prose_of("README.md"))
+def test_the_readmes_tables_have_every_page_once():
+    listed = re.findall(r"\]\(docs/(.*?)\)", prose_of("README.md").partition("## Docs")[2])
 
     assert sorted(["README.md", *listed]) == sorted(PAGES)

@@ -26,7 +26,7 @@ from tests.support import COMPRESSED_FORMATS, built
 ARCHIVES = {path.name.removesuffix(".tar.gz"): path for path in Path(__file__).parent.glob("*.tar.gz")}
 
 # The recipes of each archive that now give other rows, as the changelog says.
-CORRECTED = {"0.1.0": {"parquet"}}  # a chat of several turns goes to another split
+CORRECTED = {"0.1.0": {"parquet"}, "0.2.0": set()}  # in 0.1.0, a chat of several turns had another split
 
 
 class Release:
@@ -155,8 +155,10 @@ def test_the_releases_versions_can_be_listed_compared_and_gone_back_to(copy, cap
 
 def test_a_run_says_what_changed_since_the_releases_own(copy):
     result = copy.run("mds", {"pack.length": 48})
+    changes = result.stages["pack"]["why"].split("; ")
 
-    assert result.stages["pack"]["why"] == "pack.length changed from 32 to 48; packline changed"
+    assert changes[0] == "pack.length changed from 32 to 48"
+    assert changes[1:] == ["packline changed"] * (copy.name != version("packline"))
 
 
 def test_gc_deletes_the_older_version_and_keeps_what_the_others_need(copy, capsys, monkeypatch):
