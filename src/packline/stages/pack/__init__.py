@@ -42,7 +42,7 @@ from packline.store.token_index import token_shard_ids
 LOGIC = 7
 
 _PARCEL_TOKENS = 1 << 20  # small enough for Spark's default heap, however large a shard is
-_MOST_READS = 64  # this many reads of the token shards take about as long as one shuffle of them
+_MOST_READS = 16  # this many reads of the token shards take about as long as one shuffle of them
 _FEWEST_ROWS = 32  # the smallest group made only to keep copies apart, since a group's last row is half empty
 
 
