@@ -51,7 +51,7 @@ class StandIn:
     is_one_machine = False
 
     def __init__(self, run: Run) -> None:
-        self._store = run.store
+        self._store, self._held_out = run.store, len(run.job.splits) - 1
         self.seconds = 0.0
         self.sent: dict[str, tuple[int, int]] = {}  # the number of tasks, and their bytes
         self.sample: Sequence[Any] = []  # the tasks of tokenize
@@ -78,14 +78,16 @@ class StandIn:
     def _result(self, label: str, task: Any, number: int, count: int) -> Any:
         match label:
             case "export":
-                shard = self._shard("export", digest(number), records=RECORDS, lines=RECORDS, kinds=(0,))
+                key, counts = digest(number), {"records": RECORDS, "lines": RECORDS, "kinds": (0,)}
+                shard = self._shard("export", key, lines_digest=key, **counts)
                 return [Exported(shard, built=True)]
             case "tokenize":
                 shard = self._shard("tokenize", task.key, records=RECORDS, tokens=TOKENS, outcome=task.key)
                 return shard, True
             case "pack (lengths)":
                 histogram = (RECORDS // 26).to_bytes(4, "little") * 26  # the bins up to LENGTH
-                counts = {"splits": (Amount(RECORDS, TOKENS),), "lengths": Lengths(histogram, histogram, 0)}
+                splits = (Amount(RECORDS, TOKENS), *[Amount(0, 0)] * self._held_out)
+                counts = {"splits": splits, "lengths": Lengths(histogram, histogram, 0)}
                 return self._shard("limit", task.key, records=RECORDS, tokens=TOKENS, **counts)
             case "pack":
                 total = len(self.sample) * TOKENS // LENGTH
