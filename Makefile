@@ -32,9 +32,10 @@ test-slow: install judges ## Spark, S3, a real scheduler, fresh installs, each f
 test-programs:
 	$(BIN)/$(PYTEST) -n 3 --dist loadfile --no-loadscope-reorder -m slow
 
-# These wait for nothing, so they take the time that the others leave.
+# These wait for nothing, so they take the time that the others leave. The quick tests have run the folder that is left out.
 test-templates:
-	nice -n 19 .venvs/transformers/bin/$(PYTEST) -q -n 2 --dist worksteal tests/chat tests/tokenizers tests/conformance
+	nice -n 19 .venvs/transformers/bin/$(PYTEST) -q -n 2 --dist worksteal --ignore tests/chat/fast_path \
+		tests/chat tests/tokenizers tests/conformance
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -162,8 +162,8 @@ def test_the_docs_count_the_templates_that_split_and_that_train_all_reasoning():
     assert_pinned("split three reasoned replies", split)
     assert_pinned("train three thoughts", usually)
     assert_pinned("train three thoughts only with thinking on", with_switch - usually)
-    assert f"Under {len(usually)} of them, all the reasoning" in page
-    assert f"{len(split)} of those split" in page
+    assert f"With {len(usually)} of the {len(NAMES)} templates, all the reasoning" in page
+    assert f"{len(split)} of the {len(usually)} split" in page
     assert f"Another {len(with_switch - usually)} have thinking off" in page
 
 

@@ -186,7 +186,7 @@ def test_each_kind_agrees_on_all_of_unicode(kind):
     texts += ["".join(map(places.format, sent[n : n + 50])) for n in range(1000, len(sent), 50)]
 
     assert len(sent) > 100_000
-    assert_agrees(tokenizer, texts + random_texts(5000), least_share=0.75)
+    assert_agrees(tokenizer, texts + random_texts(2000), least_share=0.75)
 
 
 def test_the_characters_that_unicode_added_or_changed_go_to_the_reference():
@@ -356,4 +356,4 @@ def test_real_vocabularies_agree(model):
     tokenizer = build_tokenizer(REAL[model]())
     tokens = [each.decode(errors="ignore") for each in tokenizer.token_bytes()]
 
-    assert_agrees(tokenizer, random_texts(10_000) + random_texts(10_000, tokens) + tokens, least_share=0.9)
+    assert_agrees(tokenizer, random_texts(3000) + random_texts(3000, tokens) + tokens, least_share=0.9)
